@@ -1,0 +1,27 @@
+"""The failures that are not bugs, and the wording they share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class InputError(ValueError):
+    """The user's mistake. The message names the cause and the remedy, and needs no traceback."""
+
+
+class FitError(RuntimeError):
+    """A setting that gives no model, such as one that diverges. Its trial is recorded as failed."""
+
+
+def listed(names: Sequence[str], limit: int = 8) -> str:
+    """Quote the first few names, and count the rest."""
+    shown = ", ".join(repr(name) for name in names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else all of them."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    if close:
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Choose from {listed(sorted(by_folded.values()), 20)}." if by_folded else "Remove it."

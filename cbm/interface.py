@@ -1,0 +1,133 @@
+"""What a method is given, and what it gives back."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
+
+from cbm.banks import Bank
+from cbm.rows import Rows, map_rows
+
+Input = Literal["embedding", "pooled", "tokens"]
+"""An image's vector after the encoder's projection, the one before it, or its global and patch tokens."""
+
+
+class Config(BaseModel):
+    """A method's settings. Strict, so that `true` or "3" never passes for a number."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What must be encoded before a setting can be fitted."""
+
+    input: Input | None = None
+    texts: tuple[str, ...] = ()
+    """Embedded by the encoder."""
+    scorer_texts: tuple[str, ...] = ()
+    """Embedded by the scorer, which then embeds the training and validation images too."""
+
+
+@dataclass(frozen=True)
+class Split:
+    labels_N: Tensor
+    features: Rows
+    """The input that the method asked for; rows of no width if it asked for none."""
+    scorer_NE: Rows | None = None
+
+
+class Stages(Protocol):
+    """Intermediate results that fits on the same data and seed may share."""
+
+    def get(self, name: str, inputs: Mapping[str, Any]) -> dict[str, Tensor] | None: ...
+
+    def put(self, name: str, inputs: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None: ...
+
+
+class NoStages:
+    """Keeps nothing, so that a fit starts from cold."""
+
+    def get(self, name: str, inputs: Mapping[str, Any]) -> None:
+        return None
+
+    def put(self, name: str, inputs: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """All that a fit may see. Test data is not part of it."""
+
+    classes: tuple[str, ...]
+    train: Split
+    val: Split
+    bank: Bank | None = None
+    text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
+    scorer_text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
+    projection_DE: Tensor | None = None
+    """The encoder's map from tokens to the image-text space, if it has a linear one."""
+    seed: int = 0
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    report: Callable[[int, dict[str, float]], None] = lambda step, metrics: None
+    """Takes a point of the training curves. A fit that reports `val/accuracy` can be pruned."""
+    stages: Stages = field(default_factory=NoStages)
+
+
+class Model(nn.Module):
+    """A fitted classifier: scores from features, then logits from those scores alone.
+
+    The scores of a bottleneck are its concepts'. A black box has no `concepts`, and its scores are
+    simply what its head reads. `type(model)(**model.arguments)` rebuilds the module for its weights.
+    """
+
+    def __init__(self, width: int, classes: int, concepts: Sequence[str] | None = None) -> None:
+        super().__init__()
+        self.head = nn.Linear(width, classes)
+        self.concepts = None if concepts is None else tuple(concepts)
+        self.arguments: dict[str, Any] = {"width": width, "classes": classes}
+        self.facts: dict[str, float] = {}
+        """What the fit came to, such as a threshold's raw value. Logged, but never compared."""
+
+    def scores(self, features: Tensor) -> Tensor:
+        return features
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.head(self.scores(features))
+
+    def logits(self, rows: Rows) -> Tensor:
+        return map_rows(self, rows, self.head.bias.device)
+
+    @torch.no_grad()
+    def set_head(self, weight_CM: Tensor, bias_C: Tensor, mean_M: Tensor, deviation_M: Tensor) -> None:
+        """Adopt a classifier of standardised scores, folded so that it reads the raw ones."""
+        self.head.weight.copy_(weight_CM / deviation_M)
+        self.head.bias.copy_(bias_C - self.head.weight @ mean_M)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    config: type[Config]
+    model: type[Model]
+    needs: Callable[[Any, Sequence[str], Bank | None], Needs]
+    """Takes the config, the class names and the bank."""
+    fit: Callable[[Any, Task], Model]
+    uses_bank: bool = False
+    revision: int = 1
+    """Raise it with any change to the results, so that earlier trials stop counting."""
+
+
+def stacked(vectors: Mapping[str, Tensor], texts: Sequence[str]) -> Tensor:
+    return torch.stack([vectors[text] for text in texts])
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the initial weights of modules built on the CPU, and leave the caller's stream as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

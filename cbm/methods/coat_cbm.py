@@ -1,0 +1,153 @@
+"""CoAt-CBM: concept-wise attention over the tokens, trained with concept contrastive optimisation."""
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from cbm.banks import Bank
+from cbm.concept_attention import ConceptAttention, contrastive_loss
+from cbm.errors import FitError
+from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked
+from cbm.metrics import accuracy
+from cbm.rows import Feed, map_rows, shuffled_batches
+
+_EPOCHS = 20
+_FEWEST_STEPS = 400
+
+
+class CoatCbmConfig(Config):
+    """The paper gives the first two defaults. The rest are ours."""
+
+    query_dim: int = Field(default=2048, ge=1)
+    """d_k of Equation 1."""
+    cco_weight: float = Field(default=0.5, ge=0)
+    """λ, the weight of Equation 3 beside the classification loss."""
+    temperature: float = Field(default=0.1, gt=0)
+    """τ of Equation 3."""
+    batch_size: int = Field(default=64, ge=2)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    epochs: int | None = Field(default=None, ge=1)
+    """None is 20, or more where that would come to fewer than 400 steps."""
+    patience: int | None = Field(default=8, ge=1)
+    """Stop after this many checks of validation accuracy without a new best. None never stops early."""
+
+
+class CoatCbm(Model):
+    def __init__(self, width: int, classes: int, concepts: Sequence[str], query_dim: int, text_width: int) -> None:
+        super().__init__(len(concepts), classes, concepts)
+        self.arguments = {
+            "width": width,
+            "classes": classes,
+            "concepts": list(concepts),
+            "query_dim": query_dim,
+            "text_width": text_width,
+        }
+        self.attention = ConceptAttention(width, query_dim, len(concepts), text_width)
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self.attention(features)
+
+
+class _TrainingHead(nn.Module):
+    """A linear classifier of standardised scores: raw cosines span too narrow a range to learn from."""
+
+    def __init__(self, concepts: int, classes: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(concepts, affine=False)
+        self.linear = nn.Linear(concepts, classes)
+        nn.init.zeros_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+        self._steps = 0
+
+    def forward(self, scores_BM: Tensor) -> Tensor:
+        self._steps += 1
+        # A plain mean at first, or the initial variance of 1 would swamp the true one for many steps.
+        self.norm.momentum = max(0.1, 1 / self._steps)
+        return self.linear(self.norm(scores_BM))
+
+    def fold_into(self, model: Model) -> None:
+        assert self.norm.running_mean is not None and self.norm.running_var is not None
+        deviation_M = (self.norm.running_var + self.norm.eps).sqrt()
+        model.set_head(self.linear.weight, self.linear.bias, self.norm.running_mean, deviation_M)
+
+
+def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs("tokens", texts=bank.concepts)
+
+
+def fit(config: CoatCbmConfig, task: Task) -> Model:
+    assert task.bank is not None
+    model = _initial_model(config, task, task.bank.concepts).to(task.device)
+    head = _TrainingHead(len(task.bank.concepts), len(task.classes)).to(task.device)
+    positive_CM = task.bank.membership_CM(len(task.classes)).to(task.device)
+    train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
+    labels_N = task.train.labels_N.to(task.device)
+
+    per_epoch = math.ceil(len(labels_N) / config.batch_size)
+    epochs = config.epochs or max(_EPOCHS, math.ceil(_FEWEST_STEPS / per_epoch))
+    # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
+    check_every = 1 if config.epochs else epochs // _EPOCHS
+    optimizer = torch.optim.AdamW(
+        [{"params": model.attention.parameters()}, {"params": head.parameters(), "lr": config.head_learning_rate}],
+        lr=config.learning_rate,
+        weight_decay=config.weight_decay,
+        fused=True,
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * per_epoch)
+    generator = torch.Generator().manual_seed(task.seed)
+    best_accuracy, best_epoch, best_weights, stalled = -1.0, 0, {}, 0
+    for epoch in range(1, epochs + 1):
+        losses = []
+        for index in shuffled_batches(len(labels_N), config.batch_size, generator):
+            scores_BM, labels_B = model.scores(train[index]), labels_N[index]
+            loss = cross_entropy(head(scores_BM), labels_B)
+            loss = loss + config.cco_weight * contrastive_loss(scores_BM, positive_CM[labels_B], config.temperature)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            losses.append(loss.detach())
+        train_loss = float(torch.stack(losses).mean())
+        if not math.isfinite(train_loss):
+            raise FitError(f"training diverged in epoch {epoch}. Lower learning_rate or raise temperature")
+        if epoch % check_every and epoch != epochs:
+            continue
+        head.fold_into(model)
+        with torch.no_grad():
+            score = partial(model.attention, probes_DM=model.attention.probes_DM())
+            val_accuracy = accuracy(model.head(map_rows(score, val, task.device)).argmax(1), task.val.labels_N)
+        task.report(epoch, {"train/loss": train_loss, "val/accuracy": val_accuracy})
+        stalled += 1
+        if val_accuracy > best_accuracy:
+            best_accuracy, best_epoch, best_weights, stalled = val_accuracy, epoch, copy.deepcopy(model.state_dict()), 0
+        if stalled == config.patience:
+            break
+    model.load_state_dict(best_weights)
+    model.facts = {"best_epoch": best_epoch}
+    return model
+
+
+@torch.no_grad()
+def _initial_model(config: CoatCbmConfig, task: Task, concepts: Sequence[str]) -> CoatCbm:
+    text_ME = normalize(stacked(task.text_vectors, concepts), dim=1)
+    with seeded(task.seed):
+        model = CoatCbm(task.train.features.shape[2], len(task.classes), concepts, config.query_dim, text_ME.shape[1])
+    model.attention.text_ME.copy_(text_ME)
+    if task.projection_DE is not None:
+        # The encoder's projection grounds the scores in text from the first step. Cosines ignore its
+        # scale, so it takes that of the random start, and one learning rate suits every encoder.
+        value_DE = model.attention.value_DE
+        value_DE.copy_(task.projection_DE * (value_DE.norm() / task.projection_DE.norm()))
+    return model
+
+
+METHOD = Method(config=CoatCbmConfig, model=CoatCbm, needs=needs, fit=fit, uses_bank=True)

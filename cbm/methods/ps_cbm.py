@@ -1,0 +1,206 @@
+"""PS-CBM: select partially shared concepts, learn to detect them, then classify sparsely.
+
+Where the paper and its authors' code differ, this follows the code.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from cbm.banks import Bank
+from cbm.elastic_net import fit_elastic_net
+from cbm.errors import FitError
+from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded, stacked
+from cbm.rows import Feed, chunks, map_rows, shuffled_batches
+from cbm.selection import Affinities, Quantile, Selection, concept_labels, measure_affinities, select
+
+Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
+
+_CHECK_EVERY = 50
+_KEPT_LABELS = 2**28
+
+
+class PsCbmConfig(Config):
+    """The thresholds' defaults and the concept layer's budget are ours; the rest are the authors'."""
+
+    confidence_threshold: Threshold = Quantile(quantile=0.1)
+    """τ_conf: the affinity that keeps an entry, and that labels an image with it."""
+    merge_threshold: Threshold = Quantile(quantile=0.8)
+    """τ_merge: the correlation at which entries merge."""
+    max_exclusive: int = Field(default=5, ge=0)
+    """K: how many concepts a class keeps that no other class owns."""
+    sparsity: float = Field(default=7e-4, gt=0)
+    """λ of Equation 2."""
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    """α of Equation 2."""
+    features: Literal["pooled", "embedding"] = "pooled"
+    batch_size: int = Field(default=256, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    steps: int | None = Field(default=None, ge=1)
+    """The concept layer's most steps. None is 3,000 or 30 epochs, whichever is more."""
+    patience: int | None = Field(default=10, ge=1)
+    """Stop after this many checks of the validation loss without a new best. None never stops early."""
+    max_passes: int = Field(default=10_000, ge=1)
+
+
+class PsCbm(Model):
+    def __init__(self, width: int, classes: int, concepts: Sequence[str]) -> None:
+        super().__init__(len(concepts), classes, concepts)
+        self.arguments = {"width": width, "classes": classes, "concepts": list(concepts)}
+        count = len(concepts)
+        self.layer = nn.Sequential(nn.Linear(width, count), nn.ReLU(), nn.Linear(count, count))
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self.layer(features)
+
+
+def needs(config: PsCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs(config.features, scorer_texts=bank.concepts)
+
+
+def fit(config: PsCbmConfig, task: Task) -> Model:
+    assert task.bank is not None
+    text_ME = stacked(task.scorer_text_vectors, task.bank.texts)
+    selection = _select(config, task, text_ME, torch.tensor(task.bank.owners))
+    with seeded(task.seed):
+        names = [task.bank.texts[entry] for entry in selection.kept.tolist()]
+        model = PsCbm(task.train.features.shape[1], len(task.classes), names).to(task.device)
+
+    # Trials that differ only in the final layer, or whose thresholds select alike, share this stage.
+    stage = {
+        **config.model_dump(exclude={"merge_threshold", "max_exclusive", "sparsity", "l1_ratio", "max_passes"}),
+        "kept": selection.kept.tolist(),
+        "owners": selection.membership.nonzero().tolist(),
+    }
+    layer = task.stages.get("concept-layer", stage)
+    if layer is None:
+        curve = _train_layer(config, task, model.layer, selection, text_ME[selection.kept])
+        task.stages.put("concept-layer", stage, {**model.layer.state_dict(), "curve": curve})
+    else:
+        curve = layer.pop("curve")
+        model.layer.load_state_dict(layer)
+    for step, train_loss, val_loss in curve.tolist():
+        task.report(int(step), {"train/concept_loss": train_loss, "val/concept_loss": val_loss})
+
+    scores_NM = map_rows(model.scores, task.train.features, task.device)
+    deviation_M, mean_M = torch.std_mean(scores_NM, dim=0)
+    deviation_M = torch.where(deviation_M > 1e-6, deviation_M, 1)
+    warm = task.stages.get("final-layer", stage)
+    final = fit_elastic_net(
+        scores_NM.sub_(mean_M).div_(deviation_M),
+        task.train.labels_N,
+        sparsity=config.sparsity,
+        l1_ratio=config.l1_ratio,
+        max_passes=config.max_passes,
+        start=None if warm is None else (warm["weight"], warm["bias"]),
+    )
+    if warm is not None and not final.converged:
+        # Short of the optimum the start would show in the result, which must not depend on the cache.
+        final = fit_elastic_net(
+            scores_NM,
+            task.train.labels_N,
+            sparsity=config.sparsity,
+            l1_ratio=config.l1_ratio,
+            max_passes=config.max_passes,
+        )
+    task.stages.put("final-layer", stage, {"weight": final.weight, "bias": final.bias})
+    model.set_head(final.weight, final.bias, mean_M, deviation_M)
+    model.facts = {
+        "confidence_threshold": selection.confidence_threshold,
+        "merge_threshold": selection.merge_threshold,
+        "converged": final.converged,
+        "passes": final.passes,
+    }
+    return model
+
+
+def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) -> Selection:
+    assert task.train.scorer_NE is not None
+    measured = task.stages.get("affinities", {})
+    if measured is None:
+        measured = vars(measure_affinities(task.train.scorer_NE, task.train.labels_N, text_ME, owners_M))
+        task.stages.put("affinities", {}, measured)
+    affinities = Affinities(**measured)
+    selection = select(
+        affinities,
+        text_ME,
+        owners_M,
+        len(task.classes),
+        config.confidence_threshold,
+        config.merge_threshold,
+        config.max_exclusive,
+    )
+    if len(selection.kept):
+        return selection
+    best = float(affinities.top_M.max())
+    if best < selection.confidence_threshold:
+        raise FitError(
+            f"no concept is kept: confidence_threshold is {selection.confidence_threshold:.4g} and the best "
+            f"entry reaches {best:.4g}. Lower it, or give it as {{quantile: 0.1}}"
+        )
+    raise FitError("no concept is kept: no two classes share one, and max_exclusive is 0")
+
+
+def _labeller(split: Split, selection: Selection, text_ME: Tensor, device: torch.device) -> Callable:
+    """Concept labels by row index: worked out once if they are few, and otherwise for each batch."""
+    assert split.scorer_NE is not None
+    images, labels_N = Feed(split.scorer_NE, device), split.labels_N.to(device)
+    membership_CM, text_ME = selection.membership.to(device), text_ME.to(device)
+
+    def label(index_B: Tensor) -> Tensor:
+        owned_BM = membership_CM[labels_N[index_B]]
+        return concept_labels(images[index_B], owned_BM, text_ME, selection.confidence_threshold)
+
+    if len(labels_N) * len(text_ME) > _KEPT_LABELS:
+        return label
+    return torch.cat([label(index) for index in chunks(images)]).__getitem__
+
+
+def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: Selection, text_ME: Tensor) -> Tensor:
+    """Equation 1. Leaves the weights of the best validation loss, and returns rows of step and losses."""
+    train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
+    train_labels, val_labels = (_labeller(part, selection, text_ME, task.device) for part in (task.train, task.val))
+    count = train.shape[0]
+    steps = config.steps or max(3000, 30 * math.ceil(count / config.batch_size))
+    # At ImageNet's size a check costs more than 50 steps do, so checks thin out as the data grows.
+    check_every = max(_CHECK_EVERY, val.shape[0] // config.batch_size)
+    generator = torch.Generator().manual_seed(task.seed)
+    batches = (index for _ in itertools.count() for index in shuffled_batches(count, config.batch_size, generator))
+    optimizer = torch.optim.Adam(
+        layer.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
+    )
+    curve, best_loss, best_weights, stalled = [], math.inf, {}, 0
+    for step, index in zip(range(1, steps + 1), batches, strict=False):
+        loss = binary_cross_entropy_with_logits(layer(train[index]), train_labels(index).float())
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step % check_every and step != steps:
+            continue
+        with torch.no_grad():
+            val_loss = sum(
+                len(part) * float(binary_cross_entropy_with_logits(layer(val[part]), val_labels(part).float()))
+                for part in chunks(val)
+            ) / val.shape[0]
+        if not math.isfinite(val_loss):
+            raise FitError(f"the concept layer diverged by step {step}. Lower learning_rate")
+        curve.append([step, loss.item(), val_loss])
+        stalled += 1
+        if val_loss < best_loss:
+            best_loss, best_weights, stalled = val_loss, copy.deepcopy(layer.state_dict()), 0
+        if stalled == config.patience:
+            break
+    layer.load_state_dict(best_weights)
+    return torch.tensor(curve, dtype=torch.float64)
+
+
+METHOD = Method(config=PsCbmConfig, model=PsCbm, needs=needs, fit=fit, uses_bank=True)

@@ -1,0 +1,50 @@
+"""Classification by class name, with no training."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field, field_validator
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from cbm.banks import Bank
+from cbm.interface import Config, Method, Model, Needs, Task, stacked
+
+
+class ZeroShotConfig(Config):
+    templates: list[str] = Field(default=["a photo of a {}."], min_length=1)
+    """A class's vector is the mean over these prompts, with its name in place of `{}`."""
+
+    @field_validator("templates")
+    @classmethod
+    def _name_the_class(cls, templates: list[str]) -> list[str]:
+        if not all("{}" in template for template in templates):
+            raise ValueError("every template needs {} where the class name goes")
+        return templates
+
+
+class ZeroShot(Model):
+    def scores(self, features: Tensor) -> Tensor:
+        return normalize(features, dim=1)
+
+
+def _prompts(config: ZeroShotConfig, classes: Sequence[str]) -> tuple[str, ...]:
+    names = [name.replace("_", " ") for name in classes]
+    return tuple(template.replace("{}", name) for name in names for template in config.templates)
+
+
+def needs(config: ZeroShotConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    return Needs("embedding", texts=_prompts(config, classes))
+
+
+@torch.no_grad()
+def fit(config: ZeroShotConfig, task: Task) -> Model:
+    prompts = normalize(stacked(task.text_vectors, _prompts(config, task.classes)), dim=1)
+    vectors_CE = normalize(prompts.unflatten(0, (len(task.classes), -1)).mean(1), dim=1)
+    model = ZeroShot(vectors_CE.shape[1], len(task.classes))
+    model.head.weight.copy_(100 * vectors_CE)  # CLIP's own scale; it changes no prediction.
+    model.head.bias.zero_()
+    return model.to(task.device)
+
+
+METHOD = Method(config=ZeroShotConfig, model=ZeroShot, needs=needs, fit=fit)

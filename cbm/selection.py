@@ -1,0 +1,195 @@
+"""PS-CBM's partially shared concepts: filter, merge (Algorithm 1), prune and label.
+
+The affinity A = I·Tᵀ of all images and entries never exists whole. Filtering and pruning read each
+class's own block, and merging reads AᵀA = T·(IᵀI)·Tᵀ. All of it is float64, because thresholds such as
+0.9999 sit within float32's rounding of the correlations.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from cbm.interface import Config
+from cbm.rows import Rows, chunks
+
+_TOP_IMAGES = 4
+_BLOCK_ROWS = 1024
+
+
+class Quantile(Config):
+    """A threshold given by its rank among the scorer's own values, so that it suits any scorer."""
+
+    quantile: float = Field(ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class Selection:
+    kept: Tensor
+    """Ascending indices of the surviving entries."""
+    membership: Tensor
+    """Boolean, classes × kept: the classes that own each concept."""
+    confidence_threshold: float
+    merge_threshold: float
+    """The raw cosines that were applied."""
+
+
+@dataclass(frozen=True)
+class Affinities:
+    """All that selection needs of the images, whatever its settings."""
+
+    gram_EE: Tensor
+    top_M: Tensor
+    """Mean of each entry's four largest affinities among its own class's images."""
+    mean_M: Tensor
+    own: Tensor
+    """Every affinity of an entry with an image of its own class, ascending."""
+
+
+def select_concepts(
+    image_embeddings: Tensor,
+    labels: Tensor,
+    text_embeddings: Tensor,
+    owners: Tensor,
+    *,
+    confidence_threshold: float,
+    merge_threshold: float,
+    max_exclusive: int,
+) -> Selection:
+    """Choose PS-CBM's concepts among a bank's entries.
+
+    Embeddings are images × width and entries × width, of any length. `labels` gives each image's class
+    and `owners` each entry's. The settings are the paper's τ_conf, τ_merge and K.
+    """
+    images_NE, labels_N, text_ME, owners_M = (
+        torch.as_tensor(array).cpu() for array in (image_embeddings, labels, text_embeddings, owners)
+    )
+    shapes = [tuple(array.shape) for array in (images_NE, labels_N, text_ME, owners_M)]
+    if (
+        [len(shape) for shape in shapes] != [2, 1, 2, 1]
+        or shapes[0] != (len(labels_N), text_ME.shape[1])
+        or len(text_ME) != len(owners_M)
+    ):
+        raise ValueError(f"expected shapes (N, E), (N,), (M, E) and (M,), not {shapes}")
+    if max_exclusive < 0:
+        raise ValueError(f"max_exclusive must be 0 or more, not {max_exclusive}")
+    affinities = measure_affinities(images_NE, labels_N.long(), text_ME, owners_M.long())
+    classes = int(max(labels_N.max(), owners_M.max())) + 1
+    return select(
+        affinities, text_ME, owners_M.long(), classes, confidence_threshold, merge_threshold, max_exclusive
+    )
+
+
+def measure_affinities(images_NE: Rows, labels_N: Tensor, text_ME: Tensor, owners_M: Tensor) -> Affinities:
+    text_ME = _unit(text_ME)
+    gram_EE = torch.zeros(text_ME.shape[1], text_ME.shape[1], dtype=torch.float64)
+    for index in chunks(images_NE):
+        images_BE = _unit(images_NE[index])
+        gram_EE.addmm_(images_BE.T, images_BE)
+    if not (gram_EE.isfinite().all() and text_ME.isfinite().all()):
+        raise ValueError("the embeddings hold NaN or infinity")
+    # An entry whose class has no image passes no filter.
+    top_M = torch.full((len(text_ME),), -torch.inf, dtype=torch.float64)
+    mean_M = top_M.clone()
+    own = [top_M[:0]]
+    for label in labels_N.unique():
+        entries = (owners_M == label).nonzero()[:, 0]
+        parts = (labels_N == label).nonzero()[:, 0].split(_BLOCK_ROWS)
+        block = torch.cat([_unit(images_NE[part]) @ text_ME[entries].T for part in parts])
+        top_M[entries] = block.topk(min(_TOP_IMAGES, len(block)), dim=0).values.mean(0)
+        mean_M[entries] = block.mean(0)
+        own.append(block.flatten())
+    return Affinities(gram_EE, top_M, mean_M, torch.cat(own).sort().values)
+
+
+def select(
+    affinities: Affinities,
+    text_ME: Tensor,
+    owners_M: Tensor,
+    classes: int,
+    confidence: float | Quantile,
+    merge: float | Quantile,
+    max_exclusive: int,
+) -> Selection:
+    """A `confidence` quantile ranks among own-class affinities, so it is the share of them labelled 0.
+
+    A `merge` quantile ranks among each filtered text's highest correlation with another text, so it is
+    the share of texts left with nothing to merge with.
+    """
+    if isinstance(confidence, Quantile):
+        confidence = _cut(affinities.own, confidence.quantile)
+    entries = (affinities.top_M >= confidence).nonzero()[:, 0]
+    # Repeats of a text share one row of Q, so that they correlate at exactly 1.
+    distinct_ME, text_of = text_ME[entries].unique(dim=0, return_inverse=True)
+    correlations = _Correlations(_unit(distinct_ME), affinities.gram_EE)
+    if isinstance(merge, Quantile):
+        merge = _cut(correlations.nearest().sort().values, merge.quantile) if len(distinct_ME) > 1 else 1.0
+    leader = entries[_cover(correlations.reaching(merge)[text_of][:, text_of])]
+
+    merged, group = leader.unique(return_inverse=True)
+    membership_CM = torch.zeros(classes, len(merged), dtype=torch.bool)
+    membership_CM[owners_M[entries], group] = True
+    keep_M = membership_CM.sum(0) > 1
+    exclusive = (~keep_M).nonzero()[:, 0]
+    ranked = exclusive[affinities.mean_M[merged[exclusive]].argsort(descending=True, stable=True)]
+    ranked_owners = owners_M[merged[ranked]]
+    for owner in ranked_owners.unique():
+        keep_M[ranked[ranked_owners == owner][:max_exclusive]] = True
+    return Selection(merged[keep_M], membership_CM[:, keep_M], float(confidence), float(merge))
+
+
+def concept_labels(images_BE: Tensor, owned_BM: Tensor, text_ME: Tensor, threshold: float) -> Tensor:
+    """True where an image's class owns a concept and their affinity reaches τ_conf."""
+    return owned_BM & (_unit(images_BE) @ _unit(text_ME).T >= threshold)
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return normalize(vectors.double(), dim=1)
+
+
+def _cut(ascending: Tensor, quantile: float) -> float:
+    """A threshold with that share of the values below it, clear of the rounding of the next one."""
+    return float(ascending[min(int(quantile * len(ascending)), len(ascending) - 1)]) - 1e-12
+
+
+class _Correlations:
+    """Q, the cosines between columns of the affinity, a block of rows at a time."""
+
+    def __init__(self, text_ME: Tensor, gram_EE: Tensor) -> None:
+        lengths_M1 = ((text_ME @ gram_EE) * text_ME).sum(1, keepdim=True).clamp_min(1e-300).sqrt()
+        self._right_ME = text_ME / lengths_M1
+        self._left_ME = self._right_ME @ gram_EE
+
+    def _blocks(self, diagonal: float) -> Iterator[Tensor]:
+        for number, left_BE in enumerate(self._left_ME.split(_BLOCK_ROWS)):
+            block_BM = left_BE @ self._right_ME.T
+            block_BM.diagonal(number * _BLOCK_ROWS).fill_(diagonal)
+            yield block_BM
+
+    def nearest(self) -> Tensor:
+        return torch.cat([block.amax(1) for block in self._blocks(-torch.inf)])
+
+    def reaching(self, threshold: float) -> Tensor:
+        # Each text covers itself at any threshold, or the greedy loop would never end.
+        return torch.cat([block >= threshold for block in self._blocks(torch.inf)])
+
+
+def _cover(covers_MM: Tensor) -> Tensor:
+    """Algorithm 1: for each entry, the entry that stands for it. Ties go to the lowest index."""
+    covers = covers_MM.numpy()
+    leader = np.arange(len(covers))
+    uncovered = np.ones(len(covers), dtype=bool)
+    counts = covers.sum(1)
+    while uncovered.any():
+        best = int(np.where(uncovered, counts, 0).argmax())
+        if counts[best] == 1:
+            break  # Each of the rest stands for itself.
+        members = covers[best] & uncovered
+        leader[members] = best
+        uncovered &= ~members
+        counts -= covers[:, members].sum(1)
+    return torch.from_numpy(leader)

@@ -1,0 +1,64 @@
+"""An encoder's card: its identity and shapes, kept in the home so that later runs need not load it."""
+
+import math
+from pathlib import Path
+
+from torch import Tensor
+
+from cbm.errors import InputError
+from cbm.interface import Input
+from workloads.hashing import digest, file_digest, named
+from workloads.home import Home, Value
+
+LITE, LOCAL, HUB = "lite", "local-dir:", "hf-hub:"
+_WEIGHTS = (".safetensors", ".bin", ".pth")
+
+Shapes = dict[Input, tuple[int, ...]]
+
+
+class Card(Value):
+    id: str
+    """Names the encoder's features."""
+    fingerprint: str
+    """A hash of its weights, architecture and preprocessing."""
+    shapes: Shapes
+    """One image's."""
+    weight_bytes: int
+
+
+class EncoderRef(Value):
+    name: str
+    """As the study gives it."""
+    card: Card
+
+
+def stored_bytes(shapes: Shapes, kind: Input) -> int:
+    return 2 * math.prod(shapes[kind])
+
+
+def card_file(name: str) -> str:
+    """A folder is known by its contents, wherever it lies. Other encoders are known by name."""
+    if name.startswith(LOCAL):
+        return f"encoders/{named('local', folder_digest(name))}.json"
+    return f"encoders/{named(name, name)}.json"
+
+
+def folder_digest(name: str) -> str:
+    folder = Path(name.removeprefix(LOCAL))
+    files = sorted(path for path in folder.glob("[!.]*") if path.is_file() and path.suffix != ".md")
+    if folder / "open_clip_config.json" not in files or not any(path.suffix in _WEIGHTS for path in files):
+        raise InputError(f"{folder} must hold open_clip_config.json and weights, such as open_clip_model.safetensors")
+    return digest([(path.name, file_digest(path)) for path in files])
+
+
+def write_card(home: Home, name: str, card: Card, projection_DE: Tensor | None) -> None:
+    home.write_tensors(_projection_file(card), {} if projection_DE is None else {"projection": projection_DE})
+    home.write(card_file(name), card)
+
+
+def read_projection(home: Home, card: Card) -> Tensor | None:
+    return home.read_tensors(_projection_file(card))[0].get("projection")
+
+
+def _projection_file(card: Card) -> str:
+    return f"encoders/{card.id}.safetensors"

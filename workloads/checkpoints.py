@@ -1,0 +1,75 @@
+"""From an encoder's name to an open_clip model with its weights. Nothing here settles for other weights."""
+
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
+
+from cbm.errors import InputError, suggestion
+from workloads import lite
+from workloads.cards import HUB, LITE, LOCAL, folder_digest
+from workloads.hashing import digest, file_digest
+from workloads.home import Home
+
+_LITE_FOLDER = "encoders/lite-1"
+_FORMS = 'Give "model/weights" such as ViT-L-14/openai, hf-hub:REPOSITORY, local-dir:FOLDER or lite.'
+_NO_TEXT_TOWER = {"context_length": 2, "vocab_size": 2, "width": 4, "heads": 1, "layers": 1}
+
+
+def weightless_tower(name: str) -> Any:
+    """Check a name and build its image tower on the meta device. No weights are fetched."""
+    try:
+        config = lite.CONFIG["model_cfg"] if name == LITE else open_clip.get_model_config(_split(name)[0])
+        with torch.device("meta"):
+            return open_clip.CLIP(config["embed_dim"], config["vision_cfg"], _NO_TEXT_TOWER).visual.eval()
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"its open_clip configuration cannot be read ({_line(error)})") from error
+
+
+def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
+    """The model in evaluation mode, its image transform, its tokenizer, and a hash of what was loaded."""
+    try:
+        if name == LITE:
+            if not home.exists(_LITE_FOLDER):
+                lite.assemble(home.path(_LITE_FOLDER))
+            name = f"{LOCAL}{home.path(_LITE_FOLDER)}"
+        architecture, tag = _split(name)
+        tagged = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
+        # open_clip only warns when weights that were trained with QuickGELU meet a model without it.
+        model, transform = open_clip.create_model_from_pretrained(
+            architecture, tag, force_quick_gelu=tagged.get("quick_gelu", False)
+        )
+        tokenizer = open_clip.get_tokenizer(architecture)
+        if name.startswith(LOCAL):
+            fingerprint = folder_digest(name)
+        else:
+            weights = download_pretrained(tagged) if tag else download_pretrained_from_hf(name.removeprefix(HUB))
+            config = open_clip.get_model_config(architecture)
+            fingerprint = digest(file_digest(Path(weights)), config, open_clip.get_model_preprocess_cfg(model))
+    except InputError:
+        raise
+    except Exception as error:  # The hub, torch and safetensors each fail in their own way.
+        raise InputError(
+            f"its weights cannot be loaded ({_line(error)}). Check the files or the network; "
+            "a downloaded copy can be given as local-dir:FOLDER"
+        ) from error
+    return model.eval(), transform, tokenizer, fingerprint
+
+
+def _split(name: str) -> tuple[str, str | None]:
+    """open_clip's model name, and the tag of its weights if it takes one."""
+    if name.startswith((LOCAL, HUB)):
+        return name, None
+    architecture, _, tag = name.rpartition("/")
+    known = [f"{model}/{weights}" for model, weights in open_clip.list_pretrained()]
+    if name not in known:
+        raise InputError(f"open_clip has no such weights. {_FORMS} {suggestion(name, [*known, LITE])}".rstrip("."))
+    return architecture, tag
+
+
+def _line(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]

@@ -1,0 +1,90 @@
+"""An open_clip model, ready to turn images and texts into features."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms import Compose, Normalize, ToTensor
+
+from cbm.errors import InputError
+from cbm.interface import Input
+from workloads.cards import LOCAL, Card, Shapes, write_card
+from workloads.checkpoints import load_checkpoint, weightless_tower
+from workloads.hashing import named
+from workloads.home import FORMAT, Home
+from workloads.towers import Tower, tower_of
+
+_TEXT_BATCH = 256
+
+
+class Encoder:
+    """Images go through in half precision on a GPU. Texts are few, and always go through in float32."""
+
+    def __init__(self, home: Home, name: str, device: torch.device) -> None:
+        model, transform, self._tokenizer, self.fingerprint = load_checkpoint(home, name)
+        *geometry, to_tensor, standardise = transform.transforms
+        if not (isinstance(to_tensor, ToTensor) and isinstance(standardise, Normalize)):
+            raise InputError("it prepares images in a way that cbmlab does not know. Use a fixed-size model")
+        self.device = device
+        self.precision = "float16" if device.type == "cuda" else "float32"
+        self.model = model.requires_grad_(False).to(device)
+        self.tower = tower_of(model.visual)
+        for layer in self.tower.modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        self._geometry = Compose(geometry)
+        self._mean, self._deviation = (
+            torch.tensor(values, device=device).view(-1, 1, 1) for values in (standardise.mean, standardise.std)
+        )
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """Resize and crop. Safe in threads; the rest of open_clip's transform is done by the batch."""
+        return np.asarray(self._geometry(image))
+
+    @torch.inference_mode()
+    def images(self, pixels: Sequence[np.ndarray], inputs: Collection[Input]) -> dict[Input, Tensor]:
+        """Unnormalised float16 features, on the CPU."""
+        images_B3HW = torch.from_numpy(np.stack(pixels)).to(self.device).permute(0, 3, 1, 2)
+        images_B3HW = images_B3HW.float().div_(255).sub_(self._mean).div_(self._deviation)
+        with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
+            features = self.tower(images_B3HW)
+        halves = {kind: features[kind].half() for kind in inputs}
+        if not all(values.isfinite().all() for values in halves.values()):
+            raise InputError("the encoder gives features that are NaN or beyond half precision. Check its weights.")
+        return {kind: values.cpu() for kind, values in halves.items()}
+
+    @torch.inference_mode()
+    def texts(self, texts: Sequence[str]) -> Tensor:
+        batches = self._tokenizer(list(texts)).split(_TEXT_BATCH)
+        return torch.cat([self.model.encode_text(batch.to(self.device)).float().cpu() for batch in batches])
+
+
+def expected_shapes(name: str) -> Shapes:
+    """Check a name and work out its features' shapes, without its weights."""
+    return _shapes(tower_of(weightless_tower(name)))
+
+
+def register(home: Home, name: str) -> Card:
+    """Fetch and load an encoder once, and write its card."""
+    encoder = Encoder(home, name, torch.device("cpu"))
+    label = Path(name.removeprefix(LOCAL)).name if name.startswith(LOCAL) else name
+    card = Card(
+        id=named(label, FORMAT, encoder.fingerprint),
+        fingerprint=encoder.fingerprint,
+        shapes=_shapes(encoder.tower),
+        weight_bytes=sum(weight.nbytes for weight in encoder.model.parameters()),
+    )
+    write_card(home, name, card, encoder.tower.projection_DE())
+    return card
+
+
+@torch.no_grad()
+def _shapes(tower: Tower) -> Shapes:
+    size: Any = tower.visual.image_size
+    height, width = (size, size) if isinstance(size, int) else size
+    features = tower(torch.zeros(1, 3, height, width, device=next(tower.parameters()).device))
+    return {kind: tuple(values.shape[1:]) for kind, values in features.items()}

@@ -1,0 +1,96 @@
+"""An encoding worker's job: a whole shard, or a list of texts, into the feature store."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbm.errors import InputError
+from cbm.interface import Input
+from workloads.cards import EncoderRef, card_file
+from workloads.feature_store import feature_file, write_features, write_texts
+from workloads.home import Home, Value
+from workloads.images import decode
+from workloads.shards import Sample, read_shard
+
+if TYPE_CHECKING:
+    from workloads.encoders import Encoder
+
+_BATCHES_AHEAD = 2
+
+
+class EncodeJob(Value):
+    """Either a shard with the inputs that it lacks, or texts."""
+
+    shard: str | None = None
+    images: int = 0
+    inputs: tuple[Input, ...] = ()
+    texts: tuple[str, ...] = ()
+
+
+class EncodingWorker:
+    """Holds one model. Jobs may run in several threads, so that one shard's ends overlap another's middle."""
+
+    def __init__(self, home: Home, encoder: EncoderRef, device: str, batch_size: int, decoders: int) -> None:
+        from workloads.encoders import Encoder  # open_clip takes seconds to import, and plans need only jobs.
+
+        self._home, self._card, self._batch_size = home, encoder.card, batch_size
+        try:
+            self._encoder: Encoder = Encoder(home, encoder.name, torch.device(device))
+        except InputError as error:
+            raise InputError(f"encoder {encoder.name!r}: {error}.") from error
+        if self._encoder.fingerprint != encoder.card.fingerprint:
+            raise InputError(
+                f"encoder {encoder.name!r} is no longer the one that made the stored features. To go on with it "
+                f"as it is now, which encodes everything again, delete {home.path(card_file(encoder.name))}."
+            )
+        self._decoders = ThreadPoolExecutor(decoders)
+        self._model_lock = threading.Lock()
+
+    def run(self, job: EncodeJob) -> None:
+        if job.shard is None:
+            with self._model_lock:
+                vectors = self._encoder.texts(job.texts)
+            write_texts(self._home, self._card, job.texts, vectors, device=self._encoder.device.type, precision="float32")
+            return
+        # Ray runs a job again after a lost worker, and another study may have got here first.
+        inputs = [kind for kind in job.inputs if not self._home.exists(feature_file(self._card, kind, job.shard))]
+        if not inputs:
+            return
+        keys: list[str] = []
+        parts: list[dict[Input, Tensor]] = []
+        for batch in self._decoded(job.shard):
+            pixels = [future.result() for _, future in batch]
+            keys += [key for key, _ in batch]
+            with self._model_lock:
+                parts.append(self._encoder.images(pixels, inputs))
+        facts = {"device": self._encoder.device.type, "precision": self._encoder.precision}
+        for kind in inputs:
+            features = torch.cat([part.pop(kind) for part in parts])
+            write_features(self._home, self._card, kind, job.shard, keys, features, **facts)
+
+    def _decoded(self, shard: str) -> Iterator[list[tuple[str, Future[np.ndarray]]]]:
+        """Batches in the shard's order, with the next ones already being decoded."""
+        waiting: deque[tuple[str, Future[np.ndarray]]] = deque()
+        for key, sample in read_shard(self._home, shard):
+            waiting.append((key, self._decoders.submit(self._pixels, shard, key, sample)))
+            if len(waiting) == (1 + _BATCHES_AHEAD) * self._batch_size:
+                yield [waiting.popleft() for _ in range(self._batch_size)]
+        while waiting:
+            yield [waiting.popleft() for _ in range(min(self._batch_size, len(waiting)))]
+
+    def _pixels(self, shard: str, key: str, sample: Sample) -> np.ndarray:
+        try:
+            image = decode(sample.image)
+        except Exception as error:  # Pillow's decoders raise many kinds.
+            cause = "it is in no known format" if "cannot identify" in str(error) else error
+            raise InputError(
+                f"the image {sample.path!r} cannot be decoded: {cause} (shard {shard}, key {key}). "
+                "Mend or remove it; finished shards are kept."
+            ) from error
+        return self._encoder.pixels(image)

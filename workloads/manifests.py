@@ -1,0 +1,124 @@
+"""Packing a listing into shards, and the manifest that says where each image went."""
+
+import json
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cbm.errors import InputError
+from workloads.hashing import digest, named
+from workloads.home import FORMAT, Home
+from workloads.image_folders import Listing
+from workloads.shards import Sample, shard_file, write_shard
+
+_FEWEST_IMAGES, _MOST_IMAGES, _MOST_BYTES = 192, 1024, 2**28
+_READERS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """A packed dataset. Its rows are those of its listing, and fill the shards in order."""
+
+    name: str
+    classes: tuple[str, ...]
+    labels: np.ndarray
+    splits: np.ndarray
+    hashes: np.ndarray
+    """Each image's SHA-256."""
+    shards: tuple[str, ...]
+    starts: np.ndarray
+    """The first row of each shard, then the number of rows."""
+
+    def shard_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, rows, side="right") - 1
+
+    def sizes(self, rows: np.ndarray) -> dict[str, int]:
+        """The shards that hold any of the rows, with the number of images in each."""
+        return {self.shards[i]: int(self.starts[i + 1] - self.starts[i]) for i in np.unique(self.shard_of(rows))}
+
+    def fingerprint(self, rows: np.ndarray) -> str:
+        """A hash of these images and their class names, in order, and of nothing else."""
+        return digest(self.hashes[rows].tolist(), np.array(self.classes)[self.labels[rows]].tolist())
+
+
+def manifest_name(listing: Listing) -> str:
+    return named(listing.root.name, FORMAT, listing.signature)
+
+
+def find_manifest(home: Home, listing: Listing) -> Manifest | None:
+    """The listing's manifest, if it was packed and all of its shards are still there."""
+    if not home.exists(_file(manifest_name(listing))):
+        return None
+    manifest = read_manifest(home, manifest_name(listing))
+    return manifest if all(home.exists(shard_file(shard)) for shard in manifest.shards) else None
+
+
+@lru_cache(maxsize=16)
+def read_manifest(home: Home, name: str) -> Manifest:
+    try:
+        table = pq.read_table(home.path(_file(name)), columns=["label", "split", "sha256"])
+    except pa.ArrowException as error:
+        raise home.damaged(_file(name), error) from error
+    facts = home.unwrap(_file(name), (table.schema.metadata or {}).get(b"cbmlab", b""))
+    labels, splits, hashes = (column.to_numpy() for column in table.columns)
+    starts = np.cumsum([0, *facts["sizes"]])
+    return Manifest(name, tuple(facts["classes"]), labels, splits.astype(str), hashes, tuple(facts["shards"]), starts)
+
+
+def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda images: None) -> Manifest:
+    """Write the shards that are missing, then the manifest."""
+
+    def write(rows: range) -> tuple[str, list[str]]:
+        return write_shard(home, [_read(listing.root, listing.paths[row]) for row in rows])
+
+    shards, sizes, hashes = [], [], []
+    with ThreadPoolExecutor(_READERS) as pool:
+        for shard, written in pool.map(write, _cut_into_shards(listing)):
+            shards.append(shard)
+            sizes.append(len(written))
+            hashes += written
+            advance(len(written))
+    facts = {"format": FORMAT, "classes": listing.classes, "shards": shards, "sizes": sizes}
+    columns = {"path": listing.paths, "label": listing.labels, "split": listing.splits, "sha256": hashes}
+    with home.publishing(_file(manifest_name(listing))) as path:
+        pq.write_table(pa.table(columns, metadata={"cbmlab": json.dumps(facts)}), path)
+    return read_manifest(home, manifest_name(listing))
+
+
+def _file(name: str) -> str:
+    return f"datasets/{name}.parquet"
+
+
+def _read(root: Path, path: str) -> Sample:
+    try:
+        return Sample(path, (root / path).read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {root / path}: {error.strerror}.") from error
+
+
+def _cut_into_shards(listing: Listing) -> list[range]:
+    """A shard ends at a path whose hash says so, not after a fixed count.
+
+    Adding or removing an image then changes a shard or two, and the features of the rest are kept.
+    """
+    shards, start, size = [], 0, 0
+    for row, path in enumerate(listing.paths):
+        size += listing.sizes[row]
+        count = row + 1 - start
+        if (
+            row + 1 == len(listing.paths)
+            or listing.splits[row + 1] != listing.splits[row]
+            or (count >= _FEWEST_IMAGES and zlib.crc32(path.encode()) % 251 == 0)
+            or count == _MOST_IMAGES
+            or size >= _MOST_BYTES
+        ):
+            shards.append(range(start, row + 1))
+            start, size = row + 1, 0
+    return shards

@@ -1,0 +1,85 @@
+"""What a fit is given, and the record that it leaves."""
+
+from typing import Any, Literal
+
+from workloads.cards import EncoderRef
+from workloads.hashing import named
+from workloads.home import Value
+from workloads.sampling import Sampling
+
+Status = Literal["complete", "pruned", "failed"]
+Point = tuple[int, dict[str, float]]
+"""A step, and the metrics reported at it."""
+
+
+class StoredBank(Value):
+    """A bank as joined to a cell's classes."""
+
+    texts: tuple[str, ...]
+    owners: tuple[int, ...]
+
+
+class Setup(Value):
+    """All that a fit depends on, but for its settings and seed."""
+
+    method: str
+    revision: int
+    manifest: str
+    sampling: Sampling
+    encoder: EncoderRef
+    scorer: EncoderRef | None
+    bank: str | None
+    """The name of a stored bank."""
+
+
+class Fold(Value):
+    """A seed, and the fingerprints of the images that go with it. Only a confirmation has test images."""
+
+    seed: int
+    train: str
+    val: str
+    test: str | None = None
+    confirms: bool = False
+
+
+class Job(Value):
+    setup: Setup
+    fold: Fold
+    settings: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        """Names the job by all that its result depends on."""
+        return named(self.setup.method, context(self.setup, self.fold), self.settings)
+
+    @property
+    def record_file(self) -> str:
+        return f"{'confirmations' if self.fold.confirms else 'trials'}/{self.key}.json"
+
+
+class Record(Value):
+    key: str
+    status: Status
+    reason: str | None = None
+    settings: dict[str, Any]
+    seed: int
+    metrics: dict[str, float] = {}
+    """The compared figures. Only a complete fit has any."""
+    facts: dict[str, float] = {}
+    curve: list[Point] = []
+    model: str | None = None
+    """A confirmed model's folder, within the home."""
+    started: float
+    ended: float
+    device: str
+    version: str
+
+
+def context(setup: Setup, fold: Fold) -> list[Any]:
+    """What results depend on besides the settings. The manifest is left out: its name covers test images."""
+    scorer = setup.scorer and setup.scorer.card.id
+    return [setup.method, setup.revision, setup.encoder.card.id, scorer, setup.bank, fold.model_dump()]
+
+
+def bank_file(name: str) -> str:
+    return f"banks/{name}.json"
