@@ -12,6 +12,10 @@ class FitError(RuntimeError):
     """A setting that gives no model, such as one that diverges. Its trial is recorded as failed."""
 
 
+class WorkerLost(RuntimeError):
+    """A job whose worker died each time that it was tried. It leaves no record."""
+
+
 def listed(names: Sequence[str], limit: int = 8) -> str:
     """Quote the first few names, and count the rest."""
     shown = ", ".join(repr(name) for name in names[:limit])

@@ -79,9 +79,7 @@ def select_concepts(
         raise ValueError(f"max_exclusive must be 0 or more, not {max_exclusive}")
     affinities = measure_affinities(images_NE, labels_N.long(), text_ME, owners_M.long())
     classes = int(max(labels_N.max(), owners_M.max())) + 1
-    return select(
-        affinities, text_ME, owners_M.long(), classes, confidence_threshold, merge_threshold, max_exclusive
-    )
+    return select(affinities, text_ME, owners_M.long(), classes, confidence_threshold, merge_threshold, max_exclusive)
 
 
 def measure_affinities(images_NE: Rows, labels_N: Tensor, text_ME: Tensor, owners_M: Tensor) -> Affinities:

@@ -1,0 +1,26 @@
+"""Who runs what where: the command line, Ray Data, Ray Tune, MLflow and the leaderboard."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+__all__ = ["run"]
+
+
+def run(study: str | os.PathLike[str] | Mapping[str, Any], home: str | os.PathLike[str] | None = None) -> "DataFrame":
+    """Do whatever a study still lacks, and return its leaderboard.
+
+    `study` is a file, a ready study's name, or a mapping whose paths are relative to the current folder.
+    A mistake in it raises ValueError. If Ray is already connected, that cluster is used and left running.
+    """
+    # Imported here, so that `cbmlab --help` does not wait for torch.
+    from pandas import DataFrame
+
+    from orchestration.flow import run_study
+    from orchestration.study_files import load_study
+    from workloads.home import Home
+
+    return DataFrame(run_study(load_study(study), Home.locate(home)))

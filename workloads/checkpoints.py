@@ -32,16 +32,19 @@ def weightless_tower(name: str) -> Any:
 
 def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
     """The model in evaluation mode, its image transform, its tokenizer, and a hash of what was loaded."""
+    options: dict[str, Any] = {}
     try:
         if name == LITE:
             if not home.exists(_LITE_FOLDER):
-                lite.assemble(home.path(_LITE_FOLDER))
+                with home.publishing_folder(_LITE_FOLDER) as folder:
+                    lite.assemble(folder)
+            options["text_cfg"] = lite.offline_text_config(home.path(_LITE_FOLDER))
             name = f"{LOCAL}{home.path(_LITE_FOLDER)}"
         architecture, tag = _split(name)
         tagged = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
         # open_clip only warns when weights that were trained with QuickGELU meet a model without it.
         model, transform = open_clip.create_model_from_pretrained(
-            architecture, tag, force_quick_gelu=tagged.get("quick_gelu", False)
+            architecture, tag, force_quick_gelu=tagged.get("quick_gelu", False), **options
         )
         tokenizer = open_clip.get_tokenizer(architecture)
         if name.startswith(LOCAL):

@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,9 +16,6 @@ from workloads.feature_store import feature_file, write_features, write_texts
 from workloads.home import Home, Value
 from workloads.images import decode
 from workloads.shards import Sample, read_shard
-
-if TYPE_CHECKING:
-    from workloads.encoders import Encoder
 
 _BATCHES_AHEAD = 2
 
@@ -41,7 +37,7 @@ class EncodingWorker:
 
         self._home, self._card, self._batch_size = home, encoder.card, batch_size
         try:
-            self._encoder: Encoder = Encoder(home, encoder.name, torch.device(device))
+            self._encoder = Encoder(home, encoder.name, torch.device(device))
         except InputError as error:
             raise InputError(f"encoder {encoder.name!r}: {error}.") from error
         if self._encoder.fingerprint != encoder.card.fingerprint:
@@ -56,7 +52,14 @@ class EncodingWorker:
         if job.shard is None:
             with self._model_lock:
                 vectors = self._encoder.texts(job.texts)
-            write_texts(self._home, self._card, job.texts, vectors, device=self._encoder.device.type, precision="float32")
+            write_texts(
+                self._home,
+                self._card,
+                job.texts,
+                vectors,
+                device=self._encoder.device.type,
+                precision="float32",
+            )
             return
         # Ray runs a job again after a lost worker, and another study may have got here first.
         inputs = [kind for kind in job.inputs if not self._home.exists(feature_file(self._card, kind, job.shard))]

@@ -34,7 +34,10 @@ class StoredRows:
     def __init__(self, home: Home, card: Card, kind: Input, manifest: Manifest, rows: np.ndarray) -> None:
         self.shape = (len(rows), *card.shapes[kind])
         shards = manifest.shard_of(rows)
-        self._shard_N, self._offset_N = torch.from_numpy(shards), torch.from_numpy(rows - manifest.starts[shards])
+        self._shard_N, self._offset_N = (
+            torch.from_numpy(shards),
+            torch.from_numpy(rows - manifest.starts[shards]),
+        )
         self._files = {int(i): _open(home, card, kind, manifest.shards[i]) for i in np.unique(shards)}
 
     def __getitem__(self, index_B: Tensor, /) -> Tensor:
@@ -50,7 +53,10 @@ class StoredRows:
 def _open(home: Home, card: Card, kind: Input, shard: str) -> Tensor:
     name = feature_file(card, kind, shard)
     tensors, facts = home.read_tensors(name)
-    if not shard_holds(shard, facts["keys"]) or tensors["features"].shape != (len(facts["keys"]), *card.shapes[kind]):
+    if not shard_holds(shard, facts["keys"]) or tensors["features"].shape != (
+        len(facts["keys"]),
+        *card.shapes[kind],
+    ):
         raise home.damaged(name, "its rows are not those of its shard")
     return tensors["features"]
 

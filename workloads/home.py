@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -69,6 +70,21 @@ class Home:
             partial.replace(final)
         finally:
             partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def publishing_folder(self, name: str) -> Iterator[Path]:
+        """The same for a folder. If another run publishes it first, that one stays."""
+        final = self.path(name)
+        partial = final.with_name(f".{uuid.uuid4().hex}.partial")
+        partial.mkdir(parents=True)
+        try:
+            yield partial
+            partial.rename(final)
+        except OSError:
+            if not final.exists():
+                raise
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
 
     def write(self, name: str, value: Value) -> None:
         with self.publishing(name) as path:

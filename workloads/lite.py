@@ -5,15 +5,14 @@ the text vectors of the ImageNet classes. It is not CLIP, and knows little outsi
 """
 
 import json
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import timm
 import torch
-from safetensors.torch import save_file
+import transformers
+from safetensors.torch import save
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo
 from torch.nn.functional import normalize
 
@@ -24,7 +23,12 @@ _RIDGE = 10.0
 CONFIG: dict[str, Any] = {
     "model_cfg": {
         "embed_dim": 384,
-        "vision_cfg": {"timm_model_name": "resnet18", "timm_pool": "avg", "timm_proj": "linear", "image_size": 160},
+        "vision_cfg": {
+            "timm_model_name": "resnet18",
+            "timm_pool": "avg",
+            "timm_proj": "linear",
+            "image_size": 160,
+        },
         "text_cfg": {
             "hf_model_name": _TEXT_MODEL,
             "hf_tokenizer_name": _TEXT_MODEL,
@@ -38,13 +42,16 @@ CONFIG: dict[str, Any] = {
 
 @torch.no_grad()
 def assemble(folder: Path) -> None:
-    """Download the two towers and write the checkpoint, which appears whole or not at all."""
+    """Download the two towers and write the checkpoint into an empty folder."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     resnet: Any = timm.create_model(_IMAGE_MODEL, pretrained=True)
     model = open_clip.CustomTextCLIP(**CONFIG["model_cfg"]).eval()
     tokenizer = open_clip.tokenizer.HFTokenizer(_TEXT_MODEL)
     descriptions = list(ImageNetInfo().label_descriptions(detailed=True))
-    tokens = tokenizer(descriptions)
-    text_CE = torch.cat([model.encode_text(batch, normalize=True) for batch in tokens.split(100)]).double()
+    # Each batch is cut to its longest text. The tower masks padding, so that only saves time.
+    batches = [batch[:, batch.any(0)] for batch in tokenizer(descriptions).split(50)]
+    text_CE = torch.cat([model.encode_text(batch, normalize=True) for batch in batches]).double()
     weight_CD = normalize((resnet.fc.weight - resnet.fc.weight.mean(0)).double(), dim=1)
     ridge_DD = weight_CD.T @ weight_CD + _RIDGE * torch.eye(weight_CD.shape[1])
     projection_DE = torch.linalg.solve(ridge_DD, weight_CD.T @ (text_CE - text_CE.mean(0)))
@@ -52,15 +59,12 @@ def assemble(folder: Path) -> None:
     model.visual.trunk.load_state_dict(resnet.state_dict())
     model.visual.head.proj.weight.copy_(projection_DE.T)
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(tempfile.mkdtemp(prefix=".partial", dir=folder.parent))
-    try:
-        save_file(model.state_dict(), partial / "open_clip_model.safetensors")
-        (partial / "open_clip_config.json").write_text(json.dumps(CONFIG, indent=2))
-        tokenizer.save_pretrained(partial)
-        partial.rename(folder)
-    except OSError:
-        if not folder.exists():  # Otherwise another run was first.
-            raise
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    (folder / "open_clip_model.safetensors").write_bytes(save(model.state_dict()))
+    (folder / "open_clip_config.json").write_text(json.dumps(CONFIG, indent=2))
+    tokenizer.save_pretrained(folder)
+    model.text.config.save_pretrained(folder)
+
+
+def offline_text_config(folder: Path) -> dict[str, Any]:
+    """The text tower's settings with its architecture read from the folder, so that loading needs no hub."""
+    return {**CONFIG["model_cfg"]["text_cfg"], "hf_model_name": str(folder), "hf_model_pretrained": False}

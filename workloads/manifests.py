@@ -39,10 +39,6 @@ class Manifest:
     def shard_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, side="right") - 1
 
-    def sizes(self, rows: np.ndarray) -> dict[str, int]:
-        """The shards that hold any of the rows, with the number of images in each."""
-        return {self.shards[i]: int(self.starts[i + 1] - self.starts[i]) for i in np.unique(self.shard_of(rows))}
-
     def fingerprint(self, rows: np.ndarray) -> str:
         """A hash of these images and their class names, in order, and of nothing else."""
         return digest(self.hashes[rows].tolist(), np.array(self.classes)[self.labels[rows]].tolist())
@@ -80,7 +76,7 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
 
     shards, sizes, hashes = [], [], []
     with ThreadPoolExecutor(_READERS) as pool:
-        for shard, written in pool.map(write, _cut_into_shards(listing)):
+        for shard, written in pool.map(write, cut_into_shards(listing)):
             shards.append(shard)
             sizes.append(len(written))
             hashes += written
@@ -103,7 +99,7 @@ def _read(root: Path, path: str) -> Sample:
         raise InputError(f"cannot read {root / path}: {error.strerror}.") from error
 
 
-def _cut_into_shards(listing: Listing) -> list[range]:
+def cut_into_shards(listing: Listing) -> list[range]:
     """A shard ends at a path whose hash says so, not after a fixed count.
 
     Adding or removing an image then changes a shard or two, and the features of the rest are kept.

@@ -48,7 +48,13 @@ def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
             for sample, key in zip(samples, keys, strict=True):
                 path = PurePosixPath(sample.path)
                 facts = {"format": FORMAT, "path": sample.path, "class": path.parent.name}
-                writer.write({"__key__": key, path.suffix[1:].lower(): sample.image, "json": json.dumps(facts).encode()})
+                writer.write(
+                    {
+                        "__key__": key,
+                        path.suffix[1:].lower(): sample.image,
+                        "json": json.dumps(facts).encode(),
+                    }
+                )
     return shard, hashes
 
 

@@ -58,7 +58,11 @@ class _ResNet(Tower):
     def forward(self, images_B3HW: Tensor) -> dict[Input, Tensor]:
         map_BDHW = self.visual(images_B3HW)
         pooled_BD = self.pool(map_BDHW)
-        return {"embedding": self.proj(pooled_BD), "pooled": pooled_BD, "tokens": _with_mean(map_BDHW.flatten(2).mT)}
+        return {
+            "embedding": self.proj(pooled_BD),
+            "pooled": pooled_BD,
+            "tokens": _with_mean(map_BDHW.flatten(2).mT),
+        }
 
     def projection_DE(self) -> Tensor:
         return (self.proj.weight @ self.pool.v_proj.weight).T
@@ -71,7 +75,11 @@ class _Timm(Tower):
         # Some towers project with the trunk's classifier, and the others with a head of open_clip's.
         classifier = trunk.get_classifier()
         pooled_BD = trunk.forward_head(features, pre_logits=True)
-        return {"embedding": self.visual.head(classifier(pooled_BD)), "pooled": pooled_BD, "tokens": self._tokens(features)}
+        return {
+            "embedding": self.visual.head(classifier(pooled_BD)),
+            "pooled": pooled_BD,
+            "tokens": self._tokens(features),
+        }
 
     def _tokens(self, features: Tensor) -> Tensor:
         trunk = self.visual.trunk
@@ -89,7 +97,9 @@ class _Timm(Tower):
 
     def projection_DE(self) -> Tensor | None:
         trunk = self.visual.trunk
-        layers = [m for part in (trunk.get_classifier(), self.visual.head) for m in part.modules() if isinstance(m, nn.Linear)]
+        layers = [
+            m for part in (trunk.get_classifier(), self.visual.head) for m in part.modules() if isinstance(m, nn.Linear)
+        ]
         if len(layers) == 1 and layers[0].in_features == trunk.num_features:
             return layers[0].weight.T
         return None

@@ -23,7 +23,9 @@ from workloads.saved_models import save_model
 from workloads.stages import StageCache
 
 
-def run_trial(home: Home, job: Job, device: str = "cpu", on_report: Callable[[Point], None] = lambda point: None) -> Record:
+def run_trial(
+    home: Home, job: Job, device: str = "cpu", on_report: Callable[[Point], None] = lambda point: None
+) -> Record:
     """A setting that gives no model is recorded as failed. Any other error is raised, and leaves no record."""
     setup, fold, method = job.setup, job.fold, METHODS[job.setup.method]
     manifest = read_manifest(home, setup.manifest)

@@ -97,11 +97,9 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
     # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
     check_every = 1 if config.epochs else epochs // _EPOCHS
     optimizer = torch.optim.AdamW(
-        [{"params": model.attention.parameters()}, {"params": head.parameters(), "lr": config.head_learning_rate}],
-        lr=config.learning_rate,
-        weight_decay=config.weight_decay,
-        fused=True,
+        model.attention.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
     )
+    optimizer.add_param_group({"params": head.parameters(), "lr": config.head_learning_rate})
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * per_epoch)
     generator = torch.Generator().manual_seed(task.seed)
     best_accuracy, best_epoch, best_weights, stalled = -1.0, 0, {}, 0
@@ -128,7 +126,12 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
         task.report(epoch, {"train/loss": train_loss, "val/accuracy": val_accuracy})
         stalled += 1
         if val_accuracy > best_accuracy:
-            best_accuracy, best_epoch, best_weights, stalled = val_accuracy, epoch, copy.deepcopy(model.state_dict()), 0
+            best_accuracy, best_epoch, best_weights, stalled = (
+                val_accuracy,
+                epoch,
+                copy.deepcopy(model.state_dict()),
+                0,
+            )
         if stalled == config.patience:
             break
     model.load_state_dict(best_weights)

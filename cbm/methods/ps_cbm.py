@@ -187,10 +187,13 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
         if step % check_every and step != steps:
             continue
         with torch.no_grad():
-            val_loss = sum(
-                len(part) * float(binary_cross_entropy_with_logits(layer(val[part]), val_labels(part).float()))
-                for part in chunks(val)
-            ) / val.shape[0]
+            val_loss = (
+                sum(
+                    len(part) * float(binary_cross_entropy_with_logits(layer(val[part]), val_labels(part).float()))
+                    for part in chunks(val)
+                )
+                / val.shape[0]
+            )
         if not math.isfinite(val_loss):
             raise FitError(f"the concept layer diverged by step {step}. Lower learning_rate")
         curve.append([step, loss.item(), val_loss])

@@ -1,0 +1,159 @@
+"""A study as it is kept in the home: its cells, with their data fingerprinted and their spaces resolved."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+
+from filelock import FileLock, Timeout
+
+from cbm.errors import InputError, suggestion
+from cbm.methods import METHODS
+from orchestration.drafts import Draft, Slice
+from search_spaces.dimensions import Settings, Space
+from search_spaces.study import Objective, Study
+from workloads.cards import EncoderRef
+from workloads.hashing import digest, named
+from workloads.home import Home, Value
+from workloads.manifests import Manifest
+from workloads.records import Fold, Job, Setup, StoredBank, bank_file, context
+
+
+class Cell(Value):
+    """One dataset, class count, number of shots, encoder and method row: one line of the leaderboard."""
+
+    dataset: str
+    row: str
+    setup: Setup
+    space: Space
+    classes: int
+    val_images: int
+    bank_name: str | None
+    fingerprint: str
+    """Of the training, validation and test images, before any shots are drawn."""
+    search: Fold
+    confirmations: tuple[Fold, ...]
+
+    @cached_property
+    def id(self) -> str:
+        """Leaves out the space and the test images, so that trials outlive a change to either."""
+        sampling = self.setup.sampling.model_dump()
+        return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
+
+    def job(self, settings: Settings, fold: Fold) -> Job:
+        return Job(setup=self.setup, fold=fold, settings=settings)
+
+
+class Snapshot(Value):
+    """The study as it was last run. With the records, it is all that a leaderboard needs."""
+
+    name: str
+    objective: Objective
+    trials: int
+    seed: int
+    cells: tuple[Cell, ...]
+
+    @property
+    def folder(self) -> str:
+        return study_folder(self.name)
+
+
+def study_folder(name: str) -> str:
+    return f"studies/{named(name, name)}"
+
+
+def resolve(
+    study: Study,
+    drafts: Sequence[Draft],
+    manifests: Mapping[str, Manifest],
+    encoders: Mapping[str, EncoderRef],
+) -> Snapshot:
+    @cache
+    def folds(part: Slice) -> tuple[str, list[Fold]]:
+        fingerprint = manifests[part.dataset].fingerprint
+        train, val, test = (fingerprint(rows) for rows in (part.whole.train, part.whole.val, part.whole.test))
+        return digest(train, val, test), [
+            Fold(
+                seed=seed,
+                train=train if drawn is part.whole else fingerprint(drawn.train),
+                val=val,
+                test=test if place and len(drawn.test) else None,
+                confirms=place > 0,
+            )
+            for place, (seed, drawn) in enumerate(zip(part.seeds, part.draws, strict=True))
+        ]
+
+    cells = []
+    for draft in drafts:
+        part, method = draft.slice, METHODS[draft.row.method]
+        fingerprint, (search, *confirmations) = folds(part)
+        setup = Setup(
+            method=draft.row.method,
+            revision=method.revision,
+            manifest=manifests[part.dataset].name,
+            sampling=part.sampling,
+            encoder=encoders[draft.encoder],
+            scorer=encoders[draft.scorer] if draft.scorer else None,
+            bank=_bank(part)[0] if method.uses_bank else None,
+        )
+        cells.append(
+            Cell(
+                dataset=part.dataset,
+                row=draft.row.name,
+                setup=setup,
+                space=draft.row.space,
+                classes=len(part.classes),
+                val_images=len(part.whole.val),
+                bank_name=part.bank_name if method.uses_bank else None,
+                fingerprint=fingerprint,
+                search=search,
+                confirmations=tuple(confirmations),
+            )
+        )
+    if len({cell.id for cell in cells}) < len(cells):
+        raise InputError("encoder lists two names for the same weights. Remove one.")
+    return Snapshot(
+        name=study.name, objective=study.objective, trials=study.trials, seed=study.seed, cells=tuple(cells)
+    )
+
+
+def store(home: Home, snapshot: Snapshot, drafts: Sequence[Draft]) -> None:
+    for part in {draft.slice for draft in drafts if METHODS[draft.row.method].uses_bank}:
+        name, bank = _bank(part)
+        home.write(bank_file(name), bank)
+    home.write(f"{snapshot.folder}/study.json", snapshot)
+
+
+def stored_studies(home: Home) -> list[Snapshot]:
+    found = (home.find(f"{folder}/study.json", Snapshot) for folder in home.names("studies"))
+    return [snapshot for snapshot in found if snapshot]
+
+
+def stored_study(home: Home, name: str) -> Snapshot:
+    if snapshot := home.find(f"{study_folder(name)}/study.json", Snapshot):
+        return snapshot
+    names = [snapshot.name for snapshot in stored_studies(home)]
+    remedy = suggestion(name, names) if names else "Run one first, or give its --home."
+    raise InputError(f"{home.root} holds no study named {name!r}. {remedy}")
+
+
+class StudyBusy(InputError):
+    """Another process is running the study."""
+
+
+@contextmanager
+def sole_writer(home: Home, name: str) -> Iterator[None]:
+    """Two runs of one study would each spend its whole budget. The lock ends with its process."""
+    lock = FileLock(home.path(f"{study_folder(name)}/.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout as error:
+        raise StudyBusy(f"the study {name!r} is already running in {home.root}. Wait for it, or stop it.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _bank(part: Slice) -> tuple[str, StoredBank]:
+    assert part.bank is not None
+    return named(part.classes[0], part.bank.texts, part.bank.owners), StoredBank(**vars(part.bank))

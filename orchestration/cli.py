@@ -1,0 +1,183 @@
+"""The `cbmlab` command. Results go to standard output and progress to standard error.
+
+Each command imports what it needs when it runs, so that `--help` does not wait for torch.
+"""
+
+import logging
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from search_spaces.study import Study
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a ready study.")]
+HomeOption = Annotated[
+    str | None,
+    typer.Option("--home", metavar="FOLDER", help="Where everything is kept. Default: CBMLAB_HOME, else ~/.cbmlab."),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a value of the study. Repeatable."),
+]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"cbmlab {version('cbmlab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def cbmlab(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Search, confirm and compare concept bottleneck models on Ray."""
+
+
+@app.command()
+def demo(home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Run a small study on built-in data, with the lite encoder."""
+    with _reporting():
+        from orchestration.study_files import load_ready_study
+
+        _run(load_ready_study("demo", overrides or []), home)
+
+
+@app.command()
+def run(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Pack, encode, search and confirm, skipping whatever is done."""
+    with _reporting():
+        _run(_load(study, overrides), home)
+
+
+@app.command()
+def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Check a study and count the work left. Starts nothing."""
+    with _reporting():
+        from orchestration.flow import plan_study
+        from workloads.home import Home
+
+        print("\n".join(plan_study(_load(study, overrides), Home.locate(home))))
+
+
+@app.command()
+def pack(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Pack a study's images into WebDataset shards."""
+    with _reporting():
+        from orchestration.flow import pack_study
+        from workloads.home import Home
+
+        located = Home.locate(home)
+        for name, manifest in pack_study(_load(study, overrides), located).items():
+            shards = f"{len(manifest.shards):,} shards, in {located.path('shards')}"
+            print(f"{name}: {len(manifest.labels):,} images in {shards}")
+
+
+@app.command()
+def encode(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Pack, then store the features that a study's methods need."""
+    with _reporting():
+        from orchestration.flow import encode_study
+        from workloads.home import Home
+
+        located = Home.locate(home)
+        for name, encoder in encode_study(_load(study, overrides), located).items():
+            print(f"{name}: features in {located.path(f'features/{encoder.card.id}')}")
+
+
+@app.command()
+def leaderboard(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The study's name.")],
+    home: HomeOption = None,
+    form: Annotated[Literal["table", "json", "csv", "markdown", "latex"], typer.Option("--format")] = "table",
+) -> None:
+    """Print a study's leaderboard, also while it runs."""
+    with _reporting():
+        from orchestration.cells import stored_study
+        from orchestration.leaderboard import leaderboard, read_histories
+        from orchestration.tables import FORMATS, print_table
+        from workloads.home import Home
+
+        located = Home.locate(home)
+        rows = leaderboard(read_histories(located, stored_study(located, name)))
+        if form == "table":
+            print_table(rows)
+        else:
+            print(FORMATS[form](rows))
+
+
+@app.command()
+def ui(
+    home: HomeOption = None, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
+) -> None:
+    """Bring MLflow up to date from the home, and serve its UI."""
+    with _reporting():
+        from orchestration.ui import open_ui
+        from workloads.home import Home
+
+        open_ui(Home.locate(home), port)
+
+
+def _load(study: str, overrides: list[str] | None) -> "Study":
+    from orchestration.study_files import load_study
+
+    return load_study(study, overrides or [])
+
+
+def _run(study: "Study", home: str | None) -> None:
+    from orchestration.flow import run_study
+    from orchestration.tables import print_table
+    from workloads.home import Home
+
+    located = Home.locate(home)
+    rows = run_study(study, located)
+    print_table(rows)
+    print(f"\nOpen it in MLflow: {shlex.join([*_program(), 'ui', '--home', str(located.root)])}")
+    if all(row["status"] == "failed" for row in rows):
+        print("error: no row of the study has a result. The notes above say why.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _program() -> list[str]:
+    """This command as the user can type it, also where its environment is not activated."""
+    if sys.argv[0].endswith("__main__.py"):
+        return [sys.executable, "-m", "orchestration"]
+    return ["cbmlab" if shutil.which("cbmlab") == sys.argv[0] else sys.argv[0]]
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    """Warnings and mistakes take one line each. Bugs keep their traceback."""
+    from cbm.errors import InputError, WorkerLost
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    loggers = [logging.getLogger(package) for package in ("workloads", "orchestration")]
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        yield
+    except (InputError, WorkerLost) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        print("\nStopped. Finished work is kept: the same command goes on from here.", file=sys.stderr)
+        raise typer.Exit(1) from None
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+
+
+def main() -> None:
+    app(prog_name="cbmlab")

@@ -1,0 +1,172 @@
+"""Reaching Ray: the cluster that is already there, or an embedded one that stays on loopback."""
+
+import logging
+import os
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+
+from orchestration.progress import say
+from orchestration.resources import NodeType
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    # The records hold all that Tune's loggers and snapshots would, and Ctrl-C should stop at once.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
+_UNBOUNDED_NODES = 1000
+
+
+class Cluster:
+    """Starts or joins Ray only when there is work for it, and leaves things as it found them."""
+
+    def __init__(self) -> None:
+        self._external = _connected() or os.environ.get("RAY_ADDRESS", "local") not in ("local", "")
+        self._undo = ExitStack()
+        self._joined = False
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._undo.close()
+
+    def nodes(self) -> list[NodeType]:
+        if not self._external:
+            return [_this_machine()]
+        self.connect()
+        return _cluster_nodes()
+
+    def connect(self) -> None:
+        if self._joined:
+            return
+        self._joined = True
+        self._undo.enter_context(_environment(_QUIET))
+        if not self._external:
+            say("Starting Ray on this machine")
+            self._undo.enter_context(_embedded())
+        elif not _connected():
+            import ray
+
+            self._undo.callback(ray.shutdown)
+            ray.init(logging_level=logging.CRITICAL, log_to_driver=False)
+        self._undo.enter_context(_silenced())
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    """Ray would listen on every interface, and ask three clouds' metadata services where it is.
+
+    The variable keeps it on loopback. Only a bootstrap file in its user's home stops the asking, so its
+    processes get a home of their own, which points back to the user's packages and caches. Its
+    authentication token is made there, and lasts as long as the cluster.
+    """
+    with (
+        tempfile.TemporaryDirectory(prefix="cbmlab-ray-", ignore_cleanup_errors=True) as private,
+        _environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),
+    ):
+        import ray
+        from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader
+
+        Path(private, "ray_bootstrap_config.yaml").write_text("{}\n")
+        inherited = {
+            "HOME": private,
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+            "PYTHONUSERBASE": site.getuserbase(),
+        }
+        machine = _this_machine()
+        # Ray reads the variable on import, which the caller's program may have done already.
+        before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            with _environment(inherited):
+                ray.init(
+                    address="local",
+                    num_cpus=int(machine.cpus),
+                    num_gpus=int(machine.gpus),
+                    include_dashboard=False,
+                    object_store_memory=2**28,  # Only the names of jobs pass through it.
+                    logging_level=logging.CRITICAL,
+                    log_to_driver=False,
+                )
+            yield
+        finally:
+            ray.shutdown()
+            AuthenticationTokenLoader.instance().reset_cache()
+            ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def _connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def _this_machine() -> NodeType:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return NodeType(joblib.cpu_count(), torch.cuda.device_count(), memory)
+
+
+def _cluster_nodes() -> list[NodeType]:
+    """The node types that an autoscaler can start, since a head may have no worker yet; else the live nodes."""
+    import ray
+    from ray._private.state import state
+
+    def node(resources: Mapping[str, Any], count: int) -> NodeType:
+        memory = resources.get("memory") or float("inf")
+        return NodeType(resources.get("CPU", 0), resources.get("GPU", 0), memory, count)
+
+    live = [node(found["Resources"], 1) for found in ray.nodes() if found["Alive"]]
+    config = state.get_cluster_config()
+    startable = [
+        node(dict(group.resources), _UNBOUNDED_NODES if group.max_count < 0 else group.max_count)
+        for group in (config.node_group_configs if config else [])
+        if group.max_count and group.resources
+    ]
+    declared = {(kind.cpus, kind.gpus) for kind in startable}
+    return startable + [kind for kind in live if (kind.cpus, kind.gpus) not in declared]
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Keep Ray's logs off the terminal. They stay in its session folder, and errors arrive as exceptions."""
+    import ray.data
+    import ray.tune  # noqa: F401  Each sets up its logger on import.
+
+    loggers = [logging.getLogger(name) for name in ("ray", "ray.data", "ray.tune")]
+    consoles = [h for logger in loggers for h in logger.handlers if not hasattr(h, "_filename")]
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    for handler in consoles:
+        handler.addFilter(drop)
+    try:
+        yield
+    finally:
+        for handler in consoles:
+            handler.removeFilter(drop)

@@ -1,0 +1,74 @@
+"""Which features a study's cells need, and which of those the home lacks."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cbm.interface import Input
+from orchestration.drafts import Draft
+from workloads.cards import Card
+from workloads.encoding import EncodeJob
+from workloads.feature_store import feature_file, read_texts
+from workloads.home import Home
+from workloads.image_folders import Listing
+from workloads.manifests import Manifest, cut_into_shards
+
+_TEXTS_PER_JOB = 1024
+
+
+@dataclass
+class Demand:
+    """On one encoder."""
+
+    images: dict[tuple[str, Input], np.ndarray] = field(default_factory=dict)
+    """By dataset and kind of input: whether each row is used."""
+    texts: dict[str, None] = field(default_factory=dict)
+
+
+def demands(drafts: Sequence[Draft]) -> dict[str, Demand]:
+    by_encoder: dict[str, Demand] = defaultdict(Demand)
+
+    def use(encoder: str, draft: Draft, kind: Input, with_test: bool) -> None:
+        part = draft.slice
+        used = by_encoder[encoder].images.setdefault((part.dataset, kind), np.zeros(len(part.listing.paths), bool))
+        for drawn in part.draws:
+            used[drawn.train] = True
+        used[part.whole.val] = True
+        used[part.whole.test] |= with_test
+
+    for draft in drafts:
+        for needs in draft.needs:
+            by_encoder[draft.encoder].texts |= dict.fromkeys(needs.texts)
+            if needs.input:
+                use(draft.encoder, draft, needs.input, with_test=True)
+            if draft.scorer:
+                by_encoder[draft.scorer].texts |= dict.fromkeys(needs.scorer_texts)
+                use(draft.scorer, draft, "embedding", with_test=False)
+    return dict(by_encoder)
+
+
+def missing_jobs(
+    home: Home, demand: Demand, card: Card | None, datasets: Mapping[str, Manifest | Listing]
+) -> list[EncodeJob]:
+    """The largest first. A dataset that is only a listing, or an encoder without a card, has nothing stored."""
+    inputs: dict[tuple[str, int], set[Input]] = defaultdict(set)
+    for (dataset, kind), used in demand.images.items():
+        data = datasets[dataset]
+        for shard, rows in _shards(dataset, data).items():
+            if used[rows.start : rows.stop].any() and not (card and home.exists(feature_file(card, kind, shard))):
+                inputs[shard, len(rows)].add(kind)
+    jobs = [
+        EncodeJob(shard=shard, images=count, inputs=tuple(sorted(kinds))) for (shard, count), kinds in inputs.items()
+    ]
+    stored = read_texts(home, card) if card else {}
+    texts = [text for text in demand.texts if text not in stored]
+    batches = [tuple(texts[start : start + _TEXTS_PER_JOB]) for start in range(0, len(texts), _TEXTS_PER_JOB)]
+    return [EncodeJob(texts=batch) for batch in batches] + sorted(jobs, key=lambda job: -job.images)
+
+
+def _shards(dataset: str, data: Manifest | Listing) -> dict[str, range]:
+    if isinstance(data, Listing):
+        return {f"{dataset} {rows.start}": rows for rows in cut_into_shards(data)}
+    return {shard: range(data.starts[i], data.starts[i + 1]) for i, shard in enumerate(data.shards)}

@@ -1,0 +1,141 @@
+"""The stages in order: pack, encode, search and confirm. Each does only what is missing."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from orchestration.cells import resolve, sole_writer, store
+from orchestration.cluster import Cluster
+from orchestration.demand import missing_jobs
+from orchestration.drafts import draft_cells
+from orchestration.history import History
+from orchestration.leaderboard import leaderboard, read_histories
+from orchestration.plan import Plan, blaming_encoder, describe, make_plan
+from orchestration.progress import progress, say
+from orchestration.resources import Pool, encoding_pool
+from orchestration.schedule import Schedule
+from orchestration.tracking import Tracker
+from search_spaces.study import Study
+from workloads.cards import EncoderRef
+from workloads.home import Home
+from workloads.image_folders import Listing
+from workloads.manifests import Manifest, find_manifest, pack
+
+log = logging.getLogger(__name__)
+
+
+def plan_study(study: Study, home: Home) -> list[str]:
+    with Cluster() as cluster:
+        return describe(make_plan(study, home, cluster.nodes()), home)
+
+
+def pack_study(study: Study, home: Home) -> dict[str, Manifest]:
+    return _pack(home, {draft.slice.dataset: draft.slice.listing for draft in draft_cells(study, home)})
+
+
+def encode_study(study: Study, home: Home) -> dict[str, EncoderRef]:
+    with Cluster() as cluster:
+        plan = make_plan(study, home, cluster.nodes())
+        encoders = _fetch_encoders(plan, home)
+        _encode(plan, home, cluster, _pack(home, plan.listings), encoders)
+    return encoders
+
+
+def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
+    with Cluster() as cluster:
+        plan = make_plan(study, home, cluster.nodes())
+        with sole_writer(home, study.name):
+            encoders = _fetch_encoders(plan, home)
+            manifests = _pack(home, plan.listings)
+            _warn_of_repeats(plan, manifests)
+            snapshot = resolve(study, plan.drafts, manifests, encoders)
+            histories = read_histories(home, snapshot)
+            # Opened first, so that a wrong tracking address shows before hours of encoding.
+            tracker = Tracker(home, snapshot)
+            _encode(plan, home, cluster, manifests, encoders)
+            store(home, snapshot, plan.drafts)
+            try:
+                tracker.follow(histories)
+                _search(home, cluster, histories, plan.trial_pool, tracker)
+            except BaseException:
+                tracker.follow(histories, running=False)
+                raise
+            tracker.mirror(histories)
+    return leaderboard(histories)
+
+
+def _fetch_encoders(plan: Plan, home: Home) -> dict[str, EncoderRef]:
+    encoders = dict(plan.encoders)
+    for name in plan.demands:
+        if name not in encoders:
+            from workloads.encoders import register
+
+            say(f"Loading {name}")
+            with blaming_encoder(plan.study, name):
+                encoders[name] = EncoderRef(name=name, card=register(home, name))
+    return encoders
+
+
+def _pack(home: Home, listings: dict[str, Listing]) -> dict[str, Manifest]:
+    manifests = {}
+    for name, listing in listings.items():
+        manifest = find_manifest(home, listing)
+        if manifest is None:
+            with progress(f"Packing {name}", len(listing.paths), "images") as bar:
+                manifest = pack(home, listing, bar.advance)
+        manifests[name] = manifest
+    return manifests
+
+
+def _warn_of_repeats(plan: Plan, manifests: dict[str, Manifest]) -> None:
+    """Published splits do hold repeats, so they are kept. But they flatter a score, so they are named."""
+    for name, manifest in manifests.items():
+        whole = plan.whole(name)
+        seen = set(manifest.hashes[whole.train])
+        for split, rows, earlier in (("val", whole.val, "train"), ("test", whole.test, "train or val")):
+            repeats = rows[np.array([sha256 in seen for sha256 in manifest.hashes[rows]], dtype=bool)]
+            if len(repeats):
+                example = plan.listings[name].paths[repeats[0]]
+                log.warning(
+                    "%s: %d of the %s images are also in %s, such as %r.",
+                    name,
+                    len(repeats),
+                    split,
+                    earlier,
+                    example,
+                )
+            seen.update(manifest.hashes[rows])
+
+
+def _encode(
+    plan: Plan, home: Home, cluster: Cluster, manifests: dict[str, Manifest], encoders: dict[str, EncoderRef]
+) -> None:
+    for name, demand in plan.demands.items():
+        encoder, resources = encoders[name], plan.study.resources
+        if jobs := missing_jobs(home, demand, encoder.card, manifests):
+            cluster.connect()
+            from orchestration.encode import encode  # Ray is imported only once the cluster has set it up.
+
+            pool = encoding_pool(resources, plan.nodes, encoder.card.weight_bytes, len(jobs))
+            encode(home, encoder, jobs, pool, resources.encode_batch_size)
+
+
+def _search(home: Home, cluster: Cluster, histories: Sequence[History], pool: Pool, tracker: Tracker) -> None:
+    schedule = Schedule(histories, pool.device)
+    if not schedule.has_work():
+        return
+    cluster.connect()
+    from orchestration.tuner import run_schedule
+
+    left = {history: sum(history.fits_left()) for history in histories}
+    with progress("Searching and confirming", sum(left.values()), "fits") as bar:
+
+        def on_change(history: History) -> None:
+            before, left[history] = left[history], sum(history.fits_left())
+            bar.advance(before - left[history])
+            tracker.follow([history])
+
+        schedule.on_change = on_change
+        run_schedule(home, schedule, pool)

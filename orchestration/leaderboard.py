@@ -1,0 +1,110 @@
+"""The leaderboard's rows, worked out from the records alone."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from orchestration.cells import Snapshot
+from orchestration.history import History
+from search_spaces.dimensions import searched
+from workloads.home import Home
+from workloads.records import Record
+
+Row = dict[str, Any]
+
+
+def read_histories(home: Home, study: Snapshot) -> list[History]:
+    return [History(home, study, cell) for cell in study.cells]
+
+
+def leaderboard(histories: Sequence[History]) -> list[Row]:
+    """Comparable rows stand together, in the study's order, and are ranked by test accuracy."""
+    ranked = []
+    for rows in comparable([cell_row(history) for history in histories]):
+        scores = [row["accuracy"] for row in rows if row["accuracy"] is not None]
+        for row in rows:
+            if row["accuracy"] is not None:
+                row["rank"] = 1 + sum(score > row["accuracy"] + 1e-12 for score in scores)
+        ranked += sorted(rows, key=lambda row: row["rank"] or len(rows) + 1)
+    return ranked
+
+
+def comparable(rows: Sequence[Row]) -> list[list[Row]]:
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in ("dataset", "fingerprint", "shots", "encoder")), []).append(row)
+    return list(groups.values())
+
+
+def cell_row(history: History) -> Row:
+    cell, best, runs = history.cell, history.best(), history.confirmations()
+    status, note = _standing(history, runs)
+
+    def values(metric: str) -> list[float]:
+        # A mean over only the seeds that ended well would flatter the method.
+        return [run.metrics[metric] for run in runs if metric in run.metrics] if status == "complete" else []
+
+    def mean(metric: str) -> float | None:
+        return statistics.fmean(values(metric)) if values(metric) else None
+
+    def model(run: Record) -> str | None:
+        return str(history.home.path(run.model)) if run.model else None
+
+    accuracies, concepts = values("test/accuracy"), mean("concepts")
+    return {
+        "dataset": cell.dataset,
+        "row": cell.row,
+        "method": cell.setup.method,
+        "encoder": cell.setup.encoder.name,
+        "scorer": cell.setup.scorer.name if cell.setup.scorer else None,
+        "bank": cell.bank_name,
+        "shots": cell.setup.sampling.shots or "all",
+        "classes": cell.classes,
+        "rank": None,
+        "accuracy": mean("test/accuracy"),
+        "accuracy_std": statistics.stdev(accuracies) if len(accuracies) > 1 else None,
+        "cea": mean("test/cea"),
+        "concepts": int(concepts) if concepts and concepts.is_integer() else concepts,
+        "val_accuracy": best.metrics["val/accuracy"] if best else None,
+        "seeds": len(cell.confirmations),
+        "trials": len(history.counted),
+        "status": status,
+        "note": note,
+        "fingerprint": cell.fingerprint,
+        "params": best.settings if best else None,
+        "searched": searched(cell.space),
+        "model": model(runs[0]) if status == "complete" else None,
+        "runs": [{"seed": run.seed, "model": model(run), "accuracy": run.metrics.get("test/accuracy")} for run in runs],
+        "front": _front(history),
+    }
+
+
+def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None]:
+    seeds = len(history.cell.confirmations)
+    if not history.searched:
+        return "unfinished", f"{len(history.counted)} of {history.budget} trials have run"
+    if not history.complete:
+        return "failed", f"no trial gave a model; the last: {history.counted[-1].reason}"
+    if len(runs) < seeds:
+        return "unfinished", f"{len(runs)} of {seeds} seeds are confirmed"
+    if failed := [run for run in runs if run.status != "complete"]:
+        return "failed", f"{len(failed)} of {seeds} seeds gave no model: {failed[0].reason}"
+    notes = []
+    if history.cell.confirmations[0].test is None:
+        notes.append("no test score, because the dataset has no test split")
+    if any(run.facts.get("converged") == 0 for run in runs):
+        notes.append("its solver stopped before it converged")
+    return "complete", "; ".join(notes) or None
+
+
+def _front(history: History) -> list[dict[str, Any]] | None:
+    if history.study.objective != "pareto" or not history.cell.setup.bank:
+        return None
+    return [
+        {
+            "concepts": int(r.metrics["concepts"]),
+            "val_accuracy": r.metrics["val/accuracy"],
+            "params": r.settings,
+        }
+        for r in history.front()
+    ]

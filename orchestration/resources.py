@@ -1,0 +1,105 @@
+"""Sizing the two pools of workers, and refusing a request that no machine could ever meet."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from search_spaces.refusals import refusal
+from search_spaces.study import Resources
+
+_TRIAL_GPUS = 0.25
+_MOST_DECODERS = 16
+
+
+@dataclass(frozen=True)
+class NodeType:
+    """Machines that are up, or that the autoscaler may start."""
+
+    cpus: float
+    gpus: float
+    memory: float = math.inf
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Pool:
+    size: int
+    cpus: int
+    gpus: float
+    """For each worker."""
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpus else "cpu"
+
+
+def trial_pool(resources: Resources, nodes: Sequence[NodeType]) -> Pool:
+    gpus = _gpus(resources, nodes, "trial_gpus", _TRIAL_GPUS)
+    return _pool(nodes, resources.concurrent_trials, "concurrent_trials", resources.trial_cpus or 1, "trial_cpus", gpus)
+
+
+def encoding_pool(resources: Resources, nodes: Sequence[NodeType], weight_bytes: int = 0, jobs: int = 2**30) -> Pool:
+    """An actor for each GPU, with that GPU's share of the cores to decode for it; or else all the cores.
+
+    On CPUs one thread an actor is fastest. Actors take more where there are too few jobs to go round, or
+    too little memory for so many copies of the model.
+    """
+    gpus = _gpus(resources, nodes, "encode_gpus", 1.0)
+    usable = [node for node in nodes if node.cpus >= 1 and node.gpus >= gpus] or [NodeType(1, gpus)]
+    if gpus:
+        cpus = min(_MOST_DECODERS, *(int(node.cpus * gpus / node.gpus) for node in usable))
+    else:
+        footprint = 2**30 + 3 * weight_bytes
+        for_memory = max(math.ceil(node.cpus / max(1, min(node.cpus, node.memory / footprint) // 1)) for node in usable)
+        for_jobs = sum(node.cpus * node.count for node in usable) // min(resources.encode_actors or jobs, jobs)
+        cpus = int(min(max(for_jobs, 1 if resources.encode_actors else for_memory), *(node.cpus for node in usable)))
+        while cpus > 1 and _room(nodes, cpus, 0) < (resources.encode_actors or 1):
+            cpus -= 1
+    pool = _pool(
+        nodes,
+        resources.encode_actors,
+        "encode_actors",
+        resources.encode_cpus or max(1, cpus),
+        "encode_cpus",
+        gpus,
+    )
+    return Pool(min(pool.size, jobs), pool.cpus, pool.gpus)
+
+
+def _gpus(resources: Resources, nodes: Sequence[NodeType], key: str, default: float) -> float:
+    device_key, device = "resources.device", str(resources.device)
+    if device == "auto":
+        device_key, device = "CBMLAB_DEVICE", os.environ.get("CBMLAB_DEVICE") or "auto"
+        if device not in ("auto", "cpu", "cuda"):
+            raise refusal(device_key, device, "It should be auto, cpu or cuda.")
+    present = any(node.gpus for node in nodes)
+    if device == "cuda" and not present:
+        raise refusal(device_key, device, "No machine here has a GPU or can be started with one. Use auto or cpu.")
+    asked = getattr(resources, key)
+    if device == "cpu" or not present:
+        if asked:
+            cause = f"{device_key} is cpu" if device == "cpu" else "No machine here has a GPU"
+            raise refusal(f"resources.{key}", asked, f"{cause}. Remove it.")
+        return 0.0
+    return default if asked is None else asked
+
+
+def _pool(nodes: Sequence[NodeType], size: int | None, size_key: str, cpus: int, cpus_key: str, gpus: float) -> Pool:
+    room = _room(nodes, cpus, gpus)
+    if not room:
+        most = max((node.cpus for node in nodes if node.gpus >= gpus), default=0)
+        kind = "GPU machine" if gpus else "machine"
+        raise refusal(f"resources.{cpus_key}", cpus, f"The largest {kind} has {most:g} CPUs. Ask for no more.")
+    if size and size > room:
+        each = f"{cpus} CPU" + (f" and {gpus:g} GPU" if gpus else "")
+        raise refusal(f"resources.{size_key}", size, f"At {each} each there is room for {room}. Lower it.")
+    return Pool(size or room, cpus, gpus)
+
+
+def _room(nodes: Sequence[NodeType], cpus: int, gpus: float) -> int:
+    # A worker's share cannot span two GPUs.
+    return sum(
+        node.count * int(min(node.cpus // cpus, node.gpus * int(1 / gpus + 1e-9) if gpus else math.inf))
+        for node in nodes
+    )

@@ -1,0 +1,63 @@
+"""Finding a study, and anchoring its paths."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cbm.errors import InputError, listed
+from search_spaces.refusals import refusal
+from search_spaces.study import Study, parse_study, ready_studies
+from search_spaces.yaml_text import parse_yaml
+from workloads.cards import LOCAL
+from workloads.text_files import read_text
+
+
+def load_study(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
+    """Paths come back absolute. They are relative to the study's file, or else to the current folder."""
+    if isinstance(study, Mapping):
+        return _anchored(parse_study(_plain(study), overrides), Path.cwd())
+    path = Path(study).expanduser()
+    if path.is_file():
+        content = parse_yaml(read_text(path, "study file"), str(path))
+        return _anchored(parse_study(content, overrides), path.absolute().parent)
+    if str(study) in ready_studies():
+        return load_ready_study(str(study), overrides)
+    raise InputError(f"there is no study file {str(study)!r}. The ready studies are {listed(sorted(ready_studies()))}.")
+
+
+def load_ready_study(name: str, overrides: Sequence[str] = ()) -> Study:
+    return _anchored(parse_study(parse_yaml(ready_studies()[name], name), overrides), Path.cwd())
+
+
+def _plain(value: Any) -> Any:
+    """Python's ways of writing what YAML would give."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _anchored(study: Study, base: Path) -> Study:
+    def path(key: str, given: str) -> str:
+        if "://" in given:
+            raise refusal(key, given, "This version reads local paths only. Copy it to a folder.")
+        return os.path.normpath(base / Path(given).expanduser())
+
+    def encoder(key: str, name: str) -> str:
+        return LOCAL + path(key, name.removeprefix(LOCAL)) if name.startswith(LOCAL) else name
+
+    datasets = {}
+    for name, dataset in study.datasets.items():
+        given = dataset.model_dump(include={"source", "concepts", "classes"}, exclude_none=True)
+        datasets[name] = dataset.model_copy(update={key: path(f"datasets.{name}.{key}", given[key]) for key in given})
+    return study.model_copy(
+        update={
+            "datasets": datasets,
+            "encoder": tuple(encoder("encoder", name) for name in study.encoder),
+            "scorer": study.scorer and encoder("scorer", study.scorer),
+        }
+    )

@@ -1,0 +1,205 @@
+"""MLflow as a mirror of the records: an experiment a study, a run a cell, and its fits nested under it."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from orchestration.cells import Cell, Snapshot
+from orchestration.history import History
+from orchestration.leaderboard import cell_row
+from orchestration.tracking_store import open_experiment
+from search_spaces.rows import spell
+from workloads.hashing import digest
+from workloads.home import Home
+from workloads.records import Fold, Record
+
+log = logging.getLogger(__name__)
+
+_ID, _RESULT, _PARENT = "cbmlab.id", "cbmlab.result", "mlflow.parentRunId"
+_STATUSES = {"complete": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
+_ROW_METRICS = {
+    "test/accuracy": "accuracy",
+    "test/accuracy_std": "accuracy_std",
+    "test/cea": "cea",
+    "val/accuracy": "val_accuracy",
+    "concepts": "concepts",
+    "trials": "trials",
+    "seeds": "seeds",
+}
+_SECONDS_BETWEEN_TRIES = 60
+
+
+@dataclass
+class _Run:
+    id: str
+    status: str
+    tags: dict[str, str]
+
+
+class Tracker:
+    """Every write can be repeated, so a run that was cut short is finished and never doubled."""
+
+    def __init__(self, home: Home, study: Snapshot) -> None:
+        self._study = study
+        self._client, self._experiment = open_experiment(home, study.name)
+        self._runs: dict[str, _Run] = {}
+        self._resume_at = 0.0
+        self._load()
+
+    def follow(self, histories: Sequence[History], running: bool = True) -> None:
+        """Keep up with a live study, which must not stop because MLflow has."""
+        if time.monotonic() < self._resume_at:
+            return
+        try:
+            if self._resume_at:
+                self._load()
+            for history in histories:
+                self._sync(history, running)
+            self._resume_at = 0.0
+        except Exception as error:
+            log.warning("MLflow is behind, and catches up later: %s", type(error).__name__)
+            self._resume_at = time.monotonic() + _SECONDS_BETWEEN_TRIES
+
+    def mirror(self, histories: Sequence[History]) -> None:
+        """Bring a study at rest up to date. Runs that are no longer its own go to MLflow's deleted runs."""
+        if self._resume_at:
+            self._load()
+        wanted = {name for history in histories for name in self._sync(history, running=False)}
+        for name in self._runs.keys() - wanted:
+            self._client.delete_run(self._runs.pop(name).id)
+
+    def _load(self) -> None:
+        self._runs, token = {}, None
+        while True:
+            page = self._client.search_runs([self._experiment], page_token=token)
+            for run in page:
+                if _ID in run.data.tags:
+                    self._runs[run.data.tags[_ID]] = _Run(run.info.run_id, run.info.status, run.data.tags)
+            if not (token := page.token):
+                return
+
+    def _sync(self, history: History, running: bool) -> list[str]:
+        cell = history.cell
+        parent = self._sync_cell(history, running)
+        fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
+        folds = {fold.seed: (place, fold) for place, fold in enumerate(cell.confirmations, 1)}
+        fits += [(f"seed {folds[run.seed][0]}", run, folds[run.seed][1]) for run in history.confirmations()]
+        return [cell.id, *(self._sync_fit(cell, parent, *fit) for fit in fits)]
+
+    def _sync_cell(self, history: History, running: bool) -> str:
+        cell, row = history.cell, cell_row(history)
+        finished = row["status"] != "unfinished"
+        result = digest([job.key for job in history.confirmation_jobs()]) if finished else None
+        run = self._runs.get(cell.id)
+        if run and run.tags.get(_RESULT, result) != result and (finished or not running):
+            # A run's settings cannot be changed, so a new result needs a new run.
+            self._client.delete_run(self._runs.pop(cell.id).id)
+        tags = {
+            **_cell_tags(cell),
+            "kind": "leaderboard",
+            "status": row["status"],
+            "seed": str(self._study.seed),
+            "data_fingerprint": cell.fingerprint,
+            "reason": row["note"] or "",
+        }
+        run = self._runs.get(cell.id) or self._create(cell.id, _cell_name(cell, self._study), tags, time.time())
+        metrics: list[tuple[str, float, int]] = []
+        if finished:
+            tags |= {_RESULT: str(result), "model": row["model"] or "", "cbmlab.row": digest(row)}
+            metrics = [(name, row[key], 0) for name, key in _ROW_METRICS.items() if row[key] is not None]
+        if tags.items() - run.tags.items():
+            self._log(run, (row["params"] or {}) if finished else {}, metrics, tags, time.time())
+        status = _STATUSES[row["status"]] if finished or not running else "RUNNING"
+        if run.status != status:
+            self._set_status(run, status, time.time())
+        return run.id
+
+    def _sync_fit(self, cell: Cell, parent: str, title: str, record: Record, fold: Fold) -> str:
+        name = f"{cell.id}/{record.key}"
+        run = self._runs.get(name)
+        if run is None:
+            tags = {
+                **_cell_tags(cell),
+                _PARENT: parent,
+                "kind": "confirmation" if fold.confirms else "trial",
+                "status": record.status,
+                "seed": str(record.seed),
+                "data_fingerprint": digest(fold.train, fold.val, fold.test),
+                "cbmlab_version": record.version,
+                "device": record.device,
+                **({"reason": record.reason} if record.reason else {}),
+            }
+            run = self._create(name, f"{_cell_name(cell, self._study)} / {title}", tags, record.started)
+        if run.status == "RUNNING":
+            # Curves have names of their own, or a pruned trial's last point would pass for its score.
+            metrics = [(f"curve/{key}", value, step) for step, point in record.curve for key, value in point.items()]
+            metrics += [(key, value, 0) for key, value in record.metrics.items()]
+            metrics += [(f"fit/{key}", value, 0) for key, value in record.facts.items()]
+            self._log(run, record.settings, metrics, {}, record.ended)
+            self._set_status(run, _STATUSES[record.status], record.ended)
+        if run.tags[_PARENT] != parent:
+            self._log(run, {}, [], {_PARENT: parent}, record.ended)
+        return name
+
+    def _create(self, name: str, title: str, tags: dict[str, str], started: float) -> _Run:
+        tags = {**tags, _ID: name}
+        created = self._client.create_run(self._experiment, int(1000 * started), tags, title)
+        self._runs[name] = _Run(created.info.run_id, "RUNNING", tags)
+        return self._runs[name]
+
+    def _log(
+        self,
+        run: _Run,
+        settings: Mapping[str, Any],
+        metrics: Sequence[tuple[str, float, int]],
+        tags: Mapping[str, str],
+        when: float,
+    ) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        self._client.log_batch(
+            run.id,
+            [Metric(name, value, int(1000 * when), step) for name, value, step in metrics],
+            [Param(name, spell(value)) for name, value in settings.items()],
+            [RunTag(name, value) for name, value in tags.items()],
+        )
+        run.tags.update(tags)
+
+    def _set_status(self, run: _Run, status: str, when: float) -> None:
+        if status == "RUNNING":
+            self._client.update_run(run.id, status)
+        else:
+            self._client.set_terminated(run.id, status, int(1000 * when))
+        run.status = status
+
+
+def _cell_name(cell: Cell, study: Snapshot) -> str:
+    sampling = cell.setup.sampling
+    parts = [
+        cell.dataset,
+        sampling.class_count and f"{sampling.class_count} classes",
+        sampling.shots and f"{sampling.shots}-shot",
+        any(other.setup.encoder.name != cell.setup.encoder.name for other in study.cells) and cell.setup.encoder.name,
+        cell.row,
+    ]
+    return " / ".join(part for part in parts if isinstance(part, str))
+
+
+def _cell_tags(cell: Cell) -> dict[str, str]:
+    setup = cell.setup
+    tags = {
+        "dataset": cell.dataset,
+        "row": cell.row,
+        "method": setup.method,
+        "encoder": setup.encoder.name,
+        "encoder_fingerprint": setup.encoder.card.fingerprint,
+        "scorer": setup.scorer.name if setup.scorer else None,
+        "bank": cell.bank_name,
+        "shots": setup.sampling.shots or "all",
+        "classes": cell.classes,
+        "cbmlab_version": version("cbmlab"),
+    }
+    return {name: str(value) for name, value in tags.items() if value is not None}

@@ -1,0 +1,71 @@
+"""Opening MLflow: the user's tracking server, or a SQLite file in the home, and nothing else."""
+
+import logging
+import os
+import re
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from cbm.errors import InputError
+from workloads.hashing import named
+from workloads.home import Home
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    # The default backs off for minutes, during which no trial would be handed out.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+}
+
+
+def keep_mlflow_local() -> None:
+    """MLflow reads these on import, and so does a server that is started from here."""
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
+
+def tracking_uri(home: Home) -> str:
+    # In a URL, these two characters of a path would start an escape and a query.
+    path = str(home.path("mlflow.db")).replace("%", "%25").replace("?", "%3F")
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{path}"
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://", "databricks"))
+
+
+def without_secrets(uri: str) -> str:
+    return re.sub(r"://.*@", "://", uri).partition("?")[0]
+
+
+def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
+    keep_mlflow_local()
+    from mlflow import MlflowClient
+
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    uri = tracking_uri(home)
+    try:
+        # Processes that create one SQLite store at the same time leave it broken for good.
+        with FileLock(home.path(".mlflow.lock")):
+            client = MlflowClient(uri)
+            experiment = client.get_experiment_by_name(name)
+    except Exception as error:
+        if "MLFLOW_TRACKING_URI" not in os.environ:
+            raise
+        raise InputError(
+            f"MLFLOW_TRACKING_URI is {without_secrets(uri)!r}, where MLflow does not answer "
+            f"({type(error).__name__}). Start the server, or unset it to log to the home."
+        ) from None
+    if experiment is None:
+        # MLflow would otherwise keep artifacts under whichever folder happens to be current.
+        artifacts = None if is_server(uri) else home.path(f"mlflow-artifacts/{named(name, name)}").as_uri()
+        return client, client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    return client, experiment.experiment_id

@@ -1,0 +1,64 @@
+"""The MLflow UI, brought up to date from the home."""
+
+import os
+import socket
+import sys
+
+from cbm.errors import InputError
+from orchestration.cells import StudyBusy, sole_writer, stored_studies
+from orchestration.leaderboard import read_histories
+from orchestration.progress import say
+from orchestration.tracking import Tracker
+from orchestration.tracking_store import is_server, keep_mlflow_local, tracking_uri, without_secrets
+from workloads.home import Home
+
+_HOST = "127.0.0.1"
+
+
+def open_ui(home: Home, port: int) -> None:
+    """Unless a tracking server is set, this process becomes one, on loopback."""
+    studies = stored_studies(home)
+    if not studies:
+        raise InputError(f"{home.root} holds no study. Run one first, such as `cbmlab demo`, or give its --home.")
+    for study in studies:
+        try:
+            with sole_writer(home, study.name):
+                Tracker(home, study).mirror(read_histories(home, study))
+        except StudyBusy:
+            say(f"{study.name} is running, and keeps MLflow up to date itself.")
+    uri = tracking_uri(home)
+    if is_server(uri):
+        print(without_secrets(uri))
+        return
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise InputError(f"--port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another.") from error
+    say("Starting the MLflow UI, which takes a few seconds. Ctrl-C stops it.")
+    print(f"http://{_HOST}:{port}", flush=True)
+    keep_mlflow_local()
+    # The store goes through the environment, where other users cannot read its password.
+    environment = {
+        **os.environ,
+        "MLFLOW_BACKEND_STORE_URI": uri,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        _HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    command += [
+        "--artifacts-destination",
+        str(home.path("mlflow-artifacts")),
+        "--uvicorn-opts",
+        "--log-level warning",
+    ]
+    os.execve(sys.executable, command, environment)

@@ -1,0 +1,1 @@
+templates: [["a photo of a {}."], ["{}"]]

@@ -1,0 +1,50 @@
+"""Turning pydantic's findings into one line with the key, the value and the remedy."""
+
+import reprlib
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from cbm.errors import InputError, suggestion
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring, _BRIEF.maxlevel = 120, 3
+
+
+def refusal(key: str, value: Any, remedy: str) -> InputError:
+    return InputError(f"{key} is {'empty' if value is None else _BRIEF.repr(value)}. {remedy}")
+
+
+def remedy_of(error: ValidationError) -> str:
+    # Of a union's complaints, the one about the value says more than those about its type.
+    found = min(error.errors(), key=lambda found: found["type"].endswith("_type"))
+    return _sentence(found["msg"])
+
+
+def first_refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
+    # A misspelt key also shows up as a missing one, and the spelling is the better clue.
+    found = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    key = ".".join(str(part) for part in found["loc"] if not isinstance(part, int) and part != "[key]")
+    if found["type"] == "extra_forbidden":
+        known = _fields(model, found["loc"][0]) if len(found["loc"]) > 1 else list(model.model_fields)
+        return InputError(f"{key} is not a known key. {suggestion(str(found['loc'][-1]), known)}")
+    if found["type"] == "missing":
+        return InputError(f"{key} is missing. Add it to the study.")
+    if found["type"] in ("model_type", "dict_type"):
+        return refusal(key, found["input"], "It should hold keys and values, or be {}.")
+    if found["type"] == "literal_error" and isinstance(found["input"], str):
+        return refusal(key, found["input"], f"It should be {found.get('ctx', {})['expected']}.")
+    return refusal(key, found["input"], _sentence(found["msg"]))
+
+
+def _fields(model: type[BaseModel], name: int | str) -> list[str]:
+    """The keys of the model that a field holds, directly or as the values of a mapping."""
+    annotation = model.model_fields[str(name)].annotation
+    inner: Any = (get_args(annotation) or (annotation,))[-1]
+    return list(inner.model_fields)
+
+
+def _sentence(message: str) -> str:
+    message = message.removeprefix("Value error, ").replace("Input should", "It should")
+    message = message.replace(" after validation", "").replace("Dictionary should", "It should")
+    return f"{message[0].upper()}{message[1:].rstrip('.')}."

@@ -1,0 +1,128 @@
+"""From a study's `methods` to leaderboard rows, each with a whole and checked search space."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from pydantic import ValidationError
+
+from cbm.errors import InputError, suggestion
+from cbm.interface import Config
+from cbm.methods import METHODS
+from search_spaces.dimensions import Choice, Dimension, Range, Space
+from search_spaces.refusals import refusal, remedy_of
+from search_spaces.yaml_text import parse_yaml
+
+_FORMS = "Give a value, a list of choices, {low: .., high: .., log: ..}, {each: [..]} or {value: ..}."
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    method: str
+    space: Space
+
+
+def resolve_rows(label: str, given: Mapping[str, Any], overrides: Mapping[str, Any], dataset: str) -> list[Row]:
+    """The rows of one entry of `methods`. A dataset's overrides win, then the study, then the default space."""
+    method = given.get("method", label)
+    if not isinstance(method, str) or method not in METHODS:
+        hint = suggestion(str(method), METHODS)
+        if "method" in given:
+            raise refusal(f"methods.{label}.method", method, f"There is no such method. {hint}")
+        raise InputError(f"methods.{label} is not a method. {hint} A variant names its own with `method:`.")
+    if label in METHODS and method != label:
+        raise refusal(f"methods.{label}.method", method, "A row cannot go by another method's name. Rename it.")
+    config = METHODS[method].config
+    specs = {name: (f"methods.{label}.{name}", spec) for name, spec in default_space(method).items()}
+    specs |= {name: (f"methods.{label}.{name}", spec) for name, spec in given.items() if name != "method"}
+    specs |= {name: (f"datasets.{dataset}.methods.{label}.{name}", spec) for name, spec in overrides.items()}
+
+    options = []
+    for name, (key, spec) in specs.items():
+        if name not in config.model_fields:
+            raise InputError(f"{key} is not a setting of {method}. {suggestion(name, config.model_fields)}")
+        options.append(_Setting(config, name, key).options(spec))
+    return [
+        Row(
+            name=label + "".join(suffix for suffix, _ in picked),
+            method=method,
+            space={name: dimension for name, (_, dimension) in zip(specs, picked, strict=True)},
+        )
+        for picked in itertools.product(*options)
+    ]
+
+
+def default_space(method: str) -> dict[str, Any]:
+    """Every setting, in a study's notation: searched if the method's file says so, and otherwise fixed."""
+    fixed = {name: {"value": value} for name, value in METHODS[method].config().model_dump().items()}
+    text = (files("search_spaces") / "defaults" / f"{method}.yaml").read_text(encoding="utf-8")
+    return fixed | parse_yaml(text, f"the default space of {method}")
+
+
+def spell(value: Any) -> str:
+    """A setting's value as a person reads it."""
+    if isinstance(value, dict):
+        return f"quantile {value['quantile']}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class _Setting:
+    config: type[Config]
+    name: str
+    key: str
+    quantile: bool = False
+
+    def options(self, spec: Any) -> list[tuple[str, Dimension]]:
+        """One dimension for each row that the notation asks for, with what it adds to the row's name."""
+        if not isinstance(spec, dict):
+            values = self._checked_list(spec) if isinstance(spec, list) else [self._checked(spec)]
+            return [("", Choice(values=tuple(values)))]
+        if spec.keys() == {"value"}:
+            return [("", Choice(values=(self._checked(spec["value"]),)))]
+        if spec.keys() == {"each"}:
+            return [(f" {self.name}={spell(v)}", Choice(values=(v,))) for v in self._checked_list(spec["each"])]
+        if spec.keys() == {"quantile"} and not self.quantile:
+            return _Setting(self.config, self.name, f"{self.key}.quantile", quantile=True).options(spec["quantile"])
+        if spec.keys() - {"log"} == {"low", "high"}:
+            return [("", self._range(spec))]
+        known = ("low", "high", "log", "each", "value", "quantile")
+        hints = [f"{word!r} is not known. {suggestion(str(word), known)} " for word in spec if word not in known]
+        raise refusal(self.key, spec, "".join(hints[:1]) + _FORMS)
+
+    def _range(self, spec: dict[str, Any]) -> Dimension:
+        log = spec.get("log", False)
+        if any(type(spec[bound]) not in (int, float) for bound in ("low", "high")) or not isinstance(log, bool):
+            raise refusal(self.key, spec, "`low` and `high` should be numbers, and `log` true or false.")
+        # The setting's own type says whether the numbers are whole, however the bounds were typed.
+        ends = [self._checked(spec[bound]) for bound in ("low", "high")]
+        low, high = (end["quantile"] if self.quantile else end for end in ends)
+        if low > high:
+            raise refusal(self.key, spec, "`low` is above `high`. Swap them.")
+        if log and low <= 0:
+            raise refusal(self.key, spec, "A log range needs `low` above 0.")
+        return Choice(values=(ends[0],)) if low == high else Range(low=low, high=high, log=log, quantile=self.quantile)
+
+    def _checked_list(self, values: Any) -> list[Any]:
+        if not isinstance(values, list) or not values:
+            raise refusal(self.key, values, "It should be a list of one or more values.")
+        checked = [self._checked(value, among=values) for value in values]
+        if any(value in checked[:place] for place, value in enumerate(checked)):
+            raise refusal(self.key, values, "One value is listed twice. Remove the repeat.")
+        return checked
+
+    def _checked(self, value: Any, among: list[Any] | None = None) -> Any:
+        try:
+            config = self.config.model_validate({self.name: {"quantile": value} if self.quantile else value})
+        except ValidationError as error:
+            if among is not None and error.errors()[0]["type"] == "list_type":
+                remedy = "A bare list is a choice, and this setting is itself a list. Write {value: [..]}."
+                raise refusal(self.key, among, remedy) from error
+            if self.quantile and not any(len(found["loc"]) > 2 for found in error.errors()):
+                raise refusal(self.key, value, "Only a threshold can be given as a quantile.") from error
+            raise refusal(self.key, value, remedy_of(error)) from error
+        return config.model_dump()[self.name]

@@ -1,0 +1,15 @@
+# Two built-in datasets and a stand-in encoder: small enough for a laptop, and no result for a paper.
+version: 1
+name: demo
+encoder: lite
+datasets:
+  digits: {}
+  generated-scenes: {}
+methods:
+  ps-cbm: {steps: 1500}
+  coat-cbm: {query_dim: [128, 512], epochs: 12}
+  linear-probe: {}
+  zero-shot: {}
+  majority: {}
+trials: 6
+seeds: 2

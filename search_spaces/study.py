@@ -1,0 +1,179 @@
+"""The study file's schema. Values become typed here, once, and unknown keys are refused."""
+
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+)
+
+from cbm.errors import InputError, listed, suggestion
+from search_spaces.refusals import first_refusal
+from search_spaces.rows import Row, resolve_rows
+from search_spaces.yaml_text import parse_yaml
+
+Objective = Literal["accuracy", "cea", "pareto"]
+
+
+def _printable(name: str) -> str:
+    if not name.strip() or len(name) > 120 or not name.isprintable():
+        raise ValueError("a name should be 1 to 120 characters, on one line")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_printable)]
+OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
+Methods = dict[Name, Annotated[dict[str, Any], OrEmpty]]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Resources(_Section):
+    """What changes speed and never a result. Whatever is left out is worked out from the machines."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    encode_actors: int | None = Field(default=None, ge=1)
+    encode_cpus: int | None = Field(default=None, ge=1)
+    encode_gpus: float | None = Field(default=None, ge=0.01, le=1)
+    encode_batch_size: int | None = Field(default=None, ge=1)
+    concurrent_trials: int | None = Field(default=None, ge=1)
+    trial_cpus: int | None = Field(default=None, ge=1)
+    trial_gpus: float | None = Field(default=None, ge=0, le=1)
+
+
+class Dataset(_Section):
+    source: str | None = Field(default=None, min_length=1)
+    concepts: str | None = Field(default=None, min_length=1)
+    classes: str | None = Field(default=None, min_length=1)
+    methods: Annotated[Methods, OrEmpty] = {}
+
+
+class Study(_Section):
+    version: int = 1
+    name: Name
+    encoder: tuple[str, ...] = ("ViT-B-16/openai",)
+    scorer: str | None = Field(default=None, min_length=1)
+    datasets: dict[Name, Dataset] = Field(min_length=1)
+    methods: Methods = Field(min_length=1)
+    objective: Objective = "accuracy"
+    trials: int = Field(default=20, ge=1)
+    seeds: int = Field(default=4, ge=1)
+    seed: int = Field(default=0, ge=0)
+    shots: tuple[int | None, ...] = (None,)
+    class_counts: tuple[int | None, ...] = (None,)
+    """In these two, None is all."""
+    resources: Annotated[Resources, OrEmpty] = Resources()
+
+    def rows(self, dataset: str) -> list[Row]:
+        overrides = self.datasets[dataset].methods
+        for label in overrides:
+            if label not in self.methods:
+                key = f"datasets.{dataset}.methods.{label}"
+                raise InputError(f"{key} is not among the study's methods. {suggestion(label, self.methods)}")
+        rows = [
+            row
+            for label, given in self.methods.items()
+            for row in resolve_rows(label, given, overrides.get(label, {}), dataset)
+        ]
+        names = [row.name for row in rows]
+        if repeats := sorted({name for name in names if names.count(name) > 1}):
+            raise InputError(f"methods gives two rows the name {listed(repeats)}. Rename one.")
+        return rows
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version != 1:
+            raise ValueError("this cbmlab reads version 1; a later one needs an upgrade")
+        return version
+
+    @field_validator("datasets", mode="before")
+    @classmethod
+    def _bare_names(cls, datasets: Any) -> Any:
+        if not isinstance(datasets, dict):
+            return datasets
+        return {name: {} if entry is None else entry for name, entry in datasets.items()}
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _one_or_each(cls, given: Any) -> tuple[str, ...]:
+        names = given["each"] if isinstance(given, dict) and given.keys() == {"each"} else [given]
+        if not isinstance(names, list) or not names or not all(isinstance(name, str) and name for name in names):
+            raise ValueError("it should be an encoder's name, or {each: [name, ..]}")
+        return _distinct(names)
+
+    @field_validator("objective", mode="before")
+    @classmethod
+    def _objective(cls, given: Any) -> str:
+        if given in (["accuracy", "concepts"], ["concepts", "accuracy"]):
+            return "pareto"
+        if given not in ("accuracy", "cea"):
+            raise ValueError("it should be accuracy, cea, or [accuracy, concepts] for a Pareto front")
+        return given
+
+    @field_validator("shots", mode="before")
+    @classmethod
+    def _shots(cls, given: Any) -> tuple[int | None, ...]:
+        return _counts(given, fewest=1)
+
+    @field_validator("class_counts", mode="before")
+    @classmethod
+    def _class_counts(cls, given: Any) -> tuple[int | None, ...]:
+        return _counts(given, fewest=2)
+
+
+def _counts(given: Any, fewest: int) -> tuple[int | None, ...]:
+    counts = given if isinstance(given, list) else [given]
+    if not counts or not all(count == "all" or (type(count) is int and count >= fewest) for count in counts):
+        raise ValueError(f"it should list whole numbers from {fewest} up, or `all`")
+    return _distinct([None if count == "all" else count for count in counts])
+
+
+def _distinct(values: list[Any]) -> tuple[Any, ...]:
+    if len(set(values)) < len(values):
+        raise ValueError("one value is listed twice; remove the repeat")
+    return tuple(values)
+
+
+def parse_study(content: Any, overrides: Sequence[str] = ()) -> Study:
+    """Check a study's values in full. Each override is `key.path=value`, with the value in YAML."""
+    if not isinstance(content, Mapping):
+        raise InputError("a study should hold keys and values: at least name, datasets and methods.")
+    content = dict(content)
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not all(key.split(".")):
+            raise InputError(f"--set {override!r} should read key.path=value, such as trials=40.")
+        content = _replaced(content, key, parse_yaml(text, f"--set {key}"))
+    try:
+        study = Study.model_validate(content)
+    except ValidationError as error:
+        raise first_refusal(error, Study) from error
+    for dataset in study.datasets:
+        study.rows(dataset)
+    return study
+
+
+def _replaced(content: Any, key: str, value: Any) -> dict[str, Any]:
+    """A copy with one value set, so that the caller's mapping and YAML's aliases stay as they are."""
+    content = content if isinstance(content, dict) else {}
+    # A name may hold dots, so the longest name that is there already is taken whole.
+    present = [name for name in content if isinstance(name, str) and f"{key}.".startswith(f"{name}.")]
+    head = max(present, key=len, default=key.partition(".")[0])
+    rest = key[len(head) + 1 :]
+    return {**content, head: _replaced(content.get(head), rest, value) if rest else value}
+
+
+def ready_studies() -> dict[str, str]:
+    """The text of each study that ships with the package, by name."""
+    found = (files("search_spaces") / "studies").iterdir()
+    return {file.name.removesuffix(".yaml"): file.read_text(encoding="utf-8") for file in found}
