@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import site
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from orchestration.resources import NodeType
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # The newer reporter prints a banner even when told to be silent.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     # The records hold all that Tune's loggers and snapshots would, and Ctrl-C should stop at once.
@@ -52,7 +54,9 @@ class Cluster:
         if self._joined:
             return
         self._joined = True
-        self._undo.enter_context(_environment(_QUIET))
+        # Ray's compiled core writes to the terminal by itself, and Ray Data always draws a false alarm from it.
+        core_logs = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
+        self._undo.enter_context(_environment(_QUIET | core_logs))
         if not self._external:
             say("Starting Ray on this machine")
             self._undo.enter_context(_embedded())
@@ -81,6 +85,9 @@ def _embedded() -> Iterator[None]:
         from ray._raylet import AuthenticationTokenLoader
 
         Path(private, "ray_bootstrap_config.yaml").write_text("{}\n")
+        Path(private, ".ray").mkdir(0o700)
+        Path(private, ".ray", "auth_token").touch(0o600)
+        Path(private, ".ray", "auth_token").write_text(secrets.token_hex(32))
         inherited = {
             "HOME": private,
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),

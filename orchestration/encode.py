@@ -1,24 +1,25 @@
 """The encoding stage on Ray Data: an actor pool that holds the model and takes whole shards."""
 
 import threading
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
 import ray.data
 import torch
-from ray.exceptions import RayActorError
 
 from cbm.errors import InputError, WorkerLost
 from orchestration.progress import progress
 from orchestration.resources import Pool
 from workloads.cards import EncoderRef
 from workloads.encoding import EncodeJob, EncodingWorker
-from workloads.home import Home
+from workloads.hashing import digest
+from workloads.home import Home, Value
 
 _BATCH_SIZES = {"cpu": 16, "cuda": 128}
 _JOBS_AT_ONCE = {"cpu": 1, "cuda": 2}
 """A GPU works on a second shard while the first is opened or written."""
-_RETRIES = 2
+_MOST_TRIES = 3
 
 
 def encode(home: Home, encoder: EncoderRef, jobs: Sequence[EncodeJob], pool: Pool, batch_size: int | None) -> None:
@@ -30,41 +31,34 @@ def encode(home: Home, encoder: EncoderRef, jobs: Sequence[EncodeJob], pool: Poo
     items = ray.data.from_items([{"job": job.model_dump_json()} for job in jobs], override_num_blocks=len(jobs))
     items.context.enable_progress_bars = False
     items.context.print_on_execution_start = False
-    results = items.map_batches(
-        _Actor,
-        fn_constructor_args=(home, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
-        batch_size=None,
-        compute=ray.data.ActorPoolStrategy(
-            min_size=1,
-            initial_size=pool.size,
-            max_size=pool.size,
-            max_tasks_in_flight_per_actor=at_once,
-            max_concurrent_calls_per_actor=at_once,
-            enable_true_multi_threading=True,
-        ),
-        num_cpus=pool.cpus,
-        num_gpus=pool.gpus,
-        max_restarts=_RETRIES,
-        max_task_retries=_RETRIES,
-    )
     images = sum(job.images for job in jobs)
     total, unit = (images, "images") if images else (sum(len(job.texts) for job in jobs), "texts")
-    try:
-        with progress(f"Encoding with {encoder.name}", total, unit) as bar:
-            for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
-                if mistake := "".join(batch["mistake"]):
-                    raise InputError(mistake)
-                bar.advance(int(batch[unit].sum()))
-    except RayActorError as error:
-        raise WorkerLost(
-            f"an actor of {encoder.name} kept dying. If it ran out of memory, lower resources.encode_actors "
-            "or resources.encode_batch_size. Finished shards are kept."
-        ) from error
+    with home.scratch("encode") as scratch, progress(f"Encoding with {encoder.name}", total, unit) as bar:
+        results = items.map_batches(
+            _Actor,
+            fn_constructor_args=(home, scratch, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
+            batch_size=None,
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1,
+                initial_size=pool.size,
+                max_size=pool.size,
+                max_tasks_in_flight_per_actor=at_once,
+                max_concurrent_calls_per_actor=at_once,
+                enable_true_multi_threading=True,
+            ),
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+        )
+        for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
+            for column, error in (("mistake", InputError), ("lost", WorkerLost)):
+                if message := "".join(batch[column]):
+                    raise error(message)
+            bar.advance(int(batch[unit].sum()))
 
 
 class _Actor:
-    def __init__(self, home: Home, encoder: EncoderRef, pool: Pool, batch_size: int) -> None:
-        self._pool = pool
+    def __init__(self, home: Home, scratch: str, encoder: EncoderRef, pool: Pool, batch_size: int) -> None:
+        self._home, self._scratch, self._pool = home, scratch, pool
         self._arguments = (home, encoder, pool.device, batch_size, pool.cpus)
         self._worker: EncodingWorker | None = None
         self._loading = threading.Lock()
@@ -72,14 +66,28 @@ class _Actor:
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         torch.set_num_threads(1 if self._pool.gpus else self._pool.cpus)
         jobs = [EncodeJob.model_validate_json(str(text)) for text in batch["job"]]
-        mistake = ""
+        mistake = lost = ""
         try:
-            # Loaded here, since Ray answers a constructor's error by starting the actor again.
-            with self._loading:
-                self._worker = self._worker or EncodingWorker(*self._arguments)
             for job in jobs:
+                self._count_try(job)
+                # Loaded here, since Ray answers a constructor's error by starting the actor again.
+                with self._loading:
+                    self._worker = self._worker or EncodingWorker(*self._arguments)
                 self._worker.run(job)
         except InputError as error:
             mistake = str(error)
+        except WorkerLost as error:
+            lost = str(error)
         images, texts = sum(job.images for job in jobs), sum(len(job.texts) for job in jobs)
-        return {"images": [images], "texts": [texts], "mistake": [mistake]}
+        return {"images": [images], "texts": [texts], "mistake": [mistake], "lost": [lost]}
+
+    def _count_try(self, job: EncodeJob) -> None:
+        """Ray would retry for ever a job that kills its actor, so each try leaves a mark."""
+        marks = f"{self._scratch}/{digest(job.model_dump())}"
+        if len(self._home.names(marks)) >= _MOST_TRIES:
+            raise WorkerLost(
+                f"encoding {f'the shard {job.shard}' if job.shard else 'texts'} killed its actor {_MOST_TRIES} "
+                "times. If it ran out of memory, lower resources.encode_actors or resources.encode_batch_size. "
+                "Finished shards are kept."
+            )
+        self._home.write(f"{marks}/{uuid.uuid4().hex}", Value())

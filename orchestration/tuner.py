@@ -1,9 +1,7 @@
 """Running a schedule on Ray Tune: one Tuner and one pool of reused actors for all cells."""
 
 import json
-import shutil
 import traceback
-import uuid
 from functools import partial
 from typing import Any
 
@@ -21,8 +19,7 @@ from workloads.trial import run_trial
 
 def run_schedule(home: Home, schedule: Schedule, pool: Pool) -> None:
     driver = _Driver(schedule)
-    scratch = home.path(f"cache/tune/{uuid.uuid4().hex}")
-    try:
+    with home.scratch("tune") as scratch:
         tune.Tuner(
             tune.with_resources(partial(_fit, home, pool), {"cpu": pool.cpus, "gpu": pool.gpus}),
             tune_config=tune.TuneConfig(
@@ -33,15 +30,13 @@ def run_schedule(home: Home, schedule: Schedule, pool: Pool) -> None:
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=scratch.name,
-                storage_path=str(scratch.parent),
+                name=home.path(scratch).name,
+                storage_path=str(home.path(scratch).parent),
                 stop=_Stopper(driver),
                 callbacks=[_Reconciler(driver)],
                 verbose=0,
             ),
         ).fit()
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
     if driver.error:
         raise driver.error
     if schedule.has_work():

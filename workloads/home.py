@@ -86,6 +86,15 @@ class Home:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
+    @contextmanager
+    def scratch(self, purpose: str) -> Iterator[str]:
+        """The name of a folder that workers can share, and that is deleted after the block."""
+        name = f"cache/{purpose}/{uuid.uuid4().hex}"
+        try:
+            yield name
+        finally:
+            shutil.rmtree(self.path(name), ignore_errors=True)
+
     def write(self, name: str, value: Value) -> None:
         with self.publishing(name) as path:
             content = {"format": FORMAT, **value.model_dump(mode="json")}

@@ -6,8 +6,8 @@ datasets:
   digits: {}
   generated-scenes: {}
 methods:
-  ps-cbm: {steps: 1500}
-  coat-cbm: {query_dim: [128, 512], epochs: 12}
+  ps-cbm: {}
+  coat-cbm: {query_dim: [128, 512]}
   linear-probe: {}
   zero-shot: {}
   majority: {}
