@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+# Set before MLflow or boto3 is imported. Ray is only ever started through the product, which confines it.
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "AWS_EC2_METADATA_DISABLED": "true"}
+for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CBMLAB_HOME", "CBMLAB_DEVICE"):
+    os.environ.pop(inherited, None)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of real images, published banks and the authors' outputs."""
+    if not os.environ.get("CBMLAB_TEST_DATA"):
+        pytest.skip("CBMLAB_TEST_DATA does not point to the reference data")
+    return Path(os.environ["CBMLAB_TEST_DATA"])
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return torch.device(request.param)
+
+
+@pytest.fixture
+def home(tmp_path):
+    from workloads.home import Home
+
+    return Home(tmp_path / "home")
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    from generated import write_checkpoint
+
+    return write_checkpoint(tmp_path_factory.mktemp("encoders") / "tiny", "vit")

@@ -1,0 +1,205 @@
+"""The commands as a user runs them, each in a process of its own."""
+
+import ipaddress
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tarfile
+import time
+import urllib.request
+
+import psutil
+import pytest
+import yaml
+from generated import write_dataset
+from typer.testing import CliRunner
+
+from orchestration.cli import app
+
+COMMAND = [sys.executable, "-m", "orchestration"]
+CONTRACT = "dataset row method encoder shots classes accuracy accuracy_std cea concepts seeds trials params model runs"
+
+
+def cbmlab(*arguments):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def rows_of(name, home):
+    return {
+        (r["dataset"], r["row"]): r
+        for r in json.loads(cbmlab("leaderboard", name, "--home", home, "--format", "json").stdout)
+    }
+
+
+@pytest.fixture
+def study(tmp_path, tiny_encoder):
+    write_dataset(tmp_path)
+    content = {
+        "name": "tints",
+        "encoder": tiny_encoder,
+        "datasets": {"d": {"source": "images", "concepts": "bank.json"}},
+        "methods": {"ps-cbm": {"steps": 100}, "majority": {}},
+        "trials": 2,
+        "seeds": 2,
+    }
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(content))
+    return tmp_path / "study.yaml"
+
+
+def test_plan_counts_the_work_and_writes_nothing(study, home):
+    result = CliRunner().invoke(app, ["plan", str(study), "--home", str(home.root)])
+    assert "d: 96 images to pack" in result.stdout
+    assert (
+        f"96 images and 8 texts to encode, {(96 * 32 + 72 * 24) * 2 / 1000:.3g} kB (embedding, pooled)" in result.stdout
+    )
+    assert "d: 3 trials and 4 confirmation fits" in result.stdout
+    assert not home.root.exists()
+    assert "96 images in 3 shards" in CliRunner().invoke(app, ["pack", str(study), "--home", str(home.root)]).stdout
+    assert "d: 0 images to pack" in CliRunner().invoke(app, ["plan", str(study), "--home", str(home.root)]).stdout
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("trails=3", "Did you mean 'trials'?"),
+        ("encoder=ViT-L14/openai", "Did you mean 'ViT-L-14/openai'?"),
+        ("scorer=local-dir:nowhere", "must hold open_clip_config.json"),
+        ("resources.trial_cpus=100000", "Ask for no more"),
+        ("datasets.d.source=nowhere", "datasets.d.source: "),
+        ("datasets.d.concepts=null", "Give a concept bank for 'ps-cbm'"),
+        ("datasets.e={}", "datasets.e.source is missing"),
+        ("class_counts=[5]", "only 4 classes"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2_before_anything_starts(study, home, override, message):
+    result = CliRunner().invoke(app, ["run", str(study), "--home", str(home.root), "--set", override])
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
+    assert not home.root.exists()
+
+
+def test_a_run_stays_on_loopback_and_prints_only_its_own_lines(study, tmp_path):
+    home, addresses, family = tmp_path / "my home", set(), set()
+    process = psutil.Popen(
+        [*COMMAND, "run", study, "--home", home], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+    while process.poll() is None:
+        try:
+            family |= {process, *process.children(recursive=True)}
+            for member in filter(psutil.Process.is_running, family):
+                addresses |= {end.ip for link in member.net_connections() for end in (link.laddr, link.raddr) if end}
+        except psutil.Error:
+            pass  # It ended as we looked.
+        time.sleep(0.3)
+    output, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert addresses
+    assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses)
+    assert {line.split()[0] for line in errors.splitlines()} == {
+        "Loading",
+        "Packing",
+        "Starting",
+        "Encoding",
+        "Searching",
+    }
+    assert output.strip().startswith("d: 4 classes")
+    assert shlex.split(output.splitlines()[-1])[-3:] == ["ui", "--home", str(home)]
+
+    rows = rows_of("tints", home)
+    assert rows["d", "ps-cbm"].keys() >= set(CONTRACT.split())
+    assert rows["d", "ps-cbm"]["model"] == rows["d", "ps-cbm"]["runs"][0]["model"]
+    again = cbmlab("run", study, "--home", home)
+    assert (again.stdout, again.stderr) == (output, "")
+    missing = CliRunner().invoke(app, ["leaderboard", "tint", "--home", str(home)])
+    assert (missing.exit_code, "Did you mean 'tints'?" in missing.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_finished_trials_and_leaves_no_process(study, home):
+    arguments = ["run", study, "--home", home.root, "--set", "trials=30"]
+    process = psutil.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    while len(home.names("trials")) < 3 and process.poll() is None:
+        time.sleep(0.05)
+    family = process.children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert "the same command goes on" in process.communicate(timeout=120)[1]
+    left = psutil.wait_procs(family, timeout=20)[1]
+    assert [member for member in left if member.status() != psutil.STATUS_ZOMBIE] == []
+    kept = {name: home.path(name).read_bytes() for name in home.names("trials")}
+    cbmlab(*arguments)
+    assert rows_of("tints", home.root)["d", "ps-cbm"]["trials"] == 30
+    assert {name: home.path(name).read_bytes() for name in kept} == kept
+
+
+@pytest.fixture(scope="module")
+def lite_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("lite-home")
+
+
+@pytest.mark.slow
+def test_the_demo_runs_and_the_ui_rebuilds_its_experiment(lite_home):
+    cbmlab("demo", "--home", lite_home, "--set", "trials=2", "--set", "seeds=1")
+    rows = rows_of("demo", lite_home)
+    for method in ("ps-cbm", "coat-cbm", "linear-probe"):
+        assert rows["digits", method]["accuracy"] > 0.9
+        assert rows["generated-scenes", method]["accuracy"] > 0.7
+
+    (lite_home / "mlflow.db").unlink()
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    server = subprocess.Popen([*COMMAND, "ui", "--home", lite_home, "--port", str(port)], start_new_session=True)
+    try:
+        query = json.dumps({"experiment_ids": ["1"], "filter": "tags.kind = 'leaderboard'"}).encode()
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/search", query, {"Content-Type": "application/json"}
+        )
+        runs = []
+        for _ in range(180):
+            try:
+                runs = json.load(urllib.request.urlopen(request, timeout=30))["runs"]
+                break
+            except OSError:
+                time.sleep(1)
+        assert len(runs) == len(rows) == 10
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+@pytest.mark.slow
+def test_a_cut_down_cifar10_study_comes_near_the_reference(reference, lite_home, tmp_path):
+    with tarfile.open(reference / "data/cifar10.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    banks = reference.resolve() / "data/banks"
+    dataset = {
+        "source": "cifar10",
+        "concepts": str(banks / "CIFAR10_concepts_gpt-4o_final.json"),
+        "classes": str(banks / "CIFAR10_classes.txt"),
+    }
+    methods = {
+        "ps-cbm": {},
+        "coat-cbm": {"epochs": 6},
+        "linear-probe": {},
+        "zero-shot": {"templates": {"value": ["{}"]}},
+    }
+    content = {
+        "name": "c",
+        "encoder": "lite",
+        "datasets": {"cifar10": dataset},
+        "methods": methods,
+        "trials": 2,
+        "seeds": 1,
+    }
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(content))
+    cbmlab("run", tmp_path / "study.yaml", "--home", lite_home)
+    rows = rows_of("c", lite_home)
+    # From independent implementations on the same images and encoder.
+    for method, expected in {"ps-cbm": 0.753, "coat-cbm": 0.745, "linear-probe": 0.751}.items():
+        assert rows["cifar10", method]["accuracy"] >= expected - 0.03
+    assert rows["cifar10", "zero-shot"]["accuracy"] == pytest.approx(0.41, abs=0.01)

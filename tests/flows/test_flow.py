@@ -1,0 +1,216 @@
+"""Whole studies on one embedded Ray, with real shards, a tiny encoder and SQLite MLflow."""
+
+import os
+import shutil
+import signal
+
+import pytest
+import ray
+import torch
+from generated import TINTS, write_dataset
+from mlflow import MlflowClient
+
+import orchestration
+from cbm.errors import InputError
+from orchestration.cells import sole_writer, stored_study
+from orchestration.cluster import Cluster
+from orchestration.flow import encode_study, plan_study
+from orchestration.leaderboard import read_histories
+from orchestration.schedule import Schedule
+from orchestration.study_files import load_study
+from orchestration.tracking_store import tracking_uri
+from workloads.feature_store import StoredRows
+from workloads.home import Home
+from workloads.manifests import read_manifest
+from workloads.sampling import draw
+from workloads.saved_models import read_model
+
+METHODS = {
+    "ps-cbm": {"steps": 150, "learning_rate": 0.01},
+    "coat-cbm": {"query_dim": [8, 16], "epochs": 6, "batch_size": 16, "head_learning_rate": 0.05},
+    "linear-probe": {},
+    "zero-shot": {},
+    "majority": {},
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with Cluster() as cluster:
+        cluster.connect()
+        yield
+
+
+@pytest.fixture(scope="module")
+def finished(cluster, tmp_path_factory, tiny_encoder):
+    folder = tmp_path_factory.mktemp("flow")
+    datasets = {"split": write_dataset(folder / "a"), "unsplit": write_dataset(folder / "b", {"": 25}, seed=1)}
+    study = {
+        "name": "tints",
+        "encoder": tiny_encoder,
+        "datasets": datasets,
+        "methods": METHODS,
+        "trials": 3,
+        "seeds": 2,
+    }
+    return study, Home(folder / "home"), orchestration.run(study, home=folder / "home")
+
+
+def histories(home, name="tints"):
+    return read_histories(home, stored_study(home, name))
+
+
+def stamps(home, *folders):
+    return {path: path.stat().st_mtime_ns for name in folders for path in home.path(name).rglob("*") if path.is_file()}
+
+
+def test_images_go_in_and_a_confirmed_leaderboard_comes_out(finished):
+    _, home, table = finished
+    rows = table.set_index(["dataset", "row"])
+    assert len(rows) == 10
+    for dataset in ("split", "unsplit"):
+        assert rows.accuracy[dataset, "majority"] == 0.25
+        assert all(rows.accuracy[dataset, method] > 0.6 for method in ("ps-cbm", "coat-cbm", "linear-probe"))
+        assert 0 < rows.cea[dataset, "coat-cbm"] < rows.accuracy[dataset, "coat-cbm"]
+        assert rows.concepts[dataset, "coat-cbm"] == 8
+        assert [rows.trials[dataset, method] for method in METHODS] == [3, 3, 3, 2, 1]
+    client = MlflowClient(tracking_uri(home))
+    runs = client.search_runs([client.get_experiment_by_name("tints").experiment_id])
+    assert len(runs) == 10 + 24 + 20
+    logged = {
+        (run.data.tags["dataset"], run.data.tags["row"]): run.data.metrics["test/accuracy"]
+        for run in runs
+        if run.data.tags["kind"] == "leaderboard"
+    }
+    assert logged == rows.accuracy.to_dict()
+
+
+def test_a_saved_model_gives_its_recorded_test_accuracy(finished):
+    _, home, _ = finished
+    for history in histories(home):
+        setup, record = history.cell.setup, history.confirmations()[1]
+        card, model = read_model(home, record.model)
+        manifest = read_manifest(home, setup.manifest)
+        rows = draw(manifest, setup.sampling, record.seed).test
+        features = (
+            StoredRows(home, card.encoder.card, card.input, manifest, rows) if card.input else torch.zeros(len(rows), 0)
+        )
+        right = model.logits(features).argmax(1).numpy() == manifest.labels[rows]
+        assert right.mean() == record.metrics["test/accuracy"]
+
+
+def test_a_rerun_does_nothing_and_an_extension_only_what_is_new(finished, monkeypatch):
+    study, home, table = finished
+    before = stamps(home, "shards", "features", "trials", "confirmations", "models")
+    with monkeypatch.context() as patch:
+        patch.setattr("orchestration.encode.encode", None)
+        patch.setattr("orchestration.tuner.run_schedule", None)
+        assert orchestration.run(study, home=home.root).equals(table)
+    assert "  split: 0 trials and 0 confirmation fits to run" in plan_study(load_study(study), home)
+
+    extended = {
+        **study,
+        "name": "more",
+        "trials": 4,
+        "methods": {**METHODS, "v": {"method": "linear-probe", "features": "embedding"}},
+    }
+    assert orchestration.run(extended, home=home.root).trials.sum() == 2 * (4 * 4 + 2 + 1)
+    after = stamps(home, "shards", "features", "trials", "confirmations", "models")
+    assert after.items() >= before.items()
+    new = [path.relative_to(home.root).parts[0] for path in after.keys() - before.keys()]
+    assert (new.count("shards"), new.count("features"), new.count("trials")) == (0, 0, 2 * (3 + 4))
+
+
+def test_changing_the_test_labels_changes_no_trial_and_no_chosen_setting(tmp_path, tiny_encoder):
+    dataset = write_dataset(tmp_path / "true")
+    wrong = shutil.copytree(tmp_path / "true/images", tmp_path / "wrong", ignore=shutil.ignore_patterns("test"))
+    names = list(TINTS)
+    for name, other in zip(names, names[1:] + names[:1], strict=True):
+        shutil.copytree(tmp_path / "true/images/test" / name, wrong / "test" / other)
+
+    def run(source, home):
+        study = {"name": "tints", "encoder": tiny_encoder, "methods": METHODS, "trials": 7, "seeds": 1}
+        study |= {"datasets": {"d": {**dataset, "source": source}}, "resources": {"concurrent_trials": 1}}
+        table = orchestration.run(study, home=home).set_index("row").sort_index()
+        trials = [
+            (record.key, record.status, record.settings, record.curve, record.facts, record.metrics.get("val/accuracy"))
+            for history in histories(Home(home))
+            for record in history.counted
+        ]
+        return table, trials
+
+    # Two homes, so that the second search is run afresh and not read from the first's records.
+    (true, true_trials), (false, false_trials) = run(dataset["source"], tmp_path / "h1"), run(wrong, tmp_path / "h2")
+    assert len(true_trials) == 24
+    assert false_trials == true_trials
+    assert false.params.tolist() == true.params.tolist()
+    assert all(false.accuracy[method] < 0.3 < 0.6 < true.accuracy[method] for method in ("ps-cbm", "coat-cbm"))
+
+
+def test_only_needed_inputs_are_stored_and_a_bad_image_stops_the_run_by_name(tmp_path, home, tiny_encoder):
+    dataset = write_dataset(tmp_path)
+    study = {"name": "tints", "encoder": tiny_encoder, "datasets": {"d": dataset}, "methods": {"ps-cbm": {}}}
+    (encoder,) = encode_study(load_study(study), home).values()
+    stored = {folder.name: len(list(folder.iterdir())) for folder in home.path(f"features/{encoder.card.id}").iterdir()}
+    assert stored == {"pooled": 3, "embedding": 2, "text": 1}
+    before = stamps(home, "features")
+    (tmp_path / "images/val/red/002.png").write_bytes(b"not an image")
+    with pytest.raises(InputError, match=r"'val/red/002\.png' cannot be decoded.*shard val-.*key \w+"):
+        orchestration.run(study, home=home.root)
+    assert stamps(home, "features") == before
+
+
+def test_failed_and_pruned_trials_end_as_such_on_reused_actors(finished, monkeypatch):
+    study, home, _ = finished
+    methods = {
+        "ps-cbm": {**METHODS["ps-cbm"], "confidence_threshold": 1.0},
+        # One rate too small to leave the head's zeros, which answer with the first class.
+        "coat-cbm": {**METHODS["coat-cbm"], "epochs": 12, "query_dim": 8, "temperature": 0.1}
+        | {"cco_weight": [0.3, 0.4, 0.5, 0.6, 0.7], "head_learning_rate": [0.05, 0.06, 0.07, 1e-300]},
+    }
+    study = {**study, "name": "mixed", "datasets": {"split": study["datasets"]["split"]}, "methods": methods}
+    actors = len(ray._private.state.actors())
+    table = orchestration.run(study | {"trials": 20, "resources": {"concurrent_trials": 1}}, home=home.root)
+    assert len(ray._private.state.actors()) == actors + 1
+    assert table.set_index("row").status.to_dict() == {"coat-cbm": "complete", "ps-cbm": "failed"}
+    ps, coat = histories(home, "mixed")
+    assert [record.reason[:18] for record in ps.counted] == ["no concept is kept"] * 20
+    pruned = [record for record in coat.counted if record.status == "pruned"]
+    assert len(coat.counted) == 20
+    assert 1e-300 in {record.settings["head_learning_rate"] for record in pruned}
+    assert not any(home.exists(f"trials/{record.key}.json") for record in pruned)
+
+
+def test_a_trial_whose_worker_is_killed_runs_again(finished, monkeypatch):
+    study, home, _ = finished
+    study = {**study, "name": "killed", "seed": 5, "methods": {"coat-cbm": METHODS["coat-cbm"]}, "trials": 2}
+    report, killed = Schedule.report, []
+
+    def kill_once(self, fit, point):
+        if not killed:
+            (actor,) = [
+                a
+                for a in ray._private.state.actors().values()
+                if a["State"] == "ALIVE" and "Func" in a["ActorClassName"]
+            ]
+            killed.append(fit.job.key)
+            os.kill(actor["Pid"], signal.SIGKILL)
+        return report(self, fit, point)
+
+    monkeypatch.setattr(Schedule, "report", kill_once)
+    table = orchestration.run(study | {"resources": {"concurrent_trials": 1}}, home=home.root)
+    assert table.trials.tolist() == [2, 2]
+    assert killed[0] in {record.key for history in histories(home, "killed") for record in history.complete}
+
+
+def test_a_second_run_of_a_running_study_is_refused(finished):
+    study, home, _ = finished
+    with sole_writer(home, "tints"), pytest.raises(InputError, match="already running"):
+        orchestration.run(study, home=home.root)
+
+
+def test_requests_are_judged_against_the_cluster_that_is_connected(finished):
+    study, home, _ = finished
+    too_many = int(ray.cluster_resources()["CPU"]) + 1
+    with pytest.raises(InputError, match=f"trial_cpus is {too_many}"):
+        orchestration.run(study | {"resources": {"trial_cpus": too_many}}, home=home.root)

@@ -1,0 +1,76 @@
+"""Generated inputs: image folders of tinted noise, and open_clip checkpoints with random weights."""
+
+import json
+
+import numpy as np
+import open_clip
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+TINTS = {"red": (170, 90, 90), "green": (90, 170, 90), "blue": (90, 90, 170), "grey": (120, 120, 120)}
+BANK = {
+    "red": ["a warm tint", "like a brick", "a strong colour"],
+    "green": ["like a leaf", "a strong colour", "a cool tint"],
+    "blue": ["like the sea", "a cool tint", "a strong colour"],
+    "grey": ["like a stone", "no colour at all"],
+}
+_VIT = {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 2}
+
+
+def _timm(name, pool, proj):
+    return {"timm_model_name": name, "timm_pool": pool, "timm_proj": proj, "image_size": 160}
+
+
+TOWERS = {
+    "vit": _VIT,
+    "vit-averaged": {**_VIT, "pool_type": "avg", "final_ln_after_pool": True},
+    "resnet": {"image_size": 64, "layers": [1, 1, 1, 1], "width": 8, "head_width": 64, "patch_size": None},
+    "timm-resnet": _timm("test_resnet", "avg", "linear"),
+    "timm-convnext": _timm("test_convnext", "", "linear"),
+    "timm-vit": _timm("test_vit", "token", None),
+    "timm-siglip": _timm("test_vit3", "map", "none"),
+}
+
+
+def write_checkpoint(folder, tower, seed=0):
+    config = {
+        "embed_dim": 96 if tower == "timm-siglip" else 24,
+        "vision_cfg": TOWERS[tower],
+        "text_cfg": {"context_length": 16, "width": 16, "heads": 2, "layers": 1},
+    }
+    torch.manual_seed(seed)
+    model = open_clip.CLIP(**config)
+    with torch.no_grad():
+        # Fresh norms are the identity, behind which a skipped or doubled one could hide.
+        for module in model.visual.modules():
+            if isinstance(module, torch.nn.LayerNorm | torch.nn.BatchNorm2d):
+                module.weight.uniform_(0.5, 1.5)
+                module.bias.normal_(0, 0.1)
+        # Without statistics from some images, a deep tower gives nearly the same features for all.
+        size = TOWERS[tower]["image_size"]
+        for _ in range(30 if "resnet" in tower else 0):
+            model.visual.train()(torch.randn(4, 3, 1, 1) + 0.3 * torch.randn(4, 3, size, size))
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    return f"local-dir:{folder}"
+
+
+def write_images(root, sizes=None, seed=0):
+    """`sizes` gives each split's images per class. The split "" puts classes straight under the root."""
+    chance = np.random.RandomState(seed)
+    for split, count in (sizes or {"train": 12, "val": 6, "test": 6}).items():
+        for name, tint in TINTS.items():
+            (root / split / name).mkdir(parents=True, exist_ok=True)
+            for number in range(count):
+                pixels = np.array(tint) + chance.normal(0, 22, 3) + chance.normal(0, 30, (20, 24, 3))
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / split / name / f"{number:03d}.png")
+    return root
+
+
+def write_dataset(folder, sizes=None, seed=0):
+    """Images and their bank, as an entry of a study's `datasets`."""
+    write_images(folder / "images", sizes, seed)
+    (folder / "bank.json").write_text(json.dumps(BANK))
+    return {"source": str(folder / "images"), "concepts": str(folder / "bank.json")}

@@ -1,0 +1,170 @@
+"""One contract for every method, on generated features with planted concepts."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load, save
+from sklearn.linear_model import LogisticRegression
+
+from cbm import rows
+from cbm.banks import Bank
+from cbm.errors import FitError
+from cbm.interface import Split, Task
+from cbm.methods import METHODS, ps_cbm
+from cbm.metrics import accuracy
+
+CLASSES = ("ant", "bee", "cat", "dog")
+OWNED = [(0, 1, 4), (1, 2, 5), (2, 3, 6), (3, 0, 7)]
+BANK = Bank(tuple(f"concept {c}" for owned in OWNED for c in owned), tuple(n // 3 for n in range(12)))
+QUICK = {"ps-cbm": {"steps": 300, "learning_rate": 0.01}, "coat-cbm": {"query_dim": 16, "epochs": 10, "batch_size": 16}}
+CPU = torch.device("cpu")
+
+
+def planted(name, device=CPU, noise=0.5, **settings):
+    """Each image has one token for each concept of its class, among tokens of noise."""
+    chance = torch.Generator().manual_seed(0)
+    directions, projection = torch.randn(8, 20, generator=chance), torch.randn(20, 16, generator=chance) / 4
+    config = METHODS[name].config(**QUICK.get(name, {}) | settings)
+    needs = METHODS[name].needs(config, CLASSES, BANK)
+
+    def split(count):
+        labels = (torch.arange(count) % 5).clamp_max(3)
+        tokens = noise * torch.randn(count, 6, 20, generator=chance)
+        tokens[:, 1:4] += directions[torch.tensor(OWNED)[labels]]
+        pooled = tokens.mean(1)
+        features = {"tokens": tokens, "pooled": pooled, "embedding": pooled @ projection, None: torch.zeros(count, 0)}
+        return Split(labels, features[needs.input].half(), features["embedding"].half())
+
+    vectors = {f"concept {c}": directions[c] @ projection for c in range(8)}
+    for label, owned in zip(CLASSES, OWNED, strict=True):
+        vectors[f"a photo of a {label}."] = directions[list(owned)].mean(0) @ projection
+    task = Task(
+        classes=CLASSES,
+        train=split(100),
+        val=split(50),
+        bank=BANK,
+        text_vectors={text: vectors[text] for text in needs.texts},
+        scorer_text_vectors={text: vectors[text] for text in needs.scorer_texts},
+        projection_DE=projection,
+        seed=3,
+        device=device,
+    )
+    return config, task, split(50)
+
+
+def fitted(name, config, task):
+    return METHODS[name].fit(config, task).eval()
+
+
+class Memory(dict):
+    def get(self, name, inputs):
+        found = super().get((name, json.dumps(inputs, sort_keys=True)))
+        return found and load(found)
+
+    def put(self, name, inputs, tensors):
+        self[name, json.dumps(inputs, sort_keys=True)] = save({k: v.contiguous() for k, v in tensors.items()})
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_it_learns_the_planted_classes(name, device):
+    config, task, held_out = planted(name, device)
+    score = accuracy(fitted(name, config, task).logits(held_out.features).argmax(1), held_out.labels_N)
+    assert score == 0.4 if name == "majority" else score >= 0.95
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_it_repeats_under_a_seed_and_survives_saving(name, device):
+    config, task, held_out = planted(name, device)
+    model = fitted(name, config, task)
+    torch.rand(5)
+    assert torch.equal(fitted(name, config, task).logits(held_out.features), model.logits(held_out.features))
+    loaded = METHODS[name].model(**json.loads(json.dumps(model.arguments)))
+    loaded.load_state_dict(load(save(model.state_dict())))
+    assert loaded.concepts == model.concepts
+    assert torch.equal(loaded.to(device).logits(held_out.features), model.logits(held_out.features))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_streamed_rows_give_the_same_model_as_resident_ones(name, monkeypatch):
+    config, task, held_out = planted(name)
+    resident = fitted(name, config, task).logits(held_out.features)
+    monkeypatch.setattr(rows, "_RESIDENT_BYTES_ON_CPU", 0)
+    monkeypatch.setattr(ps_cbm, "_KEPT_LABELS", 0)
+    assert torch.equal(fitted(name, config, task).logits(held_out.features), resident)
+
+
+@pytest.mark.parametrize("name", ["ps-cbm", "coat-cbm"])
+def test_a_bottleneck_scores_the_concepts_that_it_names(name):
+    config, task, held_out = planted(name, **({"merge_threshold": 0.9999} if name == "ps-cbm" else {}))
+    model = fitted(name, config, task)
+    assert sorted(model.concepts) == sorted(BANK.concepts)
+    scores = model.scores(held_out.features.float())
+    owned = torch.tensor([[int(c[-1]) in OWNED[label] for c in model.concepts] for label in held_out.labels_N])
+    for concept in range(8):
+        assert scores[owned[:, concept], concept].mean() > scores[~owned[:, concept], concept].mean()
+    torch.testing.assert_close(scores @ model.head.weight.T + model.head.bias, model.logits(held_out.features))
+    other = fitted(name, config, replace(task, seed=4))
+    assert not torch.equal(other.head.weight, model.head.weight)
+
+
+@pytest.mark.parametrize("name", ["ps-cbm", "coat-cbm"])
+def test_a_fit_that_diverges_fails(name):
+    config, task, _ = planted(name, learning_rate=1e30)
+    with pytest.raises(FitError, match="diverged"):
+        fitted(name, config, task)
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "majority"])
+def test_one_image_a_class_is_enough_to_fit(name):
+    config, task, held_out = planted(name, noise=0.2, **({"epochs": None} if name == "coat-cbm" else {}))
+    train = Split(task.train.labels_N[:4], task.train.features[:4], task.train.scorer_NE[:4])
+    model = fitted(name, config, replace(task, train=train))
+    assert accuracy(model.logits(held_out.features).argmax(1), held_out.labels_N) >= 0.9
+
+
+def test_ps_cbm_fails_when_it_keeps_no_concept():
+    config, task, _ = planted("ps-cbm", confidence_threshold=0.9999)
+    with pytest.raises(FitError, match=r"no concept is kept: confidence_threshold is 0\.9999"):
+        fitted("ps-cbm", config, task)
+
+
+def test_ps_cbm_shares_its_concept_layer_only_between_trials_that_would_train_the_same(monkeypatch):
+    config, task, held_out = planted("ps-cbm", noise=2.0)
+    cold = fitted("ps-cbm", config, task)
+    shared, trained, train = replace(task, stages=Memory()), [], ps_cbm._train_layer
+    monkeypatch.setattr(ps_cbm, "_train_layer", lambda *arguments: trained.append(1) or train(*arguments))
+    fitted("ps-cbm", config.model_copy(update={"sparsity": 0.01}), shared)
+    warm = fitted("ps-cbm", config, shared)
+    assert len(trained) == 1
+    torch.testing.assert_close(
+        warm.logits(held_out.features).softmax(1), cold.logits(held_out.features).softmax(1), atol=0.03, rtol=0
+    )
+    for change in ({"max_exclusive": 0}, {"confidence_threshold": 0.0}, {"learning_rate": 0.02}):
+        fitted("ps-cbm", config.model_copy(update=change), shared)
+    assert len(trained) == 4
+
+
+def test_ps_cbm_keeps_the_layer_of_the_best_validation_loss():
+    config, task, _ = planted("ps-cbm", noise=3.0, steps=600, patience=None)
+    losses = {}
+    long = fitted("ps-cbm", config, replace(task, report=lambda step, m: losses.update({step: m["val/concept_loss"]})))
+    best = min(losses, key=losses.get)
+    assert best < 600
+    short = fitted("ps-cbm", config.model_copy(update={"steps": best}), task)
+    assert torch.equal(long.layer[2].weight, short.layer[2].weight)
+
+
+def test_coat_cbm_keeps_the_epoch_of_the_best_validation_accuracy():
+    config, task, _ = planted("coat-cbm", noise=4.0, epochs=30, learning_rate=0.03, patience=None)
+    curve = []
+    model = fitted("coat-cbm", config, replace(task, report=lambda step, m: curve.append(m["val/accuracy"])))
+    assert accuracy(model.logits(task.val.features).argmax(1), task.val.labels_N) == max(curve) > curve[-1]
+
+
+def test_the_probe_equals_scikit_learns(device):
+    config, task, held_out = planted("linear-probe", device, noise=3.0, inverse_penalty=0.5)
+    theirs = LogisticRegression(C=0.5, tol=1e-9, max_iter=5000).fit(task.train.features.double(), task.train.labels_N)
+    ours = fitted("linear-probe", config, task).logits(held_out.features).softmax(1).cpu().double()
+    torch.testing.assert_close(ours, torch.tensor(theirs.predict_proba(held_out.features.double())), atol=2e-3, rtol=0)

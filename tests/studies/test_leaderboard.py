@@ -1,0 +1,72 @@
+import csv
+import io
+import itertools
+import json
+
+import pytest
+from generated import write_dataset
+from scripted import complete, histories_of, play
+
+from orchestration.leaderboard import leaderboard
+from orchestration.tables import FORMATS, print_table
+
+FAILED = {"status": "failed", "reason": "it diverged"}
+
+
+def test_a_row_is_the_mean_and_sample_deviation_of_its_seeds_on_test(cells):
+    histories, scores = cells({"majority": {}}, seeds=3), iter([0.5, 0.6, 0.7])
+    play(histories, lambda job: complete(job, 0.9, test=next(scores) if job.fold.confirms else None))
+    (row,) = leaderboard(histories)
+    assert (row["accuracy"], row["accuracy_std"]) == pytest.approx((0.6, 0.1))
+    assert [run["accuracy"] for run in row["runs"]] == [0.5, 0.6, 0.7]
+    expected = {"val_accuracy": 0.9, "cea": None, "concepts": None, "shots": "all", "classes": 4, "trials": 1}
+    assert row.items() >= expected.items()
+
+
+def test_rows_are_ranked_only_beside_comparable_ones(cells):
+    histories = cells({"majority": {}, "zero-shot": {}}, shots=[1, "all"], encoder={"each": ["a", "b"]})
+    play(histories, lambda job: complete(job, 0.5, test=0.2 if job.setup.method == "majority" else 0.8))
+    assert [(row["shots"], row["encoder"], row["rank"], row["row"]) for row in leaderboard(histories)] == [
+        (shots, encoder, *ranked)
+        for shots, encoder, ranked in itertools.product([1, "all"], "ab", [(1, "zero-shot"), (2, "majority")])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "status", "note"),
+    [
+        ([], "unfinished", "0 of 1 trials"),
+        ([None, None], "unfinished", "1 of 2 seeds"),
+        ([FAILED], "failed", "no trial gave a model; the last: it diverged"),
+        ([None, None, FAILED], "failed", "1 of 2 seeds gave no model: it diverged"),
+    ],
+)
+def test_a_row_without_all_of_its_seeds_has_no_score(cells, outcomes, status, note):
+    histories, script = cells({"majority": {}}), iter(outcomes)
+    play(histories, lambda job: next(script) or complete(job, 0.9), most=len(outcomes))
+    (row,) = leaderboard(histories)
+    assert (row["accuracy"], row["rank"], row["model"], row["status"]) == (None, None, None, status)
+    assert note in row["note"]
+
+
+def test_without_a_test_split_the_score_is_absent_and_says_why(home, tmp_path):
+    histories = histories_of(home, write_dataset(tmp_path, {"train": 10}), {"majority": {}})
+    play(histories, lambda job: complete(job, 0.9))
+    (row,) = leaderboard(histories)
+    assert (row["accuracy"], row["val_accuracy"], row["status"]) == (None, 0.9, "complete")
+    assert "no test split" in row["note"]
+
+
+def test_a_users_text_stays_text_in_every_format(cells, capsys):
+    name = "=[bold]a|b_c & <i>$5"
+    histories = cells({name: {"method": "majority"}}, shots=2)
+    play(histories, lambda job: complete(job, 0.9))
+    rows = leaderboard(histories)
+    print_table(rows)
+    printed = capsys.readouterr().out
+    assert name in printed
+    assert "whole validation split" in printed
+    assert json.loads(FORMATS["json"](rows)) == rows
+    assert next(csv.DictReader(io.StringIO(FORMATS["csv"](rows))))["row"] == f"'{name}"
+    assert r"| =\[bold\]a\|b_c \& \<i\>\$5 | 50.0 ± 0.0 |" in FORMATS["markdown"](rows)
+    assert r"={[}bold]a\textbar{}b\_c \& \textless{}i\textgreater{}\$5 & 50.0 $\pm$ 0.0" in FORMATS["latex"](rows)

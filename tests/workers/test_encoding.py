@@ -1,0 +1,134 @@
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from generated import TOWERS, write_checkpoint, write_images
+from PIL import Image
+from safetensors.torch import save_file
+
+from cbm.errors import InputError
+from workloads import manifests
+from workloads.cards import EncoderRef, card_file, read_projection
+from workloads.encoders import Encoder, expected_shapes, register
+from workloads.encoding import EncodeJob, EncodingWorker
+from workloads.feature_store import StoredRows, feature_file, read_texts
+from workloads.image_folders import list_images
+from workloads.images import decode
+
+KINDS = ("embedding", "pooled", "tokens")
+
+
+def worker_for(home, name, device="cpu"):
+    encoder = EncoderRef(name=name, card=register(home, name))
+    return encoder.card, EncodingWorker(home, encoder, device, batch_size=3, decoders=2)
+
+
+@pytest.mark.parametrize("tower", TOWERS)
+def test_stored_features_equal_encode_image_whatever_the_order_of_shards(tmp_path, home, monkeypatch, tower, device):
+    monkeypatch.setattr(manifests, "_MOST_IMAGES", 11)
+    name = write_checkpoint(tmp_path / "encoder", tower)
+    listing = list_images(write_images(tmp_path / "images", {"train": 5, "test": 2}))
+    manifest = manifests.pack(home, listing)
+    card, worker = worker_for(home, name, device.type)
+    for place in (2, 0, 1):
+        worker.run(EncodeJob(shard=manifest.shards[place], inputs=KINDS))
+    worker.run(EncodeJob(texts=("a stone", "a leaf")))
+
+    model, transform = open_clip.create_model_from_pretrained(name)
+    rows = np.random.RandomState(0).permutation(28)
+    with torch.no_grad():
+        images = torch.stack([transform(Image.open(listing.root / listing.paths[row])) for row in rows])
+        expected = model.eval().encode_image(images)
+        text = model.encode_text(open_clip.get_tokenizer(name)(["a leaf"]))[0]
+    embedding, pooled, tokens = (
+        StoredRows(home, card, kind, manifest, rows)[torch.arange(28)].float() for kind in KINDS
+    )
+    # Storage rounds once. A GPU also computes in half precision, and so rounds in every layer.
+    tolerance = {"rtol": 0, "atol": (1 if device.type == "cpu" else 8) * 2**-10 * float(expected.abs().max())}
+    torch.testing.assert_close(embedding, expected, **tolerance)
+    assert torch.cdist(embedding, expected).argmin(1).tolist() == list(range(28))
+    torch.testing.assert_close(read_texts(home, card)["a leaf"], text, rtol=1e-4, atol=1e-4)
+    assert expected_shapes(name) == card.shapes
+
+    projection = read_projection(home, card)
+    if tower == "timm-siglip":
+        assert projection is None
+        torch.testing.assert_close(pooled, expected, **tolerance)
+    elif tower == "resnet":
+        pool = model.visual.attnpool
+        torch.testing.assert_close(pool.c_proj(pooled), expected, **tolerance)
+        torch.testing.assert_close(
+            tokens @ projection, pool.c_proj(pool.v_proj(tokens)) - pool.c_proj(pool.v_proj.bias)
+        )
+    else:
+        bias = model.visual.trunk.head.bias if tower == "timm-vit" else 0
+        torch.testing.assert_close(pooled @ projection + bias, expected, **tolerance)
+    global_token = pooled if tower in ("vit", "vit-averaged", "timm-vit") else tokens[:, 1:].mean(1)
+    torch.testing.assert_close(tokens[:, 0], global_token, rtol=0, atol=2**-9 * float(tokens.abs().max()))
+    if tower not in ("timm-convnext", "timm-resnet"):
+        with torch.no_grad():
+            maps = model.visual.forward_intermediates(images, indices=1, normalize_intermediates=True)
+        patches = maps["image_intermediates"][0].flatten(2).mT
+        torch.testing.assert_close(tokens[:, 1:], patches, rtol=0, atol=2**-7 * float(patches.abs().max()))
+
+
+@pytest.mark.parametrize(("tag", "activation"), [("openai", "QuickGELU"), ("laion2b_s34b_b79k", "GELU")])
+def test_the_activation_follows_the_weights_tag(tmp_path, home, monkeypatch, tiny_encoder, tag, activation):
+    """The real name and tag, with a tiny architecture and local weights in place of the download."""
+    weights = Path(tiny_encoder.removeprefix("local-dir:")) / "open_clip_model.safetensors"
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "ViT-B-32", open_clip.get_model_config(tiny_encoder))
+    monkeypatch.setitem(open_clip.get_pretrained_cfg("ViT-B-32", tag), "file", str(weights))
+    model = Encoder(home, f"ViT-B-32/{tag}", torch.device("cpu")).model
+    assert {type(module).__name__ for module in model.modules() if "GELU" in type(module).__name__} == {activation}
+
+
+def test_the_papers_encoders_have_their_published_shapes():
+    assert expected_shapes("ViT-L-14/openai") == {"embedding": (768,), "pooled": (1024,), "tokens": (257, 1024)}
+    assert expected_shapes("RN50/openai") == {"embedding": (1024,), "pooled": (2048,), "tokens": (50, 2048)}
+    assert expected_shapes("ViT-B-16-SigLIP/webli") == {"embedding": (768,), "pooled": (768,), "tokens": (197, 768)}
+
+
+def test_an_encoder_never_runs_on_missing_or_other_weights(tmp_path, home):
+    with pytest.raises(InputError, match="no such weights"):
+        register(home, "ViT-B-32")
+    name = write_checkpoint(tmp_path / "encoder", "vit")
+    encoder, first_file = EncoderRef(name=name, card=register(home, name)), card_file(name)
+    assert card_file(f"local-dir:{shutil.copytree(tmp_path / 'encoder', tmp_path / 'moved')}") == first_file
+    write_checkpoint(tmp_path / "encoder", "vit", seed=1)
+    assert card_file(name) != first_file
+    with pytest.raises(InputError, match="no longer the one"):
+        EncodingWorker(home, encoder, "cpu", 2, 1)
+    save_file({"unrelated": torch.ones(1)}, tmp_path / "encoder/open_clip_model.safetensors")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        register(home, name)
+    (tmp_path / "encoder/open_clip_model.safetensors").unlink()
+    with pytest.raises(InputError):
+        register(home, name)
+
+
+def test_features_under_another_shards_name_are_refused(tmp_path, home, tiny_encoder):
+    manifest = manifests.pack(home, list_images(write_images(tmp_path / "images")))
+    card, worker = worker_for(home, tiny_encoder)
+    _, val, test = manifest.shards
+    worker.run(EncodeJob(shard=val, inputs=("pooled",)))
+    shutil.copy(home.path(feature_file(card, "pooled", val)), home.path(feature_file(card, "pooled", test)))
+    with pytest.raises(InputError, match="not those of its shard"):
+        StoredRows(home, card, "pooled", manifest, np.flatnonzero(manifest.splits == "test"))
+
+
+def encoded(image, form, **options):
+    data = io.BytesIO()
+    image.save(data, form, **options)
+    return data.getvalue()
+
+
+def test_images_are_decoded_as_a_person_sees_them():
+    assert decode(encoded(Image.new("I;16", (2, 2), 0x8000), "PNG")).getpixel((0, 0)) == (128, 128, 128)
+    assert decode(encoded(Image.new("CMYK", (2, 2), (255, 0, 0, 0)), "TIFF")).getpixel((0, 0)) == (0, 255, 255)
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    assert decode(encoded(Image.new("L", (4, 2)), "JPEG", exif=sideways)).size == (2, 4)

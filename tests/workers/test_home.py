@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from cbm.errors import InputError
+from workloads.hashing import named
+from workloads.home import Home
+from workloads.sampling import Sampling
+
+
+def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(home):
+    home.write("things/a.json", Sampling(seed=1))
+    with pytest.raises(KeyboardInterrupt), home.publishing("things/a.json") as path:
+        path.write_text("{")
+        assert home.names("things") == ["things/a.json"]
+        raise KeyboardInterrupt
+    assert home.read("things/a.json", Sampling).seed == 1
+    assert len(list(home.path("things").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"format": 2, "seed": 1}', "Upgrade"), ('{"seed": 1}', "damaged"), ('{"form', "damaged")]
+)
+def test_a_newer_or_damaged_file_is_never_trusted(home, text, message):
+    with home.publishing("a.json") as path:
+        path.write_text(text)
+    with pytest.raises(InputError, match=message):
+        home.read("a.json", Sampling)
+
+
+def test_truncated_tensors_are_never_trusted(home):
+    home.write_tensors("a.safetensors", {"x": torch.ones(100)})
+    home.path("a.safetensors").write_bytes(home.path("a.safetensors").read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"a\.safetensors is damaged"):
+        home.read_tensors("a.safetensors")
+
+
+def test_a_users_name_cannot_leave_its_folder():
+    assert named("../../Etc/$(x)", 1).rpartition("-")[0] == "etc-x"
+    assert named("猫", "猫") != named("犬", "犬")
+
+
+def test_the_home_is_the_argument_then_the_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("CBMLAB_HOME", str(tmp_path / "a"))
+    assert (Home.locate().root, Home.locate(tmp_path / "b").root) == (tmp_path / "a", tmp_path / "b")
+    with pytest.raises(InputError, match="needs a folder"):
+        Home.locate("s3://bucket/home")
