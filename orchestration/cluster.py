@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 import site
 import sys
 import tempfile
@@ -54,9 +53,7 @@ class Cluster:
         if self._joined:
             return
         self._joined = True
-        # Ray's compiled core writes to the terminal by itself, and Ray Data always draws a false alarm from it.
-        core_logs = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
-        self._undo.enter_context(_environment(_QUIET | core_logs))
+        self._undo.enter_context(_environment(_QUIET))
         if not self._external:
             say("Starting Ray on this machine")
             self._undo.enter_context(_embedded())
@@ -64,7 +61,7 @@ class Cluster:
             import ray
 
             self._undo.callback(ray.shutdown)
-            ray.init(logging_level=logging.CRITICAL, log_to_driver=False)
+            _init()
         self._undo.enter_context(_silenced())
 
 
@@ -82,12 +79,9 @@ def _embedded() -> Iterator[None]:
     ):
         import ray
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         Path(private, "ray_bootstrap_config.yaml").write_text("{}\n")
-        Path(private, ".ray").mkdir(0o700)
-        Path(private, ".ray", "auth_token").touch(0o600)
-        Path(private, ".ray", "auth_token").write_text(secrets.token_hex(32))
         inherited = {
             "HOME": private,
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
@@ -99,20 +93,36 @@ def _embedded() -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
         try:
             with _environment(inherited):
-                ray.init(
+                _init(
                     address="local",
                     num_cpus=int(machine.cpus),
                     num_gpus=int(machine.gpus),
                     include_dashboard=False,
                     object_store_memory=2**28,  # Only the names of jobs pass through it.
-                    logging_level=logging.CRITICAL,
-                    log_to_driver=False,
                 )
             yield
         finally:
             ray.shutdown()
             AuthenticationTokenLoader.instance().reset_cache()
             ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def _init(**options: Any) -> None:
+    """Ray's compiled core writes to the terminal by itself, and Ray Data always draws a false alarm from it.
+
+    Its log level stops that, but is announced there in turn. Setting the level brings it all back.
+    """
+    import ray
+
+    with ExitStack() as undo:
+        if "RAY_BACKEND_LOG_LEVEL" not in os.environ:
+            undo.enter_context(_environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}))
+            terminal = os.dup(2)
+            undo.callback(os.close, terminal)
+            undo.callback(os.dup2, terminal, 2)
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+        ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
 
 
 def _connected() -> bool:
