@@ -1,8 +1,5 @@
 """One cell's search: an Optuna study that is rebuilt from the records, and never proposes a setting twice."""
 
-import math
-import statistics
-from collections.abc import Sequence
 from typing import Any
 
 import optuna
@@ -13,13 +10,12 @@ from cbm.methods import METHODS
 from orchestration.history import History
 from search_spaces.dimensions import Choice, Dimension, Settings, points, searched
 from workloads.hashing import derive_seed
-from workloads.records import Job, Point, Record
+from workloads.records import Job, Record
 
 _RANDOM_TRIALS = 5
 MOST_IN_FLIGHT = 4
 """With more of a cell's trials running at once, TPE would have too little to learn from."""
 _TPE_TRIES, _TRIES = 3, 20
-_WARM_UP_CHECKS, _FEWEST_PEERS = 3, 2
 
 
 class CellSearch:
@@ -27,9 +23,8 @@ class CellSearch:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.history = history
         self._space = history.cell.space
-        self._pareto = history.study.objective == "pareto" and METHODS[history.cell.setup.method].uses_bank
         self._distributions = {name: _distribution(self._space[name]) for name in searched(self._space)}
-        self._study = optuna.create_study(directions=["maximize", "minimize"] if self._pareto else ["maximize"])
+        self._study = optuna.create_study(directions=["maximize", "minimize"] if history.pareto else ["maximize"])
         self._asked: dict[str, optuna.Trial] = {}
         self._taken = {record.key for record in history.counted}
         for record in history.counted:
@@ -74,24 +69,6 @@ class CellSearch:
         self._study.add_trial(self._as_trial(record))
         self.history.add(record)
 
-    def hopeless(self, curve: Sequence[Point]) -> str | None:
-        """Why a trial with this curve so far should be pruned, if it should.
-
-        Its best must trail the median of the complete trials' at that step by more than the standard
-        error of a validation accuracy. Optuna's median rule has no such margin, and so prunes on noise.
-        """
-        step, own = curve[-1][0], _accuracies(curve)
-        if self._pareto or len(own) < _WARM_UP_CHECKS:
-            return None
-        so_far = (_accuracies([point for point in r.curve if point[0] <= step]) for r in self.history.complete)
-        peers = [max(accuracies) for accuracies in so_far if accuracies]
-        if len(peers) < _FEWEST_PEERS:
-            return None
-        median = statistics.median(peers)
-        if max(own) >= median - math.sqrt(median * (1 - median) / self.history.cell.val_images):
-            return None
-        return f"by step {step} its best validation accuracy was {max(own):.1%}, and the median trial's {median:.1%}"
-
     def _job(self, settings: Settings) -> Job:
         return self.history.cell.job(settings, self.history.cell.search)
 
@@ -99,7 +76,7 @@ class CellSearch:
         outcome: dict[str, Any] = {"state": TrialState.PRUNED}
         # TPE ignores failed trials but ranks pruned ones last, and it should steer clear of both.
         if record.status == "complete":
-            concepts = [record.metrics["concepts"]] if self._pareto else []
+            concepts = [record.metrics["concepts"]] if self.history.pareto else []
             outcome = {"state": TrialState.COMPLETE, "values": [self.history.goal(record), *concepts]}
         params = self._params(record.settings)
         return optuna.trial.create_trial(params=params, distributions=self._distributions, **outcome)
@@ -127,7 +104,3 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
     if dimension.whole:
         return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
     return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
-
-
-def _accuracies(curve: Sequence[Point]) -> list[float]:
-    return [metrics["val/accuracy"] for _, metrics in curve if "val/accuracy" in metrics]

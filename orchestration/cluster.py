@@ -131,7 +131,9 @@ def _connected() -> bool:
 
 def _this_machine() -> NodeType:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return NodeType(joblib.cpu_count(), torch.cuda.device_count(), memory)
+    # The count comes from the driver, which may be too old for this torch. torch then warns, and says so.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return NodeType(joblib.cpu_count(), gpus, memory)
 
 
 def _cluster_nodes() -> list[NodeType]:

@@ -37,7 +37,7 @@ def encode(home: Home, encoder: EncoderRef, jobs: Sequence[EncodeJob], pool: Poo
         results = items.map_batches(
             _Actor,
             fn_constructor_args=(home, scratch, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
-            batch_size=None,
+            batch_size=1,
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,
                 initial_size=pool.size,
@@ -76,6 +76,8 @@ class _Actor:
                 self._worker.run(job)
         except InputError as error:
             mistake = str(error)
+        except torch.OutOfMemoryError:
+            mistake = "encoding ran out of GPU memory. Lower resources.encode_batch_size."
         except WorkerLost as error:
             lost = str(error)
         images, texts = sum(job.images for job in jobs), sum(len(job.texts) for job in jobs)

@@ -62,7 +62,10 @@ def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
             except BaseException:
                 tracker.follow(histories, running=False)
                 raise
-            tracker.mirror(histories)
+            try:
+                tracker.mirror(histories)
+            except Exception as error:  # The results are in the records, and must still be shown.
+                log.warning("MLflow is behind (%s). `cbmlab ui` brings it up to date.", type(error).__name__)
     return leaderboard(histories)
 
 

@@ -1,15 +1,21 @@
 """What a cell's records say: which trials count, which is best, and how it was confirmed."""
 
+from collections.abc import Sequence
+
 from orchestration.cells import Cell, Snapshot
+from orchestration.pruning import hopeless
 from search_spaces.dimensions import contains, size
+from workloads.hashing import digest
 from workloads.home import Home, Value
-from workloads.records import Job, Record
+from workloads.records import Job, Point, Record
 
 
 class Trial(Value):
     """A record as one cell's own. Numbers give the order in which its trials ended."""
 
     number: int
+    aim: str
+    """A hash of the space and the objective that it was drawn for."""
     record: Record
 
 
@@ -20,14 +26,32 @@ class History:
         self.trials = sorted((home.read(name, Trial) for name in home.names(self._folder)), key=lambda t: t.number)
         """All of them, also those of an earlier space or a larger budget."""
         self.budget = int(min(study.trials, size(cell.space)))
-        in_space = [trial.record for trial in self.trials if contains(cell.space, trial.record.settings)]
-        self.counted = in_space[: self.budget]
+        self.pareto = study.objective == "pareto" and cell.setup.bank is not None
+        self._aim = digest(study.objective, {name: part.model_dump() for name, part in cell.space.items()})
+        self.counted: list[Record] = []
+        for record in (trial.record for trial in self.trials):
+            if self.searched:
+                break
+            # A pruned trial stays pruned only while trials that still count would prune it.
+            if contains(cell.space, record.settings) and (record.status != "pruned" or self.hopeless(record.curve)):
+                self.counted.append(record)
 
     def add(self, record: Record) -> None:
-        trial = Trial(number=self.trials[-1].number + 1 if self.trials else 1, record=record)
+        trial = Trial(number=self.trials[-1].number + 1 if self.trials else 1, aim=self._aim, record=record)
         self.home.write(f"{self._folder}/{record.key}.json", trial)
-        self.trials.append(trial)
+        self.trials = [*(earlier for earlier in self.trials if earlier.record.key != record.key), trial]
         self.counted.append(record)
+
+    def hopeless(self, curve: Sequence[Point]) -> str | None:
+        """A Pareto cell prunes nothing, since a less accurate trial may be on its front."""
+        return None if self.pareto else hopeless(curve, self.complete, self.cell.val_images)
+
+    def inherited(self) -> int:
+        """How many counted trials were drawn for another space or objective, unless all points were tried."""
+        if len(self.counted) == size(self.cell.space):
+            return 0
+        keys = {record.key for record in self.counted}
+        return sum(trial.aim != self._aim for trial in self.trials if trial.record.key in keys)
 
     @property
     def searched(self) -> bool:

@@ -94,11 +94,16 @@ def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None
         notes.append("no test score, because the dataset has no test split")
     if any(run.facts.get("converged") == 0 for run in runs):
         notes.append("its solver stopped before it converged")
+    if inherited := history.inherited():
+        notes.append(
+            f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective; "
+            "rename the study to search afresh"
+        )
     return "complete", "; ".join(notes) or None
 
 
 def _front(history: History) -> list[dict[str, Any]] | None:
-    if history.study.objective != "pareto" or not history.cell.setup.bank:
+    if not history.pareto:
         return None
     return [
         {

@@ -10,7 +10,7 @@ from typing import Any
 from orchestration.cells import Cell, Snapshot
 from orchestration.history import History
 from orchestration.leaderboard import cell_row
-from orchestration.tracking_store import open_experiment
+from orchestration.tracking_store import home_id, open_experiment
 from search_spaces.rows import spell
 from workloads.hashing import digest
 from workloads.home import Home
@@ -18,7 +18,7 @@ from workloads.records import Fold, Record
 
 log = logging.getLogger(__name__)
 
-_ID, _RESULT, _PARENT = "cbmlab.id", "cbmlab.result", "mlflow.parentRunId"
+_HOME, _ID, _RESULT, _PARENT = "cbmlab.home", "cbmlab.id", "cbmlab.result", "mlflow.parentRunId"
 _STATUSES = {"complete": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
 _ROW_METRICS = {
     "test/accuracy": "accuracy",
@@ -45,6 +45,7 @@ class Tracker:
     def __init__(self, home: Home, study: Snapshot) -> None:
         self._study = study
         self._client, self._experiment = open_experiment(home, study.name)
+        self._home_id = home_id(home)
         self._runs: dict[str, _Run] = {}
         self._resume_at = 0.0
         self._load()
@@ -76,7 +77,7 @@ class Tracker:
         while True:
             page = self._client.search_runs([self._experiment], page_token=token)
             for run in page:
-                if _ID in run.data.tags:
+                if run.data.tags.get(_HOME) == self._home_id:
                     self._runs[run.data.tags[_ID]] = _Run(run.info.run_id, run.info.status, run.data.tags)
             if not (token := page.token):
                 return
@@ -87,7 +88,12 @@ class Tracker:
         fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
         folds = {fold.seed: (place, fold) for place, fold in enumerate(cell.confirmations, 1)}
         fits += [(f"seed {folds[run.seed][0]}", run, folds[run.seed][1]) for run in history.confirmations()]
-        return [cell.id, *(self._sync_fit(cell, parent, *fit) for fit in fits)]
+        counted = {record.key for record in history.counted}
+        names = [cell.id]
+        for title, record, fold in fits:
+            place = {_PARENT: parent, "counted": str(fold.confirms or record.key in counted).lower()}
+            names.append(self._sync_fit(cell, place, title, record, fold))
+        return names
 
     def _sync_cell(self, history: History, running: bool) -> str:
         cell, row = history.cell, cell_row(history)
@@ -117,13 +123,14 @@ class Tracker:
             self._set_status(run, status, time.time())
         return run.id
 
-    def _sync_fit(self, cell: Cell, parent: str, title: str, record: Record, fold: Fold) -> str:
-        name = f"{cell.id}/{record.key}"
+    def _sync_fit(self, cell: Cell, place: dict[str, str], title: str, record: Record, fold: Fold) -> str:
+        """`place` holds the tags that can change as the study does."""
+        name = f"{cell.id}/{record.key}/{record.status}/{len(record.curve)}"
         run = self._runs.get(name)
         if run is None:
             tags = {
                 **_cell_tags(cell),
-                _PARENT: parent,
+                **place,
                 "kind": "confirmation" if fold.confirms else "trial",
                 "status": record.status,
                 "seed": str(record.seed),
@@ -140,12 +147,12 @@ class Tracker:
             metrics += [(f"fit/{key}", value, 0) for key, value in record.facts.items()]
             self._log(run, record.settings, metrics, {}, record.ended)
             self._set_status(run, _STATUSES[record.status], record.ended)
-        if run.tags[_PARENT] != parent:
-            self._log(run, {}, [], {_PARENT: parent}, record.ended)
+        if place.items() - run.tags.items():
+            self._log(run, {}, [], place, record.ended)
         return name
 
     def _create(self, name: str, title: str, tags: dict[str, str], started: float) -> _Run:
-        tags = {**tags, _ID: name}
+        tags = {**tags, _HOME: self._home_id, _ID: name}
         created = self._client.create_run(self._experiment, int(1000 * started), tags, title)
         self._runs[name] = _Run(created.info.run_id, "RUNNING", tags)
         return self._runs[name]

@@ -3,13 +3,14 @@
 import logging
 import os
 import re
+import uuid
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from cbm.errors import InputError
 from workloads.hashing import named
-from workloads.home import Home
+from workloads.home import Home, Value
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -42,6 +43,18 @@ def is_server(uri: str) -> bool:
 
 def without_secrets(uri: str) -> str:
     return re.sub(r"://.*@", "://", uri).partition("?")[0]
+
+
+class _Identity(Value):
+    id: str
+
+
+def home_id(home: Home) -> str:
+    """Marks a home's runs, so that homes which share a server leave each other's alone."""
+    with FileLock(home.path(".mlflow.lock")):
+        if not home.exists("home.json"):
+            home.write("home.json", _Identity(id=uuid.uuid4().hex))
+    return home.read("home.json", _Identity).id
 
 
 def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:

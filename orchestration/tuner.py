@@ -61,6 +61,8 @@ def _fit(home: Home, pool: Pool, config: dict[str, Any]) -> None:
         run_trial(home, job, pool.device, report)
     except InputError as error:
         send(mistake=str(error))
+    except torch.OutOfMemoryError:
+        send(mistake=f"{job.setup.method} ran out of GPU memory. Raise resources.trial_gpus, or lower its batch_size.")
     except Exception:
         send(bug=traceback.format_exc())
     else:

@@ -161,3 +161,28 @@ def test_a_lost_worker_spends_no_budget_until_it_keeps_happening(cells):
     with pytest.raises(WorkerLost, match="majority on d"):
         schedule.lose(schedule.next())
     assert histories[0].counted == []
+
+
+@pytest.mark.parametrize(
+    ("weights", "objective"),
+    [([0.1, 0.2, 0.3], "accuracy"), ([0.1, 0.2, 0.3, 0.5, 0.6, 0.7], ["accuracy", "concepts"])],
+)
+def test_a_pruned_trial_runs_again_when_what_pruned_it_no_longer_counts(cells, weights, objective):
+    def grid(values):
+        return {"coat-cbm": {**COAT["coat-cbm"], "cco_weight": values}}
+
+    first = cells(grid([0.1, 0.2, 0.3, 0.5, 0.6, 0.7]))
+    play(first, learning)
+    assert len(first[0].complete) < 6
+    play(cells(grid(weights), objective=objective), learning)
+    (reread,) = cells(grid(weights), objective=objective)
+    assert sorted(record.settings["cco_weight"] for record in reread.complete) == weights
+
+
+def test_a_row_says_when_its_trials_were_drawn_for_another_space(cells):
+    narrow = cells({"linear-probe": {"inverse_penalty": {"low": 0.01, "high": 0.1}}}, trials=3)
+    play(narrow, peaked)
+    assert leaderboard(narrow)[0]["note"] is None
+    wide = cells({"linear-probe": {}}, trials=4)
+    play(wide, peaked)
+    assert "3 of its 4 trials were drawn for an earlier space" in leaderboard(wide)[0]["note"]

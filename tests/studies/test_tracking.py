@@ -102,3 +102,18 @@ def test_a_server_that_is_down_is_named_without_its_password(dataset, tmp_path, 
         (history,) = histories_of(Home(tmp_path), dataset, COAT)
         with pytest.raises(InputError, match=r"'http://127\.0\.0\.1:\d+', where MLflow does not answer"):
             Tracker(history.home, history.study)
+
+
+def test_trials_that_no_longer_count_are_marked(cells, home):
+    for budget in (3, 1):
+        histories = cells(COAT, name="lowered", trials=budget)
+        play(histories, outcome)
+        _, runs = mirrored(home, histories)
+    assert sorted(run.data.tags["counted"] for run in of_kind(runs, "trial")) == ["false", "false", "true"]
+
+
+def test_homes_that_share_a_store_leave_each_others_runs_alone(cells, home, dataset, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(home))
+    mirrored(home, cells(COAT, name="shared"))
+    _, runs = mirrored(Home(tmp_path), histories_of(Home(tmp_path), dataset, {"majority": {}}, name="shared"))
+    assert {run.data.tags["row"] for run in runs} == {"coat-cbm", "majority"}
