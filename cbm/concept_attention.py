@@ -19,8 +19,7 @@ class ConceptAttention(nn.Module):
 
     def __init__(self, width: int, query_dim: int, concepts: int, text_width: int) -> None:
         super().__init__()
-        # Small queries start the attention near uniform, so that the first scores are the encoder's own.
-        self.queries_MK = nn.Parameter(0.02 * torch.randn(concepts, query_dim))
+        self.queries_MK = nn.Parameter(torch.randn(concepts, query_dim))
         self.key_DK = nn.Parameter(torch.randn(width, query_dim) / math.sqrt(width))
         self.value_DE = nn.Parameter(torch.randn(width, text_width) / math.sqrt(width))
         self.register_buffer("text_ME", torch.zeros(concepts, text_width))  # Rows of unit length.

@@ -19,6 +19,7 @@ from cbm.rows import Feed, map_rows, shuffled_batches
 
 _EPOCHS = 20
 _FEWEST_STEPS = 400
+_FIRST_LOGIT_SPREAD = 0.7
 
 
 class CoatCbmConfig(Config):
@@ -145,6 +146,12 @@ def _initial_model(config: CoatCbmConfig, task: Task, concepts: Sequence[str]) -
     with seeded(task.seed):
         model = CoatCbm(task.train.features.shape[2], len(task.classes), concepts, config.query_dim, text_ME.shape[1])
     model.attention.text_ME.copy_(text_ME)
+    # Concepts must start out looking at different places, but not each at a single patch: much smaller or
+    # larger queries both cost accuracy. Encoders' tokens differ in scale, so the queries are set by theirs.
+    count = len(task.train.labels_N)
+    spread = float(task.train.features[torch.arange(0, count, math.ceil(count / 64))].float().var(1).mean().sqrt())
+    if spread > 0:
+        model.attention.queries_MK.mul_(_FIRST_LOGIT_SPREAD / spread)
     if task.projection_DE is not None:
         # The encoder's projection grounds the scores in text from the first step. Cosines ignore its
         # scale, so it takes that of the random start, and one learning rate suits every encoder.

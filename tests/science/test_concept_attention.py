@@ -24,10 +24,8 @@ def in_order(order):
 def test_scores_and_gradients_equal_equations_1_and_2(device, concepts, fast):
     torch.manual_seed(0)
     module = ConceptAttention(width=16, query_dim=20, concepts=concepts, text_width=12)
-    module.text_ME.copy_(normalize(torch.randn(concepts, 12), dim=1))
-    module.queries_MK.data.normal_()
     module.to(device, torch.float64)
-    module.text_ME.copy_(normalize(module.text_ME, dim=1))
+    module.text_ME.copy_(normalize(torch.randn(concepts, 12).double(), dim=1))
     tokens, weights = torch.randn(3, 7, 16).to(module.key_DK), torch.randn(3, concepts).to(module.key_DK)
     results = []
     for score in (literal, fast):

@@ -12,7 +12,7 @@ from cbm import rows
 from cbm.banks import Bank
 from cbm.errors import FitError
 from cbm.interface import Split, Task
-from cbm.methods import METHODS, ps_cbm
+from cbm.methods import METHODS, coat_cbm, ps_cbm
 from cbm.metrics import accuracy
 
 CLASSES = ("ant", "bee", "cat", "dog")
@@ -161,6 +161,14 @@ def test_coat_cbm_keeps_the_epoch_of_the_best_validation_accuracy():
     curve = []
     model = fitted("coat-cbm", config, replace(task, report=lambda step, m: curve.append(m["val/accuracy"])))
     assert accuracy(model.logits(task.val.features).argmax(1), task.val.labels_N) == max(curve) > curve[-1]
+
+
+@pytest.mark.parametrize("scale", [0.05, 20])
+def test_coat_cbm_starts_with_attention_neither_flat_nor_peaked_at_any_scale_of_tokens(scale):
+    config, task, _ = planted("coat-cbm", query_dim=256)
+    tokens = scale * task.train.features.float()
+    model = coat_cbm._initial_model(config, replace(task, train=Split(task.train.labels_N, tokens)), BANK.concepts)
+    assert 0.5 < (tokens @ model.attention.probes_DM()).var(1).mean().sqrt() < 1
 
 
 def test_the_probe_equals_scikit_learns(device):
