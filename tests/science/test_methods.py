@@ -18,7 +18,7 @@ from cbm.metrics import accuracy
 CLASSES = ("ant", "bee", "cat", "dog")
 OWNED = [(0, 1, 4), (1, 2, 5), (2, 3, 6), (3, 0, 7)]
 BANK = Bank(tuple(f"concept {c}" for owned in OWNED for c in owned), tuple(n // 3 for n in range(12)))
-QUICK = {"ps-cbm": {"steps": 300, "learning_rate": 0.01}, "coat-cbm": {"query_dim": 16, "epochs": 10, "batch_size": 16}}
+QUICK = {"ps-cbm": {"steps": 300, "learning_rate": 0.01}, "coat-cbm": {"query_dim": 16, "batch_size": 16}}
 CPU = torch.device("cpu")
 
 
@@ -118,7 +118,7 @@ def test_a_fit_that_diverges_fails(name):
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "majority"])
 def test_one_image_a_class_is_enough_to_fit(name):
-    config, task, held_out = planted(name, noise=0.2, **({"epochs": None} if name == "coat-cbm" else {}))
+    config, task, held_out = planted(name, noise=0.2)
     train = Split(task.train.labels_N[:4], task.train.features[:4], task.train.scorer_NE[:4])
     model = fitted(name, config, replace(task, train=train))
     assert accuracy(model.logits(held_out.features).argmax(1), held_out.labels_N) >= 0.9

@@ -1,4 +1,4 @@
-"""Real data: the 1,797 handwritten digits that scikit-learn ships (Alpaydin and Kaynak, UCI)."""
+"""Real data: the 1,797 handwritten digits that scikit-learn ships (E. Alpaydin, UCI repository)."""
 
 from collections.abc import Iterator
 
