@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `--help` does not wait for torch.
 """
 
+import io
 import logging
 import shlex
 import shutil
@@ -180,4 +181,7 @@ def _reporting() -> Iterator[None]:
 
 
 def main() -> None:
+    # Results hold users' text, which a bare locale or a Windows code page could not write.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     app(prog_name="cbmlab")

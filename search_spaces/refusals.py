@@ -32,6 +32,8 @@ def first_refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
         return InputError(f"{key} is missing. Add it to the study.")
     if found["type"] in ("model_type", "dict_type"):
         return refusal(key, found["input"], "It should hold keys and values, or be {}.")
+    if found["type"] == "string_type" and isinstance(found["input"], int | float):
+        return refusal(key, found["input"], "It should be text. Put it in quotes.")
     if found["type"] == "literal_error" and isinstance(found["input"], str):
         return refusal(key, found["input"], f"It should be {found.get('ctx', {})['expected']}.")
     return refusal(key, found["input"], _sentence(found["msg"]))

@@ -1,5 +1,6 @@
 """The study file's schema. Values become typed here, once, and unknown keys are refused."""
 
+import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Annotated, Any, Literal
@@ -23,8 +24,8 @@ Objective = Literal["accuracy", "cea", "pareto"]
 
 
 def _printable(name: str) -> str:
-    if not name.strip() or len(name) > 120 or not name.isprintable():
-        raise ValueError("a name should be 1 to 120 characters, on one line")
+    if not name.strip() or len(name) > 120 or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", name):
+        raise ValueError("a name should be 1 to 120 characters, on one line and with no control character")
     return name
 
 

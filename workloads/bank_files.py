@@ -33,6 +33,8 @@ def read_bank(path: Path, classes: Sequence[str], class_list: Path | None = None
             if not isinstance(concept, str) or not concept.strip():
                 raise InputError(f"{path}: class {name!r} lists {concept!r}, which is no concept. Give text.")
             texts.append(" ".join(unicodedata.normalize("NFC", concept).split()))
+            if any(unicodedata.category(character) in ("Cc", "Cs") for character in texts[-1]):
+                raise InputError(f"{path}: class {name!r} lists {concept!a}, with a control character. Remove it.")
             owners.append(owner)
     return Bank(tuple(texts), tuple(owners))
 
@@ -63,11 +65,15 @@ def _indexed(path: Path, content: dict[str, Any], class_list: Path | None) -> di
             "one a line, in the bank's order."
         )
     names = [line.strip() for line in read_text(class_list, "class list").split("\n") if line.strip()]
+    if not names:
+        raise InputError(f"the class list {class_list} is empty. Name the bank's classes in it, one a line.")
     if repeats := _repeats(names):
         raise InputError(f"{class_list} has {listed(repeats)} twice. Give each class a name of its own.")
     by_name: dict[str, list[Any]] = {name: [] for name in names}
     for concept, index in zip(concepts, indices, strict=True):
-        if type(index) is not int or not 0 <= index < len(names):
+        if type(index) is not int:
+            raise InputError(f"{path} gives {concept!r} to class {index!r}. Give a whole number, such as 0.")
+        if not 0 <= index < len(names):
             raise InputError(
                 f"{path} gives {concept!r} to class {index!r}, but {class_list} numbers its classes from 0 to "
                 f"{len(names) - 1}. Use the list that the bank was made with."

@@ -87,6 +87,8 @@ def test_overrides_are_yaml_and_reach_any_depth(load):
         ("trails=3", ["trails", "Did you mean 'trials'?"]),
         ("trials=0", ["trials is 0", "greater than or equal to 1"]),
         ("trials=true", ["trials is True", "integer"]),
+        ("name=2024", ["name is 2024", "in quotes"]),
+        ('name="a\\e[1m"', ["control character"]),
         ("version=2", ["version is 2", "upgrade"]),
         ("objective=loss", ["objective is 'loss'", "accuracy, cea"]),
         ("shots=[0]", ["shots is [0]", "from 1 up"]),

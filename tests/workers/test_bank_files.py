@@ -39,6 +39,9 @@ def test_spare_classes_are_left_out_with_a_warning(tmp_path, caplog):
     ("content", "names", "message"),
     [
         (INDEXED, None, "Set the dataset's `classes`"),
+        (INDEXED, "\n", "is empty"),
+        ({**INDEXED, "concepts_to_class": [0, "1", 1, 1]}, "dog\ncat", "a whole number"),
+        ({"cat": ["fur\0"], "dog": ["fur"]}, None, "control character"),
         (INDEXED, "dog\ncat", "from 0 to 1"),
         (INDEXED, "Classes\ndog\ncat\nbird", "names 4 classes"),
         (INDEXED, "dog\ncat\ndog", "'dog' twice"),
