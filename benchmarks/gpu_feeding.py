@@ -45,14 +45,14 @@ def measure(home: Home, architecture: str, shards: list[str]) -> None:
     name = f"local-dir:{folder}"
 
     encoder = Encoder(home, name, torch.device("cuda"))
-    pixels = [encoder.pixels(Image.open(io.BytesIO(photo(0))))] * BATCH
+    pixels = [np.stack([encoder.geometry(Image.open(io.BytesIO(photo(0))))] * BATCH)]
     for batches in (3, 20):
         started = time.perf_counter()
         for _ in range(batches):
             encoder.images(pixels, ["embedding"])
         alone = batches * BATCH / (time.perf_counter() - started)
 
-    decoders = min(16, os.cpu_count() or 1)
+    decoders = min(32, os.cpu_count() or 1)
     worker = EncodingWorker(home, EncoderRef(name=name, card=register(home, name)), "cuda", BATCH, decoders)
     torch.set_num_threads(1)
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:

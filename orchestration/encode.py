@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 from typing import Any
 
 import ray.data
@@ -78,6 +79,8 @@ class _Actor:
             mistake = str(error)
         except torch.OutOfMemoryError:
             mistake = "encoding ran out of GPU memory. Lower resources.encode_batch_size."
+        except BrokenExecutor:
+            lost = "a process that decodes images died. If it ran out of memory, lower resources.encode_cpus."
         except WorkerLost as error:
             lost = str(error)
         images, texts = sum(job.images for job in jobs), sum(len(job.texts) for job in jobs)

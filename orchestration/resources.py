@@ -9,7 +9,7 @@ from search_spaces.refusals import refusal
 from search_spaces.study import Resources
 
 _TRIAL_GPUS = 0.25
-_MOST_DECODERS = 16
+_MOST_DECODERS = 32
 
 
 @dataclass(frozen=True)

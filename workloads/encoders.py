@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torchvision.transforms import Compose, Normalize, ToTensor
 
@@ -36,19 +35,16 @@ class Encoder:
         for layer in self.tower.modules():
             if isinstance(layer, torch.nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
-        self._geometry = Compose(geometry)
+        self.geometry = Compose(geometry)
+        """Resizes and crops. The rest of open_clip's transform is done by the batch, on the device."""
         self._mean, self._deviation = (
             torch.tensor(values, device=device).view(-1, 1, 1) for values in (standardise.mean, standardise.std)
         )
 
-    def pixels(self, image: Image.Image) -> np.ndarray:
-        """Resize and crop. Safe in threads; the rest of open_clip's transform is done by the batch."""
-        return np.asarray(self._geometry(image))
-
     @torch.inference_mode()
     def images(self, pixels: Sequence[np.ndarray], inputs: Collection[Input]) -> dict[Input, Tensor]:
-        """Unnormalised float16 features, on the CPU."""
-        images_B3HW = torch.from_numpy(np.stack(pixels)).to(self.device).permute(0, 3, 1, 2)
+        """Takes a batch in parts, each images × height × width × 3. Gives unnormalised float16, on the CPU."""
+        images_B3HW = torch.cat([torch.from_numpy(part).to(self.device) for part in pixels]).permute(0, 3, 1, 2)
         images_B3HW = images_B3HW.float().div_(255).sub_(self._mean).div_(self._deviation)
         with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
             features = self.tower(images_B3HW)

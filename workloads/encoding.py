@@ -1,9 +1,10 @@
 """An encoding worker's job: a whole shard, or a list of texts, into the feature store."""
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import numpy as np
 import torch
@@ -12,12 +13,14 @@ from torch import Tensor
 from cbm.errors import InputError
 from cbm.interface import Input
 from workloads.cards import EncoderRef, card_file
+from workloads.decoders import Decoders
 from workloads.feature_store import feature_file, write_features, write_texts
 from workloads.home import Home, Value
-from workloads.images import decode
-from workloads.shards import Sample, read_shard
+from workloads.shards import read_shard
 
 _BATCHES_AHEAD = 2
+_IMAGES_PER_TASK = 16
+_Batch = tuple[list[str], list[Future[np.ndarray]]]
 
 
 class EncodeJob(Value):
@@ -45,7 +48,7 @@ class EncodingWorker:
                 f"encoder {encoder.name!r} is no longer the one that made the stored features. To go on with it "
                 f"as it is now, which encodes everything again, delete {home.path(card_file(encoder.name))}."
             )
-        self._decoders = ThreadPoolExecutor(decoders)
+        self._decoders = Decoders(self._encoder.geometry, decoders, processes=device == "cuda")
         self._model_lock = threading.Lock()
 
     def run(self, job: EncodeJob) -> None:
@@ -67,9 +70,9 @@ class EncodingWorker:
             return
         keys: list[str] = []
         parts: list[dict[Input, Tensor]] = []
-        for batch in self._decoded(job.shard):
-            pixels = [future.result() for _, future in batch]
-            keys += [key for key, _ in batch]
+        for batch_keys, promises in self._decoded(job.shard):
+            pixels = [promise.result() for promise in promises]
+            keys += batch_keys
             with self._model_lock:
                 parts.append(self._encoder.images(pixels, inputs))
         facts = {"device": self._encoder.device.type, "precision": self._encoder.precision}
@@ -77,23 +80,13 @@ class EncodingWorker:
             features = torch.cat([part.pop(kind) for part in parts])
             write_features(self._home, self._card, kind, job.shard, keys, features, **facts)
 
-    def _decoded(self, shard: str) -> Iterator[list[tuple[str, Future[np.ndarray]]]]:
+    def _decoded(self, shard: str) -> Iterator[_Batch]:
         """Batches in the shard's order, with the next ones already being decoded."""
-        waiting: deque[tuple[str, Future[np.ndarray]]] = deque()
-        for key, sample in read_shard(self._home, shard):
-            waiting.append((key, self._decoders.submit(self._pixels, shard, key, sample)))
-            if len(waiting) == (1 + _BATCHES_AHEAD) * self._batch_size:
-                yield [waiting.popleft() for _ in range(self._batch_size)]
-        while waiting:
-            yield [waiting.popleft() for _ in range(min(self._batch_size, len(waiting)))]
-
-    def _pixels(self, shard: str, key: str, sample: Sample) -> np.ndarray:
-        try:
-            image = decode(sample.image)
-        except Exception as error:  # Pillow's decoders raise many kinds.
-            cause = "it is in no known format" if "cannot identify" in str(error) else error
-            raise InputError(
-                f"the image {sample.path!r} cannot be decoded: {cause} (shard {shard}, key {key}). "
-                "Mend or remove it; finished shards are kept."
-            ) from error
-        return self._encoder.pixels(image)
+        samples = read_shard(self._home, shard)
+        waiting: deque[_Batch] = deque()
+        while batch := list(itertools.islice(samples, self._batch_size)):
+            tasks = (batch[start : start + _IMAGES_PER_TASK] for start in range(0, len(batch), _IMAGES_PER_TASK))
+            waiting.append(([key for key, _ in batch], [self._decoders.submit(shard, task) for task in tasks]))
+            if len(waiting) > _BATCHES_AHEAD:
+                yield waiting.popleft()
+        yield from waiting

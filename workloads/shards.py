@@ -63,7 +63,7 @@ def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
     from webdataset.tariterators import group_by_keys, tar_file_expander
 
     name, keys = shard_file(shard), []
-    with home.path(name).open("rb") as file:
+    with home.path(name).open("rb", buffering=2**22) as file:
         try:
             for members in group_by_keys(tar_file_expander([{"url": name, "stream": file}])):
                 path = home.unwrap(name, members["json"])["path"]

@@ -39,7 +39,7 @@ def test_it_reaches_the_reference_optimum(reference, device):
     layer = cbm.fit_elastic_net(scores.to(device), labels, sparsity=7e-4)
     assert layer.converged
     assert objective(layer.weight, layer.bias, scores, labels, 7e-4) == pytest.approx(0.39429, rel=1e-3)
-    assert (layer.weight != 0).sum() / 100 == pytest.approx(4.5, abs=0.2)
+    assert int(layer.weight.count_nonzero()) / 100 == pytest.approx(4.5, abs=0.2)
 
 
 def test_a_warm_start_saves_passes_and_ends_at_the_same_optimum(data):

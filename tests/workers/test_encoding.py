@@ -9,15 +9,18 @@ import torch
 from generated import TOWERS, write_checkpoint, write_images
 from PIL import Image
 from safetensors.torch import save_file
+from torchvision.transforms import CenterCrop
 
 from cbm.errors import InputError
 from workloads import manifests
 from workloads.cards import EncoderRef, card_file, read_projection
+from workloads.decoders import Decoders
 from workloads.encoders import Encoder, expected_shapes, register
 from workloads.encoding import EncodeJob, EncodingWorker
 from workloads.feature_store import StoredRows, feature_file, read_texts
 from workloads.image_folders import list_images
 from workloads.images import decode
+from workloads.shards import Sample
 
 KINDS = ("embedding", "pooled", "tokens")
 
@@ -118,6 +121,15 @@ def test_features_under_another_shards_name_are_refused(tmp_path, home, tiny_enc
     shutil.copy(home.path(feature_file(card, "pooled", val)), home.path(feature_file(card, "pooled", test)))
     with pytest.raises(InputError, match="not those of its shard"):
         StoredRows(home, card, "pooled", manifest, np.flatnonzero(manifest.splits == "test"))
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_decoders_keep_the_order_and_name_a_bad_image(processes):
+    decoders = Decoders(CenterCrop(2), 2, processes)
+    samples = [(f"key{n}", Sample(f"a/{n}.png", encoded(Image.new("L", (4, 3), n), "PNG"))) for n in range(5)]
+    assert decoders.submit("s", samples).result()[:, 0, 0, 0].tolist() == [0, 1, 2, 3, 4]
+    with pytest.raises(InputError, match=r"'a/x\.png' cannot be decoded.*shard s, key k"):
+        decoders.submit("s", [*samples, ("k", Sample("a/x.png", samples[0][1].image[:40]))]).result()
 
 
 def encoded(image, form, **options):
