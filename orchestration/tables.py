@@ -135,7 +135,7 @@ def _cells(row: Row) -> list[str]:
         "-" if row["concepts"] is None else f"{row['concepts']:.0f}",
         percent(row["cea"]),
         str(row["trials"]),
-        ", ".join(f"{name}={spell(_rounded(value))}" for name, value in chosen.items()),
+        ", ".join(f"{name}: {spell(_rounded(value))}" for name, value in chosen.items()),
     ]
 
 

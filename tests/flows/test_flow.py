@@ -1,8 +1,11 @@
 """Whole studies on one embedded Ray, with real shards, a tiny encoder and SQLite MLflow."""
 
+import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 import ray
@@ -214,3 +217,19 @@ def test_requests_are_judged_against_the_cluster_that_is_connected(finished):
     too_many = int(ray.cluster_resources()["CPU"]) + 1
     with pytest.raises(InputError, match=f"trial_cpus is {too_many}"):
         orchestration.run(study | {"resources": {"trial_cpus": too_many}}, home=home.root)
+
+
+def test_a_command_joins_the_cluster_that_ray_address_names(finished, tmp_path):
+    study, home, _ = finished
+    (tmp_path / "study.yaml").write_text(
+        json.dumps(study | {"name": "joined", "seeds": 3, "methods": {"majority": {}}})
+    )
+    joining = {
+        "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
+        "RAY_AUTH_TOKEN": ray._raylet.AuthenticationTokenLoader.instance().get_raw_token(),
+    }
+    command = [sys.executable, "-m", "orchestration", "run", tmp_path / "study.yaml", "--home", home.root]
+    done = subprocess.run(command, env=os.environ | joining, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert {line.split()[0] for line in done.stderr.splitlines()} == {"Searching"}
+    assert [len(history.confirmations()) for history in histories(home, "joined")] == [3, 3]
