@@ -1,6 +1,6 @@
 """How busy an encoding worker keeps a GPU: its rate on shards, beside the model's on decoded images.
 
-    python benchmarks/gpu_feeding.py ViT-L-14 ViT-B-16 RN50
+    python benchmarks/gpu_feeding.py ViT-L-14
 
 Weights are random and the images are generated 500 × 375 JPEGs, which changes neither rate.
 """

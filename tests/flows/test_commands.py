@@ -123,7 +123,14 @@ def test_a_run_stays_on_loopback_and_prints_only_its_own_lines(study, tmp_path):
 @pytest.mark.slow
 def test_ctrl_c_keeps_finished_trials_and_leaves_no_process(study, home):
     arguments = ["run", study, "--home", home.root, "--set", "trials=30"]
-    process = psutil.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    process = psutil.Popen(
+        [*COMMAND, *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell starts background jobs, such as a CI run, deaf to Ctrl-C, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     while len(home.names("trials")) < 3 and process.poll() is None:
         time.sleep(0.05)
     family = process.children(recursive=True)

@@ -28,9 +28,10 @@ from workloads.manifests import read_manifest
 from workloads.sampling import draw
 from workloads.saved_models import read_model
 
+SIZES = {"train": 30, "val": 15, "test": 25}
 METHODS = {
     "ps-cbm": {"steps": 150, "learning_rate": 0.01},
-    "coat-cbm": {"query_dim": [8, 16], "epochs": 6, "batch_size": 16, "head_learning_rate": 0.05},
+    "coat-cbm": {"query_dim": [8, 16], "epochs": 20, "batch_size": 8, "head_learning_rate": 0.05},
     "linear-probe": {},
     "zero-shot": {},
     "majority": {},
@@ -47,7 +48,7 @@ def cluster():
 @pytest.fixture(scope="module")
 def finished(cluster, tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("flow")
-    datasets = {"split": write_dataset(folder / "a"), "unsplit": write_dataset(folder / "b", {"": 25}, seed=1)}
+    datasets = {"split": write_dataset(folder / "a", SIZES), "unsplit": write_dataset(folder / "b", {"": 70}, seed=1)}
     study = {
         "name": "tints",
         "encoder": tiny_encoder,
@@ -125,7 +126,7 @@ def test_a_rerun_does_nothing_and_an_extension_only_what_is_new(finished, monkey
 
 
 def test_changing_the_test_labels_changes_no_trial_and_no_chosen_setting(tmp_path, tiny_encoder):
-    dataset = write_dataset(tmp_path / "true")
+    dataset = write_dataset(tmp_path / "true", SIZES)
     wrong = shutil.copytree(tmp_path / "true/images", tmp_path / "wrong", ignore=shutil.ignore_patterns("test"))
     names = list(TINTS)
     for name, other in zip(names, names[1:] + names[:1], strict=True):
