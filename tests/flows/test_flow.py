@@ -121,8 +121,13 @@ def test_a_rerun_does_nothing_and_an_extension_only_what_is_new(finished, monkey
     assert orchestration.run(extended, home=home.root).trials.sum() == 2 * (4 * 4 + 2 + 1)
     after = stamps(home, "shards", "features", "trials", "confirmations", "models")
     assert after.items() >= before.items()
-    new = [path.relative_to(home.root).parts[0] for path in after.keys() - before.keys()]
-    assert (new.count("shards"), new.count("features"), new.count("trials")) == (0, 0, 2 * (3 + 4))
+    old, new = ({r.key: r for h in histories(home, name) for r in h.counted} for name in ("tints", "more"))
+    assert (old.keys() <= new.keys(), len(new) - len(old)) == (True, 2 * (3 + 4))
+    # A pruned trial leaves no record that studies could share.
+    records = {home.path(f"trials/{key}.json") for key, record in new.items() if record.status != "pruned"}
+    written = {path for path in after.keys() - before.keys() if path.is_relative_to(home.path("trials"))}
+    assert written == records - before.keys()
+    assert stamps(home, "shards", "features").keys() <= before.keys()
 
 
 def test_changing_the_test_labels_changes_no_trial_and_no_chosen_setting(tmp_path, tiny_encoder):
