@@ -8,7 +8,8 @@ from filelock import FileLock, Timeout
 
 from cbm.errors import InputError, suggestion
 from cbm.methods import METHODS
-from orchestration.drafts import Draft, Slice
+from orchestration.drafts import Draft
+from orchestration.slices import Slice
 from search_spaces.dimensions import Settings, Space
 from search_spaces.study import Objective, Study
 from workloads.cards import EncoderRef

@@ -1,0 +1,106 @@
+"""A study's dataset at each class count and number of shots. Slicing checks the data and reads no image."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from cbm.banks import Bank
+from cbm.errors import InputError, listed
+from search_spaces.refusals import refusal
+from search_spaces.study import Study
+from workloads import builtin
+from workloads.bank_files import read_bank
+from workloads.hashing import derive_seed
+from workloads.home import Home
+from workloads.image_folders import Listing, list_images
+from workloads.sampling import Draw, Sampling, draw
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """A dataset at one class count and number of shots. Every method gets the same images from it."""
+
+    dataset: str
+    listing: Listing
+    sampling: Sampling
+    whole: Draw
+    """Before any shots are drawn."""
+    seeds: tuple[int, ...]
+    """The search's, then each confirmation's."""
+    bank: Bank | None
+    bank_name: str | None
+    split: str | None = None
+    """For a dataset of the catalog: "papers" if it has the papers' split, and otherwise what it has."""
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.listing.classes[label] for label in self.whole.classes)
+
+    @cached_property
+    def draws(self) -> tuple[Draw, ...]:
+        """One for each seed."""
+        if self.sampling.shots is None:
+            return (self.whole,) * len(self.seeds)
+        return tuple(draw(self.listing, self.sampling, seed) for seed in self.seeds)
+
+
+def dataset_slices(study: Study, home: Home, name: str, rows_with_bank: list[str]) -> list[Slice]:
+    dataset = study.datasets[name]
+    concepts = Path(dataset.concepts) if dataset.concepts else None
+    if dataset.source:
+        source = Path(dataset.source)
+    elif name in builtin.NAMES:
+        source, concepts = builtin.source_folder(home, name), concepts or builtin.bank_path(name)
+    else:
+        raise InputError(
+            f"datasets.{name}.source is missing. Give the folder of its images; "
+            f"only {listed(builtin.NAMES)} are built in."
+        )
+    if rows_with_bank and concepts is None:
+        raise InputError(f"datasets.{name}.concepts is missing. Give a concept bank for {listed(rows_with_bank)}.")
+    key = "source"
+    try:
+        listing = list_images(source)
+        key = "concepts"
+        class_list = Path(dataset.classes) if dataset.classes else None
+        bank = read_bank(concepts, listing.classes, class_list) if concepts else None
+    except InputError as error:
+        raise InputError(f"datasets.{name}.{key}: {error}") from error
+
+    seeds = (
+        derive_seed(study.seed, "search"),
+        *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)),
+    )
+    slices = []
+    for count in dict.fromkeys(None if count == len(listing.classes) else count for count in study.class_counts):
+        if count is not None and count > len(listing.classes):
+            raise refusal("class_counts", count, f"{name!r} has only {len(listing.classes)} classes. Lower it.")
+        whole = draw(listing, Sampling(seed=study.seed, class_count=count), study.seed)
+        if not len(whole.val):
+            raise InputError(f"datasets.{name}: no image is left for validation. Add images, or a val folder.")
+        sizes = np.bincount(listing.labels[whole.train])
+        for shots in study.shots:
+            if shots and (short := [listing.classes[label] for label in whole.classes if sizes[label] < shots]):
+                log.warning(
+                    "%s: at %d shots, %s have fewer training images and use them all.",
+                    name,
+                    shots,
+                    listed(short),
+                )
+            slices.append(
+                Slice(
+                    dataset=name,
+                    listing=listing,
+                    sampling=Sampling(seed=study.seed, class_count=count, shots=shots),
+                    whole=whole,
+                    seeds=seeds,
+                    bank=bank.restricted(whole.classes.tolist()) if bank else None,
+                    bank_name=concepts.name if concepts else None,
+                )
+            )
+    return slices
