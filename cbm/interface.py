@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import torch
 from pydantic import BaseModel, ConfigDict
@@ -20,6 +20,10 @@ class Config(BaseModel):
     """A method's settings. Strict, so that `true` or "3" never passes for a number."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    def idle(self) -> set[str]:
+        """The settings that the others leave without effect. A default space does not search them."""
+        return set()
 
 
 @dataclass(frozen=True)
@@ -81,20 +85,32 @@ class Task:
 class Model(nn.Module):
     """A fitted classifier: scores from features, then logits from those scores alone.
 
-    The scores of a bottleneck are its concepts'. A black box has no `concepts`, and its scores are
-    simply what its head reads. `type(model)(**model.arguments)` rebuilds the module for its weights.
+    The scores of a bottleneck are its concepts'. A black box's are simply what its head reads, though it
+    may describe images by concepts on the side. `type(model)(**model.arguments)` rebuilds the module for
+    its weights.
     """
+
+    bottleneck: ClassVar[bool] = False
+    membership_CM: Tensor
+    """Which classes own each concept. A fit fills it in."""
 
     def __init__(self, width: int, classes: int, concepts: Sequence[str] | None = None) -> None:
         super().__init__()
         self.head = nn.Linear(width, classes)
         self.concepts = None if concepts is None else tuple(concepts)
+        self.register_buffer("membership_CM", torch.zeros(classes, len(concepts or ()), dtype=torch.bool))
         self.arguments: dict[str, Any] = {"width": width, "classes": classes}
+        if concepts is not None:
+            self.arguments["concepts"] = list(concepts)
         self.facts: dict[str, float] = {}
         """What the fit came to, such as a threshold's raw value. Logged, but never compared."""
 
     def scores(self, features: Tensor) -> Tensor:
         return features
+
+    def concept_scores(self, scores_BM: Tensor) -> Tensor:
+        """How strongly each of `concepts` shows, given the result of `scores`."""
+        return scores_BM
 
     def forward(self, features: Tensor) -> Tensor:
         return self.head(self.scores(features))
@@ -117,6 +133,9 @@ class Method:
     """Takes the config, the class names and the bank."""
     fit: Callable[[Any, Task], Model]
     uses_bank: bool = False
+    """Whether it cannot be fitted without a bank."""
+    accepts_bank: bool = False
+    """Whether it does without one, but takes the dataset's if there is one."""
     revision: int = 1
     """Raise it with any change to the results, so that earlier trials stop counting."""
 

@@ -32,6 +32,14 @@ def map_rows(function: Callable[[Tensor], Tensor], rows: Rows, device: torch.dev
         return torch.cat([function(rows[index].to(device).float()) for index in chunks(rows, 256)])
 
 
+def standardised(function: Callable[[Tensor], Tensor], rows: Rows, device: torch.device) -> tuple[Tensor, ...]:
+    """A function's values on the rows at zero mean and unit deviation, then that mean and deviation."""
+    values_NM = map_rows(function, rows, device)
+    deviation_M, mean_M = torch.std_mean(values_NM, dim=0)
+    deviation_M = torch.where(deviation_M > 1e-6, deviation_M, 1)
+    return values_NM.sub_(mean_M).div_(deviation_M), mean_M, deviation_M
+
+
 class Feed:
     """Serves float32 batches on a device, and keeps the rows there when they are few enough."""
 
@@ -52,7 +60,11 @@ class Feed:
         return self._rows[index_B].to(self._device).float()
 
 
+def batch_count(count: int, batch_size: int) -> int:
+    """The batches of one epoch. None holds a single row, unless that is all there is."""
+    return max(1, min(math.ceil(count / batch_size), count // 2))
+
+
 def shuffled_batches(count: int, batch_size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
     """One epoch of row indices, in batches of near-equal size so that none is a noisy remnant."""
-    batches = max(1, min(math.ceil(count / batch_size), count // 2))
-    return torch.randperm(count, generator=generator).tensor_split(batches)
+    return torch.randperm(count, generator=generator).tensor_split(batch_count(count, batch_size))

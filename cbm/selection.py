@@ -7,6 +7,7 @@ class's own block, and merging reads AᵀA = T·(IᵀI)·Tᵀ. All of it is floa
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from torch.nn.functional import normalize
 
 from cbm.interface import Config
 from cbm.rows import Rows, chunks
+
+Sharing = Literal["partial", "independent", "global"]
 
 _TOP_IMAGES = 4
 _BLOCK_ROWS = 1024
@@ -34,8 +37,8 @@ class Selection:
     membership: Tensor
     """Boolean, classes × kept: the classes that own each concept."""
     confidence_threshold: float
-    merge_threshold: float
-    """The raw cosines that were applied."""
+    merge_threshold: float | None
+    """The raw cosines that were applied. Independent sharing applies no second one."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,14 @@ def select_concepts(
     confidence_threshold: float,
     merge_threshold: float,
     max_exclusive: int,
+    sharing: Sharing = "partial",
 ) -> Selection:
     """Choose PS-CBM's concepts among a bank's entries.
 
     Embeddings are images × width and entries × width, of any length. `labels` gives each image's class
-    and `owners` each entry's. The settings are the paper's τ_conf, τ_merge and K.
+    and `owners` each entry's. The settings are the paper's τ_conf, τ_merge and K. With `independent`
+    sharing nothing merges, so each class keeps its own top K entries. With `global` sharing the same
+    concepts are kept as with `partial`, but every class owns them all.
     """
     images_NE, labels_N, text_ME, owners_M = (
         torch.as_tensor(array).cpu() for array in (image_embeddings, labels, text_embeddings, owners)
@@ -77,16 +83,22 @@ def select_concepts(
         raise ValueError(f"expected shapes (N, E), (N,), (M, E) and (M,), not {shapes}")
     if max_exclusive < 0:
         raise ValueError(f"max_exclusive must be 0 or more, not {max_exclusive}")
+    if sharing not in get_args(Sharing):
+        raise ValueError(f"sharing must be one of {get_args(Sharing)}, not {sharing!r}")
     affinities = measure_affinities(images_NE, labels_N.long(), text_ME, owners_M.long())
     classes = int(max(labels_N.max(), owners_M.max())) + 1
-    return select(affinities, text_ME, owners_M.long(), classes, confidence_threshold, merge_threshold, max_exclusive)
+    settings = (confidence_threshold, merge_threshold, max_exclusive, sharing)
+    return select(affinities, text_ME, owners_M.long(), classes, *settings)
 
 
-def measure_affinities(images_NE: Rows, labels_N: Tensor, text_ME: Tensor, owners_M: Tensor) -> Affinities:
+def measure_affinities(
+    images_NE: Rows, labels_N: Tensor, text_ME: Tensor, owners_M: Tensor, merging_N: Tensor | None = None
+) -> Affinities:
+    """`merging_N` marks the images that correlations are taken over, if not all are."""
     text_ME = _unit(text_ME)
     gram_EE = torch.zeros(text_ME.shape[1], text_ME.shape[1], dtype=torch.float64)
     for index in chunks(images_NE):
-        images_BE = _unit(images_NE[index])
+        images_BE = _unit(images_NE[index if merging_N is None else index[merging_N[index]]])
         gram_EE.addmm_(images_BE.T, images_BE)
     if not (gram_EE.isfinite().all() and text_ME.isfinite().all()):
         raise ValueError("the embeddings hold NaN or infinity")
@@ -112,6 +124,7 @@ def select(
     confidence: float | Quantile,
     merge: float | Quantile,
     max_exclusive: int,
+    sharing: Sharing = "partial",
 ) -> Selection:
     """A `confidence` quantile ranks among own-class affinities, so it is the share of them labelled 0.
 
@@ -121,12 +134,10 @@ def select(
     if isinstance(confidence, Quantile):
         confidence = _cut(affinities.own, confidence.quantile)
     entries = (affinities.top_M >= confidence).nonzero()[:, 0]
-    # Repeats of a text share one row of Q, so that they correlate at exactly 1.
-    distinct_ME, text_of = text_ME[entries].unique(dim=0, return_inverse=True)
-    correlations = _Correlations(_unit(distinct_ME), affinities.gram_EE)
-    if isinstance(merge, Quantile):
-        merge = _cut(correlations.nearest().sort().values, merge.quantile) if len(distinct_ME) > 1 else 1.0
-    leader = entries[_cover(correlations.reaching(merge)[text_of][:, text_of])]
+    leader, raw_merge = entries, None
+    if sharing != "independent":
+        leads_M, raw_merge = _merge(text_ME[entries], affinities.gram_EE, merge)
+        leader = entries[leads_M]
 
     merged, group = leader.unique(return_inverse=True)
     membership_CM = torch.zeros(classes, len(merged), dtype=torch.bool)
@@ -137,7 +148,19 @@ def select(
     ranked_owners = owners_M[merged[ranked]]
     for owner in ranked_owners.unique():
         keep_M[ranked[ranked_owners == owner][:max_exclusive]] = True
-    return Selection(merged[keep_M], membership_CM[:, keep_M], float(confidence), float(merge))
+    if sharing == "global":
+        membership_CM.fill_(True)
+    return Selection(merged[keep_M], membership_CM[:, keep_M], float(confidence), raw_merge)
+
+
+def _merge(text_ME: Tensor, gram_EE: Tensor, threshold: float | Quantile) -> tuple[Tensor, float]:
+    """The entry that stands for each, and the raw threshold."""
+    # Repeats of a text share one row of Q, so that they correlate at exactly 1.
+    distinct_ME, text_of = text_ME.unique(dim=0, return_inverse=True)
+    correlations = _Correlations(_unit(distinct_ME), gram_EE)
+    if isinstance(threshold, Quantile):
+        threshold = _cut(correlations.nearest().sort().values, threshold.quantile) if len(distinct_ME) > 1 else 1.0
+    return _cover(correlations.reaching(threshold)[text_of][:, text_of]), float(threshold)
 
 
 def concept_labels(images_BE: Tensor, owned_BM: Tensor, text_ME: Tensor, threshold: float) -> Tensor:

@@ -6,7 +6,6 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from cbm.methods import METHODS
 from orchestration.history import History
 from search_spaces.dimensions import Choice, Dimension, Settings, points, searched
 from workloads.hashing import derive_seed
@@ -40,8 +39,7 @@ class CellSearch:
         if number >= self.history.budget or self.in_flight >= MOST_IN_FLIGHT:
             return None
         if number == 0:
-            defaults = METHODS[self.history.cell.setup.method].config().model_dump()
-            self._study.enqueue_trial(self._params({k: v for k, v in defaults.items() if v in self._space[k]}))
+            self._study.enqueue_trial(self._params(self.history.cell.first))
         for attempt in range(_TRIES + 1):
             if attempt == _TRIES:
                 # Chance keeps landing on what is taken, so this is a finite space that is nearly used up.

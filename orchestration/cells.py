@@ -6,12 +6,13 @@ from functools import cache, cached_property
 
 from filelock import FileLock, Timeout
 
+from cbm.controls import Control
 from cbm.errors import InputError, suggestion
 from cbm.methods import METHODS
 from orchestration.drafts import Draft
 from orchestration.slices import Slice
 from search_spaces.dimensions import Settings, Space
-from search_spaces.study import Objective, Study
+from search_spaces.study import Metric, Objective, Study
 from workloads.cards import EncoderRef
 from workloads.hashing import digest, named
 from workloads.home import Home, Value
@@ -26,9 +27,13 @@ class Cell(Value):
     row: str
     setup: Setup
     space: Space
+    first: Settings
+    control: Control | None
+    measures: tuple[str, ...]
     classes: int
     val_images: int
     bank_name: str | None
+    split: str | None
     fingerprint: str
     """Of the training, validation and test images, before any shots are drawn."""
     search: Fold
@@ -41,7 +46,7 @@ class Cell(Value):
         return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
 
     def job(self, settings: Settings, fold: Fold) -> Job:
-        return Job(setup=self.setup, fold=fold, settings=settings)
+        return Job(setup=self.setup, fold=fold, settings=settings, measures=self.measures if fold.test else ())
 
 
 class Snapshot(Value):
@@ -49,6 +54,7 @@ class Snapshot(Value):
 
     name: str
     objective: Objective
+    metrics: tuple[Metric, ...]
     trials: int
     seed: int
     cells: tuple[Cell, ...]
@@ -94,7 +100,8 @@ def resolve(
             sampling=part.sampling,
             encoder=encoders[draft.encoder],
             scorer=encoders[draft.scorer] if draft.scorer else None,
-            bank=_bank(part)[0] if method.uses_bank else None,
+            fits_with_scorer=draft.fits_with_scorer,
+            bank=_bank(draft)[0] if draft.bank else None,
         )
         cells.append(
             Cell(
@@ -102,9 +109,13 @@ def resolve(
                 row=draft.row.name,
                 setup=setup,
                 space=draft.row.space,
+                first=draft.row.first,
+                control=draft.row.control,
+                measures=("anec",) if "anec" in study.metrics and method.model.bottleneck else (),
                 classes=len(part.classes),
                 val_images=len(part.whole.val),
-                bank_name=part.bank_name if method.uses_bank else None,
+                bank_name=part.bank_name if draft.bank else None,
+                split=part.split,
                 fingerprint=fingerprint,
                 search=search,
                 confirmations=tuple(confirmations),
@@ -112,14 +123,11 @@ def resolve(
         )
     if len({cell.id for cell in cells}) < len(cells):
         raise InputError("encoder lists two names for the same weights. Remove one.")
-    return Snapshot(
-        name=study.name, objective=study.objective, trials=study.trials, seed=study.seed, cells=tuple(cells)
-    )
+    return Snapshot(**study.model_dump(include={"name", "objective", "metrics", "trials", "seed"}), cells=tuple(cells))
 
 
 def store(home: Home, snapshot: Snapshot, drafts: Sequence[Draft]) -> None:
-    for part in {draft.slice for draft in drafts if METHODS[draft.row.method].uses_bank}:
-        name, bank = _bank(part)
+    for name, bank in dict(_bank(draft) for draft in drafts if draft.bank).items():
         home.write(bank_file(name), bank)
     home.write(f"{snapshot.folder}/study.json", snapshot)
 
@@ -155,6 +163,6 @@ def sole_writer(home: Home, name: str) -> Iterator[None]:
         lock.release()
 
 
-def _bank(part: Slice) -> tuple[str, StoredBank]:
-    assert part.bank is not None
-    return named(part.classes[0], part.bank.texts, part.bank.owners), StoredBank(**vars(part.bank))
+def _bank(draft: Draft) -> tuple[str, StoredBank]:
+    assert draft.bank is not None
+    return named(draft.slice.classes[0], draft.bank.texts, draft.bank.owners), StoredBank(**vars(draft.bank))

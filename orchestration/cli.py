@@ -119,6 +119,31 @@ def leaderboard(
 
 
 @app.command()
+def studies(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print this one's file.")] = None,
+    published: Annotated[bool, typer.Option("--published", help="Print the papers' own figures, as CSV.")] = False,
+) -> None:
+    """List the ready studies: each table and figure of the two papers, and more."""
+    with _reporting():
+        from cbm.errors import InputError, suggestion
+        from search_spaces.ready import published_figures, ready_studies
+
+        ready = ready_studies()
+        if name is not None and name not in ready:
+            raise InputError(f"there is no ready study {name!r}. {suggestion(name, ready)}")
+        if published:
+            figures = [figure for figure in published_figures() if name in (None, figure["study"])]
+            if not figures:
+                raise InputError(f"no paper prints figures for {name!r}. Only the tables have them.")
+            print("\n".join(",".join(line) for line in (figures[0], *(figure.values() for figure in figures))))
+        elif name is not None:
+            print(ready[name], end="")
+        else:
+            for known, text in ready.items():
+                print(f"{known:{max(map(len, ready))}}  {text.splitlines()[0].removeprefix('# ')}")
+
+
+@app.command()
 def ui(
     home: HomeOption = None, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
 ) -> None:

@@ -30,22 +30,20 @@ class Demand:
 def demands(drafts: Sequence[Draft]) -> dict[str, Demand]:
     by_encoder: dict[str, Demand] = defaultdict(Demand)
 
-    def use(encoder: str, draft: Draft, kind: Input, with_test: bool) -> None:
+    def use(encoder: str, draft: Draft, kind: Input, fitting: bool) -> None:
         part = draft.slice
         used = by_encoder[encoder].images.setdefault((part.dataset, kind), np.zeros(len(part.listing.paths), bool))
-        for drawn in part.draws:
-            used[drawn.train] = True
-        used[part.whole.val] = True
-        used[part.whole.test] |= with_test
+        for rows in [part.whole.test, *([part.whole.val, *(drawn.train for drawn in part.draws)] if fitting else [])]:
+            used[rows] = True
 
     for draft in drafts:
         for needs in draft.needs:
             by_encoder[draft.encoder].texts |= dict.fromkeys(needs.texts)
             if needs.input:
-                use(draft.encoder, draft, needs.input, with_test=True)
-            if draft.scorer:
-                by_encoder[draft.scorer].texts |= dict.fromkeys(needs.scorer_texts)
-                use(draft.scorer, draft, "embedding", with_test=False)
+                use(draft.encoder, draft, needs.input, fitting=True)
+            if draft.scorer and draft.bank:
+                by_encoder[draft.scorer].texts |= dict.fromkeys((*needs.scorer_texts, *draft.bank.concepts))
+                use(draft.scorer, draft, "embedding", draft.fits_with_scorer)
     return dict(by_encoder)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cbm.methods import METHODS
 from orchestration.cells import Cell, Snapshot
 from orchestration.pruning import hopeless
 from search_spaces.dimensions import contains, size
@@ -26,7 +27,7 @@ class History:
         self.trials = sorted((home.read(name, Trial) for name in home.names(self._folder)), key=lambda t: t.number)
         """All of them, also those of an earlier space or a larger budget."""
         self.budget = int(min(study.trials, size(cell.space)))
-        self.pareto = study.objective == "pareto" and cell.setup.bank is not None
+        self.pareto = study.objective == "pareto" and METHODS[cell.setup.method].model.bottleneck
         self._aim = digest(study.objective, {name: part.model_dump() for name, part in cell.space.items()})
         self.counted: list[Record] = []
         for record in (trial.record for trial in self.trials):
@@ -84,11 +85,11 @@ class History:
         return [self.cell.job(best.settings, fold) for fold in self.cell.confirmations] if best else []
 
     def confirmations(self) -> list[Record]:
-        found = (self.home.find(job.record_file, Record) for job in self.confirmation_jobs())
+        found = (job.stored(self.home) for job in self.confirmation_jobs())
         return [record for record in found if record]
 
     def fits_left(self) -> tuple[int, int]:
         """Trials, and confirmations. While trials are left the best may change, so all of those count."""
         if not self.searched:
             return self.budget - len(self.counted), len(self.cell.confirmations)
-        return 0, sum(not self.home.exists(job.record_file) for job in self.confirmation_jobs())
+        return 0, len(self.confirmation_jobs()) - len(self.confirmations())

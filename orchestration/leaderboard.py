@@ -12,19 +12,36 @@ from workloads.records import Record
 
 Row = dict[str, Any]
 
+MEANS = {
+    "accuracy": "test/accuracy",
+    "balanced_accuracy": "test/balanced_accuracy",
+    "cea": "test/cea",
+    "concepts": "concepts",
+    "nec": "nec",
+    "anec_5": "test/anec_5",
+    "anec_avg": "test/anec_avg",
+    "clip_score": "test/clip_score",
+    "concept_precision": "test/concept_precision",
+    "fit_seconds": "fit_seconds",
+}
+"""The fields that are means over the confirmation seeds, and each one's name in records and MLflow."""
+_CONTROLS = {
+    "shuffled": "a control, in which every class has another's concepts",
+    "random-words": "a control, with random words for concepts",
+}
+
 
 def read_histories(home: Home, study: Snapshot) -> list[History]:
     return [History(home, study, cell) for cell in study.cells]
 
 
 def leaderboard(histories: Sequence[History]) -> list[Row]:
-    """Comparable rows stand together, in the study's order, and are ranked by test accuracy."""
+    """Comparable rows stand together, in the study's order, and are ranked by test accuracy. Controls come last."""
     ranked = []
     for rows in comparable([cell_row(history) for history in histories]):
-        scores = [row["accuracy"] for row in rows if row["accuracy"] is not None]
-        for row in rows:
-            if row["accuracy"] is not None:
-                row["rank"] = 1 + sum(score > row["accuracy"] + 1e-12 for score in scores)
+        rivals = [row for row in rows if row["accuracy"] is not None and not row["control"]]
+        for row in rivals:
+            row["rank"] = 1 + sum(rival["accuracy"] > row["accuracy"] + 1e-12 for rival in rivals)
         ranked += sorted(rows, key=lambda row: row["rank"] or len(rows) + 1)
     return ranked
 
@@ -36,21 +53,37 @@ def comparable(rows: Sequence[Row]) -> list[list[Row]]:
     return list(groups.values())
 
 
+def means_over_datasets(rows: Sequence[Row]) -> list[list[Row]]:
+    """A group for each encoder and number of shots. A figure that some dataset lacks has no mean."""
+    datasets = {row["dataset"] for row in rows}
+    groups: dict[tuple[Any, ...], dict[str, list[Row]]] = {}
+    for row in rows:
+        groups.setdefault((row["class_count"], row["shots"], row["encoder"]), {}).setdefault(row["row"], []).append(row)
+
+    def mean_row(parts: list[Row]) -> Row:
+        values = {field: [part[field] for part in parts] for field in (*MEANS, "val_accuracy")}
+        return parts[0] | {field: None if None in found else statistics.fmean(found) for field, found in values.items()}
+
+    means = [[mean_row(parts) for parts in group.values() if len(parts) == len(datasets)] for group in groups.values()]
+    return [group for group in means if group and len(datasets) > 1]
+
+
 def cell_row(history: History) -> Row:
     cell, best, runs = history.cell, history.best(), history.confirmations()
     status, note = _standing(history, runs)
 
     def values(metric: str) -> list[float]:
         # A mean over only the seeds that ended well would flatter the method.
-        return [run.metrics[metric] for run in runs if metric in run.metrics] if status == "complete" else []
-
-    def mean(metric: str) -> float | None:
-        return statistics.fmean(values(metric)) if values(metric) else None
+        whole = status == "complete" and all(metric in run.metrics for run in runs)
+        return [run.metrics[metric] for run in runs] if whole else []
 
     def model(run: Record) -> str | None:
         return str(history.home.path(run.model)) if run.model else None
 
-    accuracies, concepts = values("test/accuracy"), mean("concepts")
+    means = {field: statistics.fmean(values(metric)) if values(metric) else None for field, metric in MEANS.items()}
+    if "anec" not in cell.measures:  # Another study may have added it to the same records.
+        means |= {"anec_5": None, "anec_avg": None}
+    accuracies, concepts = values("test/accuracy"), means["concepts"]
     return {
         "dataset": cell.dataset,
         "row": cell.row,
@@ -58,12 +91,14 @@ def cell_row(history: History) -> Row:
         "encoder": cell.setup.encoder.name,
         "scorer": cell.setup.scorer.name if cell.setup.scorer else None,
         "bank": cell.bank_name,
+        "control": cell.control,
+        "split": cell.split,
         "shots": cell.setup.sampling.shots or "all",
         "classes": cell.classes,
+        "class_count": cell.setup.sampling.class_count,
         "rank": None,
-        "accuracy": mean("test/accuracy"),
+        **means,
         "accuracy_std": statistics.stdev(accuracies) if len(accuracies) > 1 else None,
-        "cea": mean("test/cea"),
         "concepts": int(concepts) if concepts and concepts.is_integer() else concepts,
         "val_accuracy": best.metrics["val/accuracy"] if best else None,
         "seeds": len(cell.confirmations),
@@ -73,6 +108,7 @@ def cell_row(history: History) -> Row:
         "fingerprint": cell.fingerprint,
         "params": best.settings if best else None,
         "searched": searched(cell.space),
+        "metrics": list(history.study.metrics),
         "model": model(runs[0]) if status == "complete" else None,
         "runs": [{"seed": run.seed, "model": model(run), "accuracy": run.metrics.get("test/accuracy")} for run in runs],
         "front": _front(history),
@@ -89,7 +125,7 @@ def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None
         return "unfinished", f"{len(runs)} of {seeds} seeds are confirmed"
     if failed := [run for run in runs if run.status != "complete"]:
         return "failed", f"{len(failed)} of {seeds} seeds gave no model: {failed[0].reason}"
-    notes = []
+    notes = [_CONTROLS[history.cell.control]] if history.cell.control else []
     if history.cell.confirmations[0].test is None:
         notes.append("no test score, because the dataset has no test split")
     if any(run.facts.get("converged") == 0 for run in runs):

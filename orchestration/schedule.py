@@ -86,7 +86,7 @@ class Schedule:
             if fit is None:
                 if not self._ask():
                     return None
-            elif record := fit.search.history.home.find(fit.job.record_file, Record):
+            elif record := fit.job.stored(fit.search.history.home):
                 self._waiting.remove(fit)
                 self._adopt(fit, record)
             else:
@@ -108,4 +108,4 @@ class Schedule:
 
     def _queue_confirmations(self, search: CellSearch) -> None:
         jobs = search.history.confirmation_jobs()
-        self._waiting += [Fit(search, job) for job in jobs if not search.history.home.exists(job.record_file)]
+        self._waiting += [Fit(search, job) for job in jobs if not job.stored(search.history.home)]

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cbm.errors import InputError, listed
+from cbm.errors import InputError, suggestion
+from search_spaces.ready import ready_studies
 from search_spaces.refusals import refusal
-from search_spaces.study import Study, parse_study, ready_studies
+from search_spaces.study import Study, parse_study
 from search_spaces.yaml_text import parse_yaml
 from workloads.cards import LOCAL
 from workloads.text_files import read_text
@@ -23,7 +24,9 @@ def load_study(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Seq
         return _anchored(parse_study(content, overrides), path.absolute().parent)
     if str(study) in ready_studies():
         return load_ready_study(str(study), overrides)
-    raise InputError(f"there is no study file {str(study)!r}. The ready studies are {listed(sorted(ready_studies()))}.")
+    hint = suggestion(str(study), ready_studies())
+    remedy = hint if hint.endswith("?") else "`cbmlab studies` lists them."
+    raise InputError(f"there is no study file {str(study)!r}, nor a ready study of that name. {remedy}")
 
 
 def load_ready_study(name: str, overrides: Sequence[str] = ()) -> Study:

@@ -12,11 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestration.leaderboard import Row, comparable
-from search_spaces.rows import spell
+from orchestration.leaderboard import Row
+from orchestration.sheets import sheets
 
-_HEADINGS = ("Method", "Test %", "Val %", "Concepts", "CEA %", "Trials", "Chosen setting")
-_NUMERIC = range(1, 6)
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -35,17 +33,17 @@ def print_table(rows: Sequence[Row]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = 200
-    for group in comparable(rows):
+    for sheet in sheets(rows):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for place, heading in enumerate(_HEADINGS):
-            numeric = place in _NUMERIC
+        for place, heading in enumerate(sheet.headings):
+            numeric = place in sheet.figures
             table.add_column(heading, justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
-        for row in group:
-            table.add_row(*map(Text, _cells(row)), style="bold" if row["rank"] == 1 else None)
+        for line, best in zip(sheet.lines, sheet.best, strict=True):
+            table.add_row(*map(Text, line), style="bold" if best else None)
         console.print()
-        console.print(Text(_title(group), style="bold"))
+        console.print(Text(sheet.title, style="bold"))
         console.print(table)
-        for note in _notes(group):
+        for note in sheet.notes:
             console.print(Text(note, style="dim"))
 
 
@@ -74,12 +72,12 @@ def as_markdown(rows: Sequence[Row]) -> str:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    rule = line(["--:" if place in _NUMERIC else "---" for place in range(len(_HEADINGS))])
     blocks = []
-    for group in comparable(rows):
-        body = [line([escaped(cell) for cell in _cells(row)]) for row in group]
-        blocks += [f"**{escaped(_title(group).strip())}**", "\n".join([line(_HEADINGS), rule, *body])]
-        blocks += [escaped(note) for note in _notes(group)]
+    for sheet in sheets(rows):
+        rule = line(["--:" if place in sheet.figures else "---" for place in range(len(sheet.headings))])
+        body = [line([escaped(cell) for cell in cells]) for cells in sheet.lines]
+        blocks += [f"**{escaped(sheet.title.strip())}**", "\n".join([line(sheet.headings), rule, *body])]
+        blocks += [escaped(note) for note in sheet.notes]
     return "\n\n".join(blocks)
 
 
@@ -89,20 +87,20 @@ def as_latex(rows: Sequence[Row]) -> str:
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in text)
 
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(escaped, cells[:-1])) + r" \\"
-
     tables = []
-    for group in comparable(rows):
-        caption = escaped(" ".join([f"{_title(group)}.", *_notes(group)]))
+    for sheet in sheets(rows):
+        caption = escaped(" ".join([f"{sheet.title}.", *sheet.notes]))
         head = [
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{caption}}}",
-            r"\begin{tabular}{lrrrrr}",
+            rf"\begin{{tabular}}{{l{'r' * len(sheet.figures)}}}",
             r"\toprule",
         ]
-        body = [line(_HEADINGS), r"\midrule", *(line(_cells(row)) for row in group)]
+        body = [
+            " & ".join(map(escaped, cells[: sheet.figures.stop])) + r" \\" for cells in (sheet.headings, *sheet.lines)
+        ]
+        body.insert(1, r"\midrule")
         tables.append("\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]))
     return "\n\n".join(tables)
 
@@ -113,52 +111,3 @@ FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
     "markdown": as_markdown,
     "latex": as_latex,
 }
-
-
-def _title(group: Sequence[Row]) -> str:
-    row = group[0]
-    shots = "" if row["shots"] == "all" else f"{row['shots']}-shot, "
-    seeds = f"{row['seeds']} seed{'s' if row['seeds'] > 1 else ''}"
-    return f"{row['dataset']}: {row['classes']} classes, {shots}encoder {row['encoder']}, {seeds}"
-
-
-def _cells(row: Row) -> list[str]:
-    def percent(share: float | None) -> str:
-        return "-" if share is None else f"{100 * share:.1f}"
-
-    spread = "" if row["accuracy_std"] is None else f" ± {percent(row['accuracy_std'])}"
-    chosen = {name: row["params"][name] for name in row["searched"]} if row["params"] else {}
-    return [
-        row["row"],
-        percent(row["accuracy"]) + spread,
-        percent(row["val_accuracy"]),
-        "-" if row["concepts"] is None else f"{row['concepts']:.0f}",
-        percent(row["cea"]),
-        str(row["trials"]),
-        ", ".join(f"{name}: {spell(_rounded(value))}" for name, value in chosen.items()),
-    ]
-
-
-def _rounded(value: Any) -> Any:
-    """Three digits, but every digit of a value such as 0.9997, which was typed and not drawn."""
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, float) and float(f"{value:.8g}") != value:
-        return float(f"{value:.6g}" if 0.99 < value < 1 else f"{value:.3g}")
-    return value
-
-
-def _notes(group: Sequence[Row]) -> list[str]:
-    notes = []
-    for key in ("bank", "scorer"):
-        for value in dict.fromkeys(row[key] for row in group if row[key]):
-            notes.append(f"{key.title()} of {', '.join(row['row'] for row in group if row[key] == value)}: {value}.")
-    if group[0]["shots"] != "all":
-        notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
-    for row in group:
-        if row["front"]:
-            front = ", ".join(f"{point['val_accuracy']:.1%} with {point['concepts']}" for point in row["front"])
-            notes.append(f"Front of {row['row']}, validation accuracy with concepts: {front}.")
-        if row["note"]:
-            notes.append(f"Note on {row['row']}: {row['note']}.")
-    return notes

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestration.cells import Cell, Snapshot
 from orchestration.history import History
-from orchestration.leaderboard import cell_row
+from orchestration.leaderboard import MEANS, cell_row
 from orchestration.tracking_store import home_id, open_experiment
 from search_spaces.rows import spell
 from workloads.hashing import digest
@@ -21,11 +21,9 @@ log = logging.getLogger(__name__)
 _HOME, _ID, _RESULT, _PARENT = "cbmlab.home", "cbmlab.id", "cbmlab.result", "mlflow.parentRunId"
 _STATUSES = {"complete": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
 _ROW_METRICS = {
-    "test/accuracy": "accuracy",
+    **{metric: field for field, metric in MEANS.items()},
     "test/accuracy_std": "accuracy_std",
-    "test/cea": "cea",
     "val/accuracy": "val_accuracy",
-    "concepts": "concepts",
     "trials": "trials",
     "seeds": "seeds",
 }
@@ -125,7 +123,7 @@ class Tracker:
 
     def _sync_fit(self, cell: Cell, place: dict[str, str], title: str, record: Record, fold: Fold) -> str:
         """`place` holds the tags that can change as the study does."""
-        name = f"{cell.id}/{record.key}/{record.status}/{len(record.curve)}"
+        name = f"{cell.id}/{record.key}/{record.status}/{len(record.curve)}/{'+'.join(record.measures)}"
         run = self._runs.get(name)
         if run is None:
             tags = {
@@ -205,6 +203,8 @@ def _cell_tags(cell: Cell) -> dict[str, str]:
         "encoder_fingerprint": setup.encoder.card.fingerprint,
         "scorer": setup.scorer.name if setup.scorer else None,
         "bank": cell.bank_name,
+        "control": cell.control,
+        "split": cell.split,
         "shots": setup.sampling.shots or "all",
         "classes": cell.classes,
         "cbmlab_version": version("cbmlab"),

@@ -5,14 +5,16 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from cbm.controls import Control
 from cbm.errors import InputError, suggestion
 from cbm.interface import Config
 from cbm.methods import METHODS
-from search_spaces.dimensions import Choice, Dimension, Range, Space
+from search_spaces.dimensions import Choice, Dimension, Range, Settings, Space, searched
+from search_spaces.presets import preset
 from search_spaces.refusals import refusal, remedy_of
 from search_spaces.yaml_text import parse_yaml
 
@@ -24,10 +26,15 @@ class Row:
     name: str
     method: str
     space: Space
+    first: Settings
+    """The settings to try first: the authors', or else the defaults, as far as the space holds them."""
+    control: Control | None
 
 
-def resolve_rows(label: str, given: Mapping[str, Any], overrides: Mapping[str, Any], dataset: str) -> list[Row]:
-    """The rows of one entry of `methods`. A dataset's overrides win, then the study, then the default space."""
+def resolve_rows(
+    label: str, given: Mapping[str, Any], overrides: Mapping[str, Any], dataset: str, encoder: str, scorer: str
+) -> list[Row]:
+    """The rows of one entry of `methods`. A dataset's overrides win, then the study, a preset and the default space."""
     method = given.get("method", label)
     if not isinstance(method, str) or method not in METHODS:
         hint = suggestion(str(method), METHODS)
@@ -36,23 +43,42 @@ def resolve_rows(label: str, given: Mapping[str, Any], overrides: Mapping[str, A
         raise InputError(f"methods.{label} is not a method. {hint} A variant names its own with `method:`.")
     if label in METHODS and method != label:
         raise refusal(f"methods.{label}.method", method, "A row cannot go by another method's name. Rename it.")
-    config = METHODS[method].config
-    specs = {name: (f"methods.{label}.{name}", spec) for name, spec in default_space(method).items()}
+    config, authors = METHODS[method].config, preset(method, dataset, encoder, scorer)
+    specs = {name: (f"methods.{label}.{name}", spec) for name, spec in (default_space(method) | authors.space).items()}
     specs |= {name: (f"methods.{label}.{name}", spec) for name, spec in given.items() if name != "method"}
     specs |= {name: (f"datasets.{dataset}.methods.{label}.{name}", spec) for name, spec in overrides.items()}
+    controls = _controls(label, method, *specs.pop("control")) if "control" in specs else [("", None)]
 
     options = []
     for name, (key, spec) in specs.items():
         if name not in config.model_fields:
-            raise InputError(f"{key} is not a setting of {method}. {suggestion(name, config.model_fields)}")
+            known = [*config.model_fields, *(["control"] if METHODS[method].uses_bank else [])]
+            raise InputError(f"{key} is not a setting of {method}. {suggestion(name, known)}")
         options.append(_Setting(config, name, key).options(spec))
+    rows, defaults = [], config().model_dump()
+    for picked in itertools.product(*options):
+        space = {name: dimension for name, (_, dimension) in zip(specs, picked, strict=True)}
+        fixed = {name: space[name].extremes[0] for name in space if name not in searched(space)}
+        for name in config.model_validate(fixed).idle() - {*fixed, *given, *overrides}:
+            space[name] = Choice(values=(defaults[name],))
+        wishes = (*defaults.items(), *authors.first.items())
+        first = fixed | {name: value for name, value in wishes if value in space[name]}
+        name = label + "".join(suffix for suffix, _ in picked)
+        rows += [Row(name + suffix, method, space, first, control) for suffix, control in controls]
+    return rows
+
+
+def _controls(label: str, method: str, key: str, spec: Any) -> list[tuple[str, Control | None]]:
+    """Each row's control, with what it adds to the row's name. A control never goes by a method's bare name."""
+    each = isinstance(spec, dict) and spec.keys() == {"each"} and isinstance(spec["each"], list)
+    names = spec["each"] if each else [spec]
+    if not names or any(name not in ("none", *get_args(Control)) for name in names):
+        raise refusal(key, spec, "It should be none, shuffled or random-words, or {each: [..]} for a row of each.")
+    if not METHODS[method].uses_bank:
+        raise refusal(key, spec, f"{method} learns from no bank, so it has no control. Remove it.")
     return [
-        Row(
-            name=label + "".join(suffix for suffix, _ in picked),
-            method=method,
-            space={name: dimension for name, (_, dimension) in zip(specs, picked, strict=True)},
-        )
-        for picked in itertools.product(*options)
+        ("", None) if name == "none" else (f" control={name}" if each or label == method else "", name)
+        for name in names
     ]
 
 

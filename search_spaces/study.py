@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -21,6 +20,7 @@ from search_spaces.rows import Row, resolve_rows
 from search_spaces.yaml_text import parse_yaml
 
 Objective = Literal["accuracy", "cea", "pareto"]
+Metric = Literal["balanced_accuracy", "nec", "anec", "clip_score", "concept_precision", "fit_seconds"]
 
 
 def _printable(name: str) -> str:
@@ -66,6 +66,8 @@ class Study(_Section):
     datasets: dict[Name, Dataset] = Field(min_length=1)
     methods: Methods = Field(min_length=1)
     objective: Objective = "accuracy"
+    metrics: Annotated[tuple[Metric, ...], Field(strict=False)] = ()
+    """Further columns of the tables. All but ANEC are computed in any case."""
     trials: int = Field(default=20, ge=1)
     seeds: int = Field(default=4, ge=1)
     seed: int = Field(default=0, ge=0)
@@ -74,8 +76,9 @@ class Study(_Section):
     """In these two, None is all."""
     resources: Annotated[Resources, OrEmpty] = Resources()
 
-    def rows(self, dataset: str) -> list[Row]:
-        overrides = self.datasets[dataset].methods
+    def rows(self, dataset: str, encoder: str | None = None) -> list[Row]:
+        """Every encoder has the same rows, but a preset may give one of them another space."""
+        encoder, overrides = encoder or self.encoder[0], self.datasets[dataset].methods
         for label in overrides:
             if label not in self.methods:
                 key = f"datasets.{dataset}.methods.{label}"
@@ -83,7 +86,7 @@ class Study(_Section):
         rows = [
             row
             for label, given in self.methods.items()
-            for row in resolve_rows(label, given, overrides.get(label, {}), dataset)
+            for row in resolve_rows(label, given, overrides.get(label, {}), dataset, encoder, self.scorer or encoder)
         ]
         names = [row.name for row in rows]
         if repeats := sorted({name for name in names if names.count(name) > 1}):
@@ -120,6 +123,11 @@ class Study(_Section):
         if given not in ("accuracy", "cea"):
             raise ValueError("it should be accuracy, cea, or [accuracy, concepts] for a Pareto front")
         return given
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _one_or_more(cls, given: Any) -> Any:
+        return given if isinstance(given, list) else [given]
 
     @field_validator("shots", mode="before")
     @classmethod
@@ -172,9 +180,3 @@ def _replaced(content: Any, key: str, value: Any) -> dict[str, Any]:
     head = max(present, key=len, default=key.partition(".")[0])
     rest = key[len(head) + 1 :]
     return {**content, head: _replaced(content.get(head), rest, value) if rest else value}
-
-
-def ready_studies() -> dict[str, str]:
-    """The text of each study that ships with the package, by name."""
-    found = (files("search_spaces") / "studies").iterdir()
-    return {file.name.removesuffix(".yaml"): file.read_text(encoding="utf-8") for file in found}

@@ -8,6 +8,8 @@ import torch
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "AWS_EC2_METADATA_DISABLED": "true"}
 for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CBMLAB_HOME", "CBMLAB_DEVICE"):
     os.environ.pop(inherited, None)
+# The tests' tensors are tiny, and threads that wait on each other crawl when a core has other work.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

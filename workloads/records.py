@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from workloads.cards import EncoderRef
 from workloads.hashing import named
-from workloads.home import Value
+from workloads.home import Home, Value
 from workloads.sampling import Sampling
 
 Status = Literal["complete", "pruned", "failed"]
@@ -28,6 +28,8 @@ class Setup(Value):
     sampling: Sampling
     encoder: EncoderRef
     scorer: EncoderRef | None
+    fits_with_scorer: bool
+    """If not, the scorer gives only the CLIP score of a confirmed model."""
     bank: str | None
     """The name of a stored bank."""
 
@@ -46,6 +48,8 @@ class Job(Value):
     setup: Setup
     fold: Fold
     settings: dict[str, Any]
+    measures: tuple[str, ...] = ()
+    """Dear metrics that a confirmation is asked for. They are no part of its key, and are added to its record."""
 
     @property
     def key(self) -> str:
@@ -56,6 +60,11 @@ class Job(Value):
     def record_file(self) -> str:
         return f"{'confirmations' if self.fold.confirms else 'trials'}/{self.key}.json"
 
+    def stored(self, home: Home) -> "Record | None":
+        """Its record, if that leaves nothing to do."""
+        record = home.find(self.record_file, Record)
+        return record if record and (record.status != "complete" or {*self.measures} <= {*record.measures}) else None
+
 
 class Record(Value):
     key: str
@@ -65,6 +74,7 @@ class Record(Value):
     seed: int
     metrics: dict[str, float] = {}
     """The compared figures. Only a complete fit has any."""
+    measures: tuple[str, ...] = ()
     facts: dict[str, float] = {}
     curve: list[Point] = []
     model: str | None = None
@@ -77,7 +87,7 @@ class Record(Value):
 
 def context(setup: Setup, fold: Fold) -> list[Any]:
     """What results depend on besides the settings. The manifest is left out: its name covers test images."""
-    scorer = setup.scorer and setup.scorer.card.id
+    scorer = setup.scorer.card.id if setup.scorer and (setup.fits_with_scorer or fold.confirms) else None
     return [setup.method, setup.revision, setup.encoder.card.id, scorer, setup.bank, fold.model_dump()]
 
 

@@ -5,21 +5,19 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import torch
 
-from cbm.banks import Bank
+from cbm.anec import anec
 from cbm.errors import FitError
-from cbm.interface import Model, NoStages, Split, Task
-from cbm.methods import METHODS
-from cbm.metrics import accuracy, concept_efficient_accuracy
+from cbm.evaluation import evaluate
+from cbm.interface import Model, NoStages, Task, stacked
+from cbm.metrics import clip_score, effective_concepts
 from workloads.cards import read_projection
-from workloads.feature_store import StoredRows, read_texts
+from workloads.feature_store import read_texts
 from workloads.home import Home
-from workloads.manifests import read_manifest
-from workloads.records import Job, Point, Record, StoredBank, bank_file, context
-from workloads.sampling import draw
-from workloads.saved_models import save_model
+from workloads.job_data import JobData
+from workloads.records import Job, Point, Record, context
+from workloads.saved_models import read_model, save_model
 from workloads.stages import StageCache
 
 
@@ -27,22 +25,23 @@ def run_trial(
     home: Home, job: Job, device: str = "cpu", on_report: Callable[[Point], None] = lambda point: None
 ) -> Record:
     """A setting that gives no model is recorded as failed. Any other error is raised, and leaves no record."""
-    setup, fold, method = job.setup, job.fold, METHODS[job.setup.method]
-    manifest = read_manifest(home, setup.manifest)
-    rows = draw(manifest, setup.sampling, fold.seed)
-    classes = tuple(manifest.classes[label] for label in rows.classes)
-    bank = Bank(**dict(home.read(bank_file(setup.bank), StoredBank))) if setup.bank else None
-    config = method.config.model_validate(job.settings)
-    needs = method.needs(config, classes, bank)
+    data = JobData(home, job)
+    # A confirmed model that only lacks a measure is not fitted again.
+    record = home.find(job.record_file, Record) if job.measures else None
+    if record is None:
+        record = _fit(home, job, data, device, on_report)
+        home.write(job.record_file, record)
+    if record.model and "anec" in job.measures:
+        model = read_model(home, record.model)[1].to(device)
+        found = anec(model, data.split(data.rows.train), data.split(data.rows.test))
+        metrics = record.metrics | {f"test/{name}": value for name, value in found.items()}
+        record = record.model_copy(update={"metrics": metrics, "measures": (*record.measures, "anec")})
+        home.write(job.record_file, record)
+    return record
 
-    def load(part: np.ndarray, with_scorer: bool) -> Split:
-        card, scorer = setup.encoder.card, setup.scorer if with_scorer else None
-        return Split(
-            torch.from_numpy(np.searchsorted(rows.classes, manifest.labels[part])),
-            StoredRows(home, card, needs.input, manifest, part) if needs.input else torch.zeros(len(part), 0),
-            StoredRows(home, scorer.card, "embedding", manifest, part) if scorer else None,
-        )
 
+def _fit(home: Home, job: Job, data: JobData, device: str, on_report: Callable[[Point], None]) -> Record:
+    setup, fold = job.setup, job.fold
     curve: list[Point] = []
 
     def report(step: int, metrics: dict[str, float]) -> None:
@@ -50,12 +49,12 @@ def run_trial(
         on_report(curve[-1])
 
     task = Task(
-        classes=classes,
-        train=load(rows.train, with_scorer=True),
-        val=load(rows.val, with_scorer=True),
-        bank=bank,
-        text_vectors=read_texts(home, setup.encoder.card) if needs.texts else {},
-        scorer_text_vectors=read_texts(home, setup.scorer.card) if setup.scorer else {},
+        classes=data.classes,
+        train=data.split(data.rows.train, setup.fits_with_scorer),
+        val=data.split(data.rows.val, setup.fits_with_scorer),
+        bank=data.bank,
+        text_vectors=read_texts(home, setup.encoder.card) if data.needs.texts else {},
+        scorer_text_vectors=read_texts(home, setup.scorer.card) if setup.scorer and setup.fits_with_scorer else {},
         projection_DE=read_projection(home, setup.encoder.card),
         seed=fold.seed,
         device=torch.device(device),
@@ -66,19 +65,28 @@ def run_trial(
     outcome: dict[str, Any]
     started = time.time()
     try:
-        model = method.fit(config, task).eval()
-        metrics = {"fit_seconds": time.time() - started, **_score(model, task.val, "val")}
-        if model.concepts is not None:
-            metrics["concepts"] = len(model.concepts)
+        model = data.method.fit(data.config, task).eval()
+        metrics = {"fit_seconds": time.time() - started, **evaluate(model, task.val, "val")}
+        if model.bottleneck:
+            metrics |= {"concepts": model.head.in_features, "nec": effective_concepts(model.head.weight)}
         if fold.test is not None:
-            metrics |= _score(model, load(rows.test, with_scorer=False), "test")
-        saved = save_model(home, job, model, classes, needs.input) if fold.confirms else None
+            metrics |= _test_metrics(home, job, data, model)
+        saved = save_model(home, job, model, data.classes, data.needs.input) if fold.confirms else None
         outcome = {"status": "complete", "metrics": metrics, "facts": model.facts, "model": saved}
     except FitError as error:
         outcome = {"status": "failed", "reason": str(error)}
-    record = new_record(job, started, device, curve=curve, **outcome)
-    home.write(job.record_file, record)
-    return record
+    return new_record(job, started, device, curve=curve, **outcome)
+
+
+def _test_metrics(home: Home, job: Job, data: JobData, model: Model) -> dict[str, float]:
+    test = data.split(data.rows.test, with_scorer=True)
+    metrics = evaluate(model, test, "test")
+    if model.concepts and job.setup.scorer and test.scorer_NE is not None:
+        text_ME = stacked(read_texts(home, job.setup.scorer.card), model.concepts)
+        score = clip_score(test.scorer_NE, test.labels_N, text_ME, model.membership_CM.cpu())
+        if score is not None:
+            metrics["test/clip_score"] = score
+    return metrics
 
 
 def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:
@@ -92,14 +100,3 @@ def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:
         version=version("cbmlab"),
         **outcome,
     )
-
-
-def _score(model: Model, split: Split, name: str) -> dict[str, float]:
-    logits_NC = model.logits(split.features)
-    if not logits_NC.isfinite().all():
-        raise FitError(f"the model diverged: its logits on {name} are not finite")
-    share = accuracy(logits_NC.argmax(1), split.labels_N)
-    if model.concepts is None:
-        return {f"{name}/accuracy": share}
-    cea = concept_efficient_accuracy(share, concepts=len(model.concepts), classes=logits_NC.shape[1])
-    return {f"{name}/accuracy": share, f"{name}/cea": cea}

@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 import torch
 from pydantic import Field
@@ -11,11 +12,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from cbm.banks import Bank
-from cbm.concept_attention import ConceptAttention, contrastive_loss
+from cbm.concept_adapter import ConceptAdapter
+from cbm.concept_attention import ConceptAttention, group_concepts
+from cbm.concept_losses import ConceptLoss, LossName
 from cbm.errors import FitError
 from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked
 from cbm.metrics import accuracy
-from cbm.rows import Feed, map_rows, shuffled_batches
+from cbm.rows import Feed, batch_count, map_rows, shuffled_batches
 
 _EPOCHS = 20
 _FEWEST_STEPS = 400
@@ -23,7 +26,7 @@ _FIRST_LOGIT_SPREAD = 0.7
 
 
 class CoatCbmConfig(Config):
-    """The paper gives the first two defaults. The rest are ours."""
+    """The defaults of the temperature and of the training budget are ours. The rest are the paper's."""
 
     query_dim: int = Field(default=2048, ge=1)
     """d_k of Equation 1."""
@@ -31,6 +34,10 @@ class CoatCbmConfig(Config):
     """λ, the weight of Equation 3 beside the classification loss."""
     temperature: float = Field(default=0.1, gt=0)
     """τ of Equation 3."""
+    concept_loss: LossName = "contrastive"
+    module: Literal["attention", "adapter"] = "attention"
+    query_ratio: float = Field(default=1.0, gt=0, le=1)
+    """Queries for each concept. Below 1, concepts with similar texts share one."""
     batch_size: int = Field(default=64, ge=2)
     learning_rate: float = Field(default=1e-3, gt=0)
     head_learning_rate: float = Field(default=1e-3, gt=0)
@@ -40,21 +47,37 @@ class CoatCbmConfig(Config):
     patience: int | None = Field(default=8, ge=1)
     """Stop after this many checks of validation accuracy without a new best. None never stops early."""
 
+    def idle(self) -> set[str]:
+        idle = {"query_dim", "query_ratio"} if self.module == "adapter" else set()
+        if self.concept_loss == "none":
+            return idle | {"cco_weight", "temperature"}
+        return idle | {"temperature", "concept_loss"} if self.cco_weight == 0 else idle
+
 
 class CoatCbm(Model):
-    def __init__(self, width: int, classes: int, concepts: Sequence[str], query_dim: int, text_width: int) -> None:
+    bottleneck = True
+
+    def __init__(
+        self, width: int, classes: int, concepts: Sequence[str], text_width: int, query_dim: int, queries: int | None
+    ) -> None:
+        """Without `queries`, an adapter reads the image's embedding in place of attention over its tokens."""
         super().__init__(len(concepts), classes, concepts)
-        self.arguments = {
-            "width": width,
-            "classes": classes,
-            "concepts": list(concepts),
-            "query_dim": query_dim,
-            "text_width": text_width,
-        }
-        self.attention = ConceptAttention(width, query_dim, len(concepts), text_width)
+        self.arguments |= {"width": width, "text_width": text_width, "query_dim": query_dim, "queries": queries}
+        self.module = (
+            ConceptAttention(width, query_dim, len(concepts), text_width, queries)
+            if queries
+            else ConceptAdapter(len(concepts), text_width)
+        )
 
     def scores(self, features: Tensor) -> Tensor:
-        return self.attention(features)
+        return self.module(features)
+
+    @torch.no_grad()
+    def still_scores(self) -> Callable[[Tensor], Tensor]:
+        """`scores`, but cheaper for as long as the weights stand still."""
+        if isinstance(self.module, ConceptAttention):
+            return partial(self.module, probes_DG=self.module.probes_DG())
+        return self.module
 
 
 class _TrainingHead(nn.Module):
@@ -82,25 +105,25 @@ class _TrainingHead(nn.Module):
 
 def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
     assert bank is not None
-    return Needs("tokens", texts=bank.concepts)
+    return Needs("tokens" if config.module == "attention" else "embedding", texts=bank.concepts)
 
 
 def fit(config: CoatCbmConfig, task: Task) -> Model:
     assert task.bank is not None
-    model = _initial_model(config, task, task.bank.concepts).to(task.device)
+    model = _initial_model(config, task, task.bank).to(task.device)
     head = _TrainingHead(len(task.bank.concepts), len(task.classes)).to(task.device)
-    positive_CM = task.bank.membership_CM(len(task.classes)).to(task.device)
+    concept_loss = ConceptLoss(config.concept_loss, config.temperature, model.membership_CM)
     train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
     labels_N = task.train.labels_N.to(task.device)
 
-    per_epoch = math.ceil(len(labels_N) / config.batch_size)
+    per_epoch = batch_count(len(labels_N), config.batch_size)
     epochs = config.epochs or max(_EPOCHS, math.ceil(_FEWEST_STEPS / per_epoch))
     # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
     check_every = 1 if config.epochs else epochs // _EPOCHS
     optimizer = torch.optim.AdamW(
-        model.attention.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
+        model.module.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
     )
-    optimizer.add_param_group({"params": head.parameters(), "lr": config.head_learning_rate})
+    optimizer.add_param_group({"params": [*head.parameters(), concept_loss.bias], "lr": config.head_learning_rate})
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * per_epoch)
     generator = torch.Generator().manual_seed(task.seed)
     best_accuracy, best_epoch, best_weights, stalled = -1.0, 0, {}, 0
@@ -108,8 +131,7 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
         losses = []
         for index in shuffled_batches(len(labels_N), config.batch_size, generator):
             scores_BM, labels_B = model.scores(train[index]), labels_N[index]
-            loss = cross_entropy(head(scores_BM), labels_B)
-            loss = loss + config.cco_weight * contrastive_loss(scores_BM, positive_CM[labels_B], config.temperature)
+            loss = cross_entropy(head(scores_BM), labels_B) + config.cco_weight * concept_loss(scores_BM, labels_B)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -122,17 +144,13 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
             continue
         head.fold_into(model)
         with torch.no_grad():
-            score = partial(model.attention, probes_DM=model.attention.probes_DM())
-            val_accuracy = accuracy(model.head(map_rows(score, val, task.device)).argmax(1), task.val.labels_N)
+            val_scores_NM = map_rows(model.still_scores(), val, task.device)
+            val_accuracy = accuracy(model.head(val_scores_NM).argmax(1), task.val.labels_N)
         task.report(epoch, {"train/loss": train_loss, "val/accuracy": val_accuracy})
         stalled += 1
         if val_accuracy > best_accuracy:
-            best_accuracy, best_epoch, best_weights, stalled = (
-                val_accuracy,
-                epoch,
-                copy.deepcopy(model.state_dict()),
-                0,
-            )
+            best_accuracy, best_epoch, stalled = val_accuracy, epoch, 0
+            best_weights = copy.deepcopy(model.state_dict())
         if stalled == config.patience:
             break
     model.load_state_dict(best_weights)
@@ -141,23 +159,33 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
 
 
 @torch.no_grad()
-def _initial_model(config: CoatCbmConfig, task: Task, concepts: Sequence[str]) -> CoatCbm:
-    text_ME = normalize(stacked(task.text_vectors, concepts), dim=1)
+def _initial_model(config: CoatCbmConfig, task: Task, bank: Bank) -> CoatCbm:
+    text_ME = normalize(stacked(task.text_vectors, bank.concepts), dim=1)
+    queries = max(1, round(config.query_ratio * len(text_ME))) if config.module == "attention" else None
     with seeded(task.seed):
-        model = CoatCbm(task.train.features.shape[2], len(task.classes), concepts, config.query_dim, text_ME.shape[1])
-    model.attention.text_ME.copy_(text_ME)
+        width = task.train.features.shape[-1]
+        model = CoatCbm(width, len(task.classes), bank.concepts, text_ME.shape[1], config.query_dim, queries)
+    model.membership_CM.copy_(bank.membership_CM(len(task.classes)))
+    model.module.text_ME.copy_(text_ME)
+    if isinstance(model.module, ConceptAttention):
+        _start_attention(model.module, task)
+    return model
+
+
+def _start_attention(attention: ConceptAttention, task: Task) -> None:
+    if attention.group_M is not None:
+        attention.group_M.copy_(group_concepts(attention.text_ME, len(attention.queries_GK), task.seed))
     # Concepts must start out looking at different places, but not each at a single patch: much smaller or
     # larger queries both cost accuracy. Encoders' tokens differ in scale, so the queries are set by theirs.
     count = len(task.train.labels_N)
     spread = float(task.train.features[torch.arange(0, count, math.ceil(count / 64))].float().var(1).mean().sqrt())
     if spread > 0:
-        model.attention.queries_MK.mul_(_FIRST_LOGIT_SPREAD / spread)
+        attention.queries_GK.mul_(_FIRST_LOGIT_SPREAD / spread)
     if task.projection_DE is not None:
         # The encoder's projection grounds the scores in text from the first step. Cosines ignore its
         # scale, so it takes that of the random start, and one learning rate suits every encoder.
-        value_DE = model.attention.value_DE
+        value_DE = attention.value_DE
         value_DE.copy_(task.projection_DE * (value_DE.norm() / task.projection_DE.norm()))
-    return model
 
 
 METHOD = Method(config=CoatCbmConfig, model=CoatCbm, needs=needs, fit=fit, uses_bank=True)

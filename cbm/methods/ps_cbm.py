@@ -18,13 +18,16 @@ from cbm.banks import Bank
 from cbm.elastic_net import fit_elastic_net
 from cbm.errors import FitError
 from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded, stacked
-from cbm.rows import Feed, chunks, map_rows, shuffled_batches
-from cbm.selection import Affinities, Quantile, Selection, concept_labels, measure_affinities, select
+from cbm.rows import Feed, batch_count, chunks, shuffled_batches, standardised
+from cbm.selection import Affinities, Quantile, Selection, Sharing, concept_labels, measure_affinities, select
 
 Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
 
 _CHECK_EVERY = 50
 _KEPT_LABELS = 2**28
+_SELECTING = {"merge_threshold", "max_exclusive", "sharing", "merge_share"}
+"""The settings that reach the concept layer only through the concepts and owners that they select."""
+_FINAL = {"sparsity", "l1_ratio", "max_passes"}
 
 
 class PsCbmConfig(Config):
@@ -40,23 +43,35 @@ class PsCbmConfig(Config):
     """λ of Equation 2."""
     l1_ratio: float = Field(default=0.99, ge=0, le=1)
     """α of Equation 2."""
+    sharing: Sharing = "partial"
+    merge_share: float = Field(default=1.0, gt=0, le=1)
+    """The share of each class's training images over which correlations are taken."""
     features: Literal["pooled", "embedding"] = "pooled"
+    layers: int = Field(default=2, ge=1)
+    """The concept layer's linear maps, with a ReLU between each two."""
     batch_size: int = Field(default=256, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     steps: int | None = Field(default=None, ge=1)
-    """The concept layer's most steps. None is 3,000 or 30 epochs, whichever is more."""
+    epochs: int | None = Field(default=None, ge=1)
+    """The concept layer stops at the first of the two. With neither, at 3,000 steps or 30 epochs, the later."""
     patience: int | None = Field(default=10, ge=1)
     """Stop after this many checks of the validation loss without a new best. None never stops early."""
     max_passes: int = Field(default=10_000, ge=1)
 
+    def idle(self) -> set[str]:
+        return {"merge_threshold", "merge_share"} if self.sharing == "independent" else set()
+
 
 class PsCbm(Model):
-    def __init__(self, width: int, classes: int, concepts: Sequence[str]) -> None:
+    bottleneck = True
+
+    def __init__(self, width: int, classes: int, concepts: Sequence[str], layers: int) -> None:
         super().__init__(len(concepts), classes, concepts)
-        self.arguments = {"width": width, "classes": classes, "concepts": list(concepts)}
-        count = len(concepts)
-        self.layer = nn.Sequential(nn.Linear(width, count), nn.ReLU(), nn.Linear(count, count))
+        self.arguments |= {"width": width, "layers": layers}
+        self.layer = nn.Sequential(nn.Linear(width, len(concepts)))
+        for _ in range(layers - 1):
+            self.layer.extend([nn.ReLU(), nn.Linear(len(concepts), len(concepts))])
 
     def scores(self, features: Tensor) -> Tensor:
         return self.layer(features)
@@ -73,11 +88,12 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     selection = _select(config, task, text_ME, torch.tensor(task.bank.owners))
     with seeded(task.seed):
         names = [task.bank.texts[entry] for entry in selection.kept.tolist()]
-        model = PsCbm(task.train.features.shape[1], len(task.classes), names).to(task.device)
+        model = PsCbm(task.train.features.shape[1], len(task.classes), names, config.layers).to(task.device)
+    model.membership_CM.copy_(selection.membership)
 
     # Trials that differ only in the final layer, or whose thresholds select alike, share this stage.
     stage = {
-        **config.model_dump(exclude={"merge_threshold", "max_exclusive", "sparsity", "l1_ratio", "max_passes"}),
+        **config.model_dump(exclude=_SELECTING | _FINAL),
         "kept": selection.kept.tolist(),
         "owners": selection.membership.nonzero().tolist(),
     }
@@ -91,12 +107,10 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     for step, train_loss, val_loss in curve.tolist():
         task.report(int(step), {"train/concept_loss": train_loss, "val/concept_loss": val_loss})
 
-    scores_NM = map_rows(model.scores, task.train.features, task.device)
-    deviation_M, mean_M = torch.std_mean(scores_NM, dim=0)
-    deviation_M = torch.where(deviation_M > 1e-6, deviation_M, 1)
+    scores_NM, mean_M, deviation_M = standardised(model.scores, task.train.features, task.device)
     warm = task.stages.get("final-layer", stage)
     final = fit_elastic_net(
-        scores_NM.sub_(mean_M).div_(deviation_M),
+        scores_NM,
         task.train.labels_N,
         sparsity=config.sparsity,
         l1_ratio=config.l1_ratio,
@@ -116,19 +130,22 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     model.set_head(final.weight, final.bias, mean_M, deviation_M)
     model.facts = {
         "confidence_threshold": selection.confidence_threshold,
-        "merge_threshold": selection.merge_threshold,
         "converged": final.converged,
         "passes": final.passes,
     }
+    if selection.merge_threshold is not None:
+        model.facts["merge_threshold"] = selection.merge_threshold
     return model
 
 
 def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) -> Selection:
     assert task.train.scorer_NE is not None
-    measured = task.stages.get("affinities", {})
+    stage = {"merge_share": config.merge_share}
+    measured = task.stages.get("affinities", stage)
     if measured is None:
-        measured = vars(measure_affinities(task.train.scorer_NE, task.train.labels_N, text_ME, owners_M))
-        task.stages.put("affinities", {}, measured)
+        merging_N = _sample(task.train.labels_N, config.merge_share, task.seed)
+        measured = vars(measure_affinities(task.train.scorer_NE, task.train.labels_N, text_ME, owners_M, merging_N))
+        task.stages.put("affinities", stage, measured)
     affinities = Affinities(**measured)
     selection = select(
         affinities,
@@ -138,6 +155,7 @@ def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) 
         config.confidence_threshold,
         config.merge_threshold,
         config.max_exclusive,
+        config.sharing,
     )
     if len(selection.kept):
         return selection
@@ -148,6 +166,16 @@ def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) 
             f"entry reaches {best:.4g}. Lower it, or give it as {{quantile: 0.1}}"
         )
     raise FitError("no concept is kept: no two classes share one, and max_exclusive is 0")
+
+
+def _sample(labels_N: Tensor, share: float, seed: int) -> Tensor:
+    """Marks a seeded share of each class's images, and at least one."""
+    shuffled_N = torch.randperm(len(labels_N), generator=torch.Generator().manual_seed(seed))
+    by_class_N = shuffled_N[labels_N[shuffled_N].argsort(stable=True)]
+    marked_N = torch.zeros(len(labels_N), dtype=torch.bool)
+    for rows in by_class_N.split(labels_N.bincount().tolist()):
+        marked_N[rows[: max(1, round(share * len(rows)))]] = True
+    return marked_N
 
 
 def _labeller(split: Split, selection: Selection, text_ME: Tensor, device: torch.device) -> Callable:
@@ -170,7 +198,9 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
     train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
     train_labels, val_labels = (_labeller(part, selection, text_ME, task.device) for part in (task.train, task.val))
     count = train.shape[0]
-    steps = config.steps or max(3000, 30 * math.ceil(count / config.batch_size))
+    per_epoch = batch_count(count, config.batch_size)
+    limits = [limit for limit in (config.steps, config.epochs and config.epochs * per_epoch) if limit]
+    steps = min(limits, default=max(3000, 30 * per_epoch))
     # At ImageNet's size a check costs more than 50 steps do, so checks thin out as the data grows.
     check_every = max(_CHECK_EVERY, val.shape[0] // config.batch_size)
     generator = torch.Generator().manual_seed(task.seed)

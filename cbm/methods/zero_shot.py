@@ -24,6 +24,17 @@ class ZeroShotConfig(Config):
 
 
 class ZeroShot(Model):
+    """Given a bank, it also scores each concept by its plain cosine. Those play no part in a prediction."""
+
+    text_ME: Tensor
+
+    def __init__(self, width: int, classes: int, concepts: Sequence[str] | None = None) -> None:
+        super().__init__(width, classes, concepts)
+        self.register_buffer("text_ME", torch.zeros(len(concepts or ()), width))
+
+    def concept_scores(self, scores_BM: Tensor) -> Tensor:
+        return scores_BM @ self.text_ME.T
+
     def scores(self, features: Tensor) -> Tensor:
         return normalize(features, dim=1)
 
@@ -34,17 +45,20 @@ def _prompts(config: ZeroShotConfig, classes: Sequence[str]) -> tuple[str, ...]:
 
 
 def needs(config: ZeroShotConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    return Needs("embedding", texts=_prompts(config, classes))
+    return Needs("embedding", texts=_prompts(config, classes) + (bank.concepts if bank else ()))
 
 
 @torch.no_grad()
 def fit(config: ZeroShotConfig, task: Task) -> Model:
     prompts = normalize(stacked(task.text_vectors, _prompts(config, task.classes)), dim=1)
     vectors_CE = normalize(prompts.unflatten(0, (len(task.classes), -1)).mean(1), dim=1)
-    model = ZeroShot(vectors_CE.shape[1], len(task.classes))
+    model = ZeroShot(vectors_CE.shape[1], len(task.classes), task.bank.concepts if task.bank else None)
+    if task.bank:
+        model.text_ME.copy_(normalize(stacked(task.text_vectors, task.bank.concepts), dim=1))
+        model.membership_CM.copy_(task.bank.membership_CM(len(task.classes)))
     model.head.weight.copy_(100 * vectors_CE)  # CLIP's own scale; it changes no prediction.
     model.head.bias.zero_()
     return model.to(task.device)
 
 
-METHOD = Method(config=ZeroShotConfig, model=ZeroShot, needs=needs, fit=fit)
+METHOD = Method(config=ZeroShotConfig, model=ZeroShot, needs=needs, fit=fit, accepts_bank=True)

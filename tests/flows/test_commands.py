@@ -56,7 +56,7 @@ def test_plan_counts_the_work_and_writes_nothing(study, home):
     result = CliRunner().invoke(app, ["plan", str(study), "--home", str(home.root)])
     assert "d: 96 images to pack" in result.stdout
     assert (
-        f"96 images and 8 texts to encode, {(96 * 32 + 72 * 24) * 2 / 1000:.3g} kB (embedding, pooled)" in result.stdout
+        f"96 images and 8 texts to encode, {(96 * 32 + 96 * 24) * 2 / 1000:.3g} kB (embedding, pooled)" in result.stdout
     )
     assert "d: 3 trials and 4 confirmation fits" in result.stdout
     assert not home.root.exists()

@@ -103,6 +103,18 @@ def test_a_saved_model_gives_its_recorded_test_accuracy(finished):
         assert right.mean() == record.metrics["test/accuracy"]
 
 
+def test_anec_is_added_to_confirmed_models_without_fitting_them_again(finished):
+    study, home, table = finished
+    models = stamps(home, "models")
+    asked = study | {"name": "anec", "datasets": {"split": study["datasets"]["split"]}, "metrics": ["anec"]}
+    rows = orchestration.run(asked | {"seeds": 1, "trials": 3}, home=home.root).set_index("row")
+    assert stamps(home, "models") == models
+    assert set(rows.anec_avg.dropna().index) == set(rows.nec.dropna().index) == {"ps-cbm", "coat-cbm"}
+    assert rows.anec_5.min() > 0.6
+    assert set(rows.clip_score.dropna().index) == {"ps-cbm", "coat-cbm", "zero-shot"}
+    assert orchestration.run(study, home=home.root).equals(table)
+
+
 def test_a_rerun_does_nothing_and_an_extension_only_what_is_new(finished, monkeypatch):
     study, home, table = finished
     before = stamps(home, "shards", "features", "trials", "confirmations", "models")
@@ -161,7 +173,7 @@ def test_only_needed_inputs_are_stored_and_a_bad_image_stops_the_run_by_name(tmp
     study = {"name": "tints", "encoder": tiny_encoder, "datasets": {"d": dataset}, "methods": {"ps-cbm": {}}}
     (encoder,) = encode_study(load_study(study), home).values()
     stored = {folder.name: len(list(folder.iterdir())) for folder in home.path(f"features/{encoder.card.id}").iterdir()}
-    assert stored == {"pooled": 3, "embedding": 2, "text": 1}
+    assert stored == {"pooled": 3, "embedding": 3, "text": 1}
     before = stamps(home, "features")
     (tmp_path / "images/val/red/002.png").write_bytes(b"not an image")
     with pytest.raises(InputError, match=r"'val/red/002\.png' cannot be decoded.*shard val-.*key \w+"):

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from cbm import rows
 from cbm.banks import Bank
 from cbm.errors import FitError
+from cbm.evaluation import evaluate
 from cbm.interface import Split, Task
 from cbm.methods import METHODS, coat_cbm, ps_cbm
 from cbm.metrics import accuracy
@@ -18,8 +19,20 @@ from cbm.metrics import accuracy
 CLASSES = ("ant", "bee", "cat", "dog")
 OWNED = [(0, 1, 4), (1, 2, 5), (2, 3, 6), (3, 0, 7)]
 BANK = Bank(tuple(f"concept {c}" for owned in OWNED for c in owned), tuple(n // 3 for n in range(12)))
-QUICK = {"ps-cbm": {"steps": 300, "learning_rate": 0.01}, "coat-cbm": {"query_dim": 16, "batch_size": 16}}
+QUICK = {
+    "ps-cbm": {"steps": 300, "learning_rate": 0.01},
+    "coat-cbm": {"query_dim": 16, "batch_size": 16, "learning_rate": 0.01},
+}
 CPU = torch.device("cpu")
+EVERY = [
+    *((name, {}) for name in METHODS),
+    *(("ps-cbm", {"sharing": sharing}) for sharing in ("independent", "global")),
+    *(("ps-cbm", {"layers": layers}) for layers in (1, 3)),
+    ("ps-cbm", {"features": "embedding", "merge_share": 0.2}),
+    *(("coat-cbm", {"concept_loss": loss}) for loss in ("per-positive", "bce", "none")),
+    ("coat-cbm", {"query_ratio": 0.25}),
+    ("coat-cbm", {"module": "adapter"}),
+]
 
 
 def planted(name, device=CPU, noise=0.5, **settings):
@@ -67,22 +80,23 @@ class Memory(dict):
         self[name, json.dumps(inputs, sort_keys=True)] = save({k: v.contiguous() for k, v in tensors.items()})
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_it_learns_the_planted_classes(name, device):
-    config, task, held_out = planted(name, device)
+@pytest.mark.parametrize(("name", "settings"), EVERY, ids=str)
+def test_it_learns_the_planted_classes(name, settings, device):
+    config, task, held_out = planted(name, device, **settings)
     score = accuracy(fitted(name, config, task).logits(held_out.features).argmax(1), held_out.labels_N)
     assert score == 0.4 if name == "majority" else score >= 0.95
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_it_repeats_under_a_seed_and_survives_saving(name, device):
-    config, task, held_out = planted(name, device)
+@pytest.mark.parametrize(("name", "settings"), EVERY, ids=str)
+def test_it_repeats_under_a_seed_and_survives_saving(name, settings, device):
+    config, task, held_out = planted(name, device, **settings)
     model = fitted(name, config, task)
     torch.rand(5)
     assert torch.equal(fitted(name, config, task).logits(held_out.features), model.logits(held_out.features))
     loaded = METHODS[name].model(**json.loads(json.dumps(model.arguments)))
     loaded.load_state_dict(load(save(model.state_dict())))
     assert loaded.concepts == model.concepts
+    assert torch.equal(loaded.membership_CM, model.membership_CM.cpu())
     assert torch.equal(loaded.to(device).logits(held_out.features), model.logits(held_out.features))
 
 
@@ -102,6 +116,7 @@ def test_a_bottleneck_scores_the_concepts_that_it_names(name):
     assert sorted(model.concepts) == sorted(BANK.concepts)
     scores = model.scores(held_out.features.float())
     owned = torch.tensor([[int(c[-1]) in OWNED[label] for c in model.concepts] for label in held_out.labels_N])
+    assert torch.equal(model.membership_CM[held_out.labels_N], owned)
     for concept in range(8):
         assert scores[owned[:, concept], concept].mean() > scores[~owned[:, concept], concept].mean()
     torch.testing.assert_close(scores @ model.head.weight.T + model.head.bias, model.logits(held_out.features))
@@ -141,9 +156,40 @@ def test_ps_cbm_shares_its_concept_layer_only_between_trials_that_would_train_th
     torch.testing.assert_close(
         warm.logits(held_out.features).softmax(1), cold.logits(held_out.features).softmax(1), atol=0.03, rtol=0
     )
-    for change in ({"max_exclusive": 0}, {"confidence_threshold": 0.0}, {"learning_rate": 0.02}):
-        fitted("ps-cbm", config.model_copy(update=change), shared)
-    assert len(trained) == 4
+    changes = {"max_exclusive": 0, "confidence_threshold": 0.0, "learning_rate": 0.02, "sharing": "global", "layers": 1}
+    for setting, value in changes.items():
+        fitted("ps-cbm", config.model_copy(update={setting: value}), shared)
+    assert len(trained) == 6
+
+
+@pytest.mark.parametrize(("steps", "epochs", "last"), [(None, 3, 12), (7, 3, 7), (70, 3, 12)])
+def test_ps_cbm_stops_at_the_first_of_its_steps_and_epochs(steps, epochs, last):
+    config, task, _ = planted("ps-cbm", steps=steps, epochs=epochs, batch_size=25)
+    reported = []
+    fitted("ps-cbm", config, replace(task, report=lambda step, metrics: reported.append(step)))
+    assert reported == [last]
+
+
+def test_ps_cbm_merges_on_a_share_of_every_class():
+    labels = torch.tensor([0] * 50 + [2] * 3 + [1] * 20)
+    assert labels[ps_cbm._sample(labels, 0.1, seed=0)].bincount().tolist() == [5, 2, 1]
+    config, task, _ = planted("ps-cbm", steps=1)
+    shared = replace(task, stages=Memory())
+    whole, tenth = (fitted("ps-cbm", config.model_copy(update={"merge_share": s}), shared).facts for s in (1.0, 0.1))
+    assert whole["merge_threshold"] != tenth["merge_threshold"]
+    assert whole["confidence_threshold"] == tenth["confidence_threshold"]
+
+
+def test_each_metric_is_given_only_where_it_applies():
+    def metrics(name, **settings):
+        config, task, held_out = planted(name, **settings)
+        return {key.removeprefix("t/"): v for key, v in evaluate(fitted(name, config, task), held_out, "t").items()}
+
+    always = {"accuracy", "balanced_accuracy"}
+    assert metrics("majority") == {"accuracy": 0.4, "balanced_accuracy": 0.25}
+    assert metrics("zero-shot").keys() == always | {"concept_precision"}
+    assert metrics("ps-cbm", sharing="global").keys() == always | {"cea"}
+    assert metrics("coat-cbm", concept_loss="per-positive")["concept_precision"] > 0.95
 
 
 def test_ps_cbm_keeps_the_layer_of_the_best_validation_loss():
@@ -167,8 +213,8 @@ def test_coat_cbm_keeps_the_epoch_of_the_best_validation_accuracy():
 def test_coat_cbm_starts_with_attention_neither_flat_nor_peaked_at_any_scale_of_tokens(scale):
     config, task, _ = planted("coat-cbm", query_dim=256)
     tokens = scale * task.train.features.float()
-    model = coat_cbm._initial_model(config, replace(task, train=Split(task.train.labels_N, tokens)), BANK.concepts)
-    assert 0.5 < (tokens @ model.attention.probes_DM()).var(1).mean().sqrt() < 1
+    model = coat_cbm._initial_model(config, replace(task, train=Split(task.train.labels_N, tokens)), BANK)
+    assert 0.5 < (tokens @ model.module.probes_DG()).var(1).mean().sqrt() < 1
 
 
 def test_the_probe_equals_scikit_learns(device):

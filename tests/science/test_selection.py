@@ -40,7 +40,7 @@ def owners_by_entry(selection):
     return dict(zip(selection.kept.tolist(), owners, strict=True))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(60))
 def test_selection_equals_a_literal_algorithm_1(seed):
     confidence, merge, most = [0.3, 0.7, 0.8][seed % 3], [0.9, 0.96, 0.99, 0.9999][seed % 4], seed % 5
     found = cbm.select_concepts(
@@ -63,6 +63,28 @@ def test_selection_and_labels_equal_the_authors(reference, case):
         found.confidence_threshold,
     )
     assert labels.sum() == expected["positive_labels"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_independent_and_global_sharing(seed):
+    images, labels, texts, owners = problem(seed)
+    settings = {"confidence_threshold": 0.7, "merge_threshold": 0.96, "max_exclusive": 2}
+    partial, alone, shared = (
+        cbm.select_concepts(images, labels, texts, owners, **settings, sharing=sharing)
+        for sharing in ("partial", "independent", "global")
+    )
+    # No correlation reaches 2, so the literal algorithm merges nothing.
+    assert owners_by_entry(alone) == literal(images, labels, texts, owners, 0.7, 2, 2)
+    assert (partial.membership.sum(0) > 1).any()
+    assert owners_by_entry(shared) == {entry: [0, 1, 2, 3, 4] for entry in partial.kept.tolist()}
+
+
+def test_a_share_of_the_images_changes_the_correlations_and_not_the_filter():
+    images, labels, texts, owners = problem(0)
+    marked = torch.arange(60) < 20
+    some, whole = (measure_affinities(images, labels, texts, owners, merging) for merging in (marked, None))
+    torch.testing.assert_close(some.gram_EE, measure_affinities(images[:20], labels[:20], texts, owners).gram_EE)
+    assert torch.equal(some.top_M, whole.top_M)
 
 
 def test_a_merge_threshold_of_one_merges_exactly_the_repeats():

@@ -70,3 +70,26 @@ def test_a_users_text_stays_text_in_every_format(cells, capsys):
     assert next(csv.DictReader(io.StringIO(FORMATS["csv"](rows))))["row"] == f"'{name}"
     assert r"| =\[bold\]a\|b_c \& \<i\>\$5 | 50.0 ± 0.0 |" in FORMATS["markdown"](rows)
     assert r"={[}bold]a\textbar{}b\_c \& \textless{}i\textgreater{}\$5 & 50.0 $\pm$ 0.0" in FORMATS["latex"](rows)
+
+
+def test_the_mean_over_datasets_waits_for_every_one(home, dataset, tmp_path):
+    datasets = {"a": dataset, "b": write_dataset(tmp_path, seed=1)}
+    histories = histories_of(home, None, {"majority": {}}, datasets=datasets)
+    for history, score, mean in zip(histories, (0.25, 0.5), ("-", "37.5"), strict=True):
+        play([history], lambda job, score=score: complete(job, 0.9, test=score))
+        assert f"| majority | {mean} |" in FORMATS["markdown"](leaderboard(histories)).split("Mean over 2 datasets")[1]
+
+
+def test_anec_is_asked_of_confirmed_bottlenecks_alone_and_gets_its_columns(cells):
+    def outcome(job):
+        found = complete(job, 0.9, measures=job.measures)
+        found["metrics"] |= {"test/anec_5": 0.25, "test/anec_avg": 0.375} if job.measures else {}
+        return found
+
+    methods = {"ps-cbm": {}, "zero-shot": {}}
+    assert not any(job.measures for job in play(cells(methods, trials=1), outcome))
+    histories = cells(methods, trials=1, metrics=["anec"])
+    assert [(job.setup.method, job.fold.confirms) for job in play(histories, outcome)] == [("ps-cbm", True)] * 2
+    table = FORMATS["markdown"](leaderboard(histories))
+    assert "| ANEC-5 % | ANEC-avg % |" in table
+    assert "| 25.0 | 37.5 |" in table

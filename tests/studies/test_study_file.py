@@ -6,7 +6,7 @@ from cbm.errors import InputError
 from cbm.methods import METHODS
 from orchestration.study_files import load_study
 from search_spaces.dimensions import Choice, Range, contains, searched, size
-from search_spaces.study import ready_studies
+from search_spaces.ready import ready_studies
 
 FULL = """
 version: 1
@@ -64,7 +64,7 @@ def test_every_notation_means_what_the_manual_says(load, tmp_path):
     assert {"quantile": 0.3} in rows["ps-cbm"].space["confidence_threshold"]
     assert 0.3 not in rows["ps-cbm"].space["confidence_threshold"]
     assert not rows["coat-cbm query_dim=512"].space["cco_weight"].whole
-    assert (rows["no"].method, searched(rows["no"].space)) == ("coat-cbm", ["query_dim", "temperature"])
+    assert (rows["no"].method, searched(rows["no"].space)) == ("coat-cbm", ["query_dim"])
     assert (size(rows["zero-shot"].space), size(rows["ps-cbm"].space)) == (1, math.inf)
     assert study.rows("cifar10")[1].space["max_exclusive"] == Choice(values=(5,))
     assert (study.objective, study.shots) == ("pareto", (1, 16, None))
@@ -150,5 +150,7 @@ def test_a_default_space_holds_the_methods_defaults(method):
 
 def test_ready_studies_load_by_name():
     assert [load_study(name).name for name in ready_studies()] == list(ready_studies())
-    with pytest.raises(InputError, match="The ready studies are 'demo'"):
+    with pytest.raises(InputError, match="`cbmlab studies` lists them"):
         load_study("nowhere.yaml")
+    with pytest.raises(InputError, match="Did you mean 'ps-cbm-table-2'"):
+        load_study("ps-cbm-table2")

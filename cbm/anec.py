@@ -1,0 +1,56 @@
+"""ANEC: accuracy when each class may read only a few concepts.
+
+As defined in "VLG-CBM: Training Concept Bottleneck Models with Vision-Language Guidance".
+"""
+
+import statistics
+
+import torch
+from torch import Tensor
+
+from cbm.elastic_net import SparseLayer, fit_elastic_net
+from cbm.interface import Model, Split
+from cbm.metrics import accuracy, effective_concepts
+from cbm.rows import map_rows, standardised
+
+LEVELS = (5, 10, 15, 20, 25, 30)
+_SPARSITIES = [0.1 * 2 ** (-0.1 * step) for step in range(150)]
+_PASSES_EACH = 500
+
+
+@torch.no_grad()
+def anec(model: Model, train: Split, test: Split) -> dict[str, float]:
+    """`anec_K` for each level, and `anec_avg`. The model's own head plays no part, and stays as it is."""
+    device = model.head.bias.device
+    scores_NM, mean_M, deviation_M = standardised(model.scores, train.features, device)
+    heads = sparse_heads(scores_NM, train.labels_N)
+
+    def predict(features: Tensor) -> Tensor:
+        scores_BM = (model.scores(features) - mean_M) / deviation_M
+        return torch.stack([(scores_BM @ weight_CM.T + bias_C).argmax(1) for weight_CM, bias_C in heads], dim=1)
+
+    shares = [accuracy(column, test.labels_N) for column in map_rows(predict, test.features, device).T]
+    return {f"anec_{k}": share for k, share in zip(LEVELS, shares, strict=True)} | {
+        "anec_avg": statistics.fmean(shares)
+    }
+
+
+def sparse_heads(scores_NM: Tensor, labels_N: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """For each level k: the first fit along a falling λ with NEC ≥ k, or else the last, cut to k weights a class."""
+    layers: list[SparseLayer] = []
+    start = None
+    for sparsity in _SPARSITIES:
+        layer = fit_elastic_net(scores_NM, labels_N, sparsity=sparsity, max_passes=_PASSES_EACH, start=start)
+        start = layer.weight, layer.bias
+        reached = sum(level <= effective_concepts(layer.weight) for level in LEVELS)
+        layers += [layer] * (reached - len(layers))
+        if len(layers) == len(LEVELS):
+            break
+    layers += [layer] * (len(LEVELS) - len(layers))
+    return [(_largest(layer.weight, k), layer.bias) for layer, k in zip(layers, LEVELS, strict=True)]
+
+
+def _largest(weight_CM: Tensor, per_class: int) -> Tensor:
+    """Keep the largest weights of the whole matrix. Those that tie at the cut stay."""
+    cut = weight_CM.abs().flatten().topk(min(per_class * len(weight_CM), weight_CM.numel())).values[-1]
+    return weight_CM * (weight_CM.abs() >= cut)

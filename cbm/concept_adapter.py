@@ -1,0 +1,29 @@
+"""The adapter that stands in for concept-wise attention in CoAt-CBM's Table 4.
+
+The paper gives no shape for it, so it has that of "CLIP-Adapter: Better Vision-Language Models with
+Feature Adapters".
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+_ADAPTED_SHARE = 0.2
+
+
+class ConceptAdapter(nn.Module):
+    """One adapted embedding of the image, whose cosine with each text is that concept's score."""
+
+    text_ME: Tensor
+    """Rows of unit length."""
+
+    def __init__(self, concepts: int, text_width: int) -> None:
+        super().__init__()
+        hidden = max(1, text_width // 4)
+        self.layers = nn.Sequential(
+            nn.Linear(text_width, hidden, bias=False), nn.ReLU(), nn.Linear(hidden, text_width, bias=False), nn.ReLU()
+        )
+        self.register_buffer("text_ME", torch.zeros(concepts, text_width))
+
+    def forward(self, embeddings_BE: Tensor) -> Tensor:
+        return normalize(embeddings_BE.lerp(self.layers(embeddings_BE), _ADAPTED_SHARE), dim=1) @ self.text_ME.T

@@ -1,0 +1,47 @@
+"""The settings that PS-CBM's authors publish for each dataset and backbone, and when they apply."""
+
+import csv
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from search_spaces.dimensions import Settings
+from search_spaces.yaml_text import parse_yaml
+
+_SCORER = "ViT-B-16/openai"
+_SEARCHED = ("merge_threshold", "max_exclusive", "sparsity")
+_PAPERS_SPACE = {"confidence_threshold": 0.2, "merge_threshold": [0.9996, 0.9997, 0.9998, 0.9999], "patience": None}
+
+
+@dataclass(frozen=True)
+class Preset:
+    first: Settings = field(default_factory=dict)
+    """What the first trial takes, where the space holds it."""
+    space: dict[str, Any] = field(default_factory=dict)
+    """What replaces the method's default space, in a study's notation."""
+
+
+def preset(method: str, dataset: str, encoder: str, scorer: str) -> Preset:
+    """The thresholds are cosines of the authors' scorer, so with another only K and λ carry over."""
+    settings = _authors().get((plain_name(encoder), dataset)) if method == "ps-cbm" else None
+    if settings is None:
+        return Preset()
+    if plain_name(scorer) != _SCORER:
+        return Preset({name: settings[name] for name in ("max_exclusive", "sparsity")})
+    fixed = {name: value for name, value in settings.items() if name not in _SEARCHED}
+    return Preset(_PAPERS_SPACE | settings, _PAPERS_SPACE | fixed)
+
+
+def plain_name(encoder: str) -> str:
+    """OpenAI's weights go by two names in open_clip, and get QuickGELU under both."""
+    return encoder.replace("-quickgelu/openai", "/openai")
+
+
+@cache
+def _authors() -> dict[tuple[str, str], Settings]:
+    table = files("search_spaces") / "papers" / "ps-cbm-settings.csv"
+    return {
+        (row.pop("encoder"), row.pop("dataset")): {name: parse_yaml(text, table.name) for name, text in row.items()}
+        for row in csv.DictReader(table.read_text(encoding="utf-8").splitlines())
+    }

@@ -1,0 +1,24 @@
+# PS-CBM, Table 2: accuracy and CEA on eleven datasets.
+# The paper's probe reads the projected features and PS-CBM those before the projection, so there is a probe on each.
+version: 1
+name: ps-cbm-table-2
+encoder: RN50/openai
+scorer: ViT-B-16/openai
+datasets:
+  aircraft: {}
+  cifar10: {}
+  cifar100: {}
+  cub200: {}
+  dtd: {}
+  flowers102: {}
+  food101: {}
+  ham10000: {}
+  imagenet: {}
+  resisc45: {}
+  ucf101: {}
+methods:
+  ps-cbm: {}
+  linear-probe: {features: embedding}
+  probe-before-projection: {method: linear-probe, features: pooled}
+trials: 20
+seeds: 4
