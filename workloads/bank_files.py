@@ -6,7 +6,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,24 @@ log = logging.getLogger(__name__)
 _FORMS = 'Give {"class": ["concept", ...]}, or {"concepts": [...], "concepts_to_class": [...]} with a class list.'
 
 
-def read_bank(path: Path, classes: Sequence[str], class_list: Path | None = None) -> Bank:
-    """The entries of `classes`, class by class, so that the order of classes in the file changes nothing."""
-    content = _parse(path)
-    by_name = _indexed(path, content, class_list) if "concepts_to_class" in content else content
+def read_bank(
+    path: Path,
+    classes: Sequence[str],
+    class_list: Path | None = None,
+    aliases: Mapping[str, str] | None = None,
+    remedy: str | None = None,
+) -> Bank:
+    """The entries of `classes`, class by class, so that the order of classes in the file changes nothing.
+
+    `aliases` gives the class for a name of the bank's, and `remedy` is for a class that the bank lacks.
+    """
+    by_name = read_bank_file(path, class_list)
+    for alias, name in (aliases or {}).items():
+        if alias in by_name and name in classes and name not in by_name:
+            by_name[name] = by_name.pop(alias)
     texts: list[str] = []
     owners: list[int] = []
-    for owner, name in enumerate(_match(path, classes, list(by_name))):
+    for owner, name in enumerate(_match(path, classes, list(by_name), remedy)):
         concepts = by_name[name]
         if not isinstance(concepts, list) or not concepts:
             raise InputError(f"{path}: class {name!r} has {concepts!r}. Give it a list of one or more concepts.")
@@ -37,6 +48,21 @@ def read_bank(path: Path, classes: Sequence[str], class_list: Path | None = None
                 raise InputError(f"{path}: class {name!r} lists {concept!a}, with a control character. Remove it.")
             owners.append(owner)
     return Bank(tuple(texts), tuple(owners))
+
+
+def read_bank_file(path: Path, class_list: Path | None) -> dict[str, Any]:
+    """What the file lists under each of its own class names."""
+    content = _parse(path)
+    return _indexed(path, content, class_list) if "concepts_to_class" in content else content
+
+
+def read_class_list(path: Path) -> list[str]:
+    names = [line.strip() for line in read_text(path, "class list").split("\n") if line.strip()]
+    if not names:
+        raise InputError(f"the class list {path} is empty. Name the bank's classes in it, one a line.")
+    if repeats := _repeats(names):
+        raise InputError(f"{path} has {listed(repeats)} twice. Give each class a name of its own.")
+    return names
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -64,11 +90,7 @@ def _indexed(path: Path, content: dict[str, Any], class_list: Path | None) -> di
             f"{path} gives its classes as numbers. Set the dataset's `classes` to the file that names them, "
             "one a line, in the bank's order."
         )
-    names = [line.strip() for line in read_text(class_list, "class list").split("\n") if line.strip()]
-    if not names:
-        raise InputError(f"the class list {class_list} is empty. Name the bank's classes in it, one a line.")
-    if repeats := _repeats(names):
-        raise InputError(f"{class_list} has {listed(repeats)} twice. Give each class a name of its own.")
+    names = read_class_list(class_list)
     by_name: dict[str, list[Any]] = {name: [] for name in names}
     for concept, index in zip(concepts, indices, strict=True):
         if type(index) is not int:
@@ -88,8 +110,8 @@ def _indexed(path: Path, content: dict[str, Any], class_list: Path | None) -> di
     return by_name
 
 
-def _match(path: Path, classes: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Each class's name in the bank: the same text, or else the only one that is spelt alike."""
+def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """The name of each class that has one: the same text, or else the only one that is spelt alike."""
     in_bank, in_dataset = set(names), set(classes)
     alike = defaultdict(list)
     for name in names:
@@ -102,14 +124,19 @@ def _match(path: Path, classes: Sequence[str], names: Sequence[str]) -> list[str
             matched[name] = name
         elif len(alike[_spelling(name)]) == rivals[_spelling(name)] == 1:
             matched[name] = alike[_spelling(name)][0]
-    spare = sorted(in_bank - set(matched.values()))
+    return matched
+
+
+def _match(path: Path, classes: Sequence[str], names: Sequence[str], remedy: str | None) -> list[str]:
+    matched = match_names(classes, names)
+    spare = sorted(set(names) - set(matched.values()))
     if missing := [name for name in classes if name not in matched]:
         near = difflib.get_close_matches(missing[0], spare, n=1)
         raise InputError(
             f"{path} has no concepts for {listed(missing)}."
             + (f" Its names that match no class are {listed(spare)}." if spare else "")
             + (f" Is {near[0]!r} meant for {missing[0]!r}?" if near else "")
-            + " Name every class in the bank as its folder is named."
+            + f" {remedy or 'Name every class in the bank as its folder is named.'}"
         )
     if spare:
         log.warning("%s also lists %s, which the dataset lacks. Those entries are not used.", path, listed(spare))

@@ -3,8 +3,10 @@
 import hashlib
 import logging
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 
 EXTENSIONS = ("bmp", "gif", "jpeg", "jpg", "png", "tif", "tiff", "webp")
 UNSPLIT = "all"
+_SUFFIXES = tuple(f".{extension}" for extension in EXTENSIONS)
 _SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _LAYOUTS = "Arrange the images as <split>/<class>/<image> or as <class>/<image>."
 
@@ -25,7 +28,9 @@ class Listing:
     root: Path
     classes: tuple[str, ...]
     paths: list[str]
-    """Relative to the root."""
+    """The images' names in shards. Each ends in the class and the original file name."""
+    files: list[str]
+    """Where they lie, relative to the root. In an ordinary image folder, these are the paths."""
     labels: np.ndarray
     splits: np.ndarray
     sizes: np.ndarray
@@ -33,12 +38,52 @@ class Listing:
     """Changes when any file is added, moved or written to."""
 
 
+class Placed(NamedTuple):
+    """One row of a listing."""
+
+    split: str
+    class_name: str
+    path: str
+    file: str
+
+
+def listing_of(root: Path, classes: tuple[str, ...], images: Iterable[Placed]) -> Listing:
+    label_of, folder = {name: label for label, name in enumerate(classes)}, f"{root}{os.sep}"
+    signature = hashlib.sha256(os.fsencode(root))
+    paths, files, labels, splits, sizes = [], [], [], [], []
+    for split, class_name, path, file in images:
+        try:
+            stat = os.stat(folder + file)  # noqa: PTH116 - a Path for each of a million images takes too long.
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+        # The change time cannot be set back, as the modification time can.
+        signature.update(f"{path!a} {file!a} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\n".encode())
+        paths.append(path)
+        files.append(file)
+        labels.append(label_of[class_name])
+        splits.append(split)
+        sizes.append(stat.st_size)
+    return Listing(
+        root, classes, paths, files, np.array(labels), np.array(splits), np.array(sizes), signature.hexdigest()
+    )
+
+
+def has_split_folders(root: Path) -> bool:
+    """Whether it is laid out as `<split>/<class>`."""
+    try:
+        named = [entry for entry in _entries(root) if entry.is_dir() and entry.name.lower() in _SPLITS]
+        return any(inner.is_dir() for entry in named for inner in _entries(Path(entry.path)))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+
+
 def list_images(root: Path) -> Listing:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. {_LAYOUTS}")
     strays: list[str] = []
     try:
-        by_split = {split: _classes(folder, strays) for split, folder in _split_folders(root).items()}
+        folders = _split_folders(root)
+        by_split = {split: _classes(folder, strays) for split, folder in folders.items()}
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
     classes = tuple(name for name, images in next(iter(by_split.values())).items() if images)
@@ -47,29 +92,26 @@ def list_images(root: Path) -> Listing:
     if strays:
         log.warning("Left out, as not %s files: %s.", ", ".join(EXTENSIONS), listed(strays, 3))
 
-    label_of = {name: label for label, name in enumerate(classes)}
-    signature = hashlib.sha256(os.fsencode(root))
-    paths, labels, splits, sizes = [], [], [], []
     for split, by_class in by_split.items():
         present = [name for name, images in by_class.items() if images]
         if not present:
             raise InputError(f"the {split} folder of {root} holds no image. Fill it or remove it.")
-        if unknown := [name for name in present if name not in label_of]:
+        if unknown := [name for name in present if name not in classes]:
             raise InputError(
                 f"{root}: {listed(unknown)} has {split} images but none in train. {suggestion(unknown[0], classes)}"
             )
         if absent := sorted((set(classes) | set(by_class)) - set(present)):
             log.warning("%s: the %s split has no image of %s.", root, split, listed(absent))
-        for name, images in by_class.items():
-            for image in images:
-                path, stat = Path(image.path).relative_to(root).as_posix(), image.stat()
-                # The change time cannot be set back, as the modification time can.
-                signature.update(f"{path!a} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\n".encode())
-                paths.append(path)
-                labels.append(label_of[name])
-                splits.append(split)
-                sizes.append(stat.st_size)
-    return Listing(root, classes, paths, np.array(labels), np.array(splits), np.array(sizes), signature.hexdigest())
+
+    def images() -> Iterator[Placed]:
+        for split, by_class in by_split.items():
+            for name, files in by_class.items():
+                folder = (folders[split] / name).relative_to(root).as_posix()
+                for file in files:
+                    path = f"{folder}/{file}"
+                    yield Placed(split, name, path, path)
+
+    return listing_of(root, classes, images())
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
@@ -77,7 +119,7 @@ def _split_folders(root: Path) -> dict[str, Path]:
     folders = [entry for entry in _entries(root) if entry.is_dir()]
     named = [entry for entry in folders if entry.name.lower() in _SPLITS]
     # A class may be called "train", as one of CIFAR-100's is. It holds images, where a split holds folders.
-    if not any(inner.is_dir() for entry in named for inner in _entries(Path(entry.path))):
+    if not has_split_folders(root):
         if named and len(named) == len(folders):
             raise InputError(f"the splits of {root} hold no class folders. {_LAYOUTS}")
         return {UNSPLIT: root}
@@ -91,8 +133,8 @@ def _split_folders(root: Path) -> dict[str, Path]:
     return {split: by_split[split] for split in ("train", "val", "test") if split in by_split}
 
 
-def _classes(folder: Path, strays: list[str]) -> dict[str, list[os.DirEntry[str]]]:
-    by_class: dict[str, list[os.DirEntry[str]]] = {}
+def _classes(folder: Path, strays: list[str]) -> dict[str, list[str]]:
+    by_class: dict[str, list[str]] = {}
     for entry in _entries(folder):
         if not entry.is_dir():
             if _is_image(entry):
@@ -103,8 +145,7 @@ def _classes(folder: Path, strays: list[str]) -> dict[str, list[os.DirEntry[str]
             if inner.is_dir():
                 raise InputError(f"{inner.path} is a folder where only images should be. {_LAYOUTS}")
             if _is_image(inner):
-                inner.stat()  # Meets a broken link here; the entry remembers the answer.
-                by_class[entry.name].append(inner)
+                by_class[entry.name].append(inner.name)
             else:
                 strays.append(inner.path)
     return by_class
@@ -120,4 +161,4 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _is_image(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(tuple(f".{extension}" for extension in EXTENSIONS))
+    return entry.name.lower().endswith(_SUFFIXES)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -72,7 +71,8 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
     """Write the shards that are missing, then the manifest."""
 
     def write(rows: range) -> tuple[str, list[str]]:
-        return write_shard(home, [_read(listing.root, listing.paths[row]) for row in rows])
+        classes = [listing.classes[listing.labels[row]] for row in rows]
+        return write_shard(home, [_read(listing, row) for row in rows], classes)
 
     shards, sizes, hashes = [], [], []
     with ThreadPoolExecutor(_READERS) as pool:
@@ -92,11 +92,12 @@ def _file(name: str) -> str:
     return f"datasets/{name}.parquet"
 
 
-def _read(root: Path, path: str) -> Sample:
+def _read(listing: Listing, row: int) -> Sample:
+    file = listing.root / listing.files[row]
     try:
-        return Sample(path, (root / path).read_bytes())
+        return Sample(listing.paths[row], file.read_bytes())
     except OSError as error:
-        raise InputError(f"cannot read {root / path}: {error.strerror}.") from error
+        raise InputError(f"cannot read {file}: {error.strerror}.") from error
 
 
 def cut_into_shards(listing: Listing) -> list[range]:

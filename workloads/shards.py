@@ -14,7 +14,7 @@ from workloads.home import FORMAT, Home
 @dataclass(frozen=True)
 class Sample:
     path: str
-    """Relative to the source, and so ending in the class and the file name."""
+    """Ends in the class and the original file name."""
     image: bytes
 
 
@@ -32,12 +32,16 @@ def shard_holds(shard: str, keys: Sequence[str]) -> bool:
     return shard.endswith(digest(FORMAT, keys))
 
 
-def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
-    """Store the samples unless the same are stored already. Returns the shard and each image's SHA-256."""
+def write_shard(home: Home, samples: Sequence[Sample], classes: Sequence[str] = ()) -> tuple[str, list[str]]:
+    """Store the samples unless the same are stored already. Returns the shard and each image's SHA-256.
+
+    Without `classes`, each sample's is its path's last folder, which cuts a name that holds a slash.
+    """
     from webdataset import TarWriter
 
     hashes = [hashlib.sha256(sample.image).hexdigest() for sample in samples]
     keys = [sample_key(sample.path, sha256) for sample, sha256 in zip(samples, hashes, strict=True)]
+    classes = classes or [PurePosixPath(sample.path).parent.name for sample in samples]
     shard = named(str(PurePosixPath(samples[0].path).parent), FORMAT, keys)
     if not home.exists(shard_file(shard)):
         with (
@@ -45,9 +49,9 @@ def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
             partial.open("wb") as file,
             TarWriter(file, encoder=False, mtime=0) as writer,
         ):
-            for sample, key in zip(samples, keys, strict=True):
+            for sample, key, class_name in zip(samples, keys, classes, strict=True):
                 path = PurePosixPath(sample.path)
-                facts = {"format": FORMAT, "path": sample.path, "class": path.parent.name}
+                facts = {"format": FORMAT, "path": sample.path, "class": class_name}
                 writer.write(
                     {
                         "__key__": key,
