@@ -1,7 +1,8 @@
-"""The stages in order: pack, encode, search and confirm. Each does only what is missing."""
+"""The stages in order: download, pack, encode, search and confirm. Each does only what is missing."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from orchestration.cells import resolve, sole_writer, store
 from orchestration.cluster import Cluster
 from orchestration.demand import missing_jobs
-from orchestration.drafts import draft_cells
 from orchestration.history import History
+from orchestration.intake import survey
 from orchestration.leaderboard import leaderboard, read_histories
 from orchestration.plan import Plan, blaming_encoder, describe, make_plan
 from orchestration.progress import progress, say
@@ -32,13 +33,13 @@ def plan_study(study: Study, home: Home) -> list[str]:
 
 
 def pack_study(study: Study, home: Home) -> dict[str, Manifest]:
-    return _pack(home, {draft.slice.dataset: draft.slice.listing for draft in draft_cells(study, home)})
+    drafts = survey(study, home).with_local(home).with_all(home).drafts
+    return _pack(home, {draft.slice.dataset: draft.slice.listing for draft in drafts})
 
 
 def encode_study(study: Study, home: Home) -> dict[str, EncoderRef]:
     with Cluster() as cluster:
-        plan = make_plan(study, home, cluster.nodes())
-        encoders = _fetch_encoders(plan, home)
+        plan, encoders = _fetch(make_plan(study, home, cluster.nodes()), home)
         _encode(plan, home, cluster, _pack(home, plan.listings), encoders)
     return encoders
 
@@ -47,7 +48,7 @@ def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
     with Cluster() as cluster:
         plan = make_plan(study, home, cluster.nodes())
         with sole_writer(home, study.name):
-            encoders = _fetch_encoders(plan, home)
+            plan, encoders = _fetch(plan, home)
             manifests = _pack(home, plan.listings)
             _warn_of_repeats(plan, manifests)
             snapshot = resolve(study, plan.drafts, manifests, encoders)
@@ -69,9 +70,17 @@ def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
     return leaderboard(histories)
 
 
+def _fetch(plan: Plan, home: Home) -> tuple[Plan, dict[str, EncoderRef]]:
+    """The plan with every dataset drafted. Images download last, once all else has proved sound."""
+    plan = replace(plan, intake=plan.intake.with_local(home))
+    encoders = _fetch_encoders(plan, home)
+    plan = replace(plan, intake=plan.intake.with_all(home))
+    return plan, _fetch_encoders(replace(plan, encoders=encoders), home)
+
+
 def _fetch_encoders(plan: Plan, home: Home) -> dict[str, EncoderRef]:
     encoders = dict(plan.encoders)
-    for name in plan.demands:
+    for name in plan.used_encoders:
         if name not in encoders:
             from workloads.encoders import register
 

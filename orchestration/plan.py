@@ -3,17 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import urlsplit
 
 from cbm.errors import InputError
 from orchestration.cells import resolve
 from orchestration.demand import Demand, demands, missing_jobs
-from orchestration.drafts import Draft, draft_cells
+from orchestration.drafts import Draft
+from orchestration.forecasts import Forecast
 from orchestration.history import History
+from orchestration.intake import Intake, survey
 from orchestration.resources import NodeType, Pool, encoding_pool, trial_pool
 from search_spaces.dimensions import size
 from search_spaces.refusals import refusal
 from search_spaces.study import Study
 from workloads.cards import Card, EncoderRef, Shapes, card_file, stored_bytes
+from workloads.catalog.downloads import address
 from workloads.home import Home
 from workloads.image_folders import Listing
 from workloads.manifests import Manifest, find_manifest
@@ -23,16 +28,35 @@ from workloads.sampling import Draw
 @dataclass(frozen=True)
 class Plan:
     study: Study
-    drafts: list[Draft]
-    listings: dict[str, Listing]
-    manifests: dict[str, Manifest]
-    """Of the datasets that are packed."""
-    demands: dict[str, Demand]
+    home: Home
+    intake: Intake
     shapes: dict[str, Shapes]
     encoders: dict[str, EncoderRef]
     """Those that the home already knows."""
     nodes: list[NodeType]
     trial_pool: Pool
+
+    @property
+    def drafts(self) -> list[Draft]:
+        return self.intake.drafts
+
+    @cached_property
+    def listings(self) -> dict[str, Listing]:
+        return {draft.slice.dataset: draft.slice.listing for draft in self.drafts}
+
+    @cached_property
+    def manifests(self) -> dict[str, Manifest]:
+        """Of the datasets that are packed."""
+        return {name: found for name, listing in self.listings.items() if (found := find_manifest(self.home, listing))}
+
+    @cached_property
+    def demands(self) -> dict[str, Demand]:
+        return demands(self.drafts)
+
+    @property
+    def used_encoders(self) -> list[str]:
+        awaited = (name for forecast in self.intake.awaited.values() for name in forecast.inputs)
+        return list(dict.fromkeys([*self.demands, *awaited]))
 
     def whole(self, dataset: str) -> Draw:
         """A dataset's splits at its largest class count, which hold those of every other."""
@@ -41,9 +65,10 @@ class Plan:
 
 
 def make_plan(study: Study, home: Home, nodes: list[NodeType]) -> Plan:
+    """Downloads no dataset and no weights."""
     pool = trial_pool(study.resources, nodes)
     encoding_pool(study.resources, nodes)
-    drafts = draft_cells(study, home)
+    intake = survey(study, home)
     shapes, encoders = {}, {}
     for name in dict.fromkeys([*study.encoder, *([study.scorer] if study.scorer else [])]):
         with blaming_encoder(study, name):
@@ -53,9 +78,7 @@ def make_plan(study: Study, home: Home, nodes: list[NodeType]) -> Plan:
                 from workloads.encoders import expected_shapes  # Imports open_clip, which takes seconds.
 
                 shapes[name] = expected_shapes(name)
-    listings = {draft.slice.dataset: draft.slice.listing for draft in drafts}
-    manifests = {name: found for name, listing in listings.items() if (found := find_manifest(home, listing))}
-    return Plan(study, drafts, listings, manifests, demands(drafts), shapes, encoders, nodes, pool)
+    return Plan(study, home, intake, shapes, encoders, nodes, pool)
 
 
 @contextmanager
@@ -70,8 +93,13 @@ def blaming_encoder(study: Study, name: str) -> Iterator[None]:
 
 def describe(plan: Plan, home: Home) -> list[str]:
     """The lines that `cbmlab plan` prints."""
-    study = plan.study
-    lines = [f"Study {study.name}: {len(plan.drafts):,} cells, in {home.root}", "", "Pack"]
+    study, awaited = plan.study, plan.intake.awaited
+    cells = len(plan.drafts) + sum(forecast.cells for forecast in awaited.values())
+    lines = [f"Study {study.name}: {cells:,} cells, in {home.root}"]
+    if awaited:
+        lines += ["", "Download", *(f"  {name}: {_fetches(forecast, home)}" for name, forecast in awaited.items())]
+
+    lines += ["", "Pack"]
     for name, listing in plan.listings.items():
         whole = plan.whole(name)
         work = (0, 0) if name in plan.manifests else (len(listing.paths), listing.sizes.sum())
@@ -79,6 +107,8 @@ def describe(plan: Plan, home: Home) -> list[str]:
             f"  {name}: {work[0]:,} images to pack, {_bytes(work[1])} ({len(whole.classes):,} classes; "
             f"{len(whole.train):,} train, {len(whole.val):,} val, {len(whole.test):,} test)"
         )
+    for name, forecast in awaited.items():
+        lines.append(f"  {name}: at most {forecast.images:,} images to pack ({forecast.classes:,} classes)")
 
     lines += ["", "Encode"]
     for name, demand in plan.demands.items():
@@ -90,6 +120,14 @@ def describe(plan: Plan, home: Home) -> list[str]:
             f"  {name}: {sum(job.images for job in jobs):,} images and {sum(len(job.texts) for job in jobs):,} texts "
             f"to encode, {_bytes(stored)}" + (f" ({kinds})" if kinds else "")
         )
+    for dataset, forecast in awaited.items():
+        for name, inputs in forecast.inputs.items():
+            if inputs:
+                stored = forecast.images * sum(stored_bytes(plan.shapes[name], kind) for kind in inputs)
+                lines.append(
+                    f"  {name}, for {dataset}: at most {forecast.images:,} images to encode, "
+                    f"{_bytes(stored)} ({', '.join(sorted(inputs))})"
+                )
 
     known = [
         d for d in plan.drafts if d.slice.dataset in plan.manifests and {d.encoder, d.scorer} <= {*plan.encoders, None}
@@ -101,10 +139,24 @@ def describe(plan: Plan, home: Home) -> list[str]:
     for name in plan.listings:
         trials, confirmations = map(sum, zip(*(left[d] for d in plan.drafts if d.slice.dataset == name), strict=True))
         lines.append(f"  {name}: {trials:,} trials and {confirmations:,} confirmation fits to run")
+    for name, forecast in awaited.items():
+        confirmations = forecast.cells * study.seeds
+        lines.append(f"  {name}: at most {forecast.trials:,} trials and {confirmations:,} confirmation fits to run")
     lines += ["", f"Trials run on {plan.trial_pool.device}, {plan.trial_pool.size:,} at a time."]
-    if len(known) < len(plan.drafts):
+    if awaited or len(known) < len(plan.drafts):
         lines.append("These are upper bounds: a run may find that it holds the same images or weights already.")
     return lines
+
+
+def _fetches(forecast: Forecast, home: Home) -> str:
+    parts = []
+    if remote := forecast.download:
+        parts.append(f"{address(remote)}, about {_bytes((remote.megabytes or 0) * 1e6)}")
+    if files := [published.remote(file) for published, file in forecast.origin.missing_files(home)]:
+        parts.append(f"{', '.join(file.name for file in files)} from {urlsplit(address(files[0])).netloc}")
+    if forecast.archives:
+        parts.append(f"{', '.join(archive.name for archive in forecast.archives)} to unpack into the home")
+    return "; ".join(parts) or "nothing, but its batches become image files in the home"
 
 
 def _bytes(count: float) -> str:

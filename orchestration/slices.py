@@ -1,21 +1,19 @@
-"""A study's dataset at each class count and number of shots. Slicing checks the data and reads no image."""
+"""A study's dataset at each class count and number of shots. Slicing checks the data, and fetches any it lacks."""
 
 import logging
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
+from orchestration.origins import origin_of
 from search_spaces.refusals import refusal
 from search_spaces.study import Study
-from workloads import builtin
-from workloads.bank_files import read_bank
 from workloads.hashing import derive_seed
 from workloads.home import Home
-from workloads.image_folders import Listing, list_images
+from workloads.image_folders import Listing
 from workloads.sampling import Draw, Sampling, draw
 
 log = logging.getLogger(__name__)
@@ -50,36 +48,16 @@ class Slice:
 
 
 def dataset_slices(study: Study, home: Home, name: str, rows_with_bank: list[str]) -> list[Slice]:
-    dataset = study.datasets[name]
-    concepts = Path(dataset.concepts) if dataset.concepts else None
-    if dataset.source:
-        source = Path(dataset.source)
-    elif name in builtin.NAMES:
-        source, concepts = builtin.source_folder(home, name), concepts or builtin.bank_path(name)
-    else:
-        raise InputError(
-            f"datasets.{name}.source is missing. Give the folder of its images; "
-            f"only {listed(builtin.NAMES)} are built in."
-        )
-    if rows_with_bank and concepts is None:
-        raise InputError(f"datasets.{name}.concepts is missing. Give a concept bank for {listed(rows_with_bank)}.")
-    key = "source"
-    try:
-        listing = list_images(source)
-        key = "concepts"
-        class_list = Path(dataset.classes) if dataset.classes else None
-        bank = read_bank(concepts, listing.classes, class_list) if concepts else None
-    except InputError as error:
-        raise InputError(f"datasets.{name}.{key}: {error}") from error
+    origin = origin_of(study, name, rows_with_bank)
+    listing, split = origin.listing(home)
+    bank, bank_name = origin.read_bank(home, listing.classes)
 
     seeds = (
         derive_seed(study.seed, "search"),
         *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)),
     )
     slices = []
-    for count in dict.fromkeys(None if count == len(listing.classes) else count for count in study.class_counts):
-        if count is not None and count > len(listing.classes):
-            raise refusal("class_counts", count, f"{name!r} has only {len(listing.classes)} classes. Lower it.")
+    for count in class_counts(study, name, len(listing.classes)):
         whole = draw(listing, Sampling(seed=study.seed, class_count=count), study.seed)
         if not len(whole.val):
             raise InputError(f"datasets.{name}: no image is left for validation. Add images, or a val folder.")
@@ -100,7 +78,16 @@ def dataset_slices(study: Study, home: Home, name: str, rows_with_bank: list[str
                     whole=whole,
                     seeds=seeds,
                     bank=bank.restricted(whole.classes.tolist()) if bank else None,
-                    bank_name=concepts.name if concepts else None,
+                    bank_name=bank_name,
+                    split=split,
                 )
             )
     return slices
+
+
+def class_counts(study: Study, name: str, classes: int) -> list[int | None]:
+    """The study's, for a dataset of so many classes. None is all."""
+    for count in study.class_counts:
+        if count is not None and count > classes:
+            raise refusal("class_counts", count, f"{name!r} has only {classes} classes. Lower it.")
+    return list(dict.fromkeys(None if count == classes else count for count in study.class_counts))

@@ -1,0 +1,52 @@
+"""Drafting a study's datasets in the order that shows mistakes soonest: the large downloads come last."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cbm.methods import METHODS
+from orchestration.drafts import Draft, draft_cells
+from orchestration.forecasts import Forecast, forecast
+from orchestration.origins import check_sources, origin_of
+from search_spaces.study import Study
+from workloads.catalog.published import class_names
+from workloads.home import Home
+
+
+@dataclass(frozen=True)
+class Intake:
+    study: Study
+    drafts: list[Draft]
+    """Of the datasets that are at hand."""
+    awaited: dict[str, Forecast]
+    """The rest, for which something must be downloaded or unpacked."""
+
+    def with_local(self, home: Home) -> "Intake":
+        """Fetch the small published files, and draft each dataset whose images need no download."""
+        for awaited in self.awaited.values():
+            awaited.origin.fetch_files(home)
+            if awaited.download and (published := awaited.origin.published_split):
+                awaited.origin.read_bank(home, class_names(home, published))
+        return self._with(home, [name for name, awaited in self.awaited.items() if not awaited.download])
+
+    def with_all(self, home: Home) -> "Intake":
+        return self._with(home, list(self.awaited))
+
+    def _with(self, home: Home, names: Sequence[str]) -> "Intake":
+        order = list(self.study.datasets)
+        drafts = sorted(self.drafts + _drafts(self.study, home, names), key=lambda d: order.index(d.slice.dataset))
+        return Intake(self.study, drafts, {name: rest for name, rest in self.awaited.items() if name not in names})
+
+
+def survey(study: Study, home: Home) -> Intake:
+    """Check all that can be checked with no download."""
+    check_sources(study)
+    awaited = {}
+    for name in study.datasets:
+        origin = origin_of(study, name, [row.name for row in study.rows(name) if METHODS[row.method].uses_bank])
+        if not origin.is_ready(home):
+            awaited[name] = forecast(study, home, origin)
+    return Intake(study, _drafts(study, home, [name for name in study.datasets if name not in awaited]), awaited)
+
+
+def _drafts(study: Study, home: Home, names: Sequence[str]) -> list[Draft]:
+    return draft_cells(study.model_copy(update={"datasets": {name: study.datasets[name] for name in names}}), home)

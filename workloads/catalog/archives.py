@@ -1,0 +1,65 @@
+"""Unpacking tar and zip files. Only regular files are written, and only inside the folder that is given."""
+
+import lzma
+import re
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from cbm.errors import InputError
+
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+
+
+def unpack(archive: Path, folder: Path, inner: re.Pattern[str] | None, advance: Callable[[int], None]) -> None:
+    """Members that `inner` names are archives too, and each becomes a folder. Advances by the archive's bytes."""
+    done = 0
+    try:
+        with archive.open("rb") as file:
+            for name, member in _members(file):
+                target = folder / _confined(archive, name)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as copy:
+                    shutil.copyfileobj(member, copy)
+                if inner and inner.fullmatch(target.name) and target.name != archive.name:
+                    unpack(target, target.with_suffix(""), inner, lambda count: None)
+                    target.unlink()
+                advance(file.tell() - done)
+                done = file.tell()
+            advance(archive.stat().st_size - done)
+    except InputError:
+        raise
+    except (*_DAMAGE, OSError) as error:
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split())
+        raise InputError(
+            f"cannot unpack {archive} ({cause}). Give a whole tar or zip file, or unpack it and give the folder."
+        ) from error
+
+
+def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+    # By its first bytes, since a tar that ends in a zip would pass for one.
+    is_zip = file.read(4) == b"PK\x03\x04"
+    file.seek(0)
+    if is_zip:
+        with zipfile.ZipFile(file) as zipped:
+            for info in zipped.infolist():
+                if not info.is_dir() and not stat.S_ISLNK(info.external_attr >> 16):
+                    with zipped.open(info) as member:
+                        yield info.filename, member
+        return
+    with tarfile.open(fileobj=file, mode="r|*") as tar:
+        for entry in tar:
+            if entry.isfile() and (content := tar.extractfile(entry)):
+                yield entry.name, content
+
+
+def _confined(archive: Path, name: str) -> Path:
+    path = Path(*PurePosixPath(name.replace("\\", "/")).parts)
+    if path.anchor or ".." in path.parts or not path.parts:
+        raise InputError(f"{archive} holds {name!a}, which would lie outside its folder. Get the publisher's archive.")
+    return path

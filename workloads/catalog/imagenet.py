@@ -1,0 +1,66 @@
+"""ImageNet: training folders by WordNet id, and the official validation set as test."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cbm.errors import InputError, listed
+from workloads.catalog.papers_split import Incomplete, Lists, place
+from workloads.catalog.trees import Index, walk
+from workloads.image_folders import Placed
+
+SPLIT = "test is the official validation set, and validation is a tenth of train"
+_ID = re.compile(r"n\d{8}")
+
+
+def wordnet_ids(names: Sequence[str]) -> dict[str, str]:
+    """Each name's id, given the names in the order of the published list, which is that of the ids.
+
+    All but twelve of the names are the first word that WordNet has for their id, which checks the order.
+    """
+    from timm.data import ImageNetInfo
+
+    info, known = ImageNetInfo(), set(names)
+    ids = info.label_names()
+    words = [info.label_name_to_description(wnid).partition(",")[0].lower() for wnid in ids]
+    if len(names) != len(ids) or any(word in known and word != name for word, name in zip(words, names, strict=True)):
+        raise InputError("the published list of ImageNet's classes is not in the order of timm's WordNet ids.")
+    return dict(zip(names, ids, strict=True))
+
+
+def place_images(root: Path, lists: Lists, train_size: int) -> Iterator[Placed]:
+    ids = wordnet_ids(list(lists["test"]))
+    train: dict[str, tuple[str, list[str]]] = {}
+    validation = Index(root)
+    for folder, names in walk(root):
+        validation.add(folder, [name for name in names if name.startswith("ILSVRC2012_val_")])
+        wnid = _last(folder)
+        if _ID.fullmatch(wnid) and (own := [n for n in names if n.startswith(f"{wnid}_") and n.endswith(".JPEG")]):
+            if wnid in train:
+                raise InputError(f"{root} holds {wnid} twice: {train[wnid][0]} and {folder}. Give one copy's folder.")
+            train[wnid] = folder, own
+    if absent := [wnid for wnid in ids.values() if wnid not in train]:
+        raise Incomplete(f"{root} has no training images of {listed(absent, 3)}.")
+    if (found := sum(len(train[wnid][1]) for wnid in ids.values())) != train_size:
+        raise Incomplete(f"{root} has {found:,} training images, where ImageNet has {train_size:,}.")
+
+    for class_name, wnid in sorted(ids.items()):
+        folder, names = train.pop(wnid)
+        for name in names:
+            yield Placed("train", class_name, f"train/{class_name}/{name}", folder + name)
+
+    def find(split: str, class_name: str, name: str) -> str | None:
+        file = validation.find(name.rpartition("/")[2])
+        wnid = _last(file.rpartition("/")[0]) if file else ""
+        if _ID.fullmatch(wnid) and wnid != ids[class_name]:
+            raise InputError(
+                f"{root / str(file)} is published as {class_name!r}, which is {ids[class_name]}. "
+                "Unpack the validation images again; they need no class folders."
+            )
+        return file
+
+    yield from place(root, lists, find)
+
+
+def _last(folder: str) -> str:
+    return folder.rstrip("/").rpartition("/")[2]

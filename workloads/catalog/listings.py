@@ -1,0 +1,74 @@
+"""A catalog dataset's listing, and the words that say which split it has."""
+
+import logging
+from pathlib import Path
+
+from cbm.errors import InputError
+from workloads.catalog import cifar, imagenet
+from workloads.catalog.papers_split import Incomplete, place
+from workloads.catalog.published import class_names, split_lists
+from workloads.catalog.schema import Entry
+from workloads.catalog.sources import Progress, Source, by_hand, image_folder
+from workloads.catalog.trees import Index
+from workloads.home import Home
+from workloads.image_folders import UNSPLIT, Listing, list_images, listing_of
+
+log = logging.getLogger(__name__)
+
+PAPERS = "papers"
+
+
+def list_source(home: Home, source: Source, progress: Progress) -> tuple[Listing, str]:
+    """Downloads whatever is missing. An ordinary folder never needs anything."""
+    entry = source.entry
+    if source.ordinary:
+        root = image_folder(home, source, progress)
+        listing = _list_ordinary(entry, _innermost(root) if source.archives else root)
+        return listing, _own_split(entry, listing)
+    assert entry.published
+    lists = split_lists(home, entry.published)
+    root = image_folder(home, source, progress)
+    if entry.images.layout == "imagenet":
+        images, split = imagenet.place_images(root, lists, entry.sizes["train"]), imagenet.SPLIT
+    else:
+        index, split = Index.of(root), PAPERS
+        batches = entry.images.layout == "cifar"
+        images = place(root, lists, lambda *image: index.find(cifar.image_file(*image) if batches else image[-1]))
+    try:
+        return listing_of(root, class_names(home, entry.published), images), split
+    except Incomplete as error:
+        if source.download:
+            raise InputError(f"{error} Delete that folder, and run the study again.") from error
+        given = ", ".join(map(str, source.archives or [source.folder]))
+        raise InputError(
+            f"{str(error).replace(str(root), given, 1)} {by_hand(entry)}. "
+            "To use a part of it, give an image folder under another dataset name."
+        ) from error
+
+
+def _list_ordinary(entry: Entry, root: Path) -> Listing:
+    try:
+        listing = list_images(root)
+    except InputError as error:
+        if entry.published is None:
+            raise
+        raise InputError(f"{error} Nor is it {entry.title} as published: {entry.images.get}") from error
+    if len(listing.classes) > entry.classes:
+        log.warning("%s has %d classes, but %s has %d.", root, len(listing.classes), entry.title, entry.classes)
+    return listing
+
+
+def _innermost(root: Path) -> Path:
+    """An archive often wraps what it holds in one folder."""
+    inside = [path for path in root.glob("[!.]*") if path.is_dir() and path.name != "__MACOSX"]
+    return _innermost(inside[0]) if len(inside) == 1 and inside[0].name.lower() != "train" else root
+
+
+def _own_split(entry: Entry, listing: Listing) -> str:
+    if UNSPLIT in listing.splits:
+        used = "seeded splits of the folder"
+    elif "val" in listing.splits:
+        used = "the folder's own splits"
+    else:
+        used = "the folder's own splits with a tenth of train as validation"
+    return f"{used}, not the papers'" if entry.published else f"{used}; the papers' split is not published"

@@ -1,0 +1,31 @@
+"""Applying the published split lists to a publisher's files, by original file name."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from cbm.errors import InputError, listed
+from workloads.image_folders import Placed
+
+Lists = Mapping[str, Mapping[str, Sequence[str]]]
+"""By split and class."""
+
+
+def place(root: Path, lists: Lists, find: Callable[[str, str, str], str | None]) -> Iterator[Placed]:
+    """Every listed image, or an error at the end. `find` takes its split, its class and its name in the list."""
+    missing, total = [], 0
+    for split in ("train", "val", "test"):
+        for class_name, names in sorted(lists.get(split, {}).items()):
+            total += len(names)
+            for name in sorted(names):
+                # Aircraft's and Flowers' lists leave out the extension.
+                name = name if "." in name.rpartition("/")[2] else f"{name}.jpg"
+                if file := find(split, class_name, name):
+                    yield Placed(split, class_name, f"{split}/{class_name}/{name.rpartition('/')[2]}", file)
+                else:
+                    missing.append(name)
+    if missing:
+        raise Incomplete(f"{root} lacks {len(missing):,} of {total:,} listed images: {listed(missing, 3)}.")
+
+
+class Incomplete(InputError):
+    """A source that has only part of its dataset. The caller adds the remedy."""

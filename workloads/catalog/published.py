@@ -1,0 +1,58 @@
+"""The published banks, class lists and split lists, which are downloaded on first use and kept in the home."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from cbm.errors import InputError
+from workloads.bank_files import match_names, read_class_list
+from workloads.catalog.downloads import downloaded, has_checksum
+from workloads.catalog.pickles import read_pickle
+from workloads.catalog.schema import Published, PublishedFile
+from workloads.home import Home, Value
+
+
+class SplitList(Value):
+    images: dict[str, list[str]]
+    """By class, in the published order."""
+
+
+def kept_file(file: PublishedFile) -> str:
+    """A split list is kept as JSON, so that nothing kept is a pickle."""
+    name = Path(file.path)
+    return f"published/{file.sha256[:20]}/{name.with_suffix('.json').name if name.suffix == '.p' else name.name}"
+
+
+def fetch(home: Home, published: Published, file: PublishedFile) -> Path:
+    name, remote, pickled = kept_file(file), published.remote(file), file.path.endswith(".p")
+    if not home.exists(name):
+        with FileLock(home.path("published/.lock")):
+            if not home.exists(name):
+                with downloaded(home, remote) as path:
+                    if pickled:
+                        home.write(name, SplitList(images=read_pickle(path)))
+                    else:
+                        with home.publishing(name) as partial:
+                            partial.write_bytes(path.read_bytes())
+    if not pickled and not has_checksum(home.path(name), remote):
+        raise home.damaged(name, "it is not the published file")
+    return home.path(name)
+
+
+def class_names(home: Home, published: Published) -> tuple[str, ...]:
+    """Sorted, as an image folder's are."""
+    names = read_class_list(fetch(home, published, published.class_list))
+    return tuple(sorted(published.aliases.get(name, name) for name in names))
+
+
+def split_lists(home: Home, published: Published) -> dict[str, dict[str, list[str]]]:
+    """By split and class, the images as the lists write them. Classes keep each list's order."""
+    classes, lists = class_names(home, published), {}
+    for split, file in published.splits.items():
+        fetch(home, published, file)
+        images = home.read(kept_file(file), SplitList).images
+        class_of = match_names(list(images), classes)
+        if not len(images) == len(class_of) == len(classes):
+            raise InputError(f"{home.path(kept_file(file))} does not list the published classes. Delete it.")
+        lists[str(split)] = {class_of[key]: names for key, names in images.items()}
+    return lists

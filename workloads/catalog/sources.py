@@ -1,0 +1,128 @@
+"""Where a catalog dataset's images are, and bringing them into a folder. Nothing here needs a published file."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from filelock import FileLock
+
+from cbm.errors import InputError
+from workloads.catalog import cifar
+from workloads.catalog.archives import unpack
+from workloads.catalog.downloads import downloaded
+from workloads.catalog.schema import Entry, Remote
+from workloads.catalog.trees import walk
+from workloads.hashing import named
+from workloads.home import FORMAT, Home
+from workloads.image_folders import has_split_folders
+
+
+class _Meter(Protocol):
+    def advance(self, count: int) -> None: ...
+
+
+Progress = Callable[[str, int, str], AbstractContextManager[_Meter]]
+"""Takes a title, a total and its unit."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """One of a folder, some archives, or a download."""
+
+    entry: Entry
+    folder: Path | None = None
+    archives: tuple[Path, ...] = ()
+    download: Remote | None = None
+    ordinary: bool = False
+    """An image folder with classes and splits of its own, and not the publisher's layout."""
+
+    @property
+    def copy(self) -> str | None:
+        """The name in the home of the images that are made from it, unless it is read where it lies."""
+        if self.folder and (self.ordinary or self.entry.images.layout != "cifar"):
+            return None
+        if self.download:
+            return f"sources/{named(self.entry.name, FORMAT, self.download.checksum)}"
+        stats = [(str(path), path.stat()) for path in self.archives or _marks(self.entry, self.folder)]
+        states = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+        return f"sources/{named(self.entry.name, FORMAT, states)}"
+
+    def is_ready(self, home: Home) -> bool:
+        return self.copy is None or home.exists(self.copy)
+
+
+def by_hand(entry: Entry) -> str:
+    return f"Get {entry.images.get}, and give the archive or its folder with --set datasets.{entry.name}.source=PATH"
+
+
+def locate(entry: Entry, given: Path | None) -> Source:
+    """Tell the publisher's layout from an ordinary image folder, by names alone."""
+    images = entry.images
+    if given is None:
+        if images.download is None:
+            raise InputError(f"{entry.title} does not download. {by_hand(entry)}.")
+        return Source(entry, download=images.download)
+    if given.is_file():
+        return Source(entry, archives=(given,), ordinary=images.layout == "folder")
+    if not given.is_dir():
+        raise InputError(f"{given} is not a folder or an archive. {by_hand(entry)}.")
+    # ImageNet is the only one whose publisher's images come in split folders.
+    if images.archives and (images.layout == "imagenet" or not has_split_folders(given)):
+        if any(_marks(entry, given)):
+            return Source(entry, folder=given)
+        if archives := [given / name for name in next(walk(given))[1] if images.archives.fullmatch(name)]:
+            return Source(entry, archives=tuple(archives))
+    return Source(entry, folder=given, ordinary=True)
+
+
+def _marks(entry: Entry, root: Path | None) -> Iterator[Path]:
+    """The files that are named and placed as the publisher's are."""
+    assert root and entry.images.mark
+    for folder, names in walk(root):
+        last = Path(folder).name
+        found = (root / folder / name for name in names if entry.images.mark.fullmatch(f"{last}/{name}"))
+        yield from filter(Path.is_file, found)
+
+
+def image_folder(home: Home, source: Source, progress: Progress) -> Path:
+    """Download and unpack whatever the home lacks."""
+    name = source.copy
+    if name is None:
+        assert source.folder
+        return source.folder
+    if not home.exists(name):
+        # A second run waits for the first one's download.
+        with FileLock(home.path(f"sources/.{source.entry.name}.lock")):
+            if not home.exists(name):
+                with _archives(home, source) as archives, home.publishing_folder(name) as folder:
+                    _fill(home, source, archives, folder, progress)
+    return home.path(name)
+
+
+@contextmanager
+def _archives(home: Home, source: Source) -> Iterator[tuple[Path, ...]]:
+    if source.download:
+        with downloaded(home, source.download, by_hand(source.entry)) as archive:
+            yield (archive,)
+    else:
+        yield source.archives
+
+
+def _fill(home: Home, source: Source, archives: tuple[Path, ...], folder: Path, progress: Progress) -> None:
+    entry = source.entry
+
+    def unpack_all(into: Path) -> None:
+        for archive in archives:
+            with progress(f"Unpacking {archive.name}", archive.stat().st_size, "bytes") as bar:
+                unpack(archive, into, entry.images.archives, bar.advance)
+
+    if entry.images.layout != "cifar":
+        unpack_all(folder)
+        return
+    with home.scratch("unpack") as scratch:
+        home.path(scratch).mkdir(parents=True)
+        unpack_all(home.path(scratch))
+        with progress(f"Converting {entry.name}", sum(entry.sizes.values()), "images") as bar:
+            cifar.write_images(entry.name, source.folder or home.path(scratch), folder, bar.advance)
