@@ -144,6 +144,16 @@ def studies(
 
 
 @app.command()
+def datasets() -> None:
+    """List the datasets that a study can name."""
+    from workloads.catalog import entries
+
+    for name, entry in entries().items():
+        sizes = ", ".join(f"{count:,} {split}" for split, count in entry.sizes.items())
+        print(f"{name:10}  {'downloads' if entry.downloads else 'by hand':9}  {entry.classes:,} classes; {sizes}")
+
+
+@app.command()
 def ui(
     home: HomeOption = None, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
 ) -> None:
