@@ -8,10 +8,10 @@ import statistics
 import torch
 from torch import Tensor
 
-from cbm.elastic_net import SparseLayer, fit_elastic_net
+from cbm.elastic_net import ElasticNet, SparseLayer
 from cbm.interface import Model, Split
 from cbm.metrics import accuracy, effective_concepts
-from cbm.rows import map_rows, standardised
+from cbm.rows import Feed, Mapped, Rows, map_rows
 
 LEVELS = (5, 10, 15, 20, 25, 30)
 _SPARSITIES = [0.1 * 2 ** (-0.1 * step) for step in range(150)]
@@ -22,11 +22,10 @@ _PASSES_EACH = 500
 def anec(model: Model, train: Split, test: Split) -> dict[str, float]:
     """`anec_K` for each level, and `anec_avg`. The model's own head plays no part, and stays as it is."""
     device = model.head.bias.device
-    scores_NM, mean_M, deviation_M = standardised(model.scores, train.features, device)
-    heads = sparse_heads(scores_NM, train.labels_N)
+    heads = sparse_heads(Mapped(model.scores, Feed(train.features, device), device), train.labels_N)
 
     def predict(features: Tensor) -> Tensor:
-        scores_BM = (model.scores(features) - mean_M) / deviation_M
+        scores_BM = model.scores(features)
         return torch.stack([(scores_BM @ weight_CM.T + bias_C).argmax(1) for weight_CM, bias_C in heads], dim=1)
 
     shares = [accuracy(column, test.labels_N) for column in map_rows(predict, test.features, device).T]
@@ -35,22 +34,25 @@ def anec(model: Model, train: Split, test: Split) -> dict[str, float]:
     }
 
 
-def sparse_heads(scores_NM: Tensor, labels_N: Tensor) -> list[tuple[Tensor, Tensor]]:
+def sparse_heads(scores_NM: Rows, labels_N: Tensor) -> list[tuple[Tensor, Tensor]]:
     """For each level k: the first fit along a falling λ with NEC ≥ k, or else the last, cut to k weights a class."""
+    problem = ElasticNet(scores_NM, labels_N, standardise=True)
     layers: list[SparseLayer] = []
     start = None
     for sparsity in _SPARSITIES:
-        layer = fit_elastic_net(scores_NM, labels_N, sparsity=sparsity, max_passes=_PASSES_EACH, start=start)
+        layer = problem.solve(sparsity, max_passes=_PASSES_EACH, start=start)
         start = layer.weight, layer.bias
-        reached = sum(level <= effective_concepts(layer.weight) for level in LEVELS)
+        reached = sum(level <= effective_concepts(layer.weight * problem.scale_M) for level in LEVELS)
         layers += [layer] * (reached - len(layers))
         if len(layers) == len(LEVELS):
             break
     layers += [layer] * (len(LEVELS) - len(layers))
-    return [(_largest(layer.weight, k), layer.bias) for layer, k in zip(layers, LEVELS, strict=True)]
+    return [_cut(problem, layer, k) for layer, k in zip(layers, LEVELS, strict=True)]
 
 
-def _largest(weight_CM: Tensor, per_class: int) -> Tensor:
-    """Keep the largest weights of the whole matrix. Those that tie at the cut stay."""
-    cut = weight_CM.abs().flatten().topk(min(per_class * len(weight_CM), weight_CM.numel())).values[-1]
-    return weight_CM * (weight_CM.abs() >= cut)
+def _cut(problem: ElasticNet, layer: SparseLayer, per_class: int) -> tuple[Tensor, Tensor]:
+    """Keep the largest weights on standardised scores, with any that tie at the cut, and the bias on those."""
+    sizes_CM = (layer.weight * problem.scale_M).abs()
+    least = sizes_CM.flatten().topk(min(per_class * len(sizes_CM), sizes_CM.numel())).values[-1]
+    weight_CM = layer.weight * (sizes_CM >= least)
+    return weight_CM, layer.bias + (layer.weight - weight_CM) @ problem.mean_M

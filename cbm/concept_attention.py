@@ -6,11 +6,17 @@ groups of concepts share them.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 _TINY = 1e-12
+_CHUNK_VALUES = 2**25
+
+Scorer = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+"""A batch's scores for some concepts, from their queries' attention, their texts and their groups."""
 
 
 class ConceptAttention(nn.Module):
@@ -27,6 +33,8 @@ class ConceptAttention(nn.Module):
         self.queries_GK = nn.Parameter(torch.randn(queries, query_dim))
         self.key_DK = nn.Parameter(torch.randn(width, query_dim) / math.sqrt(width))
         self.value_DE = nn.Parameter(torch.randn(width, text_width) / math.sqrt(width))
+        self.chunk_values = _CHUNK_VALUES
+        """The size of the largest tensors for one chunk of concepts. It changes no result beyond rounding."""
         self.register_buffer("text_ME", torch.zeros(concepts, text_width))
         self.register_buffer("group_M", torch.zeros(concepts, dtype=torch.long) if queries < concepts else None)
 
@@ -36,32 +44,50 @@ class ConceptAttention(nn.Module):
 
     def forward(self, tokens_BTD: Tensor, probes_DG: Tensor | None = None) -> Tensor:
         """`probes_DG` saves forming them again while the weights stand still."""
-        attention_BTG = (tokens_BTD @ (self.probes_DG() if probes_DG is None else probes_DG)).softmax(1)
-        (_, tokens, width), (concepts, text_width) = tokens_BTD.shape, self.text_ME.shape
+        probes = self.probes_DG() if probes_DG is None else probes_DG
+        (images, tokens, width), (concepts, text_width) = tokens_BTD.shape, self.text_ME.shape
         queries = len(self.queries_GK)
         pooling = queries * width * (tokens + text_width)
         gram = tokens * text_width * (width + concepts + tokens) + queries * tokens**2
-        order = scores_by_pooling if pooling <= gram else scores_by_gram
-        return order(tokens_BTD, attention_BTG, self.value_DE, self.text_ME, self.group_M)
+        order, depth = (by_pooling, max(tokens, width)) if pooling <= gram else (by_gram, tokens)
+        scorer = order(tokens_BTD, self.value_DE)
+
+        def scores(probes_DG: Tensor, text_ME: Tensor, group_M: Tensor | None) -> Tensor:
+            return scorer((tokens_BTD @ probes_DG).softmax(1), text_ME, group_M)
+
+        size = max(1, self.chunk_values // (images * depth))
+        if size >= concepts:
+            return scores(probes, self.text_ME, self.group_M)
+        parts = []
+        for index in torch.arange(concepts, device=probes.device).tensor_split(math.ceil(concepts / size)):
+            used, group = (index, None) if self.group_M is None else self.group_M[index].unique(return_inverse=True)
+            # Each chunk is worked out again for its gradient, so only one chunk's attention is ever held.
+            parts.append(checkpoint(scores, probes[:, used], self.text_ME[index], group, use_reentrant=False))
+        return torch.cat(parts, dim=1)
 
 
-def scores_by_pooling(
-    tokens_BTD: Tensor, attention_BTG: Tensor, value_DE: Tensor, text_ME: Tensor, group_M: Tensor | None
-) -> Tensor:
+def by_pooling(tokens_BTD: Tensor, value_DE: Tensor) -> Scorer:
     """For few queries: pool the tokens first, and apply W_V to the result."""
-    embeddings_BGE = (attention_BTG.mT @ tokens_BTD) @ value_DE
-    dots_BM = (_by_concept(embeddings_BGE, 1, group_M) * text_ME).sum(2)
-    return dots_BM * _by_concept(embeddings_BGE.square().sum(2).clamp_min(_TINY).rsqrt(), 1, group_M)
+
+    def scores(attention_BTG: Tensor, text_ME: Tensor, group_M: Tensor | None) -> Tensor:
+        embeddings_BGE = (attention_BTG.mT @ tokens_BTD) @ value_DE
+        dots_BM = (_by_concept(embeddings_BGE, 1, group_M) * text_ME).sum(2)
+        return dots_BM * _by_concept(embeddings_BGE.square().sum(2).clamp_min(_TINY).rsqrt(), 1, group_M)
+
+    return scores
 
 
-def scores_by_gram(
-    tokens_BTD: Tensor, attention_BTG: Tensor, value_DE: Tensor, text_ME: Tensor, group_M: Tensor | None
-) -> Tensor:
+def by_gram(tokens_BTD: Tensor, value_DE: Tensor) -> Scorer:
     """For many queries: e·t = αᵀ(V·t) and ‖e‖² = αᵀ(V·Vᵀ)α, so no embedding e is ever built."""
     values_BTE = tokens_BTD @ value_DE
-    dots_BM = (_by_concept(attention_BTG, 2, group_M) * (values_BTE @ text_ME.T)).sum(1)
-    squares_BG = (attention_BTG * ((values_BTE @ values_BTE.mT) @ attention_BTG)).sum(1)
-    return dots_BM * _by_concept(squares_BG.clamp_min(_TINY).rsqrt(), 1, group_M)
+    gram_BTT = values_BTE @ values_BTE.mT
+
+    def scores(attention_BTG: Tensor, text_ME: Tensor, group_M: Tensor | None) -> Tensor:
+        dots_BM = (_by_concept(attention_BTG, 2, group_M) * (values_BTE @ text_ME.T)).sum(1)
+        squares_BG = (attention_BTG * (gram_BTT @ attention_BTG)).sum(1)
+        return dots_BM * _by_concept(squares_BG.clamp_min(_TINY).rsqrt(), 1, group_M)
+
+    return scores
 
 
 def _by_concept(by_query: Tensor, dim: int, group_M: Tensor | None) -> Tensor:

@@ -2,6 +2,7 @@
 
 The problem is convex, so this solver and the papers' GLM-SAGA share one optimum. It is accelerated
 proximal gradient, with a step that follows the local curvature and restarts when momentum misleads.
+Between its checks of optimality it moves only the weights that are in use or about to be.
 """
 
 import math
@@ -10,8 +11,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cbm.class_loss import ClassLoss, Point
+from cbm.rows import Rows
+
 _CHECK_EVERY = 10
-_STEP_GROWTH = 1.05
+_STEP_GROWTH = 1.1
+_NEARLY_IN_USE = 0.9
+_FEWEST_TO_SAMPLE, _SAMPLE_STRIDE = 2**17, 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,6 @@ class SparseLayer:
     passes: int
 
 
-@torch.no_grad()
 def fit_elastic_net(
     scores: Tensor,
     labels: Tensor,
@@ -40,97 +45,117 @@ def fit_elastic_net(
     has converged when no weight or bias breaks its optimality condition by more than `tolerance` × λ.
     `start` is a weight and a bias to begin from.
     """
-    scores_NM = torch.as_tensor(scores)
-    scores_NM = scores_NM.to(torch.promote_types(scores_NM.dtype, torch.float32))
-    labels_N = torch.as_tensor(labels).to(scores_NM.device, torch.long)
+    scores_NM, labels_N = torch.as_tensor(scores), torch.as_tensor(labels).long()
     if scores_NM.ndim != 2 or labels_N.shape != scores_NM.shape[:1] or not scores_NM.numel():
         raise ValueError(
             f"expected scores (N, M) and labels (N,), not {tuple(scores_NM.shape)} and {tuple(labels_N.shape)}"
         )
     if not (sparsity > 0 and 0 <= l1_ratio <= 1):
         raise ValueError(f"expected sparsity > 0 and l1_ratio from 0 to 1, not {sparsity} and {l1_ratio}")
-    if not scores_NM.isfinite().all():
-        raise ValueError("the scores hold NaN or infinity")
-
-    problem = _Problem(scores_NM, labels_N, sparsity, l1_ratio)
-    point = problem.to_point(start)
-    logits = problem.logits(point)
-    ahead, logits_ahead = point, logits
-    step, momentum, passes = 1.0, 1.0, 0
-    while passes < max_passes:
-        if passes % _CHECK_EVERY == 0 and problem.violation(point, logits) <= tolerance * sparsity:
-            break
-        passes += 1
-        probabilities, gradient = problem.gradient(logits_ahead)
-        step *= _STEP_GROWTH
-        while True:
-            new = problem.shrink(ahead - step * gradient, step)
-            new_logits = problem.logits(new)
-            move = new - ahead
-            allowed = float(move.square().sum()) / (2 * step)
-            if allowed == 0 or _excess_loss(probabilities, new_logits - logits_ahead) <= allowed:
-                break
-            step /= 2
-        if float((move * (new - point)).sum()) < 0:
-            momentum = 1.0
-        following = (1 + math.sqrt(1 + 4 * momentum**2)) / 2
-        reach = 1 + (momentum - 1) / following
-        # Logits are linear in the point, so those of the look-ahead cost no product.
-        ahead, logits_ahead = point.lerp(new, reach), logits.lerp(new_logits, reach)
-        point, logits, momentum = new, new_logits, following
-    converged = problem.violation(point, logits) <= tolerance * sparsity
-    return SparseLayer(*problem.to_layer(point), converged, passes)
+    problem = ElasticNet(scores_NM, labels_N, standardise=False)
+    return problem.solve(sparsity, l1_ratio, tolerance=tolerance, max_passes=max_passes, start=start)
 
 
-def _excess_loss(probabilities_CN: Tensor, change_CN: Tensor) -> float:
-    """How far the loss rises above its tangent, in a form that stays accurate for tiny changes."""
-    change_CN = change_CN - (probabilities_CN * change_CN).sum(0)
-    return float(torch.log1p((change_CN.expm1().sub_(change_CN).mul_(probabilities_CN)).sum(0)).mean())
+class ElasticNet:
+    """One set of scores, which need not fit in memory, to be solved for any penalty.
 
-
-class _Problem:
-    """The same problem on centred, unit-variance columns, where one step size suits them all.
-
-    A point is classes × (concepts + 1), with the bias last.
+    With `standardise`, the penalty is on the weights that standardised scores would have. Layers read the
+    scores as given either way.
     """
 
-    def __init__(self, scores_NM: Tensor, labels_N: Tensor, sparsity: float, l1_ratio: float) -> None:
-        deviation_M, self._mean_M = torch.std_mean(scores_NM, dim=0, correction=0)
-        self._scale_M = torch.where(deviation_M > 1e-12, deviation_M, 1)
-        self._design = scores_NM.new_ones(len(scores_NM), scores_NM.shape[1] + 1)
-        self._design[:, :-1].copy_(scores_NM).sub_(self._mean_M).div_(self._scale_M)
-        self._truth = (labels_N, torch.arange(len(labels_N), device=labels_N.device))
-        self._classes = int(labels_N.max()) + 1
-        free = scores_NM.new_zeros(1)
-        self._l1 = torch.cat([sparsity * l1_ratio / self._scale_M, free])
-        self._l2 = torch.cat([sparsity * (1 - l1_ratio) / self._scale_M**2, free])
-        self._units = torch.cat([self._scale_M, free + 1])
+    @torch.no_grad()
+    def __init__(self, scores_NM: Rows, labels_N: Tensor, standardise: bool) -> None:
+        self._loss = ClassLoss(scores_NM, labels_N, int(labels_N.max()) + 1)
+        self.mean_M, self.scale_M = self._loss.mean_M, self._loss.scale_M
+        self._units_M = torch.ones_like(self.scale_M) if standardise else self.scale_M
 
-    def to_point(self, layer: tuple[Tensor, Tensor] | None) -> Tensor:
-        if layer is None:
-            return self._design.new_zeros(self._classes, self._design.shape[1])
-        weight_CM, bias_C = (part.to(self._design) for part in layer)
-        return torch.column_stack([weight_CM * self._scale_M, bias_C + weight_CM @ self._mean_M])
+    @torch.no_grad()
+    def solve(
+        self,
+        sparsity: float,
+        l1_ratio: float = 0.99,
+        *,
+        tolerance: float = 0.01,
+        max_passes: int = 10_000,
+        start: tuple[Tensor, Tensor] | None = None,
+    ) -> SparseLayer:
+        penalty = _Penalty(sparsity, l1_ratio, self._units_M)
+        if start is None:
+            weights = _first_guess(self._loss, penalty, tolerance, max_passes)
+        else:
+            weight_CM, bias_C = (part.to(self.scale_M) for part in start)
+            weights = torch.column_stack([weight_CM * self.scale_M, bias_C + weight_CM @ self.mean_M])
+        weights, converged, passes = _descend(self._loss, penalty, weights, tolerance, max_passes)
+        weight_CM = weights[:, :-1] / self.scale_M
+        return SparseLayer(weight_CM, weights[:, -1] - weight_CM @ self.mean_M, converged, passes)
 
-    def to_layer(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        weight_CM = point[:, :-1] / self._scale_M
-        return weight_CM, point[:, -1] - weight_CM @ self._mean_M
 
-    def logits(self, point: Tensor) -> Tensor:
-        return point @ self._design.T
+class _Penalty:
+    """On the weights of standardised scores, each of which is `units_M` times the weight that is penalised."""
 
-    def gradient(self, logits_CN: Tensor) -> tuple[Tensor, Tensor]:
-        # The floor keeps out denormal numbers, on which a CPU's products crawl.
-        probabilities_CN = logits_CN.softmax(0).clamp_min_(1e-20)
-        residuals_CN = probabilities_CN.clone()
-        residuals_CN[self._truth] -= 1
-        return probabilities_CN, (residuals_CN @ self._design).div_(len(self._design))
+    def __init__(self, sparsity: float, l1_ratio: float, units_M: Tensor) -> None:
+        self._given, free = (sparsity, l1_ratio, units_M), units_M.new_zeros(1)
+        self.l1 = torch.cat([sparsity * l1_ratio / units_M, free])
+        self._l2 = torch.cat([sparsity * (1 - l1_ratio) / units_M**2, free])
+        self._units = torch.cat([units_M, free + 1]) / sparsity
 
-    def shrink(self, point: Tensor, step: float) -> Tensor:
-        return (point - point.clamp(-step * self._l1, step * self._l1)) / (1 + step * self._l2)
+    def times(self, factor: float) -> "_Penalty":
+        return _Penalty(factor * self._given[0], *self._given[1:])
 
-    def violation(self, point: Tensor, logits_CN: Tensor) -> float:
-        """The largest entry of the shortest subgradient, in the units of the scores as given."""
-        slope = self.gradient(logits_CN)[1] + self._l2 * point
-        at_zero = slope - slope.clamp(-self._l1, self._l1)
-        return float((torch.where(point == 0, at_zero, slope + self._l1 * point.sign()) * self._units).abs().max())
+    def shrink(self, weights: Tensor, step: float) -> Tensor:
+        return (weights - weights.clamp(-step * self.l1, step * self.l1)) / (1 + step * self._l2)
+
+    def violation(self, weights: Tensor, gradient: Tensor) -> float:
+        """The largest entry of the shortest subgradient, as a share of λ."""
+        slope = gradient + self._l2 * weights
+        at_zero = slope - slope.clamp(-self.l1, self.l1)
+        return float((torch.where(weights == 0, at_zero, slope + self.l1 * weights.sign()) * self._units).abs().max())
+
+
+class _Sample:
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self.shape = rows, (math.ceil(rows.shape[0] / _SAMPLE_STRIDE), *rows.shape[1:])
+
+    def __getitem__(self, index_B: Tensor, /) -> Tensor:
+        return self._rows[index_B * _SAMPLE_STRIDE]
+
+
+def _first_guess(loss: ClassLoss, penalty: _Penalty, tolerance: float, max_passes: int) -> Tensor:
+    """Zeros, or where passes are dear, a rough solution on an eighth of the images, which starts the same way."""
+    if len(loss.labels_N) < _FEWEST_TO_SAMPLE:
+        return loss.scale_M.new_zeros(loss.classes, len(loss.scale_M) + 1)
+    sample = ClassLoss(_Sample(loss.scores_NM), loss.labels_N[::_SAMPLE_STRIDE], loss.classes, whole=loss)
+    # λ grows as the gradient's noise does, or the sample's solution would be dense and overfitted.
+    penalty, tolerance, max_passes = penalty.times(math.sqrt(_SAMPLE_STRIDE)), min(0.5, 10 * tolerance), 2 * max_passes
+    return _descend(sample, penalty, _first_guess(sample, penalty, tolerance, max_passes), tolerance, max_passes)[0]
+
+
+def _descend(
+    loss: ClassLoss, penalty: _Penalty, weights: Tensor, tolerance: float, max_passes: int
+) -> tuple[Tensor, bool, int]:
+    """The weights, whether they were shown to be optimal, and the passes over the images, checks included."""
+    point = ahead = Point(weights)
+    step, momentum = 1.0, 1.0
+    loss.focus(weights != 0)
+    for passes in range(1, max_passes + 1):
+        if passes % _CHECK_EVERY == 1:
+            whole = loss.gradient(point)
+            if penalty.violation(point.weights, whole) <= tolerance:
+                return point.weights, True, passes
+            free = (point.weights != 0) | (ahead.weights != 0) | (whole.abs() >= _NEARLY_IN_USE * penalty.l1)
+            loss.focus(free)
+            if ahead is point:
+                gradient = whole
+            continue
+        new = Point(penalty.shrink(ahead.weights - step * gradient * free, step))
+        move = new.weights - ahead.weights
+        kept = momentum if float((move * (new.weights - point.weights)).sum()) >= 0 else 1.0
+        following = (1 + math.sqrt(1 + 4 * kept**2)) / 2
+        excess, next_ahead, next_gradient = loss.attempt(point, ahead, new, reach=1 + (kept - 1) / following)
+        allowed = float(move.square().sum()) / (2 * step)
+        if allowed == 0 or excess <= allowed:
+            point, ahead, gradient, momentum, step = new, next_ahead, next_gradient, following, step * _STEP_GROWTH
+        else:
+            # Near enough the loss is quadratic, and the excess says how short the step must be.
+            step *= min(0.5, max(0.05, allowed / excess)) if math.isfinite(excess) else 0.05
+    return point.weights, False, max_passes

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from pydantic import BaseModel, ConfigDict
@@ -12,8 +12,17 @@ from torch import Tensor, nn
 from cbm.banks import Bank
 from cbm.rows import Rows, map_rows
 
-Input = Literal["embedding", "pooled", "tokens"]
-"""An image's vector after the encoder's projection, the one before it, or its global and patch tokens."""
+Input = str
+"""`embedding`, an image's vector after the encoder's projection; `pooled`, the one before it; or `tokens(...)`."""
+
+
+def tokens(grid: int | None = None) -> Input:
+    """The global token and then the patches, or those averaged down to a square grid."""
+    return "tokens" if grid is None else f"tokens-{grid}"
+
+
+def grid_of(kind: Input) -> int | None:
+    return int(kind.removeprefix("tokens-")) if kind.startswith("tokens-") else None
 
 
 class Config(BaseModel):

@@ -1,7 +1,9 @@
 """Reading per-image features by the batch, wherever they are kept."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Protocol
 
 import torch
@@ -12,7 +14,7 @@ _RESIDENT_BYTES_ON_CPU = 2**29
 
 
 class Rows(Protocol):
-    """One array per image. A tensor is one; so is a view of memory-mapped files."""
+    """One array per image. A tensor is one; so is a view of stored files."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -20,51 +22,68 @@ class Rows(Protocol):
     def __getitem__(self, index_B: Tensor, /) -> Tensor: ...
 
 
-def chunks(rows: Rows, most: int = 4096) -> Iterator[Tensor]:
-    """Row indices in order, few enough at a time to bound memory."""
+def room(device: torch.device) -> int:
+    """The bytes that one table may keep on a device. Several trials share it, each with several tables."""
+    return torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _RESIDENT_BYTES_ON_CPU
+
+
+def chunks(rows: Rows, most: int = 4096, index_B: Tensor | None = None) -> Iterator[Tensor]:
+    """Row indices in order, all of them or those given, few enough at a time to bound memory."""
     size = max(1, min(most, _CHUNK_VALUES // max(1, math.prod(rows.shape[1:]))))
-    return iter(torch.arange(rows.shape[0]).split(size))
+    return iter((torch.arange(rows.shape[0]) if index_B is None else index_B).split(size))
+
+
+class Mapped:
+    """A function of each row, worked out in float32 and without gradients whenever it is read."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], rows: Rows, device: torch.device) -> None:
+        self._function, self._rows, self._device = function, rows, device
+        self.shape = (rows.shape[0], *self[torch.arange(1)].shape[1:])
+
+    @torch.no_grad()
+    def __getitem__(self, index_B: Tensor, /) -> Tensor:
+        parts = chunks(self._rows, index_B=index_B)
+        return torch.cat([self._function(self._rows[part].to(self._device).float()) for part in parts])
 
 
 def map_rows(function: Callable[[Tensor], Tensor], rows: Rows, device: torch.device) -> Tensor:
-    """Apply a function to every row, in float32 and without gradients."""
+    """A function of every row at once, for one whose values are narrow."""
     with torch.no_grad():
         return torch.cat([function(rows[index].to(device).float()) for index in chunks(rows, 256)])
 
 
-def standardised(function: Callable[[Tensor], Tensor], rows: Rows, device: torch.device) -> tuple[Tensor, ...]:
-    """A function's values on the rows at zero mean and unit deviation, then that mean and deviation."""
-    values_NM = map_rows(function, rows, device)
-    deviation_M, mean_M = torch.std_mean(values_NM, dim=0)
-    deviation_M = torch.where(deviation_M > 1e-6, deviation_M, 1)
-    return values_NM.sub_(mean_M).div_(deviation_M), mean_M, deviation_M
-
-
 class Feed:
-    """Serves float32 batches on a device, and keeps the rows there when they are few enough."""
+    """Serves float32 batches on a device, and keeps the rows there when they fit."""
 
     def __init__(self, rows: Rows, device: torch.device) -> None:
         self.shape = tuple(rows.shape)
-        self._device = device
-        # A GPU is shared by several trials, each with several feeds.
-        room = torch.cuda.mem_get_info(device)[0] // 8 if device.type == "cuda" else _RESIDENT_BYTES_ON_CPU
-        self._rows = rows
+        self._rows, self._device, self.resident = rows, device, False
         first = rows[torch.arange(1)]
-        if first.nbytes * self.shape[0] <= room:
-            whole = torch.empty(self.shape, dtype=first.dtype, device=device)
-            for index in chunks(rows):
-                whole[index] = rows[index].to(device)
-            self._rows = whole
+        if first.nbytes * self.shape[0] <= room(device):
+            with suppress(torch.OutOfMemoryError):  # Another trial may have just taken the room.
+                whole = torch.empty(self.shape, dtype=first.dtype, device=device)
+                for index in chunks(rows):
+                    whole[index] = rows[index].to(device)
+                self._rows, self.resident = whole, True
 
     def __getitem__(self, index_B: Tensor, /) -> Tensor:
         return self._rows[index_B].to(self._device).float()
 
+    def stream(self, windows: Sequence[Sequence[Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each batch's indices and rows. A window of batches is read at once, while the one before is in use."""
+        if self.resident:
+            yield from ((index_B, self[index_B]) for window in windows for index_B in window)
+            return
 
-def batch_count(count: int, batch_size: int) -> int:
-    """The batches of one epoch. None holds a single row, unless that is all there is."""
-    return max(1, min(math.ceil(count / batch_size), count // 2))
+        def read(window: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+            ascending = torch.cat(list(window)).sort().values
+            return ascending, self._rows[ascending]
 
-
-def shuffled_batches(count: int, batch_size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
-    """One epoch of row indices, in batches of near-equal size so that none is a noisy remnant."""
-    return torch.randperm(count, generator=generator).tensor_split(batch_count(count, batch_size))
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(read, windows[0])
+            for number, window in enumerate(windows, 1):
+                ascending, held = coming.result()
+                if number < len(windows):
+                    coming = reader.submit(read, windows[number])
+                for index_B in window:
+                    yield index_B, held[torch.searchsorted(ascending, index_B)].to(self._device).float()

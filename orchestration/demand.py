@@ -10,7 +10,7 @@ from cbm.interface import Input
 from orchestration.drafts import Draft
 from workloads.cards import Card
 from workloads.encoding import EncodeJob
-from workloads.feature_store import feature_file, read_texts
+from workloads.feature_store import Inventory, read_texts
 from workloads.home import Home
 from workloads.image_folders import Listing
 from workloads.manifests import Manifest, cut_into_shards
@@ -51,14 +51,24 @@ def missing_jobs(
     home: Home, demand: Demand, card: Card | None, datasets: Mapping[str, Manifest | Listing]
 ) -> list[EncodeJob]:
     """The largest first. A dataset that is only a listing, or an encoder without a card, has nothing stored."""
-    inputs: dict[tuple[str, int], set[Input]] = defaultdict(set)
+    lacking: dict[tuple[str, int], dict[Input, np.ndarray]] = defaultdict(dict)
+    shards = {dataset: _shards(dataset, datasets[dataset]) for dataset in {dataset for dataset, _ in demand.images}}
     for (dataset, kind), used in demand.images.items():
-        data = datasets[dataset]
-        for shard, rows in _shards(dataset, data).items():
-            if used[rows.start : rows.stop].any() and not (card and home.exists(feature_file(card, kind, shard))):
-                inputs[shard, len(rows)].add(kind)
+        inventory = card and Inventory(home, card, kind)
+        for shard, rows in shards[dataset].items():
+            offsets = np.flatnonzero(used[rows.start : rows.stop])
+            offsets = inventory.missing(shard, offsets) if inventory and len(offsets) else offsets
+            if len(offsets):
+                by_kind = lacking[shard, len(rows)]
+                by_kind[kind] = np.union1d(by_kind.get(kind, offsets), offsets)  # Two datasets may hold one shard.
     jobs = [
-        EncodeJob(shard=shard, images=count, inputs=tuple(sorted(kinds))) for (shard, count), kinds in inputs.items()
+        EncodeJob(
+            shard=shard,
+            images=len(np.unique(np.concatenate(list(by_kind.values())))),
+            inputs=tuple(sorted(by_kind)),
+            offsets={kind: tuple(offsets.tolist()) for kind, offsets in by_kind.items() if len(offsets) < count},
+        )
+        for (shard, count), by_kind in lacking.items()
     ]
     stored = read_texts(home, card) if card else {}
     texts = [text for text in demand.texts if text not in stored]

@@ -78,7 +78,7 @@ class _Actor:
         except InputError as error:
             mistake = str(error)
         except torch.OutOfMemoryError:
-            mistake = "encoding ran out of GPU memory. Lower resources.encode_batch_size."
+            mistake = "encoding ran out of GPU memory, even one image at a time. Raise resources.encode_gpus."
         except BrokenExecutor:
             lost = "a process that decodes images died. If it ran out of memory, lower resources.encode_cpus."
         except WorkerLost as error:

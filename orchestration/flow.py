@@ -9,11 +9,12 @@ import numpy as np
 
 from orchestration.cells import resolve, sole_writer, store
 from orchestration.cluster import Cluster
-from orchestration.demand import missing_jobs
+from orchestration.disk import check_disk
 from orchestration.history import History
 from orchestration.intake import survey
 from orchestration.leaderboard import leaderboard, read_histories
-from orchestration.plan import Plan, blaming_encoder, describe, make_plan
+from orchestration.plan import Plan, blaming_encoder, make_plan
+from orchestration.plan_text import describe
 from orchestration.progress import progress, say
 from orchestration.resources import Pool, encoding_pool
 from orchestration.schedule import Schedule
@@ -39,23 +40,22 @@ def pack_study(study: Study, home: Home) -> dict[str, Manifest]:
 
 def encode_study(study: Study, home: Home) -> dict[str, EncoderRef]:
     with Cluster() as cluster:
-        plan, encoders = _fetch(make_plan(study, home, cluster.nodes()), home)
-        _encode(plan, home, cluster, _pack(home, plan.listings), encoders)
-    return encoders
+        plan = _prepare(make_plan(study, home, cluster.nodes()))
+        _encode(plan, cluster)
+    return {name: plan.encoders[name] for name in plan.demands}
 
 
 def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
     with Cluster() as cluster:
         plan = make_plan(study, home, cluster.nodes())
         with sole_writer(home, study.name):
-            plan, encoders = _fetch(plan, home)
-            manifests = _pack(home, plan.listings)
-            _warn_of_repeats(plan, manifests)
-            snapshot = resolve(study, plan.drafts, manifests, encoders)
+            plan = _prepare(plan)
+            _warn_of_repeats(plan)
+            snapshot = resolve(study, plan.drafts, plan.manifests, plan.encoders)
             histories = read_histories(home, snapshot)
             # Opened first, so that a wrong tracking address shows before hours of encoding.
             tracker = Tracker(home, snapshot)
-            _encode(plan, home, cluster, manifests, encoders)
+            _encode(plan, cluster)
             store(home, snapshot, plan.drafts)
             try:
                 tracker.follow(histories)
@@ -70,15 +70,22 @@ def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
     return leaderboard(histories)
 
 
-def _fetch(plan: Plan, home: Home) -> tuple[Plan, dict[str, EncoderRef]]:
-    """The plan with every dataset drafted. Images download last, once all else has proved sound."""
-    plan = replace(plan, intake=plan.intake.with_local(home))
-    encoders = _fetch_encoders(plan, home)
-    plan = replace(plan, intake=plan.intake.with_all(home))
-    return plan, _fetch_encoders(replace(plan, encoders=encoders), home)
+def _prepare(plan: Plan) -> Plan:
+    """The plan with every dataset packed and every encoder known. Images download last, once all else is sound."""
+    home = plan.home
+    check_disk(plan)
+    if plan.exact:
+        return plan
+    plan = _with_encoders(replace(plan, intake=plan.intake.with_local(home)))
+    plan = _with_encoders(replace(plan, intake=plan.intake.with_all(home)))
+    check_disk(plan)
+    _pack(home, plan.listings)
+    plan = replace(plan)  # A copy reads the home afresh.
+    check_disk(plan)
+    return plan
 
 
-def _fetch_encoders(plan: Plan, home: Home) -> dict[str, EncoderRef]:
+def _with_encoders(plan: Plan) -> Plan:
     encoders = dict(plan.encoders)
     for name in plan.used_encoders:
         if name not in encoders:
@@ -86,8 +93,8 @@ def _fetch_encoders(plan: Plan, home: Home) -> dict[str, EncoderRef]:
 
             say(f"Loading {name}")
             with blaming_encoder(plan.study, name):
-                encoders[name] = EncoderRef(name=name, card=register(home, name))
-    return encoders
+                encoders[name] = EncoderRef(name=name, card=register(plan.home, name))
+    return replace(plan, encoders=encoders)
 
 
 def _pack(home: Home, listings: dict[str, Listing]) -> dict[str, Manifest]:
@@ -101,9 +108,9 @@ def _pack(home: Home, listings: dict[str, Listing]) -> dict[str, Manifest]:
     return manifests
 
 
-def _warn_of_repeats(plan: Plan, manifests: dict[str, Manifest]) -> None:
+def _warn_of_repeats(plan: Plan) -> None:
     """Published splits do hold repeats, so they are kept. But they flatter a score, so they are named."""
-    for name, manifest in manifests.items():
+    for name, manifest in plan.manifests.items():
         whole = plan.whole(name)
         seen = set(manifest.hashes[whole.train])
         for split, rows, earlier in (("val", whole.val, "train"), ("test", whole.test, "train or val")):
@@ -121,17 +128,15 @@ def _warn_of_repeats(plan: Plan, manifests: dict[str, Manifest]) -> None:
             seen.update(manifest.hashes[rows])
 
 
-def _encode(
-    plan: Plan, home: Home, cluster: Cluster, manifests: dict[str, Manifest], encoders: dict[str, EncoderRef]
-) -> None:
-    for name, demand in plan.demands.items():
-        encoder, resources = encoders[name], plan.study.resources
-        if jobs := missing_jobs(home, demand, encoder.card, manifests):
+def _encode(plan: Plan, cluster: Cluster) -> None:
+    for name, jobs in plan.encode_jobs.items():
+        encoder, resources = plan.encoders[name], plan.study.resources
+        if jobs:
             cluster.connect()
             from orchestration.encode import encode  # Ray is imported only once the cluster has set it up.
 
             pool = encoding_pool(resources, plan.nodes, encoder.card.weight_bytes, len(jobs))
-            encode(home, encoder, jobs, pool, resources.encode_batch_size)
+            encode(plan.home, encoder, jobs, pool, resources.encode_batch_size)
 
 
 def _search(home: Home, cluster: Cluster, histories: Sequence[History], pool: Pool, tracker: Tracker) -> None:

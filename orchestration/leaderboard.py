@@ -23,6 +23,8 @@ MEANS = {
     "clip_score": "test/clip_score",
     "concept_precision": "test/concept_precision",
     "fit_seconds": "fit_seconds",
+    "parameters": "parameters",
+    "peak_memory": "peak_memory",
 }
 """The fields that are means over the confirmation seeds, and each one's name in records and MLflow."""
 _CONTROLS = {

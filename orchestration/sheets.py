@@ -19,6 +19,8 @@ _FIGURES = {
     "clip_score": ("CLIP score", 1, ".3f"),
     "concept_precision": ("Precision %", 100, ".1f"),
     "fit_seconds": ("Fit s", 1, ".1f"),
+    "parameters": ("Parameters", 1, ",.0f"),
+    "peak_memory": ("Peak GB", 1e-9, ".2f"),
     "trials": ("Trials", 1, "d"),
 }
 """Each field's heading, scale and format."""

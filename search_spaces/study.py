@@ -20,7 +20,9 @@ from search_spaces.rows import Row, resolve_rows
 from search_spaces.yaml_text import parse_yaml
 
 Objective = Literal["accuracy", "cea", "pareto"]
-Metric = Literal["balanced_accuracy", "nec", "anec", "clip_score", "concept_precision", "fit_seconds"]
+Metric = Literal[
+    "balanced_accuracy", "nec", "anec", "clip_score", "concept_precision", "fit_seconds", "parameters", "peak_memory"
+]
 
 
 def _printable(name: str) -> str:

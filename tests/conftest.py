@@ -6,7 +6,7 @@ import torch
 
 # Set before MLflow or boto3 is imported. Ray is only ever started through the product, which confines it.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "AWS_EC2_METADATA_DISABLED": "true"}
-for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CBMLAB_HOME", "CBMLAB_DEVICE"):
+for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CBMLAB_HOME", "CBMLAB_DEVICE", "CBMLAB_CACHE"):
     os.environ.pop(inherited, None)
 # The tests' tensors are tiny, and threads that wait on each other crawl when a core has other work.
 torch.set_num_threads(1)

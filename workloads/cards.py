@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from cbm.errors import InputError
-from cbm.interface import Input
+from cbm.interface import Input, grid_of
 from workloads.hashing import digest, file_digest, named
 from workloads.home import Home, Value
 
@@ -32,8 +32,20 @@ class EncoderRef(Value):
     card: Card
 
 
+def shape_of(shapes: Shapes, kind: Input) -> tuple[int, ...]:
+    if (grid := grid_of(kind)) is None:
+        return shapes[kind]
+    tokens, width = shapes["tokens"]
+    side = math.isqrt(tokens - 1)
+    if side**2 != tokens - 1:
+        raise InputError(f"patch_grid is {grid}, but its patches form no square grid. Give null")
+    if grid >= side:
+        raise InputError(f"patch_grid is {grid}, but it has only {side} × {side} patches. Lower that, or give null")
+    return 1 + grid**2, width
+
+
 def stored_bytes(shapes: Shapes, kind: Input) -> int:
-    return 2 * math.prod(shapes[kind])
+    return 2 * math.prod(shape_of(shapes, kind))
 
 
 def card_file(name: str) -> str:

@@ -10,12 +10,12 @@ from torch import Tensor
 from torchvision.transforms import Compose, Normalize, ToTensor
 
 from cbm.errors import InputError
-from cbm.interface import Input
+from cbm.interface import Input, grid_of
 from workloads.cards import LOCAL, Card, Shapes, write_card
 from workloads.checkpoints import load_checkpoint, weightless_tower
 from workloads.hashing import named
 from workloads.home import FORMAT, Home
-from workloads.towers import Tower, tower_of
+from workloads.towers import Tower, coarser, tower_of
 
 _TEXT_BATCH = 256
 
@@ -37,17 +37,36 @@ class Encoder:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         self.geometry = Compose(geometry)
         """Resizes and crops. The rest of open_clip's transform is done by the batch, on the device."""
+        self._most_images: int | None = None
         self._mean, self._deviation = (
             torch.tensor(values, device=device).view(-1, 1, 1) for values in (standardise.mean, standardise.std)
         )
 
     @torch.inference_mode()
     def images(self, pixels: Sequence[np.ndarray], inputs: Collection[Input]) -> dict[Input, Tensor]:
-        """Takes a batch in parts, each images × height × width × 3. Gives unnormalised float16, on the CPU."""
-        images_B3HW = torch.cat([torch.from_numpy(part).to(self.device) for part in pixels]).permute(0, 3, 1, 2)
+        """Takes a batch in parts, each images × height × width × 3. Gives unnormalised float16, on the CPU.
+
+        Where a GPU runs out of memory, this batch and all later ones go through in smaller parts.
+        """
+        pieces = [torch.from_numpy(part) for part in pixels]
+        while True:
+            most = self._most_images
+            batches = [[part] for part in torch.cat(pieces).split(most)] if most else [pieces]
+            try:
+                parts = [self._features(batch, inputs) for batch in batches]
+            except torch.OutOfMemoryError:
+                if (size := sum(map(len, batches[0]))) == 1:
+                    raise
+                self._most_images = size // 2
+            else:
+                return parts[0] if len(parts) == 1 else {kind: torch.cat([p[kind] for p in parts]) for kind in inputs}
+
+    def _features(self, pieces: Sequence[Tensor], inputs: Collection[Input]) -> dict[Input, Tensor]:
+        images_B3HW = torch.cat([piece.to(self.device) for piece in pieces]).permute(0, 3, 1, 2)
         images_B3HW = images_B3HW.float().div_(255).sub_(self._mean).div_(self._deviation)
         with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
             features = self.tower(images_B3HW)
+        features |= {kind: coarser(features["tokens"], grid) for kind in inputs if (grid := grid_of(kind))}
         halves = {kind: features[kind].half() for kind in inputs}
         if not all(values.isfinite().all() for values in halves.values()):
             raise InputError("the encoder gives features that are NaN or beyond half precision. Check its weights.")

@@ -1,4 +1,4 @@
-"""An encoding worker's job: a whole shard, or a list of texts, into the feature store."""
+"""An encoding worker's job: a shard, or a list of texts, into the feature store."""
 
 import itertools
 import threading
@@ -16,11 +16,11 @@ from workloads.cards import EncoderRef, card_file
 from workloads.decoders import Decoders
 from workloads.feature_store import feature_file, write_features, write_texts
 from workloads.home import Home, Value
-from workloads.shards import read_shard
+from workloads.shards import Sample, read_shard
 
 _BATCHES_AHEAD = 2
 _IMAGES_PER_TASK = 16
-_Batch = tuple[list[str], list[Future[np.ndarray]]]
+_Batch = list[Future[np.ndarray]]
 
 
 class EncodeJob(Value):
@@ -28,8 +28,14 @@ class EncodeJob(Value):
 
     shard: str | None = None
     images: int = 0
+    """How many go through the model."""
     inputs: tuple[Input, ...] = ()
+    offsets: dict[Input, tuple[int, ...]] = {}
+    """For an input that is wanted of only some of the shard's images, their ascending places in it."""
     texts: tuple[str, ...] = ()
+
+    def rows(self, kind: Input) -> int:
+        return len(self.offsets[kind]) if kind in self.offsets else self.images
 
 
 class EncodingWorker:
@@ -65,28 +71,38 @@ class EncodingWorker:
             )
             return
         # Ray runs a job again after a lost worker, and another study may have got here first.
-        inputs = [kind for kind in job.inputs if not self._home.exists(feature_file(self._card, kind, job.shard))]
+        files = {kind: feature_file(self._card, kind, job.shard, job.offsets.get(kind)) for kind in job.inputs}
+        inputs = [kind for kind, name in files.items() if not self._home.exists(name)]
         if not inputs:
             return
+        whole = any(kind not in job.offsets for kind in inputs)
+        wanted = None if whole else {offset for kind in inputs for offset in job.offsets[kind]}
         keys: list[str] = []
         parts: list[dict[Input, Tensor]] = []
-        for batch_keys, promises in self._decoded(job.shard):
+        for promises in self._decoded(job.shard, self._samples(job.shard, wanted, keys)):
             pixels = [promise.result() for promise in promises]
-            keys += batch_keys
             with self._model_lock:
                 parts.append(self._encoder.images(pixels, inputs))
         facts = {"device": self._encoder.device.type, "precision": self._encoder.precision}
         for kind in inputs:
-            features = torch.cat([part.pop(kind) for part in parts])
-            write_features(self._home, self._card, kind, job.shard, keys, features, **facts)
+            features, offsets = torch.cat([part.pop(kind) for part in parts]), job.offsets.get(kind)
+            if offsets is not None:
+                features = features[np.searchsorted(sorted(wanted or range(len(keys))), offsets)]
+            write_features(self._home, self._card, kind, job.shard, keys, features, offsets, **facts)
 
-    def _decoded(self, shard: str) -> Iterator[_Batch]:
-        """Batches in the shard's order, with the next ones already being decoded."""
-        samples = read_shard(self._home, shard)
+    def _samples(self, shard: str, wanted: set[int] | None, keys: list[str]) -> Iterator[tuple[str, Sample]]:
+        """The wanted samples, or all. Every sample's key is added to `keys` on the way."""
+        for key, sample in read_shard(self._home, shard):
+            if wanted is None or len(keys) in wanted:
+                yield key, sample
+            keys.append(key)
+
+    def _decoded(self, shard: str, samples: Iterator[tuple[str, Sample]]) -> Iterator[_Batch]:
+        """Batches in order, with the next ones already being decoded."""
         waiting: deque[_Batch] = deque()
         while batch := list(itertools.islice(samples, self._batch_size)):
             tasks = (batch[start : start + _IMAGES_PER_TASK] for start in range(0, len(batch), _IMAGES_PER_TASK))
-            waiting.append(([key for key, _ in batch], [self._decoders.submit(shard, task) for task in tasks]))
+            waiting.append([self._decoders.submit(shard, task) for task in tasks])
             if len(waiting) > _BATCHES_AHEAD:
                 yield waiting.popleft()
         yield from waiting

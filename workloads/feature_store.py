@@ -1,64 +1,80 @@
-"""Stored features: a file per encoder, kind of input and shard, and the vectors of texts."""
+"""Stored features: files by encoder, kind of input and shard, and the vectors of texts.
 
-from collections.abc import Sequence
+A file holds a whole shard, or else the rows at some offsets in it, for a cell that needs no more.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from cbm.interface import Input
-from workloads.cards import Card
-from workloads.hashing import named
+from workloads.cards import Card, shape_of
+from workloads.hashing import digest, named
 from workloads.home import Home
-from workloads.manifests import Manifest
 from workloads.shards import shard_holds
 
 
-def feature_file(card: Card, kind: Input, shard: str) -> str:
-    return f"features/{card.id}/{kind}/{shard}.safetensors"
+def feature_file(card: Card, kind: Input, shard: str, offsets: Sequence[int] | None = None) -> str:
+    return f"features/{card.id}/{kind}/{shard}{'' if offsets is None else f'.{digest(offsets)}'}.safetensors"
 
 
 def write_features(
-    home: Home, card: Card, kind: Input, shard: str, keys: Sequence[str], features: Tensor, **facts: str
+    home: Home,
+    card: Card,
+    kind: Input,
+    shard: str,
+    keys: Sequence[str],
+    features: Tensor,
+    offsets: Sequence[int] | None = None,
+    **facts: str,
 ) -> None:
-    home.write_tensors(feature_file(card, kind, shard), {"features": features}, keys=keys, **facts)
+    """`keys` are those of the whole shard, whatever the `offsets`."""
+    name = feature_file(card, kind, shard, offsets)
+    home.write_tensors(name, {"features": features}, keys=keys, offsets=offsets, **facts)
 
 
-class StoredRows:
-    """Some rows of a dataset's features, read from memory-mapped files as they are asked for.
+@dataclass(frozen=True)
+class Piece:
+    """A checked file."""
 
-    A row's place follows from the manifest, so the order in which shards were encoded plays no part.
-    """
-
-    def __init__(self, home: Home, card: Card, kind: Input, manifest: Manifest, rows: np.ndarray) -> None:
-        self.shape = (len(rows), *card.shapes[kind])
-        shards = manifest.shard_of(rows)
-        self._shard_N, self._offset_N = (
-            torch.from_numpy(shards),
-            torch.from_numpy(rows - manifest.starts[shards]),
-        )
-        self._files = {int(i): _open(home, card, kind, manifest.shards[i]) for i in np.unique(shards)}
-
-    def __getitem__(self, index_B: Tensor, /) -> Tensor:
-        shard_B, offset_B = self._shard_N[index_B], self._offset_N[index_B]
-        batch = torch.empty((len(index_B), *self.shape[1:]), dtype=torch.float16)
-        order = shard_B.argsort(stable=True)
-        shards, counts = shard_B[order].unique_consecutive(return_counts=True)
-        for shard, places in zip(shards.tolist(), order.split(counts.tolist()), strict=True):
-            batch.index_copy_(0, places, self._files[shard].index_select(0, offset_B[places]))
-        return batch
+    name: str
+    offsets: np.ndarray
+    first_byte: int
 
 
-def _open(home: Home, card: Card, kind: Input, shard: str) -> Tensor:
-    name = feature_file(card, kind, shard)
-    tensors, facts = home.read_tensors(name)
-    if not shard_holds(shard, facts["keys"]) or tensors["features"].shape != (
-        len(facts["keys"]),
-        *card.shapes[kind],
-    ):
-        raise home.damaged(name, "its rows are not those of its shard")
-    return tensors["features"]
+class Inventory:
+    """What the home holds of one encoder's input."""
+
+    def __init__(self, home: Home, card: Card, kind: Input) -> None:
+        self._home, self._card, self._kind = home, card, kind
+        self._names = defaultdict[str, list[str]](list)
+        for name in home.names(f"features/{card.id}/{kind}"):
+            self._names[name.rpartition("/")[2].partition(".")[0]].append(name)
+
+    def missing(self, shard: str, offsets: np.ndarray) -> np.ndarray:
+        if feature_file(self._card, self._kind, shard) in self._names[shard]:
+            return offsets[:0]
+        for piece in self.pieces(shard):
+            offsets = np.setdiff1d(offsets, piece.offsets)
+        return offsets
+
+    def pieces(self, shard: str) -> Iterator[Piece]:
+        for name in self._names[shard]:
+            tensors, facts = self._home.read_tensors(name)
+            features, keys = tensors["features"], facts["keys"]
+            offsets = np.array(facts.get("offsets") or range(len(keys)))
+            if (
+                not shard_holds(shard, keys)
+                or name != feature_file(self._card, self._kind, shard, facts.get("offsets"))
+                or features.shape != (len(offsets), *shape_of(self._card.shapes, self._kind))
+            ):
+                raise self._home.damaged(name, "its rows are not those of its shard")
+            # A safetensors file ends with its tensors' bytes.
+            yield Piece(name, offsets, self._home.path(name).stat().st_size - features.nbytes)
 
 
 def write_texts(home: Home, card: Card, texts: Sequence[str], vectors: Tensor, **facts: str) -> None:

@@ -6,11 +6,11 @@ import torch
 from cbm.banks import Bank
 from cbm.interface import Split
 from cbm.methods import METHODS
-from workloads.feature_store import StoredRows
 from workloads.home import Home
 from workloads.manifests import read_manifest
 from workloads.records import Job, StoredBank, bank_file
 from workloads.sampling import draw
+from workloads.stored_rows import StoredRows
 
 
 class JobData:

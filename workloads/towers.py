@@ -1,5 +1,6 @@
 """Reading tokens, pooled features and embeddings out of each kind of open_clip image tower, in one pass."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -113,6 +114,13 @@ def tower_of(visual: Any) -> Tower:
     if isinstance(visual, TimmModel) and not hasattr(visual.head, "pool") and not visual.output_tokens:
         return _Timm(visual)
     raise InputError("its image tower pools in a way that cbmlab cannot take apart. Use a ViT, ResNet or timm tower")
+
+
+def coarser(tokens_BTD: Tensor, grid: int) -> Tensor:
+    """The global token, then a square grid of patches averaged down to one of a shorter side."""
+    side = math.isqrt(tokens_BTD.shape[1] - 1)
+    map_BDHW = tokens_BTD[:, 1:].mT.unflatten(2, (side, side))
+    return torch.cat([tokens_BTD[:, :1], nn.functional.adaptive_avg_pool2d(map_BDHW, grid).flatten(2).mT], 1)
 
 
 def _with_mean(patches_BTD: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from workloads.cards import read_projection
 from workloads.feature_store import read_texts
 from workloads.home import Home
 from workloads.job_data import JobData
+from workloads.peak_memory import watch_memory
 from workloads.records import Job, Point, Record, context
 from workloads.saved_models import read_model, save_model
 from workloads.stages import StageCache
@@ -63,10 +64,13 @@ def _fit(home: Home, job: Job, data: JobData, device: str, on_report: Callable[[
         stages=NoStages() if fold.confirms else StageCache(home, context(setup, fold)),
     )
     outcome: dict[str, Any]
-    started = time.time()
+    started, peak_memory = time.time(), watch_memory(task.device)
     try:
         model = data.method.fit(data.config, task).eval()
         metrics = {"fit_seconds": time.time() - started, **evaluate(model, task.val, "val")}
+        metrics["parameters"] = sum(weight.numel() for weight in model.parameters())
+        if peak := peak_memory():
+            metrics["peak_memory"] = peak
         if model.bottleneck:
             metrics |= {"concepts": model.head.in_features, "nec": effective_concepts(model.head.weight)}
         if fold.test is not None:

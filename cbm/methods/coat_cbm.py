@@ -4,25 +4,29 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import batch_norm, cross_entropy, normalize
 
 from cbm.banks import Bank
+from cbm.batches import batch_count, shuffled_windows
 from cbm.concept_adapter import ConceptAdapter
 from cbm.concept_attention import ConceptAttention, group_concepts
 from cbm.concept_losses import ConceptLoss, LossName
 from cbm.errors import FitError
-from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked
+from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked, tokens
 from cbm.metrics import accuracy
-from cbm.rows import Feed, batch_count, map_rows, shuffled_batches
+from cbm.rows import Feed, map_rows
 
 _EPOCHS = 20
 _FEWEST_STEPS = 400
 _FIRST_LOGIT_SPREAD = 0.7
+_LEAST_CHUNK_VALUES = 2**12
+
+T = TypeVar("T")
 
 
 class CoatCbmConfig(Config):
@@ -38,6 +42,8 @@ class CoatCbmConfig(Config):
     module: Literal["attention", "adapter"] = "attention"
     query_ratio: float = Field(default=1.0, gt=0, le=1)
     """Queries for each concept. Below 1, concepts with similar texts share one."""
+    patch_grid: int | None = Field(default=None, ge=1)
+    """Average the patches down to a grid of this side before they are stored. None keeps them all."""
     batch_size: int = Field(default=64, ge=2)
     learning_rate: float = Field(default=1e-3, gt=0)
     head_learning_rate: float = Field(default=1e-3, gt=0)
@@ -48,7 +54,7 @@ class CoatCbmConfig(Config):
     """Stop after this many checks of validation accuracy without a new best. None never stops early."""
 
     def idle(self) -> set[str]:
-        idle = {"query_dim", "query_ratio"} if self.module == "adapter" else set()
+        idle = {"query_dim", "query_ratio", "patch_grid"} if self.module == "adapter" else set()
         if self.concept_loss == "none":
             return idle | {"cco_weight", "temperature"}
         return idle | {"temperature", "concept_loss"} if self.cco_weight == 0 else idle
@@ -92,10 +98,14 @@ class _TrainingHead(nn.Module):
         self._steps = 0
 
     def forward(self, scores_BM: Tensor) -> Tensor:
+        return self.linear(batch_norm(scores_BM, None, None, training=True))
+
+    def track(self, scores_BM: Tensor) -> None:
+        """Update the running statistics. It is apart from `forward`, since a step may be tried twice."""
         self._steps += 1
         # A plain mean at first, or the initial variance of 1 would swamp the true one for many steps.
         self.norm.momentum = max(0.1, 1 / self._steps)
-        return self.linear(self.norm(scores_BM))
+        self.norm(scores_BM)
 
     def fold_into(self, model: Model) -> None:
         assert self.norm.running_mean is not None and self.norm.running_var is not None
@@ -105,7 +115,7 @@ class _TrainingHead(nn.Module):
 
 def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
     assert bank is not None
-    return Needs("tokens" if config.module == "attention" else "embedding", texts=bank.concepts)
+    return Needs(tokens(config.patch_grid) if config.module == "attention" else "embedding", texts=bank.concepts)
 
 
 def fit(config: CoatCbmConfig, task: Task) -> Model:
@@ -126,26 +136,34 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
     optimizer.add_param_group({"params": [*head.parameters(), concept_loss.bias], "lr": config.head_learning_rate})
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * per_epoch)
     generator = torch.Generator().manual_seed(task.seed)
+
+    def differentiate(features: Tensor, labels_B: Tensor) -> tuple[Tensor, Tensor]:
+        optimizer.zero_grad()
+        scores_BM = model.scores(features)
+        loss = cross_entropy(head(scores_BM), labels_B) + config.cco_weight * concept_loss(scores_BM, labels_B)
+        loss.backward()
+        return scores_BM.detach(), loss.detach()
+
+    def validate() -> float:
+        scores = model.still_scores()
+        return accuracy(map_rows(lambda rows: model.head(scores(rows)).argmax(1), val, task.device), task.val.labels_N)
+
     best_accuracy, best_epoch, best_weights, stalled = -1.0, 0, {}, 0
     for epoch in range(1, epochs + 1):
         losses = []
-        for index in shuffled_batches(len(labels_N), config.batch_size, generator):
-            scores_BM, labels_B = model.scores(train[index]), labels_N[index]
-            loss = cross_entropy(head(scores_BM), labels_B) + config.cco_weight * concept_loss(scores_BM, labels_B)
-            optimizer.zero_grad()
-            loss.backward()
+        for index, features in train.stream(shuffled_windows(train.shape, config.batch_size, generator)):
+            scores_BM, loss = _within_memory(model, partial(differentiate, features, labels_N[index]))
+            head.track(scores_BM)
             optimizer.step()
             schedule.step()
-            losses.append(loss.detach())
+            losses.append(loss)
         train_loss = float(torch.stack(losses).mean())
         if not math.isfinite(train_loss):
             raise FitError(f"training diverged in epoch {epoch}. Lower learning_rate or raise temperature")
         if epoch % check_every and epoch != epochs:
             continue
         head.fold_into(model)
-        with torch.no_grad():
-            val_scores_NM = map_rows(model.still_scores(), val, task.device)
-            val_accuracy = accuracy(model.head(val_scores_NM).argmax(1), task.val.labels_N)
+        val_accuracy = _within_memory(model, validate)
         task.report(epoch, {"train/loss": train_loss, "val/accuracy": val_accuracy})
         stalled += 1
         if val_accuracy > best_accuracy:
@@ -156,6 +174,16 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
     model.load_state_dict(best_weights)
     model.facts = {"best_epoch": best_epoch}
     return model
+
+
+def _within_memory(model: CoatCbm, work: Callable[[], T]) -> T:
+    """Each time that a GPU runs out of memory, halve the chunk of concepts for good and try again."""
+    while isinstance(model.module, ConceptAttention) and model.module.chunk_values > _LEAST_CHUNK_VALUES:
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            model.module.chunk_values //= 2
+    return work()
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cbm.banks import Bank
-from cbm.elastic_net import fit_elastic_net
+from cbm.batches import batch_count, shuffled_batches
+from cbm.elastic_net import ElasticNet, SparseLayer
 from cbm.errors import FitError
 from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded, stacked
-from cbm.rows import Feed, batch_count, chunks, shuffled_batches, standardised
+from cbm.rows import Feed, Mapped, chunks
 from cbm.selection import Affinities, Quantile, Selection, Sharing, concept_labels, measure_affinities, select
 
 Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
@@ -107,27 +108,8 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     for step, train_loss, val_loss in curve.tolist():
         task.report(int(step), {"train/concept_loss": train_loss, "val/concept_loss": val_loss})
 
-    scores_NM, mean_M, deviation_M = standardised(model.scores, task.train.features, task.device)
-    warm = task.stages.get("final-layer", stage)
-    final = fit_elastic_net(
-        scores_NM,
-        task.train.labels_N,
-        sparsity=config.sparsity,
-        l1_ratio=config.l1_ratio,
-        max_passes=config.max_passes,
-        start=None if warm is None else (warm["weight"], warm["bias"]),
-    )
-    if warm is not None and not final.converged:
-        # Short of the optimum the start would show in the result, which must not depend on the cache.
-        final = fit_elastic_net(
-            scores_NM,
-            task.train.labels_N,
-            sparsity=config.sparsity,
-            l1_ratio=config.l1_ratio,
-            max_passes=config.max_passes,
-        )
-    task.stages.put("final-layer", stage, {"weight": final.weight, "bias": final.bias})
-    model.set_head(final.weight, final.bias, mean_M, deviation_M)
+    final = _final_layer(config, task, model, stage)
+    model.head.load_state_dict({"weight": final.weight, "bias": final.bias})
     model.facts = {
         "confidence_threshold": selection.confidence_threshold,
         "converged": final.converged,
@@ -136,6 +118,24 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     if selection.merge_threshold is not None:
         model.facts["merge_threshold"] = selection.merge_threshold
     return model
+
+
+def _final_layer(config: PsCbmConfig, task: Task, model: PsCbm, stage: dict[str, Any]) -> SparseLayer:
+    """Equation 2, from the solution for the nearest λ that this concept layer has had."""
+    scores_NM = Mapped(model.scores, Feed(task.train.features, task.device), task.device)
+    problem = ElasticNet(scores_NM, task.train.labels_N, standardise=True)
+    solved = task.stages.get("final-layers", stage) or {}
+    nearest = min(solved, key=lambda sparsity: abs(math.log(float(sparsity) / config.sparsity)), default=None)
+    start = None if nearest is None else (solved[nearest][:, :-1], solved[nearest][:, -1])
+    final = problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes, start=start)
+    if start is not None and not final.converged:
+        # Short of the optimum the start would show in the result, which must not depend on the cache.
+        final = problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)
+    if final.converged:
+        # A solution serves for all of the λ that round alike, which bounds their number.
+        solved[f"{config.sparsity:.0e}"] = torch.column_stack([final.weight, final.bias])
+        task.stages.put("final-layers", stage, solved)
+    return final
 
 
 def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) -> Selection:

@@ -10,6 +10,6 @@ datasets:
 methods:
   coat-cbm: {}
 class_counts: [200, 400, 600, 800, 1000]
-metrics: [fit_seconds]
+metrics: [parameters, fit_seconds, peak_memory]
 trials: 1
 seeds: 4

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import shlex
 import signal
 import socket
@@ -64,9 +65,29 @@ def test_plan_counts_the_work_and_writes_nothing(study, home):
     assert "d: 0 images to pack" in CliRunner().invoke(app, ["plan", str(study), "--home", str(home.root)]).stdout
 
 
+def test_plan_counts_only_the_shots_that_will_be_used(study, home):
+    arguments = ["plan", str(study), "--home", str(home.root), "--set", "shots=1", "--set", "class_counts=2"]
+    # Two classes of 6 + 6 held-out images, and one shot of each for the search and each of two seeds.
+    assert 24 + 2 <= int(re.search(r"(\d+) images and", CliRunner().invoke(app, arguments).stdout)[1]) <= 24 + 6
+
+
+def test_a_study_that_the_disk_cannot_hold_is_refused_before_anything_is_packed(study, home, monkeypatch):
+    monkeypatch.setattr("orchestration.disk.free_bytes", lambda home: 100_000)
+    planned = re.search(
+        r"The home needs (\S+ kB) more", CliRunner().invoke(app, ["plan", str(study), "--home", str(home.root)]).stdout
+    )[1]
+    result = CliRunner().invoke(app, ["run", str(study), "--home", str(home.root)])
+    assert (result.exit_code, home.names("shards")) == (2, [])
+    assert f"needs {planned} more in {home.root}, whose disk has 100 kB free" in result.stderr
+    CliRunner().invoke(app, ["pack", str(study), "--home", str(home.root)])
+    packed = sum(path.stat().st_size for path in home.path("shards").iterdir())
+    assert float(planned.split()[0]) * 1000 == pytest.approx(packed, rel=0.15)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
+        ("methods.coat-cbm.patch_grid=4", "it has only 4 × 4 patches"),
         ("trails=3", "Did you mean 'trials'?"),
         ("encoder=ViT-L14/openai", "Did you mean 'ViT-L-14/openai'?"),
         ("scorer=local-dir:nowhere", "must hold open_clip_config.json"),

@@ -22,11 +22,11 @@ from orchestration.leaderboard import read_histories
 from orchestration.schedule import Schedule
 from orchestration.study_files import load_study
 from orchestration.tracking_store import tracking_uri
-from workloads.feature_store import StoredRows
 from workloads.home import Home
 from workloads.manifests import read_manifest
 from workloads.sampling import draw
 from workloads.saved_models import read_model
+from workloads.stored_rows import StoredRows
 
 SIZES = {"train": 30, "val": 15, "test": 25}
 METHODS = {

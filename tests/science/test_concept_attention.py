@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import cosine_similarity, normalize
 
 from cbm.concept_adapter import ConceptAdapter
-from cbm.concept_attention import ConceptAttention, group_concepts, scores_by_gram, scores_by_pooling
+from cbm.concept_attention import ConceptAttention, by_gram, by_pooling, group_concepts
 from cbm.concept_losses import ConceptLoss
 
 
@@ -17,9 +17,14 @@ def literal(module, tokens):
 
 
 def in_order(order):
-    return lambda module, tokens: order(
-        tokens, (tokens @ module.probes_DG()).softmax(1), module.value_DE, module.text_ME, module.group_M
+    return lambda module, tokens: order(tokens, module.value_DE)(
+        (tokens @ module.probes_DG()).softmax(1), module.text_ME, module.group_M
     )
+
+
+def in_chunks(module, tokens):
+    module.chunk_values = 150
+    return module(tokens)
 
 
 def literal_loss(name, scores, positive, bias):
@@ -34,7 +39,7 @@ def literal_loss(name, scores, positive, bias):
 
 @pytest.mark.parametrize("name", ["contrastive", "per-positive", "bce"])
 @pytest.mark.parametrize(("concepts", "queries"), [(3, 3), (90, 90), (90, 7), (90, 1)])
-@pytest.mark.parametrize("fast", [in_order(scores_by_pooling), in_order(scores_by_gram), ConceptAttention.__call__])
+@pytest.mark.parametrize("fast", [in_order(by_pooling), in_order(by_gram), in_chunks, ConceptAttention.__call__])
 def test_scores_losses_and_gradients_equal_equations_1_to_3(device, name, concepts, queries, fast):
     torch.manual_seed(0)
     module = ConceptAttention(width=16, query_dim=20, concepts=concepts, text_width=12, queries=queries)

@@ -67,12 +67,14 @@ def spread_evidence(count, concepts, seed):
 
 def test_anecs_head_is_the_first_that_is_dense_enough_cut_to_size():
     scores, labels = spread_evidence(800, 60, seed=1)
+    scores = (scores - scores.mean(0)) / scores.std(0)
     heads = sparse_heads(scores, labels)
     assert [effective_concepts(weight) for weight, _ in heads] == [5, 10, 15, 20, 25, 30]
     cold = (fit_elastic_net(scores, labels, sparsity=0.1 * 2 ** (-step / 10)) for step in range(150))
     first = next(layer.weight for layer in cold if effective_concepts(layer.weight) >= 10)
-    expected = first * (first.abs() >= first.abs().flatten().sort().values[-40])
-    torch.testing.assert_close(heads[1][0], expected, atol=5e-3, rtol=0)
+    kept = heads[1][0] != 0
+    torch.testing.assert_close(heads[1][0][kept], first[kept], atol=5e-3, rtol=0)
+    assert first[~kept].abs().max() <= first[kept].abs().min() + 5e-3
 
 
 def test_anec_rises_with_concepts_whatever_their_scale_and_copes_with_too_few(device):

@@ -17,10 +17,11 @@ from workloads.cards import EncoderRef, card_file, read_projection
 from workloads.decoders import Decoders
 from workloads.encoders import Encoder, expected_shapes, register
 from workloads.encoding import EncodeJob, EncodingWorker
-from workloads.feature_store import StoredRows, feature_file, read_texts
+from workloads.feature_store import feature_file, read_texts
 from workloads.image_folders import list_images
 from workloads.images import decode
 from workloads.shards import Sample
+from workloads.stored_rows import StoredRows
 
 KINDS = ("embedding", "pooled", "tokens")
 

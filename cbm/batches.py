@@ -1,0 +1,45 @@
+"""The order of an epoch. It follows from the seed and the data's shape, never from the machine."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_MOST_VALUES_BY_ROW = 2**31
+_BLOCK_VALUES, _MOST_BLOCK_ROWS = 2**20, 8
+_WINDOW_ROWS = 1024
+
+
+def batch_count(count: int, batch_size: int) -> int:
+    """The batches of one epoch. None holds a single row, unless that is all there is."""
+    return max(1, min(math.ceil(count / batch_size), count // 2))
+
+
+def shuffled_batches(count: int, batch_size: int, generator: torch.Generator) -> tuple[Tensor, ...]:
+    """One epoch of row indices, in batches of near-equal size so that none is a noisy remnant."""
+    return torch.randperm(count, generator=generator).tensor_split(batch_count(count, batch_size))
+
+
+def shuffled_windows(shape: Sequence[int], batch_size: int, generator: torch.Generator) -> list[Sequence[Tensor]]:
+    """One epoch as windows of batches, for `Feed.stream`.
+
+    Data too large for memory is dealt to the windows in blocks of neighbouring rows, which storage reads
+    faster, and is then shuffled within each. Neighbours share a class, so the blocks are short.
+    """
+    count, size = shape[0], max(1, _WINDOW_ROWS // batch_size)
+    if math.prod(shape) <= _MOST_VALUES_BY_ROW:
+        batches = shuffled_batches(count, batch_size, generator)
+        return [batches[start : start + size] for start in range(0, len(batches), size)]
+    block = min(_MOST_BLOCK_ROWS, math.ceil(_BLOCK_VALUES / math.prod(shape[1:])))
+    order = (
+        block * torch.randperm(math.ceil(count / block), generator=generator)[:, None] + torch.arange(block)
+    ).ravel()
+    batches = order[order < count].tensor_split(batch_count(count, batch_size))
+    windows: list[Sequence[Tensor]] = []
+    for start in range(0, len(batches), size):
+        rows = torch.cat(batches[start : start + size])
+        windows.append(
+            rows[torch.randperm(len(rows), generator=generator)].tensor_split(min(size, len(batches) - start))
+        )
+    return windows

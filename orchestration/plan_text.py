@@ -1,0 +1,80 @@
+"""What `cbmlab plan` prints: the work that a study still needs."""
+
+from urllib.parse import urlsplit
+
+from orchestration.cells import resolve
+from orchestration.disk import free_bytes, in_units, needed_bytes
+from orchestration.forecasts import Forecast
+from orchestration.history import History
+from orchestration.plan import Plan
+from search_spaces.dimensions import size
+from workloads.cards import stored_bytes
+from workloads.catalog.downloads import address
+from workloads.home import Home
+
+
+def describe(plan: Plan, home: Home) -> list[str]:
+    study, awaited = plan.study, plan.intake.awaited
+    cells = len(plan.drafts) + sum(forecast.cells for forecast in awaited.values())
+    lines = [f"Study {study.name}: {cells:,} cells, in {home.root}"]
+    if awaited:
+        lines += ["", "Download", *(f"  {name}: {_fetches(forecast, home)}" for name, forecast in awaited.items())]
+
+    lines += ["", "Pack"]
+    for name, listing in plan.listings.items():
+        whole = plan.whole(name)
+        work = (0, 0) if name in plan.manifests else (len(listing.paths), listing.sizes.sum())
+        lines.append(
+            f"  {name}: {work[0]:,} images to pack, {in_units(work[1])} ({len(whole.classes):,} classes; "
+            f"{len(whole.train):,} train, {len(whole.val):,} val, {len(whole.test):,} test)"
+        )
+    for name, forecast in awaited.items():
+        lines.append(f"  {name}: at most {forecast.images:,} images to pack ({forecast.classes:,} classes)")
+
+    lines += ["", "Encode"]
+    for name, jobs in plan.encode_jobs.items():
+        stored = plan.feature_bytes(name)
+        kinds = ", ".join(sorted({kind for job in jobs for kind in job.inputs}))
+        lines.append(
+            f"  {name}: {sum(job.images for job in jobs):,} images and {sum(len(job.texts) for job in jobs):,} texts "
+            f"to encode, {in_units(stored)}" + (f" ({kinds})" if kinds else "")
+        )
+    for dataset, forecast in awaited.items():
+        for name, inputs in forecast.inputs.items():
+            if inputs:
+                stored = forecast.images * sum(stored_bytes(plan.shapes[name], kind) for kind in inputs)
+                lines.append(
+                    f"  {name}, for {dataset}: at most {forecast.images:,} images to encode, "
+                    f"{in_units(stored)} ({', '.join(sorted(inputs))})"
+                )
+
+    known = [
+        d for d in plan.drafts if d.slice.dataset in plan.manifests and {d.encoder, d.scorer} <= {*plan.encoders, None}
+    ]
+    snapshot = resolve(study, known, plan.manifests, plan.encoders)
+    left = {draft: History(home, snapshot, cell).fits_left() for draft, cell in zip(known, snapshot.cells, strict=True)}
+    left |= {d: (int(min(study.trials, size(d.row.space))), study.seeds) for d in plan.drafts if d not in left}
+    lines += ["", "Search and confirm"]
+    for name in plan.listings:
+        trials, confirmations = map(sum, zip(*(left[d] for d in plan.drafts if d.slice.dataset == name), strict=True))
+        lines.append(f"  {name}: {trials:,} trials and {confirmations:,} confirmation fits to run")
+    for name, forecast in awaited.items():
+        confirmations = forecast.cells * study.seeds
+        lines.append(f"  {name}: at most {forecast.trials:,} trials and {confirmations:,} confirmation fits to run")
+    disk = f"{in_units(needed_bytes(plan))} more{', beside the features that are only bounded' if awaited else ''}"
+    lines += ["", f"The home needs {disk}. Its disk has {in_units(free_bytes(home))} free."]
+    lines += [f"Trials run on {plan.trial_pool.device}, {plan.trial_pool.size:,} at a time."]
+    if not plan.exact:
+        lines.append("These are upper bounds: a run may find that it holds the same images or weights already.")
+    return lines
+
+
+def _fetches(forecast: Forecast, home: Home) -> str:
+    parts = []
+    if remote := forecast.download:
+        parts.append(f"{address(remote)}, about {in_units((remote.megabytes or 0) * 1e6)}")
+    if files := [published.remote(file) for published, file in forecast.origin.missing_files(home)]:
+        parts.append(f"{', '.join(file.name for file in files)} from {urlsplit(address(files[0])).netloc}")
+    if forecast.archives:
+        parts.append(f"{', '.join(archive.name for archive in forecast.archives)} to unpack into the home")
+    return "; ".join(parts) or "nothing, but its batches become image files in the home"
