@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow test-full lint
+.PHONY: install demo test test-slow test-full lint bench bench-scale
 
 install: $(INSTALLED)
 
@@ -27,3 +27,14 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# One at a time, on a machine with no other work. docs/performance.md has what each needs and measures.
+bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	for name in sparse_layer attention_step encoding sweep overhead token_stream class_counts; do \
+		$(BIN)/python benchmarks/$$name.py || exit 1; \
+	done
+	$(BIN)/python benchmarks/gpu_feeding.py ViT-L-14
+
+bench-scale: $(INSTALLED)
+	$(BIN)/python benchmarks/imagenet_scale.py

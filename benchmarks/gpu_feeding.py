@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import open_clip
 import torch
+from measuring import skip
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -66,6 +67,8 @@ def measure(home: Home, architecture: str, shards: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        skip("there is no GPU")
     with tempfile.TemporaryDirectory() as root:
         home, photos = Home(Path(root)), [photo(seed) for seed in range(IMAGES)]
         shards = [

@@ -2,10 +2,11 @@
 
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -74,18 +75,24 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
         classes = [listing.classes[listing.labels[row]] for row in rows]
         return write_shard(home, [_read(listing, row) for row in rows], classes)
 
-    shards, sizes, hashes = [], [], []
+    shards, hashes = {}, []
     with ThreadPoolExecutor(_READERS) as pool:
         for shard, written in pool.map(write, cut_into_shards(listing)):
-            shards.append(shard)
-            sizes.append(len(written))
+            shards[shard] = len(written)
             hashes += written
             advance(len(written))
-    facts = {"format": FORMAT, "classes": listing.classes, "shards": shards, "sizes": sizes}
     columns = {"path": listing.paths, "label": listing.labels, "split": listing.splits, "sha256": hashes}
-    with home.publishing(_file(manifest_name(listing))) as path:
+    return write_manifest(home, manifest_name(listing), listing.classes, shards, columns)
+
+
+def write_manifest(
+    home: Home, name: str, classes: Sequence[str], shards: Mapping[str, int], columns: Mapping[str, Any]
+) -> Manifest:
+    """`shards` gives the size of each, in order."""
+    facts = {"format": FORMAT, "classes": classes, "shards": list(shards), "sizes": list(shards.values())}
+    with home.publishing(_file(name)) as path:
         pq.write_table(pa.table(columns, metadata={"cbmlab": json.dumps(facts)}), path)
-    return read_manifest(home, manifest_name(listing))
+    return read_manifest(home, name)
 
 
 def _file(name: str) -> str:

@@ -1,0 +1,83 @@
+"""Encoding real images with lite through Ray Data, beside a DataLoader loop over the same open_clip model."""
+
+import itertools
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from measuring import real_dataset, real_home, report, scratch_home, timed
+from PIL import Image
+
+from orchestration.cluster import Cluster
+from orchestration.resources import encoding_pool
+from search_spaces.study import Resources
+from workloads.cards import EncoderRef
+from workloads.checkpoints import load_checkpoint
+from workloads.encoders import register
+from workloads.encoding import EncodeJob
+from workloads.home import Home
+from workloads.image_folders import list_images
+from workloads.manifests import pack
+from workloads.stored_rows import StoredRows
+
+BASELINE_IMAGES = 384
+
+
+class Files(torch.utils.data.Dataset):
+    def __init__(self, files: list[Path], transform: object) -> None:
+        self.files, self.transform = files, transform
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return self.transform(Image.open(self.files[index]))
+
+
+def baseline(home: Home, files: list[Path]) -> tuple[float, str, torch.Tensor]:
+    """The best rate over batch sizes and workers, each after its first batch; its setting; and the features."""
+    model, transform, _, _ = load_checkpoint(home, "lite")
+    rates = {}
+    for size, workers in itertools.product((8, 16, 64), (0, 1)):
+        loader = torch.utils.data.DataLoader(Files(files, transform), size, num_workers=workers)
+        with torch.inference_mode():
+            batches = map(model.encode_image, loader)
+            first = next(batches)
+            seconds, rest = timed(partial(list, batches))
+        rates[f"batch {size} with {workers} workers"] = (len(files) - size) / seconds
+    best = max(rates, key=rates.__getitem__)
+    return rates[best], best, torch.cat([first, *rest])
+
+
+if __name__ == "__main__":
+    with real_home() as kept, scratch_home() as home, Cluster() as cluster:
+        listing = list_images(Path(real_dataset(kept, "cifar100")["source"]))
+        register(kept, "lite")
+        shutil.copytree(kept.path("encoders"), home.path("encoders"))
+        encoder, manifest = EncoderRef(name="lite", card=register(home, "lite")), pack(home, listing)
+        theirs, setting, expected = baseline(home, [listing.root / path for path in listing.files[:BASELINE_IMAGES]])
+
+        cluster.connect()
+        from orchestration.encode import encode
+
+        sizes = dict(zip(manifest.shards, np.diff(manifest.starts).tolist(), strict=True))
+        jobs = [EncodeJob(shard=shard, images=count, inputs=("embedding",)) for shard, count in sizes.items()]
+        pool = encoding_pool(Resources(), cluster.nodes(), encoder.card.weight_bytes, len(jobs))
+        # A run of one image a shard costs what starting them does, and the rest is the steady state.
+        tiny = [
+            job.model_copy(update={"images": 1, "inputs": ("pooled",), "offsets": {"pooled": (0,)}}) for job in jobs
+        ]
+        start, _ = timed(partial(encode, home, encoder, tiny, pool, None))
+        whole, _ = timed(partial(encode, home, encoder, jobs, pool, None))
+        found = StoredRows(home, encoder.card, "embedding", manifest, np.arange(BASELINE_IMAGES))
+        gap = (found[torch.arange(BASELINE_IMAGES)] - expected).abs().max() / expected.abs().max()
+    ours = (len(listing.files) - len(jobs)) / (whole - start)
+    report(
+        f"Encoding {len(listing.files):,} images",
+        f"{ours:.0f}/s after a start of {start:.0f} s, against {theirs:.0f}/s at {setting}, {ours / theirs:.2f} times; "
+        f"features differ by {gap:.1e} of the largest",
+        "1.5, and half precision",
+        ours >= 1.5 * theirs and gap <= 2**-10,
+    )

@@ -1,0 +1,69 @@
+"""Concept selection and a whole PS-CBM trial at ImageNet's rows, classes and bank, on generated features.
+
+The trial has one epoch and two solver passes, so it shows time and memory and not accuracy. It runs at a tenth of
+the rows too. Each measurement has a process of its own. This takes about half an hour on 2 cores.
+"""
+
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from measuring import devices, report, scratch_home, timed
+from planted import Planted
+
+from cbm.selection import Quantile, measure_affinities, select
+from workloads.peak_memory import watch_memory
+from workloads.stored_rows import StoredRows
+from workloads.trial import run_trial
+
+ROWS, SHAPES = 1_281_167, {"embedding": (512,), "pooled": (512,)}
+SETTINGS = {"merge_threshold": 0.9997, "max_exclusive": 1, "sparsity": 5e-4, "batch_size": 1024, "epochs": 1}
+
+
+def selection(data: Planted) -> int:
+    rows = np.flatnonzero(data.manifest.splits == "train")
+    images = StoredRows(data.home, data.card, "embedding", data.manifest, rows)
+    affinities = measure_affinities(
+        images, torch.from_numpy(data.manifest.labels[rows]), data.entry_vectors, data.owners
+    )
+    return len(
+        select(affinities, data.entry_vectors, data.owners, data.classes, Quantile(quantile=0.1), 0.9997, 1).kept
+    )
+
+
+def _measured(work: Callable[[], Any]) -> tuple[float, float, float, Any]:
+    torch.set_flush_denormal(True)
+    cpu = torch.device("cpu")
+    peak = watch_memory(cpu)
+    wall, (seconds, result) = timed(lambda: timed(work, cpu))
+    return wall, seconds, (peak() or np.nan) / 1e9, result
+
+
+def apart(work: Callable[[], Any]) -> tuple[float, float, float, Any]:
+    """Seconds by the clock and of CPU, the peak of resident GB, and the result."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_measured, work).result()
+
+
+if __name__ == "__main__":
+    device, times = devices()[-1].type, []
+    for share in (10, 1):
+        with scratch_home() as home:
+            data = Planted(home, {"train": ROWS // share, "val": 5000, "test": 50_000 // share}, SHAPES)
+            rows = f"{ROWS // share:,} generated rows"
+            wall, seconds, peak, kept = apart(partial(selection, data))
+            found = f"{wall:.0f} s ({seconds:.0f} s of CPU), {peak:.1f} GB, {kept:,} concepts kept"
+            report(f"Selection over {rows}", found, "60 s and 3 GB", wall <= 60 and peak <= 3)
+            job = data.job("ps-cbm", **SETTINGS, max_passes=2)
+            wall, seconds, peak, record = apart(partial(run_trial, home, job, device))
+            times.append(seconds if device == "cpu" else wall)
+            found = (
+                f"{wall:.0f} s ({seconds:.0f} s of CPU), {peak:.1f} GB, {record.metrics['concepts']:,.0f} concepts, "
+                f"converged: {bool(record.facts['converged'])}, test accuracy {record.metrics['test/accuracy']:.1%}"
+            )
+            report(f"A trial over {rows} on {device}", found, "8 GB", peak <= 8)
+    report("Ten times the rows", f"{times[1] / times[0]:.1f} times the time", "10", times[1] <= 10 * times[0])
