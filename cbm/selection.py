@@ -22,6 +22,8 @@ Sharing = Literal["partial", "independent", "global"]
 
 _TOP_IMAGES = 4
 _BLOCK_ROWS = 1024
+_SPARSE_COST = 100
+"""How many entries of a dense product cost as much as one cosine on its own."""
 
 
 class Quantile(Config):
@@ -165,7 +167,11 @@ def _merge(text_ME: Tensor, gram_EE: Tensor, threshold: float | Quantile) -> tup
 
 def concept_labels(images_BE: Tensor, owned_BM: Tensor, text_ME: Tensor, threshold: float) -> Tensor:
     """True where an image's class owns a concept and their affinity reaches τ_conf."""
-    return owned_BM & (_unit(images_BE) @ _unit(text_ME).T >= threshold)
+    if int(owned_BM.count_nonzero()) * _SPARSE_COST > owned_BM.numel():
+        return owned_BM & (_unit(images_BE) @ _unit(text_ME).T >= threshold)
+    image, concept = owned_BM.nonzero().T
+    reached = (_unit(images_BE)[image] * _unit(text_ME)[concept]).sum(1) >= threshold
+    return owned_BM.index_put((image, concept), reached)
 
 
 def _unit(vectors: Tensor) -> Tensor:

@@ -107,7 +107,8 @@ class Tracker:
             "status": row["status"],
             "seed": str(self._study.seed),
             "data_fingerprint": cell.fingerprint,
-            "reason": row["note"] or "",
+            # A count of the trials so far would cost a write for each of them.
+            "reason": (row["note"] or "") if finished or not running else "",
         }
         run = self._runs.get(cell.id) or self._create(cell.id, _cell_name(cell, self._study), tags, time.time())
         metrics: list[tuple[str, float, int]] = []

@@ -118,3 +118,11 @@ def test_mismatched_shapes_are_refused():
         cbm.select_concepts(
             images, labels[1:], texts, owners, confidence_threshold=0, merge_threshold=1, max_exclusive=1
         )
+
+
+def test_labels_are_the_same_where_classes_own_few_concepts():
+    torch.manual_seed(0)
+    images, texts, owned = torch.randn(50, 8), torch.randn(900, 8), torch.rand(50, 900) < 0.005
+    expected = owned & (normalize(images.double(), dim=1) @ normalize(texts.double(), dim=1).T >= 0.1)
+    assert 0 < expected.sum() < owned.sum()
+    assert torch.equal(concept_labels(images, owned, texts, 0.1), expected)
