@@ -65,15 +65,14 @@ if __name__ == "__main__":
         sizes = dict(zip(manifest.shards, np.diff(manifest.starts).tolist(), strict=True))
         jobs = [EncodeJob(shard=shard, images=count, inputs=("embedding",)) for shard, count in sizes.items()]
         pool = encoding_pool(Resources(), cluster.nodes(), encoder.card.weight_bytes, len(jobs))
-        # A run of one image a shard costs what starting them does, and the rest is the steady state.
-        tiny = [
-            job.model_copy(update={"images": 1, "inputs": ("pooled",), "offsets": {"pooled": (0,)}}) for job in jobs
-        ]
-        start, _ = timed(partial(encode, home, encoder, tiny, pool, None))
+        # A run of one image an actor costs what starting them does. The first such run also warms Ray up.
+        for kind in ("pooled", "tokens"):
+            tiny = [EncodeJob(shard=job.shard, images=1, inputs=(kind,), offsets={kind: (0,)}) for job in jobs]
+            start, _ = timed(partial(encode, home, encoder, tiny[: pool.size], pool, None))
         whole, _ = timed(partial(encode, home, encoder, jobs, pool, None))
         found = StoredRows(home, encoder.card, "embedding", manifest, np.arange(BASELINE_IMAGES))
         gap = (found[torch.arange(BASELINE_IMAGES)] - expected).abs().max() / expected.abs().max()
-    ours = (len(listing.files) - len(jobs)) / (whole - start)
+    ours = (len(listing.files) - pool.size) / (whole - start)
     report(
         f"Encoding {len(listing.files):,} images",
         f"{ours:.0f}/s after a start of {start:.0f} s, against {theirs:.0f}/s at {setting}, {ours / theirs:.2f} times; "

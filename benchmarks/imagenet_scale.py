@@ -53,7 +53,7 @@ if __name__ == "__main__":
     device, times = devices()[-1].type, []
     for share in (10, 1):
         with scratch_home() as home:
-            data = Planted(home, {"train": ROWS // share, "val": 5000, "test": 50_000 // share}, SHAPES)
+            data = Planted(home, {"train": ROWS // share, "val": ROWS // share // 10, "test": 50_000 // share}, SHAPES)
             rows = f"{ROWS // share:,} generated rows"
             wall, seconds, peak, kept = apart(partial(selection, data))
             found = f"{wall:.0f} s ({seconds:.0f} s of CPU), {peak:.1f} GB, {kept:,} concepts kept"

@@ -50,6 +50,6 @@ if __name__ == "__main__":
         f"{len(jobs)} trials",
         f"{seconds['shared']:.0f} s against {seconds['cold']:.0f} s, {ratio:.2f} times; {gaps.count(0)} have the same "
         f"validation accuracy, and the others differ by at most {max(gaps)} of {cell.val_images:,} images",
-        "3.5",
-        ratio >= 3.5,
+        "3.5, and no accuracy more than 0.5 points apart",
+        ratio >= 3.5 and max(gaps) <= 0.005 * cell.val_images,
     )

@@ -4,6 +4,7 @@ As defined in "VLG-CBM: Training Concept Bottleneck Models with Vision-Language 
 """
 
 import statistics
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from torch import Tensor
 from cbm.elastic_net import ElasticNet, SparseLayer
 from cbm.interface import Model, Split
 from cbm.metrics import accuracy, effective_concepts
-from cbm.rows import Feed, Mapped, Rows, map_rows
+from cbm.rows import Mapped, Rows, map_rows
+from cbm.spilling import spilled
 
 LEVELS = (5, 10, 15, 20, 25, 30)
 _SPARSITIES = [0.1 * 2 ** (-0.1 * step) for step in range(150)]
@@ -19,10 +21,14 @@ _PASSES_EACH = 500
 
 
 @torch.no_grad()
-def anec(model: Model, train: Split, test: Split) -> dict[str, float]:
-    """`anec_K` for each level, and `anec_avg`. The model's own head plays no part, and stays as it is."""
+def anec(model: Model, train: Split, test: Split, scratch: Path | None = None) -> dict[str, float]:
+    """`anec_K` for each level, and `anec_avg`. The model's own head plays no part, and stays as it is.
+
+    The path takes thousands of passes, so the training scores wait in a file in `scratch`.
+    """
     device = model.head.bias.device
-    heads = sparse_heads(Mapped(model.scores, Feed(train.features, device), device), train.labels_N)
+    with spilled(Mapped(model.scores, train.features, device), scratch) as scores_NM:
+        heads = sparse_heads(scores_NM, train.labels_N)
 
     def predict(features: Tensor) -> Tensor:
         scores_BM = model.scores(features)

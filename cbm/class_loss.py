@@ -41,7 +41,7 @@ class ClassLoss:
         first = scores_NM[torch.arange(1)]
         self.scores_NM, self.labels_N, self.classes = scores_NM, labels_N.to(first.device), classes
         self._dtype, (count, width) = torch.promote_types(first.dtype, torch.float32), scores_NM.shape
-        values = _BLOCK_VALUES_ON_GPU if first.is_cuda else _BLOCK_VALUES_ON_CPU
+        values = _BLOCK_VALUES_ON_GPU if first.is_cuda and room(first.device) else _BLOCK_VALUES_ON_CPU
         self._indices = torch.arange(count).split(max(1, values // max(width, classes)))
         self._focus: _Focus | None = None
 

@@ -140,6 +140,8 @@ class Method:
     model: type[Model]
     needs: Callable[[Any, Sequence[str], Bank | None], Needs]
     """Takes the config, the class names and the bank."""
+    needs_follow: tuple[str, ...] = ()
+    """The settings that `needs` reads. None may be a real number, since each combination is asked about."""
     fit: Callable[[Any, Task], Model]
     uses_bank: bool = False
     """Whether it cannot be fitted without a bank."""

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Protocol
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 _CHUNK_VALUES = 2**22
 _RESIDENT_BYTES_ON_CPU = 2**29
+_FRUGAL = ContextVar("frugal", default=False)
 
 
 class Rows(Protocol):
@@ -24,7 +26,19 @@ class Rows(Protocol):
 
 def room(device: torch.device) -> int:
     """The bytes that one table may keep on a device. Several trials share it, each with several tables."""
+    if _FRUGAL.get():
+        return 0
     return torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _RESIDENT_BYTES_ON_CPU
+
+
+@contextmanager
+def frugally() -> Iterator[None]:
+    """Keep no table on the device, and work in small blocks. It costs time, and changes no result beyond rounding."""
+    before = _FRUGAL.set(True)
+    try:
+        yield
+    finally:
+        _FRUGAL.reset(before)
 
 
 def chunks(rows: Rows, most: int = 4096, index_B: Tensor | None = None) -> Iterator[Tensor]:

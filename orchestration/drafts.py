@@ -49,6 +49,6 @@ def _draft(study: Study, part: Slice, encoder: str, row: Row) -> Draft:
         bank = controls.shuffled(bank, len(part.classes), derive_seed(study.seed, row.control))
     elif bank and row.control == "random-words":
         bank = controls.random_words(bank, part.classes, common_words(), derive_seed(study.seed, row.control))
-    configs = map(method.config.model_validate, examples(row.space))
+    configs = map(method.config.model_validate, examples(row.space, method.needs_follow))
     needs = tuple(dict.fromkeys(method.needs(config, part.classes, bank) for config in configs))
     return Draft(part, row, encoder, (study.scorer or encoder) if bank else None, bank, needs)

@@ -48,7 +48,7 @@ def forecast(study: Study, home: Home, origin: Origin) -> Forecast:
     rows, inputs = study.rows(origin.name), defaultdict[str, set[Input]](set)
     for row in rows:
         method = METHODS[row.method]
-        for settings in examples(row.space):
+        for settings in examples(row.space, method.needs_follow):
             needs = method.needs(method.config.model_validate(settings), names, bank)
             for encoder in study.encoder:
                 inputs[encoder] |= {needs.input} if needs.input else set()

@@ -83,13 +83,10 @@ def points(space: Space) -> Iterator[Settings]:
         yield dict(zip(space, values, strict=True))
 
 
-def examples(space: Space) -> Iterator[Settings]:
-    """A few points that between them hold every choice and every bound."""
+def examples(space: Space, varied: Sequence[str]) -> Iterator[Settings]:
+    """A point for every combination of some settings, each of which has finitely many values."""
     first = {name: dimension.extremes[0] for name, dimension in space.items()}
-    yield first
-    for name, dimension in space.items():
-        for value in dimension.extremes[1:]:
-            yield {**first, name: value}
+    return (first | point for point in points({name: space[name] for name in varied}))
 
 
 def _values(dimension: Dimension) -> Sequence[Any]:

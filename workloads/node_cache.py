@@ -27,6 +27,7 @@ class NodeCache:
     def __init__(self, home: Home, folder: Path | None, limit: float) -> None:
         self._home, self._folder, self._limit = home, folder, limit
         self._copies: dict[str, Path | None] = {}
+        self._full = False
 
     @classmethod
     def of(cls, home: Home) -> "NodeCache":
@@ -57,7 +58,7 @@ class NodeCache:
             with FileLock(folder / ".lock"):
                 if copy.exists() or (partial.exists() and not _is_idle(partial.stat())):
                     return copy
-                if not self._make_room(folder, stat.st_size):
+                if self._full or not self._make_room(folder, stat.st_size):
                     return None
                 with partial.open("wb") as file:
                     file.truncate(stat.st_size)  # Others count it from now on.
@@ -75,15 +76,20 @@ class NodeCache:
             ) from error
 
     def _make_room(self, folder: Path, size: int) -> bool:
-        held = sorted(((path.stat(), path) for path in folder.glob("[!.]*")), key=lambda entry: entry[0].st_mtime)
-        used = sum(stat.st_size for stat, _ in held)
-        free = min(self._limit - used, shutil.disk_usage(folder).free - _SPARE_BYTES)
-        for stat, path in held:
-            if free >= size or not _is_idle(stat):
-                break
-            path.unlink()
-            free += stat.st_size
-        return free >= size
+        """A ledger spares counting the files for each new one. It may run high, so a full cache is counted."""
+        ledger, spare = folder / ".bytes", shutil.disk_usage(folder).free - _SPARE_BYTES
+        used = int(ledger.read_text() or self._limit) if ledger.exists() else self._limit
+        if size > min(self._limit - used, spare):
+            held = sorted(((path.stat(), path) for path in folder.glob("[!.]*")), key=lambda entry: entry[0].st_mtime)
+            used = sum(stat.st_size for stat, _ in held)
+            for stat, path in held:
+                if size <= min(self._limit - used, spare) or not _is_idle(stat):
+                    break
+                path.unlink()
+                used, spare = used - stat.st_size, spare + stat.st_size
+        self._full = size > min(self._limit - used, spare)
+        ledger.write_text(str(int(used if self._full else used + size)))
+        return not self._full
 
 
 def _is_idle(stat: os.stat_result) -> bool:

@@ -1,5 +1,6 @@
 """The most memory that a piece of work takes, in a process that has done other work before."""
 
+import ctypes
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -16,8 +17,9 @@ def watch_memory(device: torch.device) -> Callable[[], int | None]:
         torch.cuda.reset_peak_memory_stats(device)
         return lambda: torch.cuda.max_memory_allocated(device)
     try:
+        ctypes.CDLL(None).malloc_trim(0)  # What earlier work freed would otherwise still count.
         Path("/proc/self/clear_refs").write_text("5")
-    except OSError:
+    except (OSError, AttributeError, TypeError):
         return lambda: None
     return _peak_resident
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +13,7 @@ from cbm.errors import FitError
 from cbm.evaluation import evaluate
 from cbm.interface import Model, NoStages, Task, stacked
 from cbm.metrics import clip_score, effective_concepts
+from cbm.rows import frugally
 from workloads.cards import read_projection
 from workloads.feature_store import read_texts
 from workloads.home import Home
@@ -25,7 +27,29 @@ from workloads.stages import StageCache
 def run_trial(
     home: Home, job: Job, device: str = "cpu", on_report: Callable[[Point], None] = lambda point: None
 ) -> Record:
-    """A setting that gives no model is recorded as failed. Any other error is raised, and leaves no record."""
+    """A setting that gives no model is recorded as failed. Any other error is raised, and leaves no record.
+
+    A fit that runs out of GPU memory starts again with nothing kept on the device.
+    """
+    last_step = -1
+
+    def report_once(point: Point) -> None:
+        nonlocal last_step
+        if point[0] > last_step:
+            last_step = point[0]
+            on_report(point)
+
+    try:
+        with suppress(torch.OutOfMemoryError):
+            return _run(home, job, device, report_once)
+        torch.cuda.empty_cache()
+        with frugally():
+            return _run(home, job, device, report_once)
+    finally:
+        torch.cuda.empty_cache()  # The worker lives on, and other trials share its GPU.
+
+
+def _run(home: Home, job: Job, device: str, on_report: Callable[[Point], None]) -> Record:
     data = JobData(home, job)
     # A confirmed model that only lacks a measure is not fitted again.
     record = home.find(job.record_file, Record) if job.measures else None
@@ -34,7 +58,7 @@ def run_trial(
         home.write(job.record_file, record)
     if record.model and "anec" in job.measures:
         model = read_model(home, record.model)[1].to(device)
-        found = anec(model, data.split(data.rows.train), data.split(data.rows.test))
+        found = anec(model, data.split(data.rows.train), data.split(data.rows.test), home.root)
         metrics = record.metrics | {f"test/{name}": value for name, value in found.items()}
         record = record.model_copy(update={"metrics": metrics, "measures": (*record.measures, "anec")})
         home.write(job.record_file, record)

@@ -42,7 +42,7 @@ class CoatCbmConfig(Config):
     module: Literal["attention", "adapter"] = "attention"
     query_ratio: float = Field(default=1.0, gt=0, le=1)
     """Queries for each concept. Below 1, concepts with similar texts share one."""
-    patch_grid: int | None = Field(default=None, ge=1)
+    patch_grid: int | None = Field(default=None, ge=1, le=64)
     """Average the patches down to a grid of this side before they are stored. None keeps them all."""
     batch_size: int = Field(default=64, ge=2)
     learning_rate: float = Field(default=1e-3, gt=0)
@@ -216,4 +216,6 @@ def _start_attention(attention: ConceptAttention, task: Task) -> None:
         value_DE.copy_(task.projection_DE * (value_DE.norm() / task.projection_DE.norm()))
 
 
-METHOD = Method(config=CoatCbmConfig, model=CoatCbm, needs=needs, fit=fit, uses_bank=True)
+METHOD = Method(
+    config=CoatCbmConfig, model=CoatCbm, needs=needs, fit=fit, needs_follow=("module", "patch_grid"), uses_bank=True
+)

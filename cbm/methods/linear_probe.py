@@ -62,4 +62,4 @@ def fit(config: LinearProbeConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(config=LinearProbeConfig, model=Model, needs=needs, fit=fit)
+METHOD = Method(config=LinearProbeConfig, model=Model, needs=needs, fit=fit, needs_follow=("features",))

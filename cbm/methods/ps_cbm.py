@@ -25,6 +25,7 @@ from cbm.selection import Affinities, Quantile, Selection, Sharing, concept_labe
 Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
 
 _CHECK_EVERY = 50
+_AMPLE_PASSES = 10_000
 _KEPT_LABELS = 2**28
 _SELECTING = {"merge_threshold", "max_exclusive", "sharing", "merge_share"}
 """The settings that reach the concept layer only through the concepts and owners that they select."""
@@ -58,7 +59,7 @@ class PsCbmConfig(Config):
     """The concept layer stops at the first of the two. With neither, at 3,000 steps or 30 epochs, the later."""
     patience: int | None = Field(default=10, ge=1)
     """Stop after this many checks of the validation loss without a new best. None never stops early."""
-    max_passes: int = Field(default=10_000, ge=1)
+    max_passes: int = Field(default=_AMPLE_PASSES, ge=1)
 
     def idle(self) -> set[str]:
         return {"merge_threshold", "merge_share"} if self.sharing == "independent" else set()
@@ -124,12 +125,14 @@ def _final_layer(config: PsCbmConfig, task: Task, model: PsCbm, stage: dict[str,
     """Equation 2, from the solution for the nearest λ that this concept layer has had."""
     scores_NM = Mapped(model.scores, Feed(task.train.features, task.device), task.device)
     problem = ElasticNet(scores_NM, task.train.labels_N, standardise=True)
+    # Short of the optimum the start would show in the result, which must not depend on the cache.
+    if config.max_passes < _AMPLE_PASSES:
+        return problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)
     solved = task.stages.get("final-layers", stage) or {}
     nearest = min(solved, key=lambda sparsity: abs(math.log(float(sparsity) / config.sparsity)), default=None)
     start = None if nearest is None else (solved[nearest][:, :-1], solved[nearest][:, -1])
     final = problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes, start=start)
     if start is not None and not final.converged:
-        # Short of the optimum the start would show in the result, which must not depend on the cache.
         final = problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)
     if final.converged:
         # A solution serves for all of the λ that round alike, which bounds their number.
@@ -202,7 +205,7 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
     limits = [limit for limit in (config.steps, config.epochs and config.epochs * per_epoch) if limit]
     steps = min(limits, default=max(3000, 30 * per_epoch))
     # At ImageNet's size a check costs more than 50 steps do, so checks thin out as the data grows.
-    check_every = max(_CHECK_EVERY, val.shape[0] // config.batch_size)
+    check_every = max(_CHECK_EVERY, 4 * val.shape[0] // config.batch_size)
     generator = torch.Generator().manual_seed(task.seed)
     batches = (index for _ in itertools.count() for index in shuffled_batches(count, config.batch_size, generator))
     optimizer = torch.optim.Adam(
@@ -236,4 +239,4 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
     return torch.tensor(curve, dtype=torch.float64)
 
 
-METHOD = Method(config=PsCbmConfig, model=PsCbm, needs=needs, fit=fit, uses_bank=True)
+METHOD = Method(config=PsCbmConfig, model=PsCbm, needs=needs, fit=fit, needs_follow=("features",), uses_bank=True)

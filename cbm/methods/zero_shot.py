@@ -61,4 +61,6 @@ def fit(config: ZeroShotConfig, task: Task) -> Model:
     return model.to(task.device)
 
 
-METHOD = Method(config=ZeroShotConfig, model=ZeroShot, needs=needs, fit=fit, accepts_bank=True)
+METHOD = Method(
+    config=ZeroShotConfig, model=ZeroShot, needs=needs, fit=fit, needs_follow=("templates",), accepts_bank=True
+)

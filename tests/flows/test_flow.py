@@ -15,6 +15,8 @@ from mlflow import MlflowClient
 
 import orchestration
 from cbm.errors import InputError
+from cbm.evaluation import evaluate
+from cbm.rows import room
 from orchestration.cells import sole_writer, stored_study
 from orchestration.cluster import Cluster
 from orchestration.flow import encode_study, plan_study
@@ -27,6 +29,7 @@ from workloads.manifests import read_manifest
 from workloads.sampling import draw
 from workloads.saved_models import read_model
 from workloads.stored_rows import StoredRows
+from workloads.trial import run_trial
 
 SIZES = {"train": 30, "val": 15, "test": 25}
 METHODS = {
@@ -101,6 +104,25 @@ def test_a_saved_model_gives_its_recorded_test_accuracy(finished):
         )
         right = model.logits(features).argmax(1).numpy() == manifest.labels[rows]
         assert right.mean() == record.metrics["test/accuracy"]
+
+
+def test_a_fit_that_runs_out_of_memory_starts_again_with_nothing_resident(finished, tmp_path, monkeypatch):
+    _, home, _ = finished
+    history = next(history for history in histories(home) if history.cell.row == "coat-cbm")
+    job, expected = history.confirmation_jobs()[0], history.confirmations()[0]
+    copy, rooms, points = Home(shutil.copytree(home.root, tmp_path / "copy")), [], []
+
+    def cramped(model, split, name):
+        rooms.append(room(torch.device("cpu")))
+        if rooms[-1]:
+            raise torch.OutOfMemoryError
+        return evaluate(model, split, name)
+
+    monkeypatch.setattr("workloads.trial.evaluate", cramped)
+    record = run_trial(copy, job, expected.device, points.append)
+    assert rooms[0] > 0 == rooms[1]
+    assert [step for step, _ in points] == [step for step, _ in expected.curve]
+    assert record.metrics["test/accuracy"] == expected.metrics["test/accuracy"]
 
 
 def test_anec_is_added_to_confirmed_models_without_fitting_them_again(finished):

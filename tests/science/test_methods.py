@@ -222,3 +222,10 @@ def test_the_probe_equals_scikit_learns(device):
     theirs = LogisticRegression(C=0.5, tol=1e-9, max_iter=5000).fit(task.train.features.double(), task.train.labels_N)
     ours = fitted("linear-probe", config, task).logits(held_out.features).softmax(1).cpu().double()
     torch.testing.assert_close(ours, torch.tensor(theirs.predict_proba(held_out.features.double())), atol=2e-3, rtol=0)
+
+
+def test_a_solver_with_few_passes_owes_nothing_to_an_earlier_trial():
+    config, task, _ = planted("ps-cbm", noise=2.0, max_passes=5)
+    shared = replace(task, stages=Memory())
+    assert fitted("ps-cbm", config.model_copy(update={"max_passes": 10_000}), shared).facts["converged"]
+    assert torch.equal(fitted("ps-cbm", config, shared).head.weight, fitted("ps-cbm", config, task).head.weight)

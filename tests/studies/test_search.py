@@ -10,8 +10,11 @@ from scripted import complete, histories_of, play, trials
 from cbm.errors import WorkerLost
 from cbm.methods import METHODS
 from orchestration.cell_search import MOST_IN_FLIGHT
+from orchestration.demand import demands
+from orchestration.drafts import draft_cells
 from orchestration.leaderboard import leaderboard
 from orchestration.schedule import Schedule
+from orchestration.study_files import load_study
 from workloads.home import Home
 
 GRID = {"merge_threshold": [0.9, {"quantile": 0.5}], "max_exclusive": {"low": 0, "high": 8}, "sparsity": [0.1, 0.01]}
@@ -186,3 +189,10 @@ def test_a_row_says_when_its_trials_were_drawn_for_another_space(cells):
     wide = cells({"linear-probe": {}}, trials=4)
     play(wide, peaked)
     assert "3 of its 4 trials were drawn for an earlier space" in leaderboard(wide)[0]["note"]
+
+
+def test_every_input_that_a_space_can_reach_is_demanded(home, dataset):
+    methods = {"coat-cbm": {"module": ["adapter", "attention"], "patch_grid": {"low": 2, "high": 4}}}
+    study = load_study({"name": "s", "encoder": "lite", "datasets": {"d": dataset}, "methods": methods})
+    kinds = {kind for _, kind in demands(draft_cells(study, home))["lite"].images}
+    assert kinds == {"embedding", "tokens-2", "tokens-3", "tokens-4"}

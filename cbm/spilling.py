@@ -1,0 +1,39 @@
+"""Keeping rows that are dear to work out, and too many for memory, in a file."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbm.errors import InputError
+from cbm.rows import Rows, chunks
+
+
+@contextmanager
+def spilled(rows: Rows, folder: Path | None) -> Iterator[Rows]:
+    """The same float32 rows, each worked out once. The file has no name, so it ends with its process."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            for index in chunks(rows):
+                part = rows[index]
+                file.write(part.float().cpu().contiguous().numpy().data)
+            file.flush()
+        except OSError as error:
+            size = f"{4 * np.prod(rows.shape) / 1e9:.3g} GB"
+            raise InputError(f"{folder} cannot take {size} of concept scores: {error.strerror}.") from error
+        yield _Spilled(file, tuple(rows.shape), part.device)
+
+
+class _Spilled:
+    def __init__(self, file: IO[bytes], shape: tuple[int, ...], device: torch.device) -> None:
+        self._file, self.shape, self._device = file, shape, device
+
+    def __getitem__(self, index_B: Tensor, /) -> Tensor:
+        # Mapped anew each time, so that pages which were read do not stay with the process.
+        mapped = np.memmap(self._file, np.float32, "r", shape=self.shape)
+        return torch.from_numpy(np.array(mapped[index_B.numpy()])).to(self._device)
