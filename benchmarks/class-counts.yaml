@@ -8,7 +8,8 @@ datasets:
     classes: data/banks/CIFAR100_classes.txt
 methods:
   coat-cbm: {query_dim: 512}
-class_counts: [20, 40, 60, 80, 100]
+  linear-probe: {}
+class_counts: [20, 60, 100]
 metrics: [parameters, fit_seconds, peak_memory]
 trials: 1
 seeds: 1

@@ -1,7 +1,7 @@
 """Concept selection and a whole PS-CBM trial at ImageNet's rows, classes and bank, on generated features.
 
 The trial has one epoch and two solver passes, so it shows time and memory and not accuracy. It runs at a tenth of
-the rows too. Each measurement has a process of its own. This takes about half an hour on 2 cores.
+the rows too. Each measurement has a process of its own, with one thread. On a CPU this takes about 45 minutes.
 """
 
 import multiprocessing
@@ -35,35 +35,35 @@ def selection(data: Planted) -> int:
     )
 
 
-def _measured(work: Callable[[], Any]) -> tuple[float, float, float, Any]:
+def _measured(work: Callable[[], Any], device: torch.device) -> tuple[float, float, Any]:
+    torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    cpu = torch.device("cpu")
-    peak = watch_memory(cpu)
-    wall, (seconds, result) = timed(lambda: timed(work, cpu))
-    return wall, seconds, (peak() or np.nan) / 1e9, result
+    peak = watch_memory(torch.device("cpu"))
+    seconds, result = timed(work, device)
+    return seconds, (peak() or np.nan) / 1e9, result
 
 
-def apart(work: Callable[[], Any]) -> tuple[float, float, float, Any]:
-    """Seconds by the clock and of CPU, the peak of resident GB, and the result."""
+def apart(work: Callable[[], Any], device: torch.device) -> tuple[float, float, Any]:
+    """Seconds, the peak of resident GB, and the result."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measured, work).result()
+        return process.submit(_measured, work, device).result()
 
 
 if __name__ == "__main__":
-    device, times = devices()[-1].type, []
+    device, times = devices()[-1], []
     for share in (10, 1):
         with scratch_home() as home:
-            data = Planted(home, {"train": ROWS // share, "val": ROWS // share // 10, "test": 50_000 // share}, SHAPES)
+            data = Planted(home, {"train": ROWS // share, "val": ROWS // share // 10}, SHAPES)
             rows = f"{ROWS // share:,} generated rows"
-            wall, seconds, peak, kept = apart(partial(selection, data))
-            found = f"{wall:.0f} s ({seconds:.0f} s of CPU), {peak:.1f} GB, {kept:,} concepts kept"
-            report(f"Selection over {rows}", found, "60 s and 3 GB", wall <= 60 and peak <= 3)
+            seconds, peak, kept = apart(partial(selection, data), torch.device("cpu"))
+            found = f"{seconds:.0f} s, {peak:.1f} GB, {kept:,} concepts kept"
+            report(f"Selection over {rows}", found, "60 s and 3 GB", seconds <= 60 and peak <= 3)
             job = data.job("ps-cbm", **SETTINGS, max_passes=2)
-            wall, seconds, peak, record = apart(partial(run_trial, home, job, device))
-            times.append(seconds if device == "cpu" else wall)
+            seconds, peak, record = apart(partial(run_trial, home, job, device.type), device)
+            times.append(seconds)
             found = (
-                f"{wall:.0f} s ({seconds:.0f} s of CPU), {peak:.1f} GB, {record.metrics['concepts']:,.0f} concepts, "
-                f"converged: {bool(record.facts['converged'])}, test accuracy {record.metrics['test/accuracy']:.1%}"
+                f"{seconds:.0f} s, {peak:.1f} GB, {record.metrics['concepts']:,.0f} concepts, "
+                f"converged: {bool(record.facts['converged'])}, val accuracy {record.metrics['val/accuracy']:.1%}"
             )
             report(f"A trial over {rows} on {device}", found, "8 GB", peak <= 8)
     report("Ten times the rows", f"{times[1] / times[0]:.1f} times the time", "10", times[1] <= 10 * times[0])

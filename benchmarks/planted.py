@@ -73,7 +73,7 @@ class Planted:
         return {kind: features[kind] for kind in self.card.shapes}
 
     def job(self, method: str, **settings: Any) -> Job:
-        """A confirmation, so that it starts from cold and is scored on test."""
+        """A trial, or where there are test rows a confirmation."""
         encoder = EncoderRef(name="generated", card=self.card)
         setup = Setup(
             method=method,
@@ -85,5 +85,6 @@ class Planted:
             fits_with_scorer=method == "ps-cbm",
             bank=self.card.id,
         )
-        fold = Fold(seed=0, train="generated", val="generated", test="generated", confirms=True)
+        test = "generated" if "test" in self.manifest.splits else None
+        fold = Fold(seed=0, train="generated", val="generated", test=test, confirms=bool(test))
         return Job(setup=setup, fold=fold, settings=METHODS[method].config(**settings).model_dump())
