@@ -121,6 +121,15 @@ class Model(nn.Module):
         """How strongly each of `concepts` shows, given the result of `scores`."""
         return scores_BM
 
+    def attention(self, features: Tensor, concepts: Tensor) -> Tensor | None:
+        """For a model that looks at tokens: images × tokens × those concepts."""
+        return None
+
+    @property
+    def tells_owners_apart(self) -> bool:
+        """False with no owners, and where every class owns every concept."""
+        return bool(self.membership_CM.any() and not self.membership_CM.all())
+
     def forward(self, features: Tensor) -> Tensor:
         return self.head(self.scores(features))
 

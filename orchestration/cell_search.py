@@ -23,11 +23,11 @@ class CellSearch:
         self.history = history
         self._space = history.cell.space
         self._distributions = {name: _distribution(self._space[name]) for name in searched(self._space)}
-        self._study = optuna.create_study(directions=["maximize", "minimize"] if history.pareto else ["maximize"])
+        self.study = optuna.create_study(directions=["maximize", "minimize"] if history.pareto else ["maximize"])
         self._asked: dict[str, optuna.Trial] = {}
         self._taken = {record.key for record in history.counted}
         for record in history.counted:
-            self._study.add_trial(self._as_trial(record))
+            self.study.add_trial(self._as_trial(record))
 
     @property
     def in_flight(self) -> int:
@@ -39,32 +39,32 @@ class CellSearch:
         if number >= self.history.budget or self.in_flight >= MOST_IN_FLIGHT:
             return None
         if number == 0:
-            self._study.enqueue_trial(self._params(self.history.cell.first))
+            self.study.enqueue_trial(self._params(self.history.cell.first))
         for attempt in range(_TRIES + 1):
             if attempt == _TRIES:
                 # Chance keeps landing on what is taken, so this is a finite space that is nearly used up.
                 left = (point for point in points(self._space) if self._job(point).key not in self._taken)
-                self._study.enqueue_trial(self._params(next(left)))
+                self.study.enqueue_trial(self._params(next(left)))
             # Seeded by the trial's number, so that a resumed or extended search goes on as if never stopped.
             seed = derive_seed(self.history.study.seed, "sampler", number, attempt)
-            self._study.sampler = (
+            self.study.sampler = (
                 optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
                 if attempt < _TPE_TRIES
                 else optuna.samplers.RandomSampler(seed)
             )
-            trial = self._study.ask(self._distributions)
+            trial = self.study.ask(self._distributions)
             job = self._job(self._settings(trial.params))
             if job.key not in self._taken:
                 break
-            self._study.tell(trial, state=TrialState.FAIL)
+            self.study.tell(trial, state=TrialState.FAIL)
         self._taken.add(job.key)
         self._asked[job.key] = trial
         return job
 
     def tell(self, record: Record) -> None:
         # The asked trial only held the place. Results enter one way, whether they are new or stored.
-        self._study.tell(self._asked.pop(record.key), state=TrialState.FAIL)
-        self._study.add_trial(self._as_trial(record))
+        self.study.tell(self._asked.pop(record.key), state=TrialState.FAIL)
+        self.study.add_trial(self._as_trial(record))
         self.history.add(record)
 
     def _job(self, settings: Settings) -> Job:

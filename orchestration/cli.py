@@ -4,16 +4,16 @@ Each command imports what it needs when it runs, so that `--help` does not wait 
 """
 
 import io
-import logging
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+
+from orchestration import model_commands
+from orchestration.reporting import reporting
 
 if TYPE_CHECKING:
     from search_spaces.study import Study
@@ -49,7 +49,7 @@ def cbmlab(
 @app.command()
 def demo(home: HomeOption = None, overrides: SetOption = None) -> None:
     """Run a small study on built-in data, with the lite encoder."""
-    with _reporting():
+    with reporting():
         from orchestration.study_files import load_ready_study
 
         _run(load_ready_study("demo", overrides or []), home)
@@ -58,14 +58,14 @@ def demo(home: HomeOption = None, overrides: SetOption = None) -> None:
 @app.command()
 def run(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack, encode, search and confirm, skipping whatever is done."""
-    with _reporting():
+    with reporting():
         _run(_load(study, overrides), home)
 
 
 @app.command()
 def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Check a study and count the work left. Starts nothing."""
-    with _reporting():
+    with reporting():
         from orchestration.flow import plan_study
         from workloads.home import Home
 
@@ -75,7 +75,7 @@ def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = N
 @app.command()
 def pack(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack a study's images into WebDataset shards."""
-    with _reporting():
+    with reporting():
         from orchestration.flow import pack_study
         from workloads.home import Home
 
@@ -88,7 +88,7 @@ def pack(study: StudyArgument, home: HomeOption = None, overrides: SetOption = N
 @app.command()
 def encode(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack, then store the features that a study's methods need."""
-    with _reporting():
+    with reporting():
         from orchestration.flow import encode_study
         from workloads.home import Home
 
@@ -99,19 +99,21 @@ def encode(study: StudyArgument, home: HomeOption = None, overrides: SetOption =
 
 @app.command()
 def leaderboard(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The study's name.")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="A study's name, or several to join.")],
     home: HomeOption = None,
     form: Annotated[Literal["table", "json", "csv", "markdown", "latex"], typer.Option("--format")] = "table",
 ) -> None:
     """Print a study's leaderboard, also while it runs."""
-    with _reporting():
+    with reporting():
         from orchestration.cells import stored_study
         from orchestration.leaderboard import leaderboard, read_histories
         from orchestration.tables import FORMATS, print_table
         from workloads.home import Home
 
         located = Home.locate(home)
-        rows = leaderboard(read_histories(located, stored_study(located, name)))
+        rows = leaderboard(
+            [h for name in dict.fromkeys(names) for h in read_histories(located, stored_study(located, name))]
+        )
         if form == "table":
             print_table(rows)
         else:
@@ -124,7 +126,7 @@ def studies(
     published: Annotated[bool, typer.Option("--published", help="Print the papers' own figures, as CSV.")] = False,
 ) -> None:
     """List the ready studies: each table and figure of the two papers, and more."""
-    with _reporting():
+    with reporting():
         from cbm.errors import InputError, suggestion
         from search_spaces.ready import published_figures, ready_studies
 
@@ -158,11 +160,15 @@ def ui(
     home: HomeOption = None, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
 ) -> None:
     """Bring MLflow up to date from the home, and serve its UI."""
-    with _reporting():
+    with reporting():
         from orchestration.ui import open_ui
         from workloads.home import Home
 
         open_ui(Home.locate(home), port)
+
+
+app.command()(model_commands.predict)
+app.command()(model_commands.explain)
 
 
 def _load(study: str, overrides: list[str] | None) -> "Study":
@@ -172,14 +178,17 @@ def _load(study: str, overrides: list[str] | None) -> "Study":
 
 
 def _run(study: "Study", home: str | None) -> None:
+    from orchestration.cells import study_folder
     from orchestration.flow import run_study
+    from orchestration.report import report_file
     from orchestration.tables import print_table
     from workloads.home import Home
 
     located = Home.locate(home)
     rows = run_study(study, located)
     print_table(rows)
-    print(f"\nOpen it in MLflow: {shlex.join([*_program(), 'ui', '--home', str(located.root)])}")
+    print(f"\nFigures and explanations: {report_file(located, study_folder(study.name))}")
+    print(f"Open it in MLflow: {shlex.join([*_program(), 'ui', '--home', str(located.root)])}")
     if all(row["status"] == "failed" for row in rows):
         print("error: no row of the study has a result. The notes above say why.", file=sys.stderr)
         raise typer.Exit(1)
@@ -190,29 +199,6 @@ def _program() -> list[str]:
     if sys.argv[0].endswith("__main__.py"):
         return [sys.executable, "-m", "orchestration"]
     return ["cbmlab" if shutil.which("cbmlab") == sys.argv[0] else sys.argv[0]]
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    """Warnings and mistakes take one line each. Bugs keep their traceback."""
-    from cbm.errors import InputError, WorkerLost
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("warning: %(message)s"))
-    loggers = [logging.getLogger(package) for package in ("workloads", "orchestration")]
-    for logger in loggers:
-        logger.addHandler(handler)
-    try:
-        yield
-    except (InputError, WorkerLost) as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-    except KeyboardInterrupt:
-        print("\nStopped. Finished work is kept: the same command goes on from here.", file=sys.stderr)
-        raise typer.Exit(1) from None
-    finally:
-        for logger in loggers:
-            logger.removeHandler(handler)
 
 
 def main() -> None:

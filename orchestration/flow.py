@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cbm.errors import InputError
 from orchestration.cells import resolve, sole_writer, store
 from orchestration.cluster import Cluster
 from orchestration.disk import check_disk
@@ -63,11 +64,13 @@ def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
             except BaseException:
                 tracker.follow(histories, running=False)
                 raise
+            rows = leaderboard(histories)
             try:
                 tracker.mirror(histories)
             except Exception as error:  # The results are in the records, and must still be shown.
-                log.warning("MLflow is behind (%s). `cbmlab ui` brings it up to date.", type(error).__name__)
-    return leaderboard(histories)
+                cause = error if isinstance(error, InputError) else type(error).__name__
+                log.warning("MLflow or the report is behind (%s). `cbmlab ui` brings them up to date.", cause)
+    return rows
 
 
 def _prepare(plan: Plan) -> Plan:

@@ -4,11 +4,17 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from cbm.methods import METHODS
 from orchestration.cells import Snapshot
 from orchestration.history import History
+from orchestration.significance import lead_interval
 from search_spaces.dimensions import searched
+from search_spaces.ready import published_accuracy
 from workloads.home import Home
 from workloads.records import Record
+from workloads.saved_models import read_outcomes
 
 Row = dict[str, Any]
 
@@ -27,6 +33,7 @@ MEANS = {
     "peak_memory": "peak_memory",
 }
 """The fields that are means over the confirmation seeds, and each one's name in records and MLflow."""
+ROLES = ("bottleneck", "black box", "control")
 _CONTROLS = {
     "shuffled": "a control, in which every class has another's concepts",
     "random-words": "a control, with random words for concepts",
@@ -38,14 +45,36 @@ def read_histories(home: Home, study: Snapshot) -> list[History]:
 
 
 def leaderboard(histories: Sequence[History]) -> list[Row]:
-    """Comparable rows stand together, in the study's order, and are ranked by test accuracy. Controls come last."""
-    ranked = []
-    for rows in comparable([cell_row(history) for history in histories]):
-        rivals = [row for row in rows if row["accuracy"] is not None and not row["control"]]
-        for row in rivals:
-            row["rank"] = 1 + sum(rival["accuracy"] > row["accuracy"] + 1e-12 for rival in rivals)
-        ranked += sorted(rows, key=lambda row: row["rank"] or len(rows) + 1)
+    """Comparable rows stand together, in the studies' order: bottlenecks, black boxes, then controls.
+
+    Each of the first two is ranked by test accuracy. The winner says how far it leads the runner-up.
+    """
+    found, ranked = [cell_row(history) for history in histories], []
+    history_of = {id(row): history for row, history in zip(found, histories, strict=True)}
+    for rows in comparable(found):
+        names = [row["row"] for row in rows]
+        for row in rows:
+            row["row"] += f" ({row['study']})" if names.count(row["row"]) > 1 else ""
+            if row["accuracy"] is not None and not row["control"]:
+                rivals = [rival["accuracy"] or 0 for rival in rows if rival["role"] == row["role"]]
+                row["rank"] = 1 + sum(rival > row["accuracy"] + 1e-12 for rival in rivals)
+        rows.sort(key=lambda row: (ROLES.index(row["role"]), row["rank"] or len(found) + 1))
+        if len(pair := contenders(rows)[:2]) == 2 and all(row["model"] for row in pair):
+            low, high = lead_interval(*(_right_answers(history_of[id(row)]) for row in pair))
+            margin = pair[0]["accuracy"] - pair[1]["accuracy"]
+            pair[0]["lead"] = {"over": pair[1]["row"], "by": margin, "low": low, "high": high, "significant": low > 0}
+        ranked += rows
     return ranked
+
+
+def contenders(rows: Sequence[Row]) -> list[Row]:
+    """Of one sorted group, the ranked bottlenecks, or the black boxes if it has no other rows."""
+    return [row for row in rows if row["role"] == rows[0]["role"] and row["rank"]]
+
+
+def _right_answers(history: History) -> np.ndarray:
+    outcomes = [read_outcomes(history.home, str(run.model)) for run in history.confirmations()]
+    return np.stack([(outcome.predictions_N == outcome.labels_N).numpy() for outcome in outcomes])
 
 
 def comparable(rows: Sequence[Row]) -> list[list[Row]]:
@@ -53,21 +82,6 @@ def comparable(rows: Sequence[Row]) -> list[list[Row]]:
     for row in rows:
         groups.setdefault(tuple(row[key] for key in ("dataset", "fingerprint", "shots", "encoder")), []).append(row)
     return list(groups.values())
-
-
-def means_over_datasets(rows: Sequence[Row]) -> list[list[Row]]:
-    """A group for each encoder and number of shots. A figure that some dataset lacks has no mean."""
-    datasets = {row["dataset"] for row in rows}
-    groups: dict[tuple[Any, ...], dict[str, list[Row]]] = {}
-    for row in rows:
-        groups.setdefault((row["class_count"], row["shots"], row["encoder"]), {}).setdefault(row["row"], []).append(row)
-
-    def mean_row(parts: list[Row]) -> Row:
-        values = {field: [part[field] for part in parts] for field in (*MEANS, "val_accuracy")}
-        return parts[0] | {field: None if None in found else statistics.fmean(found) for field, found in values.items()}
-
-    means = [[mean_row(parts) for parts in group.values() if len(parts) == len(datasets)] for group in groups.values()]
-    return [group for group in means if group and len(datasets) > 1]
 
 
 def cell_row(history: History) -> Row:
@@ -86,25 +100,34 @@ def cell_row(history: History) -> Row:
     if "anec" not in cell.measures:  # Another study may have added it to the same records.
         means |= {"anec_5": None, "anec_avg": None}
     accuracies, concepts = values("test/accuracy"), means["concepts"]
+    sampling, published = cell.setup.sampling, None
+    if cell.split == "papers" and sampling.class_count is None and not cell.control:
+        shots = str(sampling.shots or "all")
+        published = published_accuracy(history.study.name, cell.setup.encoder.name, cell.dataset, shots, cell.row)
     return {
+        "study": history.study.name,
         "dataset": cell.dataset,
         "row": cell.row,
         "method": cell.setup.method,
         "encoder": cell.setup.encoder.name,
         "scorer": cell.setup.scorer.name if cell.setup.scorer else None,
         "bank": cell.bank_name,
+        "role": "control" if cell.control else ROLES[not METHODS[cell.setup.method].model.bottleneck],
         "control": cell.control,
         "split": cell.split,
-        "shots": cell.setup.sampling.shots or "all",
+        "shots": sampling.shots or "all",
         "classes": cell.classes,
-        "class_count": cell.setup.sampling.class_count,
+        "class_count": sampling.class_count,
         "rank": None,
+        "lead": None,
+        "published": published,
         **means,
         "accuracy_std": statistics.stdev(accuracies) if len(accuracies) > 1 else None,
         "concepts": int(concepts) if concepts and concepts.is_integer() else concepts,
         "val_accuracy": best.metrics["val/accuracy"] if best else None,
         "seeds": len(cell.confirmations),
         "trials": len(history.counted),
+        "budget": history.study.trials,
         "status": status,
         "note": note,
         "fingerprint": cell.fingerprint,

@@ -1,13 +1,14 @@
 """What the leaderboard's tables hold, in plain text, whichever format they are then written in."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestration.leaderboard import Row, comparable, means_over_datasets
+from orchestration.leaderboard import ROLES, Row, comparable, contenders
 from search_spaces.rows import spell
 
-_FIGURES = {
+FIGURES = {
     "accuracy": ("Test %", 100, ".1f"),
     "val_accuracy": ("Val %", 100, ".1f"),
     "concepts": ("Concepts", 1, ".0f"),
@@ -21,7 +22,7 @@ _FIGURES = {
     "fit_seconds": ("Fit s", 1, ".1f"),
     "parameters": ("Parameters", 1, ",.0f"),
     "peak_memory": ("Peak GB", 1e-9, ".2f"),
-    "trials": ("Trials", 1, "d"),
+    "trials": ("Trials", 1, ".0f"),
 }
 """Each field's heading, scale and format."""
 
@@ -33,58 +34,132 @@ class Sheet:
     figures: range
     """The columns that hold numbers. The row's name comes before them, and its setting may come after."""
     lines: list[list[str]]
-    best: list[bool]
+    marks: dict[tuple[int, int], int]
+    """By line and column: 1 for the best, and 2 for the second."""
+    sections: dict[int, str]
+    """By line, the heading of the rows from there on."""
     notes: list[str]
 
 
-def sheets(rows: Sequence[Row]) -> list[Sheet]:
-    """One for each group of comparable rows, then the means over the datasets."""
-    asked = [field for name in rows[0]["metrics"] for field in (("anec_5", "anec_avg") if name == "anec" else (name,))]
-    fields = ["accuracy", "val_accuracy", "concepts", "cea", *dict.fromkeys(asked)]
-    datasets = len({row["dataset"] for row in rows})
-    return [_results(group, [*fields, "trials"]) for group in comparable(rows)] + [
-        _means(group, fields, datasets) for group in means_over_datasets(rows)
-    ]
+def sheets(rows: Sequence[Row], wide: bool = True) -> list[Sheet]:
+    """One for each group of comparable rows, then the overviews that cover several datasets."""
+    return results(rows) + [_overview(groups, wide) for groups in _alike(rows) if len(groups) > 1]
 
 
-def _results(group: Sequence[Row], fields: Sequence[str]) -> Sheet:
+def results(rows: Sequence[Row]) -> list[Sheet]:
+    return [_results(group) for group in comparable(rows)]
+
+
+def overviews(rows: Sequence[Row]) -> list[Sheet]:
+    """Methods × datasets, for each encoder and number of shots and classes."""
+    return [_overview(groups, wide=True) for groups in _alike(rows)]
+
+
+def _alike(rows: Sequence[Row]) -> list[list[list[Row]]]:
+    alike: dict[tuple[Any, ...], list[list[Row]]] = {}
+    for group in comparable(rows):
+        alike.setdefault(tuple(group[0][key] for key in ("class_count", "shots", "encoder")), []).append(group)
+    return list(alike.values())
+
+
+def asked_fields(rows: Sequence[Row]) -> list[str]:
+    names = dict.fromkeys(name for row in rows for name in row["metrics"])
+    return [field for name in names for field in (("anec_5", "anec_avg") if name == "anec" else (name,))]
+
+
+def _results(group: Sequence[Row]) -> Sheet:
+    fields = ["val_accuracy", "concepts", "cea", *asked_fields(group), "trials"]
+    published = any(row["published"] for row in group)
     lines = []
     for row in group:
-        accuracy, *others = _figures(row, fields)
-        spread = "" if row["accuracy_std"] is None else f" ± {100 * row['accuracy_std']:.1f}"
+        paper = f"{100 * row['published']['accuracy']:.2f}".removesuffix("0") if row["published"] else "-"
         chosen = [f"{name}: {spell(_rounded(row['params'][name]))}" for name in row["searched"] if row["params"]]
-        lines.append([row["row"], accuracy + spread, *others, ", ".join(chosen)])
+        lines.append([row["row"], _accuracy(row), *[paper] * published, *_figures(row, fields), ", ".join(chosen)])
+    headings = ["Test %", *["Published %"] * published, *(FIGURES[field][0] for field in fields)]
     return Sheet(
-        title=f"{group[0]['dataset']}: {group[0]['classes']} classes, {_conditions(group[0])}",
-        headings=["Method", *(_FIGURES[field][0] for field in fields), "Chosen setting"],
-        figures=range(1, len(fields) + 1),
+        title=f"{group[0]['dataset']}: {group[0]['classes']} classes, {_conditions(group)}",
+        headings=["Method", *headings, "Chosen setting"],
+        figures=range(1, len(headings) + 1),
         lines=lines,
-        best=[row["rank"] == 1 for row in group],
-        notes=_notes(group),
+        marks={(line, 1): mark for line, row in enumerate(group) if (mark := _mark(row, group))},
+        sections=_sections([row["role"] for row in group]),
+        notes=[*_verdict(group), *_notes(group)],
     )
 
 
-def _means(group: Sequence[Row], fields: Sequence[str], datasets: int) -> Sheet:
-    group = sorted(group, key=lambda row: (bool(row["control"]), -(row["accuracy"] or 0)))
-    classes = f"{group[0]['class_count']} classes, " if group[0]["class_count"] else ""
-    incomplete = any(row["accuracy"] is None for row in group)
+def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Sheet:
+    """A figure that some dataset lacks has no mean. A narrow one has only the means."""
+    rows = [row for group in groups for row in group]
+    fields = [*["accuracy"] * (len(groups) > 1), "concepts", "cea", *asked_fields(rows)]
+    cells = [{row["row"]: row for row in group} for group in groups]
+
+    def means(name: str) -> Row:
+        values: dict[str, list[Any]]
+        values = {field: [cell.get(name, {}).get(field) for cell in cells] for field in (*fields, "accuracy", "rank")}
+        return {field: None if None in found else statistics.fmean(found) for field, found in values.items()}
+
+    roles = {row["row"]: row["role"] for row in rows}
+    names = sorted(roles, key=lambda name: (ROLES.index(roles[name]), -(means(name)["accuracy"] or 0)))
+    lines, marks, shown = [], {}, cells if wide else []
+    for line, name in enumerate(names):
+        mean = means(name)
+        rank = f"{mean['rank']:.1f}" if mean["rank"] and roles[name] == roles[names[0]] else "-"
+        lines.append(
+            [name, *(_accuracy(cell[name]) if name in cell else "-" for cell in shown), *_figures(mean, fields), rank]
+        )
+        for column, (cell, group) in enumerate(zip(shown, groups, strict=False), 1):
+            if name in cell and (mark := _mark(cell[name], group)):
+                marks[line, column] = mark
+    headings = [*(group[0]["dataset"] for group in groups if wide), *(FIGURES[field][0] for field in fields), "Rank"]
+    classes = f"{rows[0]['class_count']} classes, " if rows[0]["class_count"] else ""
+    notes = [f"{group[0]['dataset']}: {verdict}" for group in groups if wide for verdict in _verdict(group)]
+    if len(groups) > 1:
+        headings = ["Mean %" if heading == "Test %" else heading for heading in headings]
+        missing = " A row that lacks a result on any has none." if any(not means(n)["accuracy"] for n in names) else ""
+        notes.append(f"{'The columns from Mean % on' if wide else 'These'} are means over the datasets.{missing}")
     return Sheet(
-        title=f"Mean over {datasets} datasets: {classes}{_conditions(group[0])}",
-        headings=["Method", *(_FIGURES[field][0] for field in fields)],
-        figures=range(1, len(fields) + 1),
-        lines=[[row["row"], *_figures(row, fields)] for row in group],
-        best=[False] * len(group),
-        notes=["A row that lacks a result on any dataset has no mean."] if incomplete else [],
+        title=f"Test accuracy (%) on {len(groups)} dataset{'s' * (len(groups) > 1)}: {classes}{_conditions(rows)}",
+        headings=["Method", *headings],
+        figures=range(1, len(headings) + 1),
+        lines=lines,
+        marks=marks,
+        sections=_sections([roles[name] for name in names]),
+        notes=notes,
     )
 
 
-def _conditions(row: Row) -> str:
-    shots = "" if row["shots"] == "all" else f"{row['shots']}-shot, "
-    return f"{shots}encoder {row['encoder']}, {row['seeds']} seed{'s' if row['seeds'] > 1 else ''}"
+def _accuracy(row: Row) -> str:
+    return _figures(row, ["accuracy"])[0] + (
+        "" if row["accuracy_std"] is None else f" ± {100 * row['accuracy_std']:.1f}"
+    )
+
+
+def _mark(row: Row, group: Sequence[Row]) -> int | None:
+    rivals = contenders(group)
+    return row["rank"] if len(rivals) > 1 and row in rivals and row["rank"] <= 2 else None
+
+
+def _sections(roles: Sequence[str]) -> dict[int, str]:
+    titles = {"black box": "Black boxes", "control": "Controls"}
+    return {line: titles[role] for line, role in enumerate(roles) if line and role != roles[line - 1]}
+
+
+def _verdict(group: Sequence[Row]) -> list[str]:
+    if not (lead := group[0]["lead"]):
+        return []
+    points = f"{100 * lead['by']:.1f} points (95% interval {100 * lead['low']:.1f} to {100 * lead['high']:.1f})"
+    verdict = "significant" if lead["significant"] else "not significant"
+    waiting = " so far" if any(row["status"] == "unfinished" for row in group) else ""
+    return [f"{group[0]['row']} leads {lead['over']}{waiting} by {points}, which is {verdict}."]
+
+
+def _conditions(rows: Sequence[Row]) -> str:
+    shots, seeds = "" if rows[0]["shots"] == "all" else f"{rows[0]['shots']}-shot, ", sorted({r["seeds"] for r in rows})
+    return f"{shots}encoder {rows[0]['encoder']}, {' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}"
 
 
 def _figures(row: Row, fields: Sequence[str]) -> list[str]:
-    return ["-" if row[f] is None else format(_FIGURES[f][1] * row[f], _FIGURES[f][2]) for f in fields]
+    return ["-" if row[f] is None else format(FIGURES[f][1] * row[f], f"z{FIGURES[f][2]}") for f in fields]
 
 
 def _rounded(value: Any) -> Any:
@@ -99,8 +174,14 @@ def _rounded(value: Any) -> Any:
 def _notes(group: Sequence[Row]) -> list[str]:
     notes = []
     for key in ("bank", "scorer"):
-        for value in dict.fromkeys(row[key] for row in group if row[key]):
-            notes.append(f"{key.title()} of {', '.join(row['row'] for row in group if row[key] == value)}: {value}.")
+        values = dict.fromkeys(row[key] for row in group if row[key])
+        for value in values:
+            users = f" of {', '.join(row['row'] for row in group if row[key] == value)}" if len(values) > 1 else ""
+            notes.append(f"{key.title()}{users}: {value}.")
+    if sources := dict.fromkeys(row["published"]["source"] for row in group if row["published"]):
+        notes.append(f"Published figures are the papers' own ({', '.join(sources)}), and were not measured here.")
+    if len({row["budget"] for row in group}) > 1:
+        notes.append("These studies gave their rows different budgets of trials.")
     if group[0]["split"]:
         notes.append("Split: the papers'." if group[0]["split"] == "papers" else f"Split: {group[0]['split']}.")
     if group[0]["shots"] != "all":

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestration.leaderboard import Row
-from orchestration.sheets import sheets
+from orchestration.sheets import Sheet, sheets
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -33,13 +33,16 @@ def print_table(rows: Sequence[Row]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = 200
-    for sheet in sheets(rows):
+    for sheet in sheets(rows, wide=False):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for place, heading in enumerate(sheet.headings):
             numeric = place in sheet.figures
             table.add_column(heading, justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
-        for line, best in zip(sheet.lines, sheet.best, strict=True):
-            table.add_row(*map(Text, line), style="bold" if best else None)
+        for line, cells in enumerate(sheet.lines):
+            if line in sheet.sections:
+                table.add_row(Text(sheet.sections[line], style="dim italic"))
+            styles = ({1: "bold", 2: "underline"}.get(sheet.marks.get((line, n), 0), "") for n in range(len(cells)))
+            table.add_row(*map(Text, cells, styles))
         console.print()
         console.print(Text(sheet.title, style="bold"))
         console.print(table)
@@ -65,20 +68,37 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
+    return "\n\n".join(map(markdown, sheets(rows)))
+
+
+def markdown(sheet: Sheet) -> str:
+    """The best is bold, and the second in italics."""
+
     def escaped(text: str) -> str:
         # An underscore within a word is plain already, and most settings have one.
         return re.sub(r"([\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
 
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(cells)} |"
+    table = [
+        list(map(escaped, sheet.headings)),
+        ["--:" if n in sheet.figures else "---" for n in range(len(sheet.headings))],
+    ]
+    for line, cells in enumerate(_marked(sheet, escaped, "**{}**", "*{}*")):
+        if line in sheet.sections:
+            table.append([f"*{sheet.sections[line]}*", *[""] * (len(cells) - 1)])
+        table.append(cells)
+    # A note may start with a user's name, which must not start a list.
+    notes = [re.sub(r"^\s*(\d*)([-+.)])", r"\1\\\2", escaped(note)) for note in sheet.notes]
+    return "\n\n".join(
+        [f"**{escaped(sheet.title.strip())}**", "\n".join(f"| {' | '.join(c)} |" for c in table), *notes]
+    )
 
-    blocks = []
-    for sheet in sheets(rows):
-        rule = line(["--:" if place in sheet.figures else "---" for place in range(len(sheet.headings))])
-        body = [line([escaped(cell) for cell in cells]) for cells in sheet.lines]
-        blocks += [f"**{escaped(sheet.title.strip())}**", "\n".join([line(sheet.headings), rule, *body])]
-        blocks += [escaped(note) for note in sheet.notes]
-    return "\n\n".join(blocks)
+
+def _marked(sheet: Sheet, escaped: Callable[[str], str], best: str, second: str) -> list[list[str]]:
+    forms = {1: best, 2: second}
+    return [
+        [forms.get(sheet.marks.get((line, n), 0), "{}").format(escaped(cell)) for n, cell in enumerate(cells)]
+        for line, cells in enumerate(sheet.lines)
+    ]
 
 
 def as_latex(rows: Sequence[Row]) -> str:
@@ -97,10 +117,12 @@ def as_latex(rows: Sequence[Row]) -> str:
             rf"\begin{{tabular}}{{l{'r' * len(sheet.figures)}}}",
             r"\toprule",
         ]
-        body = [
-            " & ".join(map(escaped, cells[: sheet.figures.stop])) + r" \\" for cells in (sheet.headings, *sheet.lines)
-        ]
-        body.insert(1, r"\midrule")
+        marked, width = _marked(sheet, escaped, r"\textbf{{{}}}", r"\underline{{{}}}"), sheet.figures.stop
+        body = [" & ".join(map(escaped, sheet.headings[:width])) + r" \\", r"\midrule"]
+        for line, cells in enumerate(marked):
+            if line in sheet.sections:
+                body += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{sheet.sections[line]}}}}} \\"]
+            body.append(" & ".join(cells[:width]) + r" \\")
         tables.append("\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]))
     return "\n\n".join(tables)
 

@@ -5,12 +5,15 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from orchestration.cells import Cell, Snapshot
 from orchestration.history import History
-from orchestration.leaderboard import MEANS, cell_row
-from orchestration.tracking_store import home_id, open_experiment
+from orchestration.leaderboard import MEANS, Row, cell_row, leaderboard
+from orchestration.report import report_file, update_report
+from orchestration.summary import description
+from orchestration.tracking_store import experiment_page, home_id, open_experiment, report_page
 from search_spaces.rows import spell
 from workloads.hashing import digest
 from workloads.home import Home
@@ -41,7 +44,7 @@ class Tracker:
     """Every write can be repeated, so a run that was cut short is finished and never doubled."""
 
     def __init__(self, home: Home, study: Snapshot) -> None:
-        self._study = study
+        self._home, self._study = home, study
         self._client, self._experiment = open_experiment(home, study.name)
         self._home_id = home_id(home)
         self._runs: dict[str, _Run] = {}
@@ -64,11 +67,44 @@ class Tracker:
 
     def mirror(self, histories: Sequence[History]) -> None:
         """Bring a study at rest up to date. Runs that are no longer its own go to MLflow's deleted runs."""
+        rows = leaderboard(histories)
+        stamp = update_report(histories, rows)
         if self._resume_at:
             self._load()
         wanted = {name for history in histories for name in self._sync(history, running=False)}
+        for history in histories:
+            self._sync_model(self._runs[history.cell.id])
+        wanted.add(self._sync_summary(rows, stamp))
         for name in self._runs.keys() - wanted:
             self._client.delete_run(self._runs.pop(name).id)
+
+    def pages(self) -> dict[str, str]:
+        """Where in MLflow's UI the study's runs are, and its report if it has one."""
+        pages = {"runs": experiment_page(self._experiment)}
+        for run in self._runs.values():
+            if run.tags.get("kind") == "summary":
+                pages["report"] = report_page(self._experiment, run.id)
+        return pages
+
+    def _sync_summary(self, rows: Sequence[Row], stamp: str) -> str:
+        """It is made last, so that it heads a list of the newest runs."""
+        name = f"summary/{stamp}"
+        tags = {"kind": "summary", "cbmlab_version": version("cbmlab")}
+        run = self._runs.get(name) or self._create(name, "Leaderboard and report", tags, time.time())
+        if run.status == "RUNNING":
+            note = description(rows, report_page(self._experiment, run.id))
+            self._log(run, {}, [], {"mlflow.note.content": note}, time.time())
+            self._client.log_artifact(run.id, str(report_file(self._home, self._study.folder)))
+            self._set_status(run, "FINISHED", time.time())
+        return name
+
+    def _sync_model(self, run: _Run) -> None:
+        if run.tags.get("model") and "model_uri" not in run.tags:
+            from orchestration.served_model import as_mlflow_model
+
+            with as_mlflow_model(Path(run.tags["model"]), self._home.root) as folder:
+                self._client.log_artifacts(run.id, str(folder), "model")
+            self._log(run, {}, [], {"model_uri": f"runs:/{run.id}/model"}, time.time())
 
     def _load(self) -> None:
         self._runs, token = {}, None
@@ -143,6 +179,7 @@ class Tracker:
             # Curves have names of their own, or a pruned trial's last point would pass for its score.
             metrics = [(f"curve/{key}", value, step) for step, point in record.curve for key, value in point.items()]
             metrics += [(key, value, 0) for key, value in record.metrics.items()]
+            metrics += [("curve/test/corrected_accuracy", value, count) for count, value in record.corrections]
             metrics += [(f"fit/{key}", value, 0) for key, value in record.facts.items()]
             self._log(run, record.settings, metrics, {}, record.ended)
             self._set_status(run, _STATUSES[record.status], record.ended)
@@ -185,11 +222,11 @@ class Tracker:
 def _cell_name(cell: Cell, study: Snapshot) -> str:
     sampling = cell.setup.sampling
     parts = [
+        cell.row,  # First, since MLflow's list shows only a name's start.
         cell.dataset,
         sampling.class_count and f"{sampling.class_count} classes",
         sampling.shots and f"{sampling.shots}-shot",
         any(other.setup.encoder.name != cell.setup.encoder.name for other in study.cells) and cell.setup.encoder.name,
-        cell.row,
     ]
     return " / ".join(part for part in parts if isinstance(part, str))
 

@@ -1,5 +1,6 @@
 """Opening MLflow: the user's tracking server, or a SQLite file in the home, and nothing else."""
 
+import json
 import logging
 import os
 import re
@@ -23,6 +24,19 @@ _DEFAULTS = {
     # The default backs off for minutes, during which no trial would be handed out.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
 }
+
+
+_COLUMNS = ("test/accuracy", "test/accuracy_std", "test/cea", "val/accuracy", "concepts")
+_VIEW = {"selectedColumns": ["tags.`row`", *(f"metrics.`{metric}`" for metric in _COLUMNS)]}
+
+
+def experiment_page(experiment: str) -> str:
+    """The runs with their main metrics. A new browser would open MLflow's view of traces, whatever the experiment."""
+    return f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey=cbmlab"
+
+
+def report_page(experiment: str, run: str) -> str:
+    return f"#/experiments/{experiment}/runs/{run}/artifacts/report.html?workflowType=machine_learning"
 
 
 def keep_mlflow_local() -> None:
@@ -78,7 +92,8 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     if experiment is None:
         # MLflow would otherwise keep artifacts under whichever folder happens to be current.
         artifacts = None if is_server(uri) else home.path(f"mlflow-artifacts/{named(name, name)}").as_uri()
-        return client, client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        tags = {"mlflow.experimentKind": "custom_model_development", "mlflow.sharedViewState.cbmlab": json.dumps(_VIEW)}
+        return client, client.create_experiment(name, artifacts, tags)
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     return client, experiment.experiment_id

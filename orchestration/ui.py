@@ -9,7 +9,12 @@ from orchestration.cells import StudyBusy, sole_writer, stored_studies
 from orchestration.leaderboard import read_histories
 from orchestration.progress import say
 from orchestration.tracking import Tracker
-from orchestration.tracking_store import is_server, keep_mlflow_local, tracking_uri, without_secrets
+from orchestration.tracking_store import (
+    is_server,
+    keep_mlflow_local,
+    tracking_uri,
+    without_secrets,
+)
 from workloads.home import Home
 
 _HOST = "127.0.0.1"
@@ -20,28 +25,34 @@ def open_ui(home: Home, port: int) -> None:
     studies = stored_studies(home)
     if not studies:
         raise InputError(f"{home.root} holds no study. Run one first, such as `cbmlab demo`, or give its --home.")
+    uri, lines = tracking_uri(home), []
+    server = without_secrets(uri).rstrip("/") if is_server(uri) else f"http://{_HOST}:{port}"
     for study in studies:
         try:
             with sole_writer(home, study.name):
-                Tracker(home, study).mirror(read_histories(home, study))
+                tracker = Tracker(home, study)
+                tracker.mirror(read_histories(home, study))
         except StudyBusy:
             say(f"{study.name} is running, and keeps MLflow up to date itself.")
-    uri = tracking_uri(home)
+            tracker = Tracker(home, study)
+        lines += [f"{study.name}, {kind}: {server}/{page}" for kind, page in tracker.pages().items()]
+    links = "\n".join(lines)
     if is_server(uri):
-        print(without_secrets(uri))
+        print(links)
         return
     try:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
         raise InputError(f"--port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another.") from error
     say("Starting the MLflow UI, which takes a few seconds. Ctrl-C stops it.")
-    print(f"http://{_HOST}:{port}", flush=True)
+    print(links, flush=True)
     keep_mlflow_local()
     # The store goes through the environment, where other users cannot read its password.
     environment = {
         **os.environ,
         "MLFLOW_BACKEND_STORE_URI": uri,
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
     command = [
         sys.executable,

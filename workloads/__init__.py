@@ -1,3 +1,26 @@
-"""One worker's job, as plain calls: datasets, shards, encoders, the feature store and one trial."""
+"""One worker's job, as plain calls: datasets, shards, encoders, the feature store, one trial and a saved model."""
 
-__all__: list[str] = []
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from workloads.classifier import Classifier
+
+__all__ = ["load_model"]
+
+
+def load_model(
+    model: str | os.PathLike[str],
+    *,
+    home: str | os.PathLike[str] | None = None,
+    encoder: str | None = None,
+    device: str | None = None,
+) -> "Classifier":
+    """Open a leaderboard row's `model`, to `predict` and `explain` from images.
+
+    `home` is where `lite` is kept, if the model has left its own. `encoder` names the same weights in another
+    place. The device is a GPU if there is one. A mistake raises ValueError.
+    """
+    from workloads.classifier import Classifier  # Imported here, so that the package does not wait for torch.
+
+    return Classifier(model, home, encoder, device)

@@ -124,6 +124,8 @@ class Home:
                 return {key: file.get_tensor(key) for key in list(file.keys())}, facts
         except SafetensorError as error:
             raise self.damaged(name, error) from error
+        except FileNotFoundError as error:
+            raise InputError(f"{self.path(name)} is missing. Put it back, or run the study in a new home.") from error
 
     def unwrap(self, name: str, text: str | bytes) -> dict[str, Any]:
         """Parse a stored JSON object, and check and drop its format version."""

@@ -9,8 +9,12 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 
 
 def decode(data: bytes) -> Image.Image:
+    return as_seen(Image.open(io.BytesIO(data), formats=_FORMATS))
+
+
+def as_seen(image: Image.Image) -> Image.Image:
     """Upright and in 8-bit RGB. Transparency is dropped, as open_clip drops it."""
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=_FORMATS))
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I;16"):
         # Pillow's own conversion would clip all but the darkest values to white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

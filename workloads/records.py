@@ -77,6 +77,8 @@ class Record(Value):
     measures: tuple[str, ...] = ()
     facts: dict[str, float] = {}
     curve: list[Point] = []
+    corrections: list[tuple[int, float]] = []
+    """A confirmed bottleneck's test accuracy, by the number of concepts corrected to the true class's."""
     model: str | None = None
     """A confirmed model's folder, within the home."""
     started: float

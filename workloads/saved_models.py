@@ -1,8 +1,13 @@
 """A confirmed model on disk: its weights in safetensors, and in JSON all else that it needs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
+from cbm.errors import InputError
+from cbm.explanations import Levels
 from cbm.interface import Input, Model
 from cbm.methods import METHODS
 from workloads.cards import EncoderRef
@@ -21,7 +26,21 @@ class ModelCard(Value):
     """What rebuilds the module, concept names included."""
 
 
-def save_model(home: Home, job: Job, model: Model, classes: Sequence[str], kind: Input | None) -> str:
+@dataclass(frozen=True)
+class Outcomes:
+    """How a model did on the test images, in the test split's order."""
+
+    labels_N: Tensor
+    predictions_N: Tensor
+    association_CM: Tensor
+    examples_B: Tensor
+    """A few images, and the model's scores for them."""
+    scores_BM: Tensor
+
+
+def save_model(
+    home: Home, job: Job, model: Model, levels: Levels | None, classes: Sequence[str], kind: Input | None
+) -> str:
     folder = f"models/{job.key}"
     card = ModelCard(
         method=job.setup.method,
@@ -33,12 +52,28 @@ def save_model(home: Home, job: Job, model: Model, classes: Sequence[str], kind:
         arguments=model.arguments,
     )
     home.write_tensors(f"{folder}/model.safetensors", model.state_dict())
+    if levels:
+        home.write_tensors(f"{folder}/levels.safetensors", vars(levels))
     home.write(f"{folder}/model.json", card)
     return folder
 
 
 def read_model(home: Home, folder: str) -> tuple[ModelCard, Model]:
     card = home.read(f"{folder}/model.json", ModelCard)
+    if card.method not in METHODS:
+        raise InputError(f"{home.path(folder)} is a model of {card.method!r}, which this cbmlab lacks. Upgrade it.")
     model = METHODS[card.method].model(**card.arguments)
     model.load_state_dict(home.read_tensors(f"{folder}/model.safetensors")[0])
-    return card, model.eval()
+    return card, model.eval().requires_grad_(False)
+
+
+def read_levels(home: Home, folder: str) -> Levels:
+    return Levels(**home.read_tensors(f"{folder}/levels.safetensors")[0])
+
+
+def save_outcomes(home: Home, folder: str, outcomes: Outcomes) -> None:
+    home.write_tensors(f"{folder}/test.safetensors", vars(outcomes))
+
+
+def read_outcomes(home: Home, folder: str) -> Outcomes:
+    return Outcomes(**home.read_tensors(f"{folder}/test.safetensors")[0])

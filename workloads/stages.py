@@ -17,7 +17,7 @@ class StageCache:
     def get(self, name: str, inputs: Mapping[str, Any]) -> dict[str, Tensor] | None:
         try:
             return self._home.read_tensors(self._file(name, inputs))[0]
-        except (FileNotFoundError, InputError):
+        except InputError:
             return None  # Missing or damaged, it can be computed again.
 
     def put(self, name: str, inputs: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

@@ -11,16 +11,17 @@ import torch
 from cbm.anec import anec
 from cbm.errors import FitError
 from cbm.evaluation import evaluate
-from cbm.interface import Model, NoStages, Task, stacked
-from cbm.metrics import clip_score, effective_concepts
+from cbm.interface import NoStages, Task
+from cbm.metrics import effective_concepts
 from cbm.rows import frugally
 from workloads.cards import read_projection
+from workloads.confirmation import confirm
 from workloads.feature_store import read_texts
 from workloads.home import Home
 from workloads.job_data import JobData
 from workloads.peak_memory import watch_memory
 from workloads.records import Job, Point, Record, context
-from workloads.saved_models import read_model, save_model
+from workloads.saved_models import read_model
 from workloads.stages import StageCache
 
 
@@ -91,30 +92,17 @@ def _fit(home: Home, job: Job, data: JobData, device: str, on_report: Callable[[
     started, peak_memory = time.time(), watch_memory(task.device)
     try:
         model = data.method.fit(data.config, task).eval()
-        metrics = {"fit_seconds": time.time() - started, **evaluate(model, task.val, "val")}
+        metrics = {"fit_seconds": time.time() - started, **evaluate(model, task.val, "val").metrics}
         metrics["parameters"] = sum(weight.numel() for weight in model.parameters())
         if peak := peak_memory():
             metrics["peak_memory"] = peak
         if model.bottleneck:
             metrics |= {"concepts": model.head.in_features, "nec": effective_concepts(model.head.weight)}
-        if fold.test is not None:
-            metrics |= _test_metrics(home, job, data, model)
-        saved = save_model(home, job, model, data.classes, data.needs.input) if fold.confirms else None
-        outcome = {"status": "complete", "metrics": metrics, "facts": model.facts, "model": saved}
+        confirmed = confirm(home, job, data, model) if fold.confirms else {"metrics": {}}
+        outcome = confirmed | {"status": "complete", "metrics": metrics | confirmed["metrics"], "facts": model.facts}
     except FitError as error:
         outcome = {"status": "failed", "reason": str(error)}
     return new_record(job, started, device, curve=curve, **outcome)
-
-
-def _test_metrics(home: Home, job: Job, data: JobData, model: Model) -> dict[str, float]:
-    test = data.split(data.rows.test, with_scorer=True)
-    metrics = evaluate(model, test, "test")
-    if model.concepts and job.setup.scorer and test.scorer_NE is not None:
-        text_ME = stacked(read_texts(home, job.setup.scorer.card), model.concepts)
-        score = clip_score(test.scorer_NE, test.labels_N, text_ME, model.membership_CM.cpu())
-        if score is not None:
-            metrics["test/clip_score"] = score
-    return metrics
 
 
 def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:

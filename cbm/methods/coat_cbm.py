@@ -78,6 +78,12 @@ class CoatCbm(Model):
     def scores(self, features: Tensor) -> Tensor:
         return self.module(features)
 
+    def attention(self, features: Tensor, concepts: Tensor) -> Tensor | None:
+        if not isinstance(self.module, ConceptAttention):
+            return None
+        queries = concepts if self.module.group_M is None else self.module.group_M[concepts]
+        return (features @ self.module.probes_DG()[:, queries]).softmax(1)
+
     @torch.no_grad()
     def still_scores(self) -> Callable[[Tensor], Tensor]:
         """`scores`, but cheaper for as long as the weights stand still."""

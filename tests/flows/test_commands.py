@@ -2,20 +2,18 @@
 
 import ipaddress
 import json
-import os
 import re
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 import tarfile
 import time
-import urllib.request
 
 import psutil
 import pytest
 import yaml
+from browser import browsing, read_as_a_user, serving
 from generated import write_dataset
 from typer.testing import CliRunner
 
@@ -171,7 +169,7 @@ def lite_home(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_the_demo_runs_and_the_ui_rebuilds_its_experiment(lite_home):
+def test_the_demo_runs_and_a_browser_finds_its_results_in_a_rebuilt_ui(lite_home, tmp_path):
     cbmlab("demo", "--home", lite_home, "--set", "trials=2", "--set", "seeds=1")
     rows = rows_of("demo", lite_home)
     for method in ("ps-cbm", "coat-cbm", "linear-probe"):
@@ -179,25 +177,8 @@ def test_the_demo_runs_and_the_ui_rebuilds_its_experiment(lite_home):
         assert rows["generated-scenes", method]["accuracy"] > 0.7
 
     (lite_home / "mlflow.db").unlink()
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    server = subprocess.Popen([*COMMAND, "ui", "--home", lite_home, "--port", str(port)], start_new_session=True)
-    try:
-        query = json.dumps({"experiment_ids": ["1"], "filter": "tags.kind = 'leaderboard'"}).encode()
-        request = urllib.request.Request(
-            f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/search", query, {"Content-Type": "application/json"}
-        )
-        runs = []
-        for _ in range(180):
-            try:
-                runs = json.load(urllib.request.urlopen(request, timeout=30))["runs"]
-                break
-            except OSError:
-                time.sleep(1)
-        assert len(runs) == len(rows) == 10
-    finally:
-        os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
+    with serving([*COMMAND, "ui", "--home", lite_home]) as (address, link), browsing(address) as page:
+        read_as_a_user(page, link, rows, tmp_path)
 
 
 @pytest.mark.slow

@@ -6,12 +6,15 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import mlflow
 import pytest
 import ray
 import torch
 from generated import TINTS, write_dataset
 from mlflow import MlflowClient
+from pandas import DataFrame
 
 import orchestration
 from cbm.errors import InputError
@@ -83,13 +86,29 @@ def test_images_go_in_and_a_confirmed_leaderboard_comes_out(finished):
         assert [rows.trials[dataset, method] for method in METHODS] == [3, 3, 3, 2, 1]
     client = MlflowClient(tracking_uri(home))
     runs = client.search_runs([client.get_experiment_by_name("tints").experiment_id])
-    assert len(runs) == 10 + 24 + 20
+    assert len(runs) == 1 + 10 + 24 + 20
     logged = {
         (run.data.tags["dataset"], run.data.tags["row"]): run.data.metrics["test/accuracy"]
         for run in runs
         if run.data.tags["kind"] == "leaderboard"
     }
     assert logged == rows.accuracy.to_dict()
+    assert all(lead["low"] <= lead["by"] <= lead["high"] for lead in table.lead.dropna())
+    assert table.lead.count() == 2
+
+
+def test_the_winner_loads_through_mlflow_and_runs_on_images(finished):
+    study, home, table = finished
+    client = MlflowClient(tracking_uri(home))
+    wanted = "tags.kind = 'leaderboard' and tags.dataset = 'split' and tags.row = 'coat-cbm'"
+    (run,) = client.search_runs([client.get_experiment_by_name("tints").experiment_id], wanted)
+    files = sorted(Path(study["datasets"]["split"]["source"]).glob("test/*/*"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", tracking_uri(home))
+        model = mlflow.pyfunc.load_model(run.data.tags["model_uri"])
+    recorded = table.set_index(["dataset", "row"]).runs["split", "coat-cbm"][0]["accuracy"]
+    for given in ([str(file) for file in files], DataFrame({"image": [file.read_bytes() for file in files]})):
+        assert (model.predict(given)["class"] == [file.parent.name for file in files]).mean() == recorded
 
 
 def test_a_saved_model_gives_its_recorded_test_accuracy(finished):

@@ -183,7 +183,9 @@ def test_ps_cbm_merges_on_a_share_of_every_class():
 def test_each_metric_is_given_only_where_it_applies():
     def metrics(name, **settings):
         config, task, held_out = planted(name, **settings)
-        return {key.removeprefix("t/"): v for key, v in evaluate(fitted(name, config, task), held_out, "t").items()}
+        return {
+            key.removeprefix("t/"): v for key, v in evaluate(fitted(name, config, task), held_out, "t").metrics.items()
+        }
 
     always = {"accuracy", "balanced_accuracy"}
     assert metrics("majority") == {"accuracy": 0.4, "balanced_accuracy": 0.25}

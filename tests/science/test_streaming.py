@@ -87,7 +87,7 @@ def test_a_streamed_ps_cbm_learns_what_a_resident_one_does(streamed, monkeypatch
     monkeypatch.setattr(class_loss, "_BLOCK_VALUES_ON_CPU", 200)
     model = fitted("ps-cbm", config, task)
     assert model.facts["converged"]
-    assert evaluate(model, held_out, "t")["t/accuracy"] >= 0.95
+    assert evaluate(model, held_out, "t").metrics["t/accuracy"] >= 0.95
     torch.testing.assert_close(*(m.logits(held_out.features).softmax(1) for m in (model, resident)), atol=0.02, rtol=0)
 
 

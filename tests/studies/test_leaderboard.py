@@ -3,11 +3,13 @@ import io
 import itertools
 import json
 
+import numpy as np
 import pytest
 from generated import write_dataset
 from scripted import complete, histories_of, play
 
 from orchestration.leaderboard import leaderboard
+from orchestration.significance import lead_interval
 from orchestration.tables import FORMATS, print_table
 
 FAILED = {"status": "failed", "reason": "it diverged"}
@@ -75,9 +77,11 @@ def test_a_users_text_stays_text_in_every_format(cells, capsys):
 def test_the_mean_over_datasets_waits_for_every_one(home, dataset, tmp_path):
     datasets = {"a": dataset, "b": write_dataset(tmp_path, seed=1)}
     histories = histories_of(home, None, {"majority": {}}, datasets=datasets)
-    for history, score, mean in zip(histories, (0.25, 0.5), ("-", "37.5"), strict=True):
+    for history, score, mean in zip(
+        histories, (0.25, 0.5), ("25.0 ± 0.0 | - | -", "25.0 ± 0.0 | 50.0 ± 0.0 | 37.5"), strict=True
+    ):
         play([history], lambda job, score=score: complete(job, 0.9, test=score))
-        assert f"| majority | {mean} |" in FORMATS["markdown"](leaderboard(histories)).split("Mean over 2 datasets")[1]
+        assert f"| majority | {mean} |" in FORMATS["markdown"](leaderboard(histories)).split("on 2 datasets")[1]
 
 
 def test_anec_is_asked_of_confirmed_bottlenecks_alone_and_gets_its_columns(cells):
@@ -93,3 +97,68 @@ def test_anec_is_asked_of_confirmed_bottlenecks_alone_and_gets_its_columns(cells
     table = FORMATS["markdown"](leaderboard(histories))
     assert "| ANEC-5 % | ANEC-avg % |" in table
     assert "| 25.0 | 37.5 |" in table
+
+
+def test_bottlenecks_are_ranked_and_marked_apart_from_black_boxes(cells):
+    scores = {"ps-cbm": 0.5, "coat-cbm": 0.75, "linear-probe": 1.0}
+    histories = cells({name: {} for name in scores}, trials=1)
+    play(histories, lambda job: complete(job, 0.9, test=scores[job.setup.method]))
+    rows = leaderboard(histories)
+    assert [(row["row"], row["rank"]) for row in rows] == [("coat-cbm", 1), ("ps-cbm", 2), ("linear-probe", 1)]
+    lines = [line.split(" | ")[:2] for line in FORMATS["markdown"](rows).splitlines()[4:8]]
+    assert lines == [
+        ["| coat-cbm", "**75.0 ± 0.0**"],
+        ["| ps-cbm", "*50.0 ± 0.0*"],
+        ["| *Black boxes*", ""],
+        ["| linear-probe", "100.0 ± 0.0"],
+    ]
+    assert r"coat-cbm & \textbf{75.0 $\pm$ 0.0}" in FORMATS["latex"](rows)
+
+
+def test_joined_studies_share_a_table_only_where_the_data_agree(cells, home, tmp_path):
+    other = histories_of(home, write_dataset(tmp_path, seed=1), {"majority": {}}, name="c")
+    histories = [*cells({"majority": {}}, name="a"), *cells({"majority": {}}, name="b", trials=3), *other]
+    for history in histories:
+        play([history], lambda job: complete(job, 0.9))
+    rows = leaderboard(histories)
+    assert [row["row"] for row in rows] == ["majority (a)", "majority (b)", "majority"]
+    assert FORMATS["markdown"](rows).count("different budgets") == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "published"),
+    [
+        ({}, 0.898),
+        ({"split": "the folder's own"}, None),
+        ({"row": "mine"}, None),
+        ({"encoder": "RN50/cc12m"}, None),
+        ({"shots": 2}, None),
+        ({"class_count": 3}, None),
+    ],
+)
+def test_a_published_figure_stands_only_beside_the_same_encoder_split_and_data(cells, change, published):
+    given = {
+        "encoder": "RN50/openai",
+        "shots": "all",
+        "class_count": "all",
+        "split": "papers",
+        "row": "ps-cbm",
+    } | change
+    (history,) = cells(
+        {"ps-cbm": {}}, encoder=given["encoder"], shots=given["shots"], class_counts=given["class_count"]
+    )
+    history.cell = history.cell.model_copy(update={"dataset": "cifar10", "split": given["split"], "row": given["row"]})
+    (row,) = rows = leaderboard([history])
+    assert (row["published"] and row["published"]["accuracy"]) == published
+    assert ("| Published % |" in FORMATS["markdown"](rows)) == bool(published)
+
+
+def test_the_interval_of_a_lead_is_paired_and_counts_the_seeds():
+    images = np.arange(2000)
+    ahead, behind = (images < 1500)[None], ((images >= 60) & (images < 1520))[None]
+    # 60 images for one and 20 for the other: the normal approximation of a paired difference.
+    error = np.sqrt((80 / 2000 - 0.02**2) / 2000)
+    assert lead_interval(ahead, behind) == pytest.approx((0.02 - 1.96 * error, 0.02 + 1.96 * error), abs=0.0012)
+    assert lead_interval(ahead, ahead) == (0, 0)
+    unsteady = np.stack([images < 1300, images < 1700, images < 1400, images < 1600])
+    assert lead_interval(unsteady, behind)[0] < 0

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.entities import ViewType
 from scripted import complete, histories_of, play
 
 from cbm.errors import InputError
@@ -28,10 +29,11 @@ def home(tmp_path_factory):
     return Home(tmp_path_factory.mktemp("tracking") / "a 50%41 home?")
 
 
-def mirrored(home, histories):
+def mirrored(home, histories, summaries=False):
     Tracker(home, histories[0].study).mirror(histories)
     client = MlflowClient(tracking_uri(home))
-    return client, client.search_runs([client.get_experiment_by_name(histories[0].study.name).experiment_id])
+    experiment = client.get_experiment_by_name(histories[0].study.name).experiment_id
+    return client, client.search_runs([experiment], f"tags.kind {'=' if summaries else '!='} 'summary'")
 
 
 def of_kind(runs, kind):
@@ -117,3 +119,13 @@ def test_homes_that_share_a_store_leave_each_others_runs_alone(cells, home, data
     mirrored(home, cells(COAT, name="shared"))
     _, runs = mirrored(Home(tmp_path), histories_of(Home(tmp_path), dataset, {"majority": {}}, name="shared"))
     assert {run.data.tags["row"] for run in runs} == {"coat-cbm", "majority"}
+
+
+def test_one_summary_run_holds_the_present_table_and_report(cells, home):
+    for budget, accuracy in ((1, "75.0"), (8, "78.0"), (8, "78.0")):
+        histories = cells(COAT, name="summary", trials=budget)
+        play(histories, outcome)
+        client, (run,) = mirrored(home, histories, summaries=True)
+        assert f"| coat-cbm | {accuracy} ± 0.0 |" in run.data.tags["mlflow.note.content"]
+        assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["report.html"]
+    assert len(client.search_runs([run.info.experiment_id], "tags.kind = 'summary'", ViewType.ALL)) == 2

@@ -1,0 +1,79 @@
+"""Choosing what the report shows, and filling its page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from orchestration.history import History
+from orchestration.leaderboard import Row, comparable
+from orchestration.report import model_charts, result_charts, search_charts
+from orchestration.report.charts import Chart
+from orchestration.report.gallery import Example, examples
+from orchestration.sheets import Sheet, overviews, results
+from workloads.drawing import style
+from workloads.saved_models import read_levels, read_model, read_outcomes
+
+_MOST_SEARCHES = 6
+
+
+@dataclass
+class Section:
+    title: str
+    sheets: list[Sheet]
+    charts: list[Chart]
+    searches: list[Chart] = field(default_factory=list)
+    models: list[tuple[str, list[Example], list[Chart]]] = field(default_factory=list)
+
+
+def render(histories: Sequence[History], rows: Sequence[Row], stamp: str) -> str:
+    parts: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        parts.setdefault((row["dataset"], row["encoder"]), []).append(row)
+    several = len({encoder for _, encoder in parts}) > 1
+    with style():
+        sections = [
+            _section(f"{name}, {encoder}" if several else name, own, histories)
+            for (name, encoder), own in parts.items()
+        ]
+    template = (files("orchestration.report") / "page.html").read_text(encoding="utf-8")
+    page = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(template)
+    return page.render(
+        name=histories[0].study.name,
+        stamp=stamp,
+        version=version("cbmlab"),
+        overviews=overviews(rows),
+        sections=sections,
+    )
+
+
+def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> Section:
+    """Searches and models are shown for the most classes and shots alone, or a page would hold hundreds."""
+    group = max(comparable(rows), key=lambda g: (g[0]["classes"], g[0]["shots"] == "all", g[0]["shots"]))
+    place = tuple(group[0][key] for key in ("dataset", "fingerprint", "shots", "encoder"))
+    by_name = {
+        h.cell.row: h
+        for h in histories
+        if (h.cell.dataset, h.cell.fingerprint, h.cell.setup.sampling.shots or "all", h.cell.setup.encoder.name)
+        == place
+    }
+    cells = [by_name[row["row"]] for row in group]
+    complete = [by_name[row["row"]] for row in group if row["model"] and row["role"] == "bottleneck"]
+    charts = [*result_charts.along_sizes(rows), *result_charts.along_settings(group)]
+    section = Section(
+        title, results(rows), [*charts, *search_charts.trade_off(cells), *result_charts.corrections(complete)]
+    )
+    searches = [history for history in cells if len(history.complete) > 2][:_MOST_SEARCHES]
+    section.searches = [chart for history in searches for chart in search_charts.search(history)]
+    # The group is sorted, so the first row of each method is its best.
+    best = {history.cell.setup.method: history for history in reversed(complete)}
+    for history in (history for history in complete if history in best.values()):
+        home, folder, name = history.home, str(history.confirmations()[0].model), history.cell.row
+        (card, model), levels = read_model(home, folder), read_levels(home, folder)
+        outcomes = read_outcomes(home, folder) if history.cell.confirmations[0].test else None
+        shown = examples(history, model, levels, card.classes, outcomes) if outcomes else []
+        association_CM = outcomes.association_CM if outcomes else None
+        section.models.append((name, shown, list(model_charts.maps(name, model, levels, card.classes, association_CM))))
+    return section

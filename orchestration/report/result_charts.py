@@ -1,0 +1,96 @@
+"""Figures of confirmed results on test, along whichever axes a study has."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from orchestration.history import History
+from orchestration.leaderboard import Row
+from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
+from orchestration.sheets import FIGURES, asked_fields
+from search_spaces.rows import spell
+
+Lines = dict[str, list[tuple[float, Row]]]
+_SPREAD = "Bars are one standard deviation over the seeds."
+
+
+def along_settings(rows: Sequence[Row]) -> Iterator[Chart]:
+    """Takes comparable rows, and draws a chart for each numeric setting that was given as `each`."""
+    lines: dict[str, Lines] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        for name, setting in (row["params"] or {}).items():
+            part, number = f" {name}={spell(setting)} ", as_number(setting)
+            if number is not None and part in f"{row['row']} ":
+                axis = name + " as a quantile" * isinstance(setting, dict)
+                lines[axis][f"{row['row']} ".replace(part, " ").strip()].append((number, row))
+    for name, found in lines.items():
+        yield from _along(name, name, found)
+
+
+def along_sizes(rows: Sequence[Row]) -> Iterator[Chart]:
+    """Takes one dataset's rows for one encoder."""
+    by_shots: Lines = defaultdict(list)
+    by_classes: Lines = defaultdict(list)
+    shots = sorted({row["shots"] for row in rows} - {"all"})
+    several = len({row["classes"] for row in rows}) > 1, len({row["shots"] for row in rows}) > 1
+    everything = 2 * max(shots, default=1)
+    for row in rows:
+        place = everything if row["shots"] == "all" else row["shots"]
+        by_shots[row["row"] + f", {row['classes']} classes" * several[0]].append((place, row))
+        by_classes[row["row"] + f", {row['shots']} shots" * several[1]].append((row["classes"], row))
+    yield from _along("shots", "Training images for each class", by_shots, by_shots=True)
+    yield from _along("classes", "Classes", by_classes)
+
+
+def _along(name: str, label: str, lines: Lines, by_shots: bool = False) -> Iterator[Chart]:
+    lines = {
+        key: sorted(((x, r) for x, r in line if r["accuracy"] is not None), key=lambda p: p[0])
+        for key, line in lines.items()
+    }
+    lines = {key: line for key, line in lines.items() if len(line) > 1}
+    rows = [row for line in lines.values() for _, row in line]
+    fields = [f for f in ("accuracy", "cea", *asked_fields(rows)) if any(row[f] is not None for row in rows)]
+    if not fields:
+        return
+    (figure, grid), handles = panels(len(fields), lines), {}
+    places = sorted({x for line in lines.values() for x, _ in line})
+    for axes, field in zip(grid, fields, strict=True):
+        heading, scale, _ = FIGURES[field]
+        for key, look in looks(lines).items():
+            if points := [(x, row) for x, row in lines[key] if row[field] is not None]:
+                spread = [100 * (row["accuracy_std"] or 0) for _, row in points] if field == "accuracy" else None
+                values = [scale * row[field] for _, row in points]
+                handles[key] = axes.errorbar([x for x, _ in points], values, spread, markersize=4, capsize=2, **look)
+        number_axis(axes, label, places, log=by_shots)
+        if by_shots:
+            labels = {x: str(row["shots"]) for line in lines.values() for x, row in line}
+            axes.set_xticks(list(labels), list(labels.values()))
+        axes.set_ylabel(heading)
+    add_legend(figure, handles)
+    yield chart(f"Results against {name}", _SPREAD, figure)
+
+
+def corrections(histories: Sequence[History]) -> Iterator[Chart]:
+    """Takes comparable cells, whose rows are complete."""
+    curves = {}
+    for history in histories:
+        seeds = [dict(run.corrections) for run in history.confirmations()]
+        if seeds and all(seeds):
+            # Seeds may keep different numbers of concepts. Past its own, a seed has corrected them all.
+            counts = sorted(max(seeds, key=max))
+            curves[history.cell.row] = {k: statistics.fmean(s.get(k, s[max(s)]) for s in seeds) for k in counts}
+    if not curves:
+        return
+    (figure, (axes,)), handles = panels(1, curves), {}
+    for name, look in looks(curves).items():
+        (handles[name],) = axes.plot(list(curves[name]), [100 * v for v in curves[name].values()], markersize=4, **look)
+    axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+    ticks = [0, *(4**power for power in range(8) if 4**power <= max(map(max, curves.values())))]
+    axes.set_xticks(ticks, list(map(str, ticks)))
+    axes.set(xlabel="Concepts corrected", ylabel="Test accuracy (%)", xlim=(-0.3, None))
+    add_legend(figure, handles)
+    caption = (
+        "Each image's most wrong concepts are set to its true class's. A curve that does not rise means that the "
+        "model reads something in the scores other than which concepts are present."
+    )
+    yield chart("Correcting concepts", caption, figure)

@@ -1,0 +1,90 @@
+"""Figures of the search. They show validation accuracy, which is all that it saw."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import optuna
+
+from orchestration.cell_search import CellSearch
+from orchestration.history import History
+from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
+from search_spaces.dimensions import Range, searched
+from search_spaces.rows import spell
+from workloads.drawing import FOR, NEUTRAL, wrapped
+
+_FEWEST_FOR_IMPORTANCE = 10
+
+
+def trade_off(histories: Sequence[History]) -> Iterator[Chart]:
+    """Takes comparable cells."""
+    points = {
+        history.cell.row: [(r.metrics["concepts"], 100 * r.metrics["val/accuracy"]) for r in history.complete]
+        for history in histories
+        if history.complete and "concepts" in history.complete[0].metrics and not history.cell.control
+    }
+    everyone = sorted(itertools.chain(*points.values()), key=lambda point: (point[0], -point[1]))
+    if len({concepts for concepts, _ in everyone}) < 2:
+        return
+    figure, (axes,) = panels(1, points)
+    handles: dict[str, Any] = {}
+    for name, look in looks(points).items():
+        concepts, accuracies = zip(*points[name], strict=True)
+        handles[name] = axes.scatter(concepts, accuracies, s=22, **look)
+    best = list(itertools.accumulate((accuracy for _, accuracy in everyone), max))
+    (handles["Pareto front"],) = axes.step([x for x, _ in everyone], best, where="post", color=NEUTRAL, zorder=0)
+    number_axis(axes, "Concepts", [concepts for concepts, _ in everyone])
+    axes.set_ylabel("Validation accuracy (%)")
+    add_legend(figure, handles)
+    yield chart(
+        "Accuracy against concepts",
+        "Each point is a trial. The line is the best with so many concepts or fewer.",
+        figure,
+    )
+
+
+def search(history: History) -> Iterator[Chart]:
+    names, records = searched(history.cell.space), history.complete
+    if len(records) < 3:
+        return
+    ranked = len(names) > 1 and len(records) >= _FEWEST_FOR_IMPORTANCE
+    figure, (first, *others) = panels(1 + len(names) + ranked)
+    numbers = [number for number, record in enumerate(history.counted, 1) if record.status == "complete"]
+    accuracies = [100 * record.metrics["val/accuracy"] for record in records]
+    first.scatter(numbers, accuracies, s=16, color=FOR)
+    first.step(numbers, list(itertools.accumulate(accuracies, max)), where="post", color=NEUTRAL, zorder=0)
+    first.set_xlabel("Trial")
+    first.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    chosen = records.index(history.best() or records[0])
+    for axes, name in zip(others, names, strict=False):
+        dimension, settings = history.cell.space[name], [record.settings[name] for record in records]
+        values = [number for setting in settings if (number := as_number(setting)) is not None]
+        if len(values) == len(settings) and len({isinstance(setting, dict) for setting in settings}) == 1:
+            number_axis(axes, name, values, isinstance(dimension, Range) and dimension.log)
+            axes.set_xlabel(axes.get_xlabel() + ", as a quantile" * isinstance(settings[0], dict))
+        else:
+            labels = list(dict.fromkeys(map(spell, settings)))
+            values = [labels.index(spell(setting)) for setting in settings]
+            axes.set_xticks(range(len(labels)), [wrapped(label, 14) for label in labels])
+            axes.set_xlabel(name)
+        axes.scatter(values, accuracies, s=16, color=FOR)
+        axes.scatter(values[chosen], accuracies[chosen], s=90, facecolors="none", edgecolors="black")
+    for axes in [first, *others[: len(names)]][::3]:
+        axes.set_ylabel("Validation accuracy (%)")
+    if ranked:
+        shares = _importance(history)
+        others[-1].barh(list(shares)[::-1], list(shares.values())[::-1], color=FOR)
+        others[-1].set_xlabel("Importance (PED-ANOVA)")
+    left_out = len(history.counted) - len(records)
+    caption = "The ring is the chosen trial." + f" {left_out} pruned or failed trials have no point." * bool(left_out)
+    yield chart(f"The search of {history.cell.row}", caption, figure)
+
+
+def _importance(history: History) -> dict[str, float]:
+    with warnings.catch_warnings(action="ignore"):  # Optuna marks this evaluator as experimental.
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
+        # With a target, the evaluator takes the lowest values for the best.
+        return optuna.importance.get_param_importances(
+            CellSearch(history).study, evaluator=evaluator, target=lambda trial: -trial.values[0]
+        )

@@ -1,0 +1,31 @@
+"""How a command ends when it cannot go on."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Warnings and mistakes take one line each. Bugs keep their traceback."""
+    from cbm.errors import InputError, WorkerLost
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    loggers = [logging.getLogger(package) for package in ("workloads", "orchestration")]
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        yield
+    except (InputError, WorkerLost) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        print("\nStopped. Finished work is kept: the same command goes on from here.", file=sys.stderr)
+        raise typer.Exit(1) from None
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)

@@ -1,0 +1,46 @@
+"""A saved model in MLflow's form, for `mlflow.pyfunc.load_model`. It holds no pickle and no code."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pandas import DataFrame
+
+from cbm.errors import InputError
+from workloads import load_model
+
+_HOME_HINT = "home.txt"
+
+
+@contextmanager
+def as_mlflow_model(model: Path, home: Path) -> Iterator[Path]:
+    import mlflow.pyfunc
+
+    with tempfile.TemporaryDirectory() as folder:
+        data = shutil.copytree(model, Path(folder, "cbmlab"), ignore=shutil.ignore_patterns("test.*", ".*"))
+        (data / _HOME_HINT).write_text(str(home), encoding="utf-8")
+        # cbmlab is not listed as a requirement, since an index might hold a stranger's package of that name.
+        mlflow.pyfunc.save_model(Path(folder, "model"), __name__, str(data), pip_requirements=[])
+        yield Path(folder, "model")
+
+
+class _Served:
+    def __init__(self, folder: Path) -> None:
+        home = Path((folder / _HOME_HINT).read_text(encoding="utf-8"))
+        self._classifier = load_model(folder, home=home if home.is_dir() else None)
+
+    def predict(self, model_input: Any, params: Any = None) -> DataFrame:
+        """Takes what `Classifier.predict` does, or a DataFrame of one such column."""
+        if isinstance(model_input, DataFrame):
+            if model_input.shape[1] != 1:
+                raise InputError(f"the table has {model_input.shape[1]} columns. Give one, of paths or bytes.")
+            model_input = model_input.iloc[:, 0].tolist()
+        return DataFrame(self._classifier.predict(model_input))
+
+
+def _load_pyfunc(data_path: str) -> _Served:
+    """MLflow calls this by name, so models that are stored depend on this module's name and on this one."""
+    return _Served(Path(data_path))

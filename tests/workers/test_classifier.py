@@ -1,0 +1,162 @@
+"""Saved models as people use them. Everything here runs as plain calls, with no Ray."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from generated import BANK, write_checkpoint, write_dataset
+from PIL import Image
+from typer.testing import CliRunner
+
+import workloads
+from cbm.errors import InputError
+from orchestration.cells import resolve, store
+from orchestration.cli import app
+from orchestration.flow import pack_study
+from orchestration.leaderboard import leaderboard, read_histories
+from orchestration.plan import make_plan
+from orchestration.report import report_file, update_report
+from orchestration.resources import NodeType
+from orchestration.schedule import Schedule
+from orchestration.study_files import load_study
+from workloads.encoders import register
+from workloads.encoding import EncodingWorker
+from workloads.home import Home
+from workloads.trial import run_trial
+
+ODD = "<b>$\\frac$ & [red]"
+METHODS = {
+    "ps-cbm": {"steps": 150, "learning_rate": 0.01, "merge_threshold": 1, "confidence_threshold": -1},
+    "coat-cbm": {"query_dim": 8, "epochs": 20, "batch_size": 8, "learning_rate": 0.02, "head_learning_rate": 0.05}
+    | {"concept_loss": "bce", "cco_weight": 5},
+    "linear-probe": {},
+    "zero-shot": {},
+    "majority": {},
+}
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory, tiny_encoder):
+    folder = tmp_path_factory.mktemp("models")
+    dataset, home = write_dataset(folder, {"train": 30, "val": 15, "test": 25}), Home(folder / "home")
+    (folder / "bank.json").write_text(json.dumps(BANK | {"red": [ODD]}))
+    keys = {"encoder": tiny_encoder, "datasets": {"d": dataset}, "methods": METHODS, "trials": 1, "seeds": 1}
+    study = load_study({"name": "s", **keys})
+    register(home, tiny_encoder)
+    pack_study(study, home)
+    plan = make_plan(study, home, [NodeType(1, 0)])
+    worker = EncodingWorker(home, plan.encoders[tiny_encoder], "cpu", 16, 1)
+    for job in plan.encode_jobs[tiny_encoder]:
+        worker.run(job)
+    snapshot = resolve(study, plan.drafts, plan.manifests, plan.encoders)
+    store(home, snapshot, plan.drafts)
+    histories = read_histories(home, snapshot)
+    schedule = Schedule(histories, "cpu")
+    while fit := schedule.next():
+        schedule.finish(fit, run_trial(home, fit.job))
+    return {row["row"]: row for row in leaderboard(histories)}, folder / "images/test", histories
+
+
+def cbmlab(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_predict_reproduces_the_recorded_test_accuracy(fitted, name):
+    rows, images, _ = fitted
+    found = json.loads(cbmlab("predict", rows[name]["model"], images, "--format", "json").stdout)
+    assert len(found) == 100
+    assert np.mean([one["image"].split("/")[-2] == one["class"] for one in found]) == rows[name]["accuracy"]
+
+
+def test_predict_imports_neither_ray_nor_mlflow(fitted):
+    rows, images, _ = fitted
+    script = "import sys; from orchestration.cli import app; app(standalone_mode=False); print(*sys.modules)"
+    command = [sys.executable, "-c", script, "predict", rows["ps-cbm"]["model"], images / "red/000.png"]
+    first, modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert first.split("\t")[0] == str(images / "red/000.png")
+    assert not {"ray", "mlflow", "optuna"} & set(modules.split())
+
+
+def test_every_form_of_an_image_gives_one_answer(fitted):
+    rows, images, _ = fitted
+    model, file = workloads.load_model(rows["ps-cbm"]["model"]), images / "blue/001.png"
+    forms = [file, str(file), file.read_bytes(), Image.open(file), np.array(Image.open(file))]
+    found = [*model.predict(forms), *(model.predict(form)[0] for form in forms)]
+    assert [one["probability"] for one in found] == pytest.approx([found[0]["probability"]] * 10, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["ps-cbm", "coat-cbm"])
+def test_an_explanation_adds_up_to_the_logit_of_the_answer(fitted, name, tmp_path):
+    rows, images, _ = fitted
+    model = workloads.load_model(rows[name]["model"], device="cpu")
+    file = next(one["image"] for one in model.predict(images / "red") if one["class"] == "red")
+    ((seen,), (answer,)) = model._see(file), model.predict(file)
+    arguments = ["explain", rows[name]["model"], file, "--top", 2]
+    (told,) = json.loads(cbmlab(*arguments, "--format", "json").stdout)
+    assert (told["class"], len(told["concepts"])) == (answer["class"], 2)
+    assert sum(part["contribution"] for part in told["concepts"]) + told["others"] + told["bias"] == told["logit"]
+    assert told["logit"] == pytest.approx(float(model._model.head(seen.scores_M).max()), abs=0.02)
+    printed = cbmlab(*arguments[:-1], 9, "--picture", tmp_path / "why.svg").stdout
+    assert ODD in printed
+    assert "the sum of the others" in printed
+    picture = (tmp_path / "why.svg").read_text()
+    assert "&lt;b&gt;$\\frac$" in picture
+    assert picture.count("<image") == 1 + (len(model.concepts) if name == "coat-cbm" else 0)
+
+
+@pytest.mark.parametrize("name", ["ps-cbm", "coat-cbm"])
+def test_turning_concepts_on_and_off_changes_the_prediction(fitted, name):
+    rows, images, _ = fitted
+    model = workloads.load_model(rows[name]["model"])
+    on, off = [c for c in model.concepts if c in BANK["green"]], [c for c in model.concepts if c not in BANK["green"]]
+    assert {one["class"] for one in model.predict(images / "red", on=on, off=off)} == {"green"}
+    flags = [part for flag, names in (("--on", on), ("--off", off)) for c in names for part in (flag, c)]
+    first = cbmlab("explain", rows[name]["model"], images / "red/000.png", *flags).stdout.splitlines()[0]
+    assert re.search(rf": green \(.*; without the change, {model.predict(images / 'red/000.png')[0]['class']} ", first)
+
+
+@pytest.mark.parametrize(
+    ("command", "row", "more", "message"),
+    [
+        ("predict", "ps-cbm", ["nowhere.png"], "no image or folder 'nowhere.png'"),
+        ("predict", "ps-cbm", [__file__], "cannot be decoded"),
+        ("predict", "ps-cbm", ["--on", "like a leef"], "Did you mean 'like a leaf'?"),
+        ("predict", "ps-cbm", ["--on", "like a leaf", "--off", "like a leaf"], "both on and off"),
+        ("predict", "zero-shot", ["--on", "like a leaf"], "does not predict through concepts"),
+        ("explain", "linear-probe", [], "does not predict through concepts"),
+        ("explain", "ps-cbm", ["--picture", "why.png"], "at most 16 images"),
+        ("predict", None, [], "is not a saved model"),
+    ],
+)
+def test_a_mistake_gets_one_line(fitted, command, row, more, message):
+    rows, images, _ = fitted
+    result = cbmlab(command, rows[row]["model"] if row else images, images / "red", *more)
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
+
+
+def test_a_copied_model_works_with_its_own_weights_and_no_others(fitted, tmp_path, tiny_encoder):
+    rows, images, _ = fitted
+    copy = shutil.copytree(rows["ps-cbm"]["model"], tmp_path / "copy")
+    moved = f"local-dir:{shutil.copytree(tiny_encoder.removeprefix('local-dir:'), tmp_path / 'moved')}"
+    expected = workloads.load_model(rows["ps-cbm"]["model"]).predict(images / "red")
+    assert workloads.load_model(copy, encoder=moved).predict(images / "red") == expected
+    with pytest.raises(InputError, match="is not the one of this model"):
+        workloads.load_model(copy, encoder=write_checkpoint(tmp_path / "other", "vit", seed=1)).predict(images)
+
+
+def test_the_report_explains_test_images_and_keeps_concepts_as_text(fitted):
+    rows, _, histories = fitted
+    update_report(histories, list(rows.values()))
+    page = report_file(histories[0].home, histories[0].study.folder).read_text(encoding="utf-8")
+    assert page.count('class="card right"') == 6
+    assert page.count('class="card wrong"') == sum(
+        min(3, round(100 * (1 - rows[name]["accuracy"]))) for name in ("ps-cbm", "coat-cbm")
+    )
+    assert ODD not in page
+    assert all(title in page for title in ("Correcting concepts", "Concepts and classes of coat-cbm"))

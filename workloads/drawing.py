@@ -1,0 +1,29 @@
+"""The look that all pictures share. Labels are users' text, so `$` is never read as mathematics."""
+
+import textwrap
+from contextlib import AbstractContextManager
+
+import matplotlib
+
+FOR, AGAINST, NEUTRAL = "#2166ac", "#d6604d", "#999999"
+
+
+def style() -> AbstractContextManager[None]:
+    """A figure must be made and saved within it."""
+    return matplotlib.rc_context(
+        {
+            "text.parse_math": False,
+            "text.usetex": False,
+            "svg.fonttype": "none",  # The reader's browser has fonts for every script.
+            "font.size": 9,
+            "axes.titlesize": 10,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "legend.frameon": False,
+            "figure.constrained_layout.use": True,
+        }
+    )
+
+
+def wrapped(text: str, width: int, lines: int = 2) -> str:
+    return textwrap.fill(text, width, max_lines=lines, placeholder="…")

@@ -1,0 +1,48 @@
+"""One prediction's explanation, as plain values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from cbm.explanations import Levels, contributions
+from cbm.interface import Model
+
+Explanation = dict[str, Any]
+
+
+def prediction(model: Model, classes: Sequence[str], scores_M: Tensor) -> tuple[int, Explanation]:
+    logits_C = model.head(scores_M.to(model.head.bias.device))
+    label = int(logits_C.argmax())
+    return label, {"class": classes[label], "probability": float(logits_C.softmax(0)[label])}
+
+
+def explained(model: Model, levels: Levels, classes: Sequence[str], scores_M: Tensor, top: int) -> Explanation:
+    """The `top` largest contributions, for or against the answer. With `others` and `bias` they make `logit`."""
+    assert model.concepts is not None
+    label, found = prediction(model, classes, scores_M)
+    parts_M, bias = contributions(model, levels, scores_M, label)
+    order = parts_M.abs().argsort(descending=True, stable=True)
+    order = order[parts_M[order] != 0]
+    concepts = [
+        {
+            "concept": model.concepts[index],
+            "index": index,
+            "contribution": float(parts_M[index]),
+            "score": float(scores_M[index]),
+            "above_mean": bool(scores_M[index] > levels.mean_M[index]),
+        }
+        for index in order[:top].tolist()
+    ]
+    others = float(parts_M[order[top:]].sum())
+    logit = sum(float(parts_M[index]) for index in order[:top]) + others + bias
+    return found | {"logit": logit, "concepts": concepts, "others": others, "bias": bias}
+
+
+def terms(explanation: Explanation) -> list[tuple[str, float]]:
+    """The lines of the sum, as a reader sees them. A concept may count by its absence."""
+    named = [
+        (part["concept"] if part["above_mean"] else f"NOT {part['concept']}", part["contribution"])
+        for part in explanation["concepts"]
+    ]
+    return [*named, ("the sum of the others", explanation["others"]), ("bias", explanation["bias"])]
