@@ -1,6 +1,7 @@
 """The leaderboard's rows, worked out from the records alone."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,18 +52,17 @@ def leaderboard(histories: Sequence[History]) -> list[Row]:
     """
     found, ranked = [cell_row(history) for history in histories], []
     history_of = {id(row): history for row, history in zip(found, histories, strict=True)}
+    counts = Counter((place, row["row"]) for place, rows in enumerate(comparable(found)) for row in rows)
+    clashing = {name for (_, name), count in counts.items() if count > 1}
     for rows in comparable(found):
-        names = [row["row"] for row in rows]
         for row in rows:
-            row["row"] += f" ({row['study']})" if names.count(row["row"]) > 1 else ""
+            row["row"] += f" ({row['study']})" if row["row"] in clashing else ""
             if row["accuracy"] is not None and not row["control"]:
                 rivals = [rival["accuracy"] or 0 for rival in rows if rival["role"] == row["role"]]
                 row["rank"] = 1 + sum(rival > row["accuracy"] + 1e-12 for rival in rivals)
         rows.sort(key=lambda row: (ROLES.index(row["role"]), row["rank"] or len(found) + 1))
-        if len(pair := contenders(rows)[:2]) == 2 and all(row["model"] for row in pair):
-            low, high = lead_interval(*(_right_answers(history_of[id(row)]) for row in pair))
-            margin = pair[0]["accuracy"] - pair[1]["accuracy"]
-            pair[0]["lead"] = {"over": pair[1]["row"], "by": margin, "low": low, "high": high, "significant": low > 0}
+        if len(pair := contenders(rows)[:2]) == 2:
+            pair[0]["lead"] = _lead(*pair, *(_right_answers(history_of[id(row)]) for row in pair))
         ranked += rows
     return ranked
 
@@ -72,8 +72,22 @@ def contenders(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row["role"] == rows[0]["role"] and row["rank"]]
 
 
-def _right_answers(history: History) -> np.ndarray:
-    outcomes = [read_outcomes(history.home, str(run.model)) for run in history.confirmations()]
+def _lead(first: Row, second: Row, first_SN: np.ndarray | None, second_SN: np.ndarray | None) -> dict[str, Any] | None:
+    if first_SN is None or second_SN is None:
+        return None
+    low, high = lead_interval(first_SN, second_SN)
+    # One seed cannot show how much of a lead is the luck of training.
+    significant = None if low > 0 and min(len(first_SN), len(second_SN)) == 1 else low > 0
+    margin = first["accuracy"] - second["accuracy"]
+    return {"over": second["row"], "by": margin, "low": low, "high": high, "significant": significant}
+
+
+def _right_answers(history: History) -> np.ndarray | None:
+    """None if the models have been deleted."""
+    folders = [run.model for run in history.confirmations()]
+    if not all(folder and history.home.exists(folder) for folder in folders):
+        return None
+    outcomes = [read_outcomes(history.home, str(folder)) for folder in folders]
     return np.stack([(outcome.predictions_N == outcome.labels_N).numpy() for outcome in outcomes])
 
 

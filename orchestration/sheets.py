@@ -1,8 +1,9 @@
 """What the leaderboard's tables hold, in plain text, whichever format they are then written in."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestration.leaderboard import ROLES, Row, comparable, contenders
@@ -43,7 +44,11 @@ class Sheet:
 
 def sheets(rows: Sequence[Row], wide: bool = True) -> list[Sheet]:
     """One for each group of comparable rows, then the overviews that cover several datasets."""
-    return results(rows) + [_overview(groups, wide) for groups in _alike(rows) if len(groups) > 1]
+    found = results(rows)
+    if len({row["study"] for row in rows}) > 1:
+        studies = (", ".join(_values(group, "study")) for group in comparable(rows))
+        found = [replace(sheet, title=f"{sheet.title} ({names})") for sheet, names in zip(found, studies, strict=True)]
+    return found + [_overview(groups, wide) for groups in _alike(rows) if len(groups) > 1]
 
 
 def results(rows: Sequence[Row]) -> list[Sheet]:
@@ -56,9 +61,13 @@ def overviews(rows: Sequence[Row]) -> list[Sheet]:
 
 
 def _alike(rows: Sequence[Row]) -> list[list[list[Row]]]:
+    """Joined studies may split one dataset differently, and no mean may count it twice."""
     alike: dict[tuple[Any, ...], list[list[Row]]] = {}
+    seen = Counter[tuple[Any, ...]]()
     for group in comparable(rows):
-        alike.setdefault(tuple(group[0][key] for key in ("class_count", "shots", "encoder")), []).append(group)
+        conditions = tuple(group[0][key] for key in ("class_count", "shots", "encoder"))
+        alike.setdefault((*conditions, seen[*conditions, group[0]["dataset"]]), []).append(group)
+        seen[*conditions, group[0]["dataset"]] += 1
     return list(alike.values())
 
 
@@ -113,6 +122,12 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Sheet:
     headings = [*(group[0]["dataset"] for group in groups if wide), *(FIGURES[field][0] for field in fields), "Rank"]
     classes = f"{rows[0]['class_count']} classes, " if rows[0]["class_count"] else ""
     notes = [f"{group[0]['dataset']}: {verdict}" for group in groups if wide for verdict in _verdict(group)]
+    # A wide overview may be read, or printed in a paper, without the tables that it sums up.
+    datasets_of: dict[str, list[str]] = {}
+    for group in groups if wide else []:
+        for note in _caveats(group):
+            datasets_of.setdefault(note, []).append(group[0]["dataset"])
+    notes += [note if len(some) == len(groups) else f"{', '.join(some)}: {note}" for note, some in datasets_of.items()]
     if len(groups) > 1:
         headings = ["Mean %" if heading == "Test %" else heading for heading in headings]
         missing = " A row that lacks a result on any has none." if any(not means(n)["accuracy"] for n in names) else ""
@@ -148,7 +163,12 @@ def _verdict(group: Sequence[Row]) -> list[str]:
     if not (lead := group[0]["lead"]):
         return []
     points = f"{100 * lead['by']:.1f} points (95% interval {100 * lead['low']:.1f} to {100 * lead['high']:.1f})"
-    verdict = "significant" if lead["significant"] else "not significant"
+    verdicts = {
+        True: "significant",
+        False: "not significant",
+        None: "beyond the test set's noise, but rests on one seed",
+    }
+    verdict = verdicts[lead["significant"]]
     waiting = " so far" if any(row["status"] == "unfinished" for row in group) else ""
     return [f"{group[0]['row']} leads {lead['over']}{waiting} by {points}, which is {verdict}."]
 
@@ -172,24 +192,31 @@ def _rounded(value: Any) -> Any:
 
 
 def _notes(group: Sequence[Row]) -> list[str]:
-    notes = []
-    for key in ("bank", "scorer"):
-        values = dict.fromkeys(row[key] for row in group if row[key])
-        for value in values:
-            users = f" of {', '.join(row['row'] for row in group if row[key] == value)}" if len(values) > 1 else ""
-            notes.append(f"{key.title()}{users}: {value}.")
+    notes = [f"{key.title()}: {_values(group, key)[0]}." for key in ("bank", "scorer") if len(_values(group, key)) == 1]
     if sources := dict.fromkeys(row["published"]["source"] for row in group if row["published"]):
         notes.append(f"Published figures are the papers' own ({', '.join(sources)}), and were not measured here.")
+    for row in group:
+        if row["front"]:
+            front = ", ".join(f"{point['val_accuracy']:.1%} with {point['concepts']}" for point in row["front"])
+            notes.append(f"Front of {row['row']}, validation accuracy with concepts: {front}.")
+    return notes + _caveats(group)
+
+
+def _caveats(group: Sequence[Row]) -> list[str]:
+    """What a reader must know before trusting a comparison."""
+    notes = []
+    for key in ("bank", "scorer"):
+        values = _values(group, key)
+        for value in values if len(values) > 1 else []:
+            notes.append(f"{key.title()} of {', '.join(row['row'] for row in group if row[key] == value)}: {value}.")
     if len({row["budget"] for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
     if group[0]["split"]:
         notes.append("Split: the papers'." if group[0]["split"] == "papers" else f"Split: {group[0]['split']}.")
     if group[0]["shots"] != "all":
         notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
-    for row in group:
-        if row["front"]:
-            front = ", ".join(f"{point['val_accuracy']:.1%} with {point['concepts']}" for point in row["front"])
-            notes.append(f"Front of {row['row']}, validation accuracy with concepts: {front}.")
-        if row["note"]:
-            notes.append(f"Note on {row['row']}: {row['note']}.")
-    return notes
+    return notes + [f"Note on {row['row']}: {row['note']}." for row in group if row["note"]]
+
+
+def _values(group: Sequence[Row], key: str) -> list[str]:
+    return list(dict.fromkeys(row[key] for row in group if row[key]))

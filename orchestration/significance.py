@@ -1,24 +1,22 @@
 """Whether one row's lead over another is more than noise."""
 
 import numpy as np
-
-_RESAMPLES = 4000
+from scipy.special import stdtrit
 
 
 def lead_interval(ahead_SN: np.ndarray, behind_SN: np.ndarray) -> tuple[float, float]:
-    """A 95% interval of the difference in mean accuracy, given whether each seed got each image right.
+    """A 95% t interval of the difference in mean accuracy, given whether each seed got each image right.
 
-    The bootstrap draws the same images for both rows, and each row's seeds by themselves, so it counts both the
-    chance in the test set and that in training.
+    Its variance is that of the paired differences over the images, plus that of each row's accuracy over its
+    seeds, with Welch's degrees of freedom. A bootstrap over so few seeds would call their noise significant.
+    A row of one seed adds nothing for them.
     """
-    chance = np.random.RandomState(0)
-    # Images with the same answers are alike, so it is enough to draw how many there are of each kind.
-    patterns_SP, counts_P = np.unique(np.vstack([ahead_SN, behind_SN]), axis=1, return_counts=True)
-    count = int(counts_P.sum())
-    accuracies_RS = chance.multinomial(count, counts_P / count, _RESAMPLES) @ patterns_SP.T.astype(float) / count
-    means = [
-        np.take_along_axis(part_RS, chance.randint(part_RS.shape[1], size=part_RS.shape), axis=1).mean(1)
-        for part_RS in np.split(accuracies_RS, [len(ahead_SN)], axis=1)
-    ]
-    low, high = np.quantile(means[0] - means[1], [0.025, 0.975])
-    return float(low), float(high)
+    differences_N = ahead_SN.mean(0) - behind_SN.mean(0)
+    samples = [sample for sample in (differences_N, ahead_SN.mean(1), behind_SN.mean(1)) if len(sample) > 1]
+    variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    reach = 0.0
+    if variances.sum() > 0:
+        freedom = variances.sum() ** 2 / (variances**2 / [len(sample) - 1 for sample in samples]).sum()
+        reach = float(stdtrit(freedom, 0.975) * np.sqrt(variances.sum()))
+    lead = float(differences_N.mean())
+    return max(-1.0, lead - reach), min(1.0, lead + reach)

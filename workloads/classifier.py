@@ -99,7 +99,7 @@ class Classifier:
             raise InputError(f"top is {top}. It should be 1 or more.")
         settings = self._settings(on, off)
         for seen in self._see(images):
-            found = explained(self._model, self._levels, self.classes, _set(seen.scores_M, settings), top)
+            found = explained(self._model, self._levels, self.classes, _set(seen.scores_M, settings), top, settings)
             if settings:
                 found["before"] = prediction(self._model, self.classes, seen.scores_M)[1]
             yield seen, {"image": seen.name, **found}

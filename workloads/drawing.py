@@ -26,4 +26,8 @@ def style() -> AbstractContextManager[None]:
 
 
 def wrapped(text: str, width: int, lines: int = 2) -> str:
-    return textwrap.fill(text, width, max_lines=lines, placeholder="…")
+    """Too long a text loses its middle, since names that start alike often differ at the end."""
+    most = width * lines
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+    return textwrap.fill(text, width)

@@ -1,6 +1,6 @@
 """One prediction's explanation, as plain values."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -17,7 +17,9 @@ def prediction(model: Model, classes: Sequence[str], scores_M: Tensor) -> tuple[
     return label, {"class": classes[label], "probability": float(logits_C.softmax(0)[label])}
 
 
-def explained(model: Model, levels: Levels, classes: Sequence[str], scores_M: Tensor, top: int) -> Explanation:
+def explained(
+    model: Model, levels: Levels, classes: Sequence[str], scores_M: Tensor, top: int, changed: Container[int] = ()
+) -> Explanation:
     """The `top` largest contributions, for or against the answer. With `others` and `bias` they make `logit`."""
     assert model.concepts is not None
     label, found = prediction(model, classes, scores_M)
@@ -31,6 +33,7 @@ def explained(model: Model, levels: Levels, classes: Sequence[str], scores_M: Te
             "contribution": float(parts_M[index]),
             "score": float(scores_M[index]),
             "above_mean": bool(scores_M[index] > levels.mean_M[index]),
+            "set": index in changed,
         }
         for index in order[:top].tolist()
     ]
@@ -42,7 +45,7 @@ def explained(model: Model, levels: Levels, classes: Sequence[str], scores_M: Te
 def terms(explanation: Explanation) -> list[tuple[str, float]]:
     """The lines of the sum, as a reader sees them. A concept may count by its absence."""
     named = [
-        (part["concept"] if part["above_mean"] else f"NOT {part['concept']}", part["contribution"])
+        ("NOT " * (not part["above_mean"]) + part["concept"] + " (set by hand)" * part["set"], part["contribution"])
         for part in explanation["concepts"]
     ]
     return [*named, ("the sum of the others", explanation["others"]), ("bias", explanation["bias"])]

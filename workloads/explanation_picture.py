@@ -71,6 +71,8 @@ def _draw_terms(axes: Axes, explanation: Explanation) -> None:
     title = (
         f"{wrapped(explanation['class'], 40, 1)} ({explanation['probability']:.0%}), logit {explanation['logit']:.2f}"
     )
+    if before := explanation.get("before"):
+        title += f"\nConcepts were set by hand. Before: {wrapped(before['class'], 20, 1)} ({before['probability']:.0%})"
     axes.set_title(title, loc="left", fontweight="bold")
 
 

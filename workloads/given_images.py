@@ -35,7 +35,7 @@ def _files(path: Path) -> list[Path]:
             Path(folder, name) for name in names if name[0] != "." and Path(name).suffix[1:].lower() in EXTENSIONS
         ]
     if not files:
-        raise InputError(f"{path} holds no {', '.join(EXTENSIONS)} file.")
+        raise InputError(f"{str(path)!r} holds no {', '.join(EXTENSIONS)} file.")
     return sorted(files)
 
 
@@ -48,4 +48,4 @@ def _pixels(name: str, item: Any) -> Image.Image:
         return as_seen(item if isinstance(item, Image.Image) else Image.fromarray(item))
     except Exception as error:  # Pillow's decoders raise many kinds.
         cause = "it is in no known format" if "cannot identify" in str(error) else error
-        raise InputError(f"{name} cannot be decoded: {cause}.") from error
+        raise InputError(f"{name!r} cannot be decoded: {cause}.") from error

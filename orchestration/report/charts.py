@@ -63,7 +63,7 @@ def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 
 def add_legend(figure: Figure, handles: dict[str, Any]) -> None:
-    labels = [wrapped(name, 48, 1) for name in handles]
+    labels = [wrapped(name, 44, 3) for name in handles]
     figure.legend(
         list(handles.values()), labels, loc="outside lower center", ncols=2 if max(map(len, labels)) > 18 else 4
     )

@@ -48,6 +48,7 @@ def search(history: History) -> Iterator[Chart]:
     names, records = searched(history.cell.space), history.complete
     if len(records) < 3:
         return
+    goal = "CEA" if history.study.objective == "cea" and "val/cea" in records[0].metrics else "accuracy"
     ranked = len(names) > 1 and len(records) >= _FEWEST_FOR_IMPORTANCE
     figure, (first, *others) = panels(1 + len(names) + ranked)
     numbers = [number for number, record in enumerate(history.counted, 1) if record.status == "complete"]
@@ -75,9 +76,12 @@ def search(history: History) -> Iterator[Chart]:
     if ranked:
         shares = _importance(history)
         others[-1].barh(list(shares)[::-1], list(shares.values())[::-1], color=FOR)
-        others[-1].set_xlabel("Importance (PED-ANOVA)")
+        others[-1].set_xlabel(f"Importance for {goal} (PED-ANOVA)")
     left_out = len(history.counted) - len(records)
-    caption = "The ring is the chosen trial." + f" {left_out} pruned or failed trials have no point." * bool(left_out)
+    caption = (
+        f"The ring is the trial that was chosen, by {goal}."
+        + f" {left_out} pruned or failed trials have no point." * bool(left_out)
+    )
     yield chart(f"The search of {history.cell.row}", caption, figure)
 
 

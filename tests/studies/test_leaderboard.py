@@ -9,6 +9,7 @@ from generated import write_dataset
 from scripted import complete, histories_of, play
 
 from orchestration.leaderboard import leaderboard
+from orchestration.sheets import overviews
 from orchestration.significance import lead_interval
 from orchestration.tables import FORMATS, print_table
 
@@ -121,7 +122,8 @@ def test_joined_studies_share_a_table_only_where_the_data_agree(cells, home, tmp
     for history in histories:
         play([history], lambda job: complete(job, 0.9))
     rows = leaderboard(histories)
-    assert [row["row"] for row in rows] == ["majority (a)", "majority (b)", "majority"]
+    assert [row["row"] for row in rows] == ["majority (a)", "majority (b)", "majority (c)"]
+    assert "on 2 datasets" not in FORMATS["markdown"](rows)
     assert FORMATS["markdown"](rows).count("different budgets") == 1
 
 
@@ -162,3 +164,18 @@ def test_the_interval_of_a_lead_is_paired_and_counts_the_seeds():
     assert lead_interval(ahead, ahead) == (0, 0)
     unsteady = np.stack([images < 1300, images < 1700, images < 1400, images < 1600])
     assert lead_interval(unsteady, behind)[0] < 0
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 4])
+def test_the_noise_of_seeds_is_seldom_taken_for_a_lead(seeds):
+    chance, images = np.random.RandomState(seeds), np.arange(5000)
+    rows = images < 5000 * chance.normal(0.8, 0.01, (400, 2, seeds, 1))
+    intervals = [lead_interval(*pair) for pair in rows]
+    assert np.mean([low > 0 or high < 0 for low, high in intervals]) < 0.07
+
+
+def test_an_overview_keeps_the_caveats_of_its_rows(cells):
+    histories = cells({"majority": {}}, shots=2)
+    play(histories, lambda job: complete(job, 0.9, facts={"converged": 0}))
+    (sheet,) = overviews(leaderboard(histories))
+    assert [note.split(":")[1][:12] for note in sheet.notes] == [" settings we", " its solver "]

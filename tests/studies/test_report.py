@@ -9,6 +9,7 @@ from scripted import complete, play
 from orchestration.leaderboard import leaderboard
 from orchestration.report import report_file, update_report
 from orchestration.report.search_charts import _importance
+from workloads.drawing import wrapped
 
 
 def charts(histories):
@@ -44,10 +45,17 @@ def test_a_figure_is_drawn_for_each_axis_that_the_study_has(cells):
 def test_the_search_figure_finds_the_setting_that_matters(cells):
     histories = cells({"ps-cbm": {}}, trials=30, seeds=1)
     play(histories, by_k)
-    assert {"Trial", "sparsity (λ)", "Importance (PED-ANOVA)"} <= set(charts(histories)[1]["The search of ps-cbm"])
+    assert {"Trial", "sparsity (λ)", "Importance for accuracy (PED-ANOVA)"} <= set(
+        charts(histories)[1]["The search of ps-cbm"]
+    )
     assert next(iter(_importance(histories[0]))) == "max_exclusive"
 
 
 def test_a_study_with_no_result_has_a_report_that_says_so(cells):
     page, drawn = charts(cells({"ps-cbm": {}}))
     assert ("0 of 20 trials have run" in page, drawn) == (True, {})
+
+
+def test_long_labels_stay_distinct():
+    assert wrapped("001.Black_footed_Albatross", 22, 1) == "001.Black_f…_Albatross"
+    assert len({wrapped(f"coat-cbm concept_loss=contrastive temperature={t}", 20, 1) for t in (0.05, 0.25)}) == 2

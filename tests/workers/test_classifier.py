@@ -117,6 +117,8 @@ def test_turning_concepts_on_and_off_changes_the_prediction(fitted, name):
     assert {one["class"] for one in model.predict(images / "red", on=on, off=off)} == {"green"}
     flags = [part for flag, names in (("--on", on), ("--off", off)) for c in names for part in (flag, c)]
     first = cbmlab("explain", rows[name]["model"], images / "red/000.png", *flags).stdout.splitlines()[0]
+    (told,) = model.explain(images / "red/000.png", on=on[0], top=99)
+    assert all(part["set"] == (part["concept"] == on[0]) for part in told["concepts"])
     assert re.search(rf": green \(.*; without the change, {model.predict(images / 'red/000.png')[0]['class']} ", first)
 
 
