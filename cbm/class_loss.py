@@ -25,6 +25,8 @@ class Point:
     """Classes × (concepts + 1), with the bias last. A kept block remembers its logits at a point while that lives."""
 
     weights: Tensor
+    between: "tuple[Point, Point, float] | None" = None
+    """Two points and how far this lies along their line. Logits are linear, so its own then cost no product."""
 
 
 @dataclass(eq=False)
@@ -46,7 +48,7 @@ class ClassLoss:
         self._focus: _Focus | None = None
 
         kept = None
-        if count * (width + 6 * classes) * self._dtype.itemsize <= room(first.device):
+        if count * (width + 7 * classes) * self._dtype.itemsize <= room(first.device):
             with suppress(torch.OutOfMemoryError):
                 kept = [self._read(index) for index in self._indices]
         self.mean_M: Tensor
@@ -58,6 +60,11 @@ class ClassLoss:
         """Promise that later points are 0 but for these entries. Only their gradient is then sure to be given."""
         # A GPU's dense products outrun its sparse ones.
         sparse = not free_CM.is_cuda and int(free_CM.sum()) <= _MOST_SPARSE_SHARE * free_CM.numel()
+        if sparse != bool(self._focus):
+            # The two products round differently, and a kept block must give what one that is read again would.
+            for block in self._kept or ():
+                block.logits.clear()
+                block.probabilities.clear()
         self._focus = _Focus(free_CM, self._dtype) if sparse else None
 
     def gradient(self, point: Point) -> Tensor:
@@ -71,7 +78,7 @@ class ClassLoss:
         """One sweep. Gives how far the loss at `end` is above its tangent at `start`, then the point that is
         `reach` of the way from `last` to `end`, and the gradient there.
         """
-        ahead = Point(last.weights.lerp(end.weights, reach))
+        ahead = Point(last.weights.lerp(end.weights, reach), (last, end, reach))
         excess, gradient_CM = ahead.weights.new_zeros(()), torch.zeros_like(ahead.weights)
         for block in self._blocks():
             probabilities_CB = self._probabilities(block, start)
@@ -79,8 +86,6 @@ class ClassLoss:
             change_CB = self._logits(block, end) - self._logits(block, start)
             change_CB -= (probabilities_CB * change_CB).sum(0)
             excess += change_CB.expm1().sub_(change_CB).mul_(probabilities_CB).sum(0).log1p().sum()
-            # Logits are linear in the point, so these cost no product.
-            block.logits[ahead] = self._logits(block, last).lerp(self._logits(block, end), reach)
             if self._focus:
                 self._focus.add_gradient(gradient_CM, self._residuals(block, ahead), block.design_MB)
             else:
@@ -88,7 +93,10 @@ class ClassLoss:
         return float(excess) / len(self.labels_N), ahead, gradient_CM.div_(len(self.labels_N))
 
     def _logits(self, block: _Block, point: Point) -> Tensor:
-        if point not in block.logits:
+        if point not in block.logits and point.between:
+            first, second, reach = point.between
+            block.logits[point] = self._logits(block, first).lerp(self._logits(block, second), reach)
+        elif point not in block.logits:
             focus, design_MB = self._focus, block.design_MB
             block.logits[point] = focus.product(point.weights, design_MB) if focus else point.weights @ design_MB
         return block.logits[point]

@@ -63,6 +63,12 @@ def test_the_streamed_solver_reaches_the_optimum_of_the_dense_one_in_memory(wide
     )
 
 
+def test_whether_blocks_are_kept_changes_no_bit_of_the_result(wide, monkeypatch):
+    kept = ElasticNet(*wide, standardise=True).solve(0.01)
+    monkeypatch.setattr(rows, "_RESIDENT_BYTES_ON_CPU", 0)
+    assert torch.equal(ElasticNet(*wide, standardise=True).solve(0.01).weight, kept.weight)
+
+
 def test_a_sample_gives_a_large_problem_its_start(wide, streamed):
     cold = ElasticNet(*wide, standardise=False).solve(0.005, max_passes=3)
     streamed()

@@ -8,7 +8,8 @@ import sys
 
 import numpy as np
 import pytest
-from generated import BANK, write_checkpoint, write_dataset
+from generated import BANK as PLAIN
+from generated import write_checkpoint, write_dataset
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -29,6 +30,8 @@ from workloads.home import Home
 from workloads.trial import run_trial
 
 ODD = "<b>$\\frac$ & [red]"
+BANK = {name: [f"{text} {ODD}" for text in texts] for name, texts in PLAIN.items()}
+LEAF = BANK["green"][0]
 METHODS = {
     "ps-cbm": {"steps": 150, "learning_rate": 0.01, "merge_threshold": 1, "confidence_threshold": -1},
     "coat-cbm": {"query_dim": 8, "epochs": 20, "batch_size": 8, "learning_rate": 0.02, "head_learning_rate": 0.05}
@@ -43,7 +46,7 @@ METHODS = {
 def fitted(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("models")
     dataset, home = write_dataset(folder, {"train": 30, "val": 15, "test": 25}), Home(folder / "home")
-    (folder / "bank.json").write_text(json.dumps(BANK | {"red": [ODD]}))
+    (folder / "bank.json").write_text(json.dumps(BANK))
     keys = {"encoder": tiny_encoder, "datasets": {"d": dataset}, "methods": METHODS, "trials": 1, "seeds": 1}
     study = load_study({"name": "s", **keys})
     register(home, tiny_encoder)
@@ -127,9 +130,9 @@ def test_turning_concepts_on_and_off_changes_the_prediction(fitted, name):
     [
         ("predict", "ps-cbm", ["nowhere.png"], "no image or folder 'nowhere.png'"),
         ("predict", "ps-cbm", [__file__], "cannot be decoded"),
-        ("predict", "ps-cbm", ["--on", "like a leef"], "Did you mean 'like a leaf'?"),
-        ("predict", "ps-cbm", ["--on", "like a leaf", "--off", "like a leaf"], "both on and off"),
-        ("predict", "zero-shot", ["--on", "like a leaf"], "does not predict through concepts"),
+        ("predict", "ps-cbm", ["--on", LEAF.replace("leaf", "leef")], "Did you mean 'like a leaf "),
+        ("predict", "ps-cbm", ["--on", LEAF, "--off", LEAF], "both on and off"),
+        ("predict", "zero-shot", ["--on", LEAF], "does not predict through concepts"),
         ("explain", "linear-probe", [], "does not predict through concepts"),
         ("explain", "ps-cbm", ["--picture", "why.png"], "at most 16 images"),
         ("predict", None, [], "is not a saved model"),
