@@ -76,7 +76,7 @@ def number_axis(axes: Axes, label: str, values: Sequence[float], log: bool = Fal
     if distinct[0] > 0 and (log or distinct[-1] >= 16 * distinct[0]):
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if distinct[-1] > 300 * distinct[0] else (1, 2, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if distinct[-1] > 100 * distinct[0] else (1, 3)))
     else:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=all(float(value).is_integer() for value in distinct)))
     if len(distinct) <= 9 and all(float(f"{value:.4g}") == value for value in distinct) and _spaced(axes, distinct):
