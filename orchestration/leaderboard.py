@@ -62,7 +62,8 @@ def leaderboard(histories: Sequence[History]) -> list[Row]:
                 row["rank"] = 1 + sum(rival > row["accuracy"] + 1e-12 for rival in rivals)
         rows.sort(key=lambda row: (ROLES.index(row["role"]), row["rank"] or len(found) + 1))
         if len(pair := contenders(rows)[:2]) == 2:
-            pair[0]["lead"] = _lead(*pair, *(_right_answers(history_of[id(row)]) for row in pair))
+            first_SN, second_SN = (_right_answers(history_of[id(row)]) for row in pair)
+            pair[0]["lead"] = _lead(pair[0], pair[1], first_SN, second_SN)
         ranked += rows
     return ranked
 
