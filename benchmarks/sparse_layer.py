@@ -60,4 +60,4 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     data = np.load(reference() / "oracles/elastic_net.npz")
     for device in devices():
-        measure(torch.from_numpy(data["scores"]), torch.from_numpy(data["labels"]).long(), device)
+        measure(torch.from_numpy(data["scores"]).float(), torch.from_numpy(data["labels"]).long(), device)
