@@ -74,6 +74,16 @@ class ClassLoss:
             gradient_CM.addmm_(self._residuals(block, point), block.design_MB.T)
         return gradient_CM.div_(len(self.labels_N))
 
+    def curvature(self, point: Point) -> tuple[Tensor, Tensor]:
+        """One sweep, for the mean of p(1−p) times each score, and times its square."""
+        first_CM, second_CM = torch.zeros_like(point.weights), torch.zeros_like(point.weights)
+        for block in self._blocks():
+            probabilities_CB = self._probabilities(block, point)
+            shares_CB = probabilities_CB * (1 - probabilities_CB)
+            first_CM.addmm_(shares_CB, block.design_MB.T)
+            second_CM.addmm_(shares_CB, block.design_MB.T.square())
+        return first_CM / len(self.labels_N), second_CM / len(self.labels_N)
+
     def attempt(self, last: Point, start: Point, end: Point, reach: float) -> tuple[float, Point, Tensor]:
         """One sweep. Gives how far the loss at `end` is above its tangent at `start`, then the point that is
         `reach` of the way from `last` to `end`, and the gradient there.

@@ -17,6 +17,8 @@ from cbm.rows import Rows
 _CHECK_EVERY = 10
 _STEP_GROWTH = 1.1
 _NEARLY_IN_USE = 0.9
+_FLOOR = 0.01
+_RESHAPE_EVERY = 20
 _FEWEST_TO_SAMPLE, _SAMPLE_STRIDE = 2**17, 8
 
 
@@ -102,7 +104,7 @@ class _Penalty:
     def times(self, factor: float) -> "_Penalty":
         return _Penalty(factor * self._given[0], *self._given[1:])
 
-    def shrink(self, weights: Tensor, step: float) -> Tensor:
+    def shrink(self, weights: Tensor, step: Tensor) -> Tensor:
         return (weights - weights.clamp(-step * self.l1, step * self.l1)) / (1 + step * self._l2)
 
     def violation(self, weights: Tensor, gradient: Tensor) -> float:
@@ -110,6 +112,32 @@ class _Penalty:
         slope = gradient + self._l2 * weights
         at_zero = slope - slope.clamp(-self.l1, self.l1)
         return float((torch.where(weights == 0, at_zero, slope + self.l1 * weights.sign()) * self._units).abs().max())
+
+
+class _Metric:
+    """Makes one step size suit all classes. Each sees the scores centred and scaled over the images that it is
+    unsure of. The bias is free of the penalty, so the centring leaves the proximal step a plain shrinking.
+    """
+
+    def __init__(self, first_CM: Tensor, second_CM: Tensor) -> None:
+        """Takes `ClassLoss.curvature`. A little of the average class keeps a settled one from leaping."""
+        floor = _FLOOR * first_CM[:, -1].mean() + 1e-12
+        unsure_C1 = first_CM[:, -1:] + floor
+        self._centres_CM = first_CM / unsure_C1
+        self._centres_CM[:, -1] = 0
+        self._scales_CM = (second_CM - first_CM * self._centres_CM).clamp_min(0) + floor
+
+    def step(self, penalty: _Penalty, weights: Tensor, gradient: Tensor, free: Tensor, size: float) -> Tensor:
+        steps = size / self._scales_CM
+        new = penalty.shrink(weights - steps * (gradient - self._centres_CM * gradient[:, -1:]) * free, steps)
+        new[:, -1] -= ((new - weights) * self._centres_CM).sum(1)
+        return new
+
+    def product(self, one: Tensor, other: Tensor) -> float:
+        return float((self._centred(one) * self._centred(other) * self._scales_CM).sum())
+
+    def _centred(self, move: Tensor) -> Tensor:
+        return torch.column_stack([move[:, :-1], move[:, -1] + (move * self._centres_CM).sum(1)])
 
 
 class _Sample:
@@ -135,7 +163,7 @@ def _descend(
 ) -> tuple[Tensor, bool, int]:
     """The weights, whether they were shown to be optimal, and the passes over the images, checks included."""
     point = ahead = Point(weights)
-    step, momentum = 1.0, 1.0
+    step, momentum = 0.01, 1.0
     loss.focus(weights != 0)
     for passes in range(1, max_passes + 1):
         if passes % _CHECK_EVERY == 1:
@@ -143,16 +171,18 @@ def _descend(
             if penalty.violation(point.weights, whole) <= tolerance:
                 return point.weights, True, passes
             free = (point.weights != 0) | (ahead.weights != 0) | (whole.abs() >= _NEARLY_IN_USE * penalty.l1)
+            if passes % _RESHAPE_EVERY == 1:
+                metric = _Metric(*loss.curvature(point))
             loss.focus(free)
             if ahead is point:
                 gradient = whole
             continue
-        new = Point(penalty.shrink(ahead.weights - step * gradient * free, step))
+        new = Point(metric.step(penalty, ahead.weights, gradient, free, step))
         move = new.weights - ahead.weights
-        kept = momentum if float((move * (new.weights - point.weights)).sum()) >= 0 else 1.0
+        kept = momentum if metric.product(move, new.weights - point.weights) >= 0 else 1.0
         following = (1 + math.sqrt(1 + 4 * kept**2)) / 2
         excess, next_ahead, next_gradient = loss.attempt(point, ahead, new, reach=1 + (kept - 1) / following)
-        allowed = float(move.square().sum()) / (2 * step)
+        allowed = metric.product(move, move) / (2 * step)
         if allowed == 0 or excess <= allowed:
             point, ahead, gradient, momentum, step = new, next_ahead, next_gradient, following, step * _STEP_GROWTH
         else:
