@@ -10,17 +10,18 @@ import torch
 from measuring import real_dataset, real_home, report, scratch_home, timed
 from PIL import Image
 
+from orchestration.admission import issuing_ticket
 from orchestration.cluster import Cluster
 from orchestration.resources import encoding_pool
 from search_spaces.study import Resources
 from workloads.cards import EncoderRef
-from workloads.checkpoints import load_checkpoint
 from workloads.encoders import register
 from workloads.encoding import EncodeJob
 from workloads.home import Home
 from workloads.image_folders import list_images
 from workloads.manifests import pack
 from workloads.stored_rows import StoredRows
+from workloads.weights import load_checkpoint
 
 BASELINE_IMAGES = 384
 
@@ -52,7 +53,7 @@ def baseline(home: Home, files: list[Path]) -> tuple[float, str, torch.Tensor]:
 
 
 if __name__ == "__main__":
-    with real_home() as kept, scratch_home() as home, Cluster() as cluster:
+    with real_home() as kept, scratch_home() as home, Cluster() as cluster, issuing_ticket(home) as ticket:
         listing = list_images(Path(real_dataset(kept, "cifar100")["source"]))
         register(kept, "lite")
         shutil.copytree(kept.path("encoders"), home.path("encoders"))
@@ -64,12 +65,13 @@ if __name__ == "__main__":
 
         sizes = dict(zip(manifest.shards, np.diff(manifest.starts).tolist(), strict=True))
         jobs = [EncodeJob(shard=shard, images=count, inputs=("embedding",)) for shard, count in sizes.items()]
+        jobs.sort(key=lambda job: -job.images)
         pool = encoding_pool(Resources(), cluster.nodes(), encoder.card.weight_bytes, len(jobs))
         # A run of one image an actor costs what starting them does. The first such run also warms Ray up.
         for kind in ("pooled", "tokens"):
             tiny = [EncodeJob(shard=job.shard, images=1, inputs=(kind,), offsets={kind: (0,)}) for job in jobs]
-            start, _ = timed(partial(encode, home, encoder, tiny[: pool.size], pool, None))
-        whole, _ = timed(partial(encode, home, encoder, jobs, pool, None))
+            start, _ = timed(partial(encode, ticket, encoder, tiny[: pool.size], pool, None))
+        whole, _ = timed(partial(encode, ticket, encoder, jobs, pool, None))
         found = StoredRows(home, encoder.card, "embedding", manifest, np.arange(BASELINE_IMAGES))
         gap = (found[torch.arange(BASELINE_IMAGES)] - expected).abs().max() / expected.abs().max()
     ours = (len(listing.files) - pool.size) / (whole - start)

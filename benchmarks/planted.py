@@ -11,10 +11,11 @@ from cbm.methods import METHODS
 from workloads.cards import Card, EncoderRef, Shapes, write_card
 from workloads.feature_store import write_features, write_texts
 from workloads.hashing import digest, named
-from workloads.home import FORMAT, Home
+from workloads.home import Home
 from workloads.manifests import write_manifest
 from workloads.records import Fold, Job, Setup, StoredBank, bank_file
 from workloads.sampling import Sampling
+from workloads.seals import FORMAT
 
 CLASSES, ENTRIES, CONCEPTS = 1000, 12_162, 7_408
 """ImageNet's, with the published bank."""

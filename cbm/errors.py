@@ -8,11 +8,26 @@ class InputError(ValueError):
     """The user's mistake. The message names the cause and the remedy, and needs no traceback."""
 
 
+class Damaged(InputError):
+    """A stored file that is not as it was written. A run deletes it and makes it again."""
+
+    def __init__(self, place: object, cause: object) -> None:
+        super().__init__(str(place), str(cause))
+        self.place, self.cause = self.args
+
+    def __str__(self) -> str:
+        return f"{self.place} is damaged ({self.cause}). `cbmlab run` of its study makes it again."
+
+
 class FitError(RuntimeError):
     """A setting that gives no model, such as one that diverges. Its trial is recorded as failed."""
 
 
-class WorkerLost(RuntimeError):
+class Unavailable(RuntimeError):
+    """Something outside that the work depends on has failed, such as a server. The same command may work later."""
+
+
+class WorkerLost(Unavailable):
     """A job whose worker died each time that it was tried. It leaves no record."""
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -72,6 +73,19 @@ class NoStages:
         return None
 
 
+class Checkpoints:
+    """Where a long fit leaves its state, to go on from there after its worker is lost. This one keeps nothing."""
+
+    def due(self) -> bool:
+        return False
+
+    def save(self, name: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
+        return None
+
+    def load(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task:
     """All that a fit may see. Test data is not part of it."""
@@ -89,6 +103,9 @@ class Task:
     report: Callable[[int, dict[str, float]], None] = lambda step, metrics: None
     """Takes a point of the training curves. A fit that reports `val/accuracy` can be pruned."""
     stages: Stages = field(default_factory=NoStages)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    scratch: Path | None = None
+    """A folder for tables that are too large for memory."""
 
 
 class Model(nn.Module):

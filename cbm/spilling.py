@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cbm.errors import InputError
-from cbm.rows import Rows, chunks
+from cbm.rows import Rows, chunks, room
 
 
 @contextmanager
@@ -27,6 +27,15 @@ def spilled(rows: Rows, folder: Path | None) -> Iterator[Rows]:
             size = f"{4 * np.prod(rows.shape) / 1e9:.3g} GB"
             raise InputError(f"{folder} cannot take {size} of concept scores: {error.strerror}.") from error
         yield _Spilled(file, tuple(rows.shape), part.device)
+
+
+def worked_out_once(rows: Rows, device: torch.device, folder: Path | None) -> AbstractContextManager[Rows]:
+    """For rows that will be swept many times. A GPU works them out again faster than a disk gives them back."""
+    if device.type != "cpu":
+        return nullcontext(rows)
+    if 4 * np.prod(rows.shape) <= room(device):
+        return nullcontext(torch.cat([rows[index] for index in chunks(rows)]))
+    return spilled(rows, folder)
 
 
 class _Spilled:

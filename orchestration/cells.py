@@ -1,10 +1,8 @@
 """A study as it is kept in the home: its cells, with their data fingerprinted and their spaces resolved."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
-
-from filelock import FileLock, Timeout
 
 from cbm.controls import Control
 from cbm.errors import InputError, suggestion
@@ -16,6 +14,7 @@ from search_spaces.study import Metric, Objective, Study
 from workloads.cards import EncoderRef
 from workloads.hashing import digest, named
 from workloads.home import Home, Value
+from workloads.locks import holding
 from workloads.manifests import Manifest
 from workloads.records import Fold, Job, Setup, StoredBank, bank_file, context
 
@@ -145,22 +144,14 @@ def stored_study(home: Home, name: str) -> Snapshot:
     raise InputError(f"{home.root} holds no study named {name!r}. {remedy}")
 
 
-class StudyBusy(InputError):
-    """Another process is running the study."""
-
-
 @contextmanager
-def sole_writer(home: Home, name: str) -> Iterator[None]:
-    """Two runs of one study would each spend its whole budget. The lock ends with its process."""
-    lock = FileLock(home.path(f"{study_folder(name)}/.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout as error:
-        raise StudyBusy(f"the study {name!r} is already running in {home.root}. Wait for it, or stop it.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+def sole_writer(home: Home, name: str) -> Iterator[Callable[[], None]]:
+    """Two runs of one study would each spend its whole budget. Yields a check that it is still this run's."""
+    busy = f"the study {name!r} is already running in {home.root}. Wait for it, or stop it."
+    with ExitStack() as locks:
+        for place in dict.fromkeys([home.local, home]):
+            check = locks.enter_context(holding(place, f"{study_folder(name)}/.lock", busy))
+        yield check
 
 
 def _bank(draft: Draft) -> tuple[str, StoredBank]:

@@ -23,7 +23,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a ready study.")]
 HomeOption = Annotated[
     str | None,
-    typer.Option("--home", metavar="FOLDER", help="Where everything is kept. Default: CBMLAB_HOME, else ~/.cbmlab."),
+    typer.Option("--home", metavar="PLACE", help="A folder or s3:// address. Default: CBMLAB_HOME, else ~/.cbmlab."),
 ]
 SetOption = Annotated[
     list[str] | None,

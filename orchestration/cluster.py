@@ -2,9 +2,11 @@
 
 import logging
 import os
+import signal
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -33,7 +35,7 @@ class Cluster:
     """Starts or joins Ray only when there is work for it, and leaves things as it found them."""
 
     def __init__(self) -> None:
-        self._external = _connected() or os.environ.get("RAY_ADDRESS", "local") not in ("local", "")
+        self.external = _connected() or os.environ.get("RAY_ADDRESS", "local") not in ("local", "")
         self._undo = ExitStack()
         self._joined = False
 
@@ -44,7 +46,7 @@ class Cluster:
         self._undo.close()
 
     def nodes(self) -> list[NodeType]:
-        if not self._external:
+        if not self.external:
             return [_this_machine()]
         self.connect()
         return _cluster_nodes()
@@ -53,8 +55,8 @@ class Cluster:
         if self._joined:
             return
         self._joined = True
-        self._undo.enter_context(_environment(_QUIET))
-        if not self._external:
+        self._undo.enter_context(environment(_QUIET))
+        if not self.external:
             say("Starting Ray on this machine")
             self._undo.enter_context(_embedded())
         elif not _connected():
@@ -70,18 +72,19 @@ def _embedded() -> Iterator[None]:
     """Ray would listen on every interface, and ask three clouds' metadata services where it is.
 
     The variable keeps it on loopback. Only a bootstrap file in its user's home stops the asking, so its
-    processes get a home of their own, which points back to the user's packages and caches. Its
-    authentication token is made there, and lasts as long as the cluster.
+    processes get a home of their own, which points back to the user's packages, caches and AWS
+    profiles. Its authentication token is made there, and lasts as long as the cluster.
     """
     with (
         tempfile.TemporaryDirectory(prefix="cbmlab-ray-", ignore_cleanup_errors=True) as private,
-        _environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),
+        environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),
     ):
         import ray
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         Path(private, "ray_bootstrap_config.yaml").write_text("{}\n")
+        Path(private, ".aws").symlink_to(Path.home() / ".aws")
         inherited = {
             "HOME": private,
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
@@ -92,7 +95,7 @@ def _embedded() -> Iterator[None]:
         before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         AuthenticationTokenLoader.instance().reset_cache()
         try:
-            with _environment(inherited):
+            with environment(inherited):
                 _init(
                     address="local",
                     num_cpus=int(machine.cpus),
@@ -116,12 +119,15 @@ def _init(**options: Any) -> None:
 
     with ExitStack() as undo:
         if "RAY_BACKEND_LOG_LEVEL" not in os.environ:
-            undo.enter_context(_environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}))
+            undo.enter_context(environment({"RAY_BACKEND_LOG_LEVEL": "fatal"}))
             terminal = os.dup(2)
             undo.callback(os.close, terminal)
             undo.callback(os.dup2, terminal, 2)
             with Path(os.devnull).open("w") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
+        # Ray would take over the signal, and end the process without a word.
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
 
 
@@ -157,7 +163,7 @@ def _cluster_nodes() -> list[NodeType]:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

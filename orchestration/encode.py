@@ -10,23 +10,34 @@ import ray.data
 import torch
 
 from cbm.errors import InputError, WorkerLost
+from orchestration.admission import Ticket
 from orchestration.progress import progress
 from orchestration.resources import Pool
+from orchestration.worker_errors import packed, unpacked
 from workloads.cards import EncoderRef
 from workloads.encoding import EncodeJob, EncodingWorker
 from workloads.hashing import digest
-from workloads.home import Home, Value
+from workloads.home import Value
+from workloads.peak_memory import keep_freed_memory
 
-_BATCH_SIZES = {"cpu": 16, "cuda": 128}
+_BATCH_SIZES = {"cpu": 8, "cuda": 128}
 _JOBS_AT_ONCE = {"cpu": 1, "cuda": 2}
 """A GPU works on a second shard while the first is opened or written."""
 _MOST_TRIES = 3
 
 
-def encode(home: Home, encoder: EncoderRef, jobs: Sequence[EncodeJob], pool: Pool, batch_size: int | None) -> None:
+def encode(
+    ticket: Ticket,
+    encoder: EncoderRef,
+    jobs: Sequence[EncodeJob],
+    pool: Pool,
+    batch_size: int | None,
+    grows: bool = False,
+) -> None:
     """Only the jobs' names pass through Ray. Actors read shards and write features themselves.
 
-    Read tasks of Ray's own would need CPUs that the actors hold, and would hang a small machine.
+    Read tasks of Ray's own would need CPUs that the actors hold, and would hang a small machine. A pool that
+    `grows` takes in nodes that join later.
     """
     at_once = _JOBS_AT_ONCE[pool.device]
     items = ray.data.from_items([{"job": job.model_dump_json()} for job in jobs], override_num_blocks=len(jobs))
@@ -34,15 +45,15 @@ def encode(home: Home, encoder: EncoderRef, jobs: Sequence[EncodeJob], pool: Poo
     items.context.print_on_execution_start = False
     images = sum(job.images for job in jobs)
     total, unit = (images, "images") if images else (sum(len(job.texts) for job in jobs), "texts")
-    with home.scratch("encode") as scratch, progress(f"Encoding with {encoder.name}", total, unit) as bar:
+    with ticket.home.scratch("encode") as scratch, progress(f"Encoding with {encoder.name}", total, unit) as bar:
         results = items.map_batches(
             _Actor,
-            fn_constructor_args=(home, scratch, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
+            fn_constructor_args=(ticket, scratch, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,
                 initial_size=pool.size,
-                max_size=pool.size,
+                max_size=len(jobs) if grows else pool.size,
                 max_tasks_in_flight_per_actor=at_once,
                 max_concurrent_calls_per_actor=at_once,
                 enable_true_multi_threading=True,
@@ -51,40 +62,43 @@ def encode(home: Home, encoder: EncoderRef, jobs: Sequence[EncodeJob], pool: Poo
             num_gpus=pool.gpus,
         )
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
-            for column, error in (("mistake", InputError), ("lost", WorkerLost)):
-                if message := "".join(batch[column]):
-                    raise error(message)
+            if message := next(filter(None, batch["error"]), None):
+                raise unpacked(message, "Encoding")
             bar.advance(int(batch[unit].sum()))
 
 
 class _Actor:
-    def __init__(self, home: Home, scratch: str, encoder: EncoderRef, pool: Pool, batch_size: int) -> None:
-        self._home, self._scratch, self._pool = home, scratch, pool
-        self._arguments = (home, encoder, pool.device, batch_size, pool.cpus)
+    def __init__(self, ticket: Ticket, scratch: str, encoder: EncoderRef, pool: Pool, batch_size: int) -> None:
+        self._ticket, self._home, self._scratch, self._pool = ticket, ticket.home, scratch, pool
+        self._arguments = (ticket.home, encoder, pool.device, batch_size, pool.cpus)
         self._worker: EncodingWorker | None = None
         self._loading = threading.Lock()
+        keep_freed_memory()
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
         torch.set_num_threads(1 if self._pool.gpus else self._pool.cpus)
         jobs = [EncodeJob.model_validate_json(str(text)) for text in batch["job"]]
-        mistake = lost = ""
+        failure: Exception | None = None
         try:
+            self._ticket.check()
             for job in jobs:
                 self._count_try(job)
                 # Loaded here, since Ray answers a constructor's error by starting the actor again.
                 with self._loading:
                     self._worker = self._worker or EncodingWorker(*self._arguments)
                 self._worker.run(job)
-        except InputError as error:
-            mistake = str(error)
         except torch.OutOfMemoryError:
-            mistake = "encoding ran out of GPU memory, even one image at a time. Raise resources.encode_gpus."
+            failure = InputError(
+                "encoding ran out of GPU memory, even one image at a time. Raise resources.encode_gpus."
+            )
         except BrokenExecutor:
-            lost = "a process that decodes images died. If it ran out of memory, lower resources.encode_cpus."
-        except WorkerLost as error:
-            lost = str(error)
+            failure = WorkerLost(
+                "a process that decodes images died. If it ran out of memory, lower resources.encode_cpus."
+            )
+        except Exception as error:
+            failure = error
         images, texts = sum(job.images for job in jobs), sum(len(job.texts) for job in jobs)
-        return {"images": [images], "texts": [texts], "mistake": [mistake], "lost": [lost]}
+        return {"images": [images], "texts": [texts], "error": [packed(failure) if failure else ""]}
 
     def _count_try(self, job: EncodeJob) -> None:
         """Ray would retry for ever a job that kills its actor, so each try leaves a mark."""

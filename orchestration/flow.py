@@ -1,25 +1,25 @@
 """The stages in order: download, pack, encode, search and confirm. Each does only what is missing."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from cbm.errors import InputError
+from cbm.errors import Damaged, InputError
+from orchestration.admission import refuse_a_jobs_own_folder
 from orchestration.cells import resolve, sole_writer, store
 from orchestration.cluster import Cluster
 from orchestration.disk import check_disk
 from orchestration.history import History
 from orchestration.intake import survey
 from orchestration.leaderboard import leaderboard, read_histories
+from orchestration.mending import check_models, mending, sweep
 from orchestration.plan import Plan, blaming_encoder, make_plan
 from orchestration.plan_text import describe
 from orchestration.progress import progress, say
-from orchestration.resources import Pool, encoding_pool
-from orchestration.schedule import Schedule
 from orchestration.tracking import Tracker
+from orchestration.workers import Workers
 from search_spaces.study import Study
 from workloads.cards import EncoderRef
 from workloads.home import Home
@@ -35,50 +35,73 @@ def plan_study(study: Study, home: Home) -> list[str]:
 
 
 def pack_study(study: Study, home: Home) -> dict[str, Manifest]:
-    drafts = survey(study, home).with_local(home).with_all(home).drafts
-    return _pack(home, {draft.slice.dataset: draft.slice.listing for draft in drafts})
+    def work() -> dict[str, Manifest]:
+        drafts = survey(study, home).with_local(home).with_all(home).drafts
+        return _pack(home, {draft.slice.dataset: draft.slice.listing for draft in drafts})
+
+    refuse_a_jobs_own_folder(home)
+    return mending(home, work)
 
 
 def encode_study(study: Study, home: Home) -> dict[str, EncoderRef]:
+    def work() -> dict[str, EncoderRef]:
+        plan = make_plan(study, home, cluster.nodes())
+        with Workers(cluster, plan) as workers:
+            plan = _prepare(plan, workers)
+            workers.encode(plan)
+        return {name: plan.encoders[name] for name in plan.demands}
+
     with Cluster() as cluster:
-        plan = _prepare(make_plan(study, home, cluster.nodes()))
-        _encode(plan, cluster)
-    return {name: plan.encoders[name] for name in plan.demands}
+        return mending(home, work)
 
 
 def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
     with Cluster() as cluster:
-        plan = make_plan(study, home, cluster.nodes())
-        with sole_writer(home, study.name):
-            plan = _prepare(plan)
-            _warn_of_repeats(plan)
-            snapshot = resolve(study, plan.drafts, plan.manifests, plan.encoders)
-            histories = read_histories(home, snapshot)
-            # Opened first, so that a wrong tracking address shows before hours of encoding.
-            tracker = Tracker(home, snapshot)
-            _encode(plan, cluster)
-            store(home, snapshot, plan.drafts)
-            try:
-                tracker.follow(histories)
-                _search(home, cluster, histories, plan.trial_pool, tracker)
-            except BaseException:
-                tracker.follow(histories, running=False)
-                raise
-            rows = leaderboard(histories)
-            try:
-                tracker.mirror(histories)
-            except Exception as error:  # The results are in the records, and must still be shown.
-                cause = error if isinstance(error, InputError) else type(error).__name__
-                log.warning("MLflow or the report is behind (%s). `cbmlab ui` brings them up to date.", cause)
+        return mending(home, lambda: _run(make_plan(study, home, cluster.nodes()), cluster))
+
+
+def _run(plan: Plan, cluster: Cluster) -> list[dict[str, Any]]:
+    study, home = plan.study, plan.home
+    with sole_writer(home, study.name) as still_sole, Workers(cluster, plan) as workers:
+        sweep(home)
+        plan = _prepare(plan, workers)
+        _warn_of_repeats(plan)
+        snapshot = resolve(study, plan.drafts, plan.manifests, plan.encoders)
+        histories = read_histories(home, snapshot)
+        check_models(histories)
+        # Opened first, so that a wrong tracking address shows before hours of encoding.
+        tracker = Tracker(home, snapshot)
+        workers.encode(plan)
+        store(home, snapshot, plan.drafts)
+
+        def on_change(history: History) -> None:
+            still_sole()
+            tracker.follow([history])
+
+        try:
+            tracker.follow(histories)
+            workers.search(histories, on_change)
+        except BaseException:
+            tracker.follow(histories, running=False)
+            raise
+        rows = leaderboard(histories)
+        try:
+            tracker.mirror(histories)
+        except Damaged:
+            raise
+        except Exception as error:  # The results are in the records, and must still be shown.
+            cause = error if isinstance(error, InputError) else type(error).__name__
+            log.warning("MLflow or the report is behind (%s). `cbmlab ui` brings them up to date.", cause)
     return rows
 
 
-def _prepare(plan: Plan) -> Plan:
+def _prepare(plan: Plan, workers: Workers) -> Plan:
     """The plan with every dataset packed and every encoder known. Images download last, once all else is sound."""
     home = plan.home
     check_disk(plan)
     if plan.exact:
         return plan
+    workers.admit()
     plan = _with_encoders(replace(plan, intake=plan.intake.with_local(home)))
     plan = _with_encoders(replace(plan, intake=plan.intake.with_all(home)))
     check_disk(plan)
@@ -129,33 +152,3 @@ def _warn_of_repeats(plan: Plan) -> None:
                     example,
                 )
             seen.update(manifest.hashes[rows])
-
-
-def _encode(plan: Plan, cluster: Cluster) -> None:
-    for name, jobs in plan.encode_jobs.items():
-        encoder, resources = plan.encoders[name], plan.study.resources
-        if jobs:
-            cluster.connect()
-            from orchestration.encode import encode  # Ray is imported only once the cluster has set it up.
-
-            pool = encoding_pool(resources, plan.nodes, encoder.card.weight_bytes, len(jobs))
-            encode(plan.home, encoder, jobs, pool, resources.encode_batch_size)
-
-
-def _search(home: Home, cluster: Cluster, histories: Sequence[History], pool: Pool, tracker: Tracker) -> None:
-    schedule = Schedule(histories, pool.device)
-    if not schedule.has_work():
-        return
-    cluster.connect()
-    from orchestration.tuner import run_schedule
-
-    left = {history: sum(history.fits_left()) for history in histories}
-    with progress("Searching and confirming", sum(left.values()), "fits") as bar:
-
-        def on_change(history: History) -> None:
-            before, left[history] = left[history], sum(history.fits_left())
-            bar.advance(before - left[history])
-            tracker.follow([history])
-
-        schedule.on_change = on_change
-        run_schedule(home, schedule, pool)

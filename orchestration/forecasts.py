@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 from cbm.banks import Bank
 from cbm.interface import Input
@@ -15,13 +14,14 @@ from workloads.bank_files import read_bank_file
 from workloads.catalog.schema import Remote
 from workloads.catalog.sources import Source
 from workloads.home import Home
+from workloads.places import Place
 
 
 @dataclass(frozen=True)
 class Forecast:
     origin: Origin
     download: Remote | None
-    archives: tuple[Path, ...]
+    archives: tuple[Place, ...]
     """The images that are still to download, or to unpack."""
     classes: int
     images: int
@@ -38,7 +38,7 @@ def forecast(study: Study, home: Home, origin: Origin) -> Forecast:
     if source.ordinary and ready:
         listing, _ = origin.listing(home)
         classes, images = len(listing.classes), len(listing.paths)
-    if isinstance(origin.bank, Path):
+    if isinstance(origin.bank, Place):
         with blaming(origin.name, "concepts"):
             read_bank_file(origin.bank, origin.class_list)
 

@@ -24,11 +24,12 @@ class History:
     def __init__(self, home: Home, study: Snapshot, cell: Cell) -> None:
         self.home, self.study, self.cell = home, study, cell
         self._folder = f"{study.folder}/{cell.id}"
-        self.trials = sorted((home.read(name, Trial) for name in home.names(self._folder)), key=lambda t: t.number)
+        self.trials = sorted(home.read_all(home.names(self._folder), Trial), key=lambda t: t.number)
         """All of them, also those of an earlier space or a larger budget."""
         self.budget = int(min(study.trials, size(cell.space)))
         self.pareto = study.objective == "pareto" and METHODS[cell.setup.method].model.bottleneck
         self._aim = digest(study.objective, {name: part.model_dump() for name, part in cell.space.items()})
+        self._confirmed: dict[str, Record | None] = {}
         self.counted: list[Record] = []
         for record in (trial.record for trial in self.trials):
             if self.searched:
@@ -85,8 +86,9 @@ class History:
         return [self.cell.job(best.settings, fold) for fold in self.cell.confirmations] if best else []
 
     def confirmations(self) -> list[Record]:
-        found = (job.stored(self.home) for job in self.confirmation_jobs())
-        return [record for record in found if record]
+        jobs = {job.key: job for job in self.confirmation_jobs()}
+        self._confirmed = {key: self._confirmed.get(key) or job.stored(self.home) for key, job in jobs.items()}
+        return [record for record in self._confirmed.values() if record]
 
     def fits_left(self) -> tuple[int, int]:
         """Trials, and confirmations. While trials are left the best may change, so all of those count."""

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from cbm.banks import Bank
-from cbm.errors import InputError, listed, suggestion
+from cbm.errors import Damaged, InputError, listed, suggestion
 from orchestration.progress import progress
 from search_spaces.study import Study
 from workloads import builtin, catalog
@@ -17,15 +16,16 @@ from workloads.catalog.schema import Published, PublishedFile
 from workloads.catalog.sources import Source, by_hand, locate
 from workloads.home import Home
 from workloads.image_folders import Listing, list_images
+from workloads.places import Place, place, source
 
 
 @dataclass(frozen=True)
 class Origin:
     name: str
-    images: Source | Path | None
+    images: Source | Place | None
     """A dataset of the catalog, any other folder, or None for a built-in one."""
-    bank: Published | Path | None
-    class_list: Path | None
+    bank: Published | Place | None
+    class_list: Place | None
 
     def missing_files(self, home: Home) -> list[tuple[Published, PublishedFile]]:
         """The published files that it needs, and that the home lacks."""
@@ -36,7 +36,7 @@ class Origin:
             needed |= {
                 kept_file(file): (published, file) for file in (published.class_list, *published.splits.values())
             }
-        return [wanted for name, wanted in needed.items() if not home.exists(name)]
+        return [wanted for name, wanted in needed.items() if not home.local.exists(name)]
 
     @property
     def published_split(self) -> Published | None:
@@ -64,11 +64,11 @@ class Origin:
             return None, None
         published = self.images.entry.published if isinstance(self.images, Source) else None
         with blaming(self.name, "concepts"):
-            if isinstance(self.bank, Path):
+            if isinstance(self.bank, Place):
                 path, class_list = self.bank, self.class_list
             else:
                 path, class_list = (fetch(home, self.bank, file) for file in (self.bank.bank, self.bank.class_list))
-            own = isinstance(self.bank, Path)
+            own = isinstance(self.bank, Place)
             remedy = None if own else "Name the folders as the published bank does, or give a bank as `concepts`."
             return read_bank(path, classes, class_list, published.aliases if published else None, remedy), path.name
 
@@ -97,17 +97,18 @@ def origin_of(study: Study, name: str, rows_with_bank: Sequence[str]) -> Origin:
     What the home holds plays no part, so a study means the same on every machine.
     """
     dataset, entry = study.datasets[name], catalog.entries().get(name)
-    source, concepts, class_list = (Path(p) if p else None for p in (dataset.source, dataset.concepts, dataset.classes))
-    if source is None:
+    concepts, class_list = (place(path) if path else None for path in (dataset.concepts, dataset.classes))
+    given = source(dataset.source) if dataset.source else None
+    if given is None:
         check_sources(study)
-    images: Source | Path | None = source
-    bank: Published | Path | None = concepts
+    images: Source | Place | None = given
+    bank: Published | Place | None = concepts
     if entry:
         with blaming(name, "source"):
-            images = locate(entry, source)
+            images = locate(entry, given)
         if concepts is None and (rows_with_bank or not images.ordinary):
             bank = entry.published
-    elif source is None:
+    elif given is None:
         bank = concepts or builtin.bank_path(name)
     if rows_with_bank and bank is None:
         cause = f", and none is published for {entry.title}" if entry else ""
@@ -127,5 +128,7 @@ def origin_of(study: Study, name: str, rows_with_bank: Sequence[str]) -> Origin:
 def blaming(name: str, key: str | None = None) -> Iterator[None]:
     try:
         yield
+    except Damaged:
+        raise
     except InputError as error:
         raise InputError(f"datasets.{name}{f'.{key}' if key else ''}: {error}") from error

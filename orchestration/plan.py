@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from cbm.errors import InputError
+from cbm.errors import Damaged, InputError
+from orchestration.admission import refuse_a_jobs_own_folder
 from orchestration.demand import Demand, demands, missing_jobs
 from orchestration.drafts import Draft
 from orchestration.intake import Intake, survey
 from orchestration.resources import NodeType, Pool, encoding_pool, trial_pool
 from search_spaces.refusals import refusal
 from search_spaces.study import Study
-from workloads.cards import Card, EncoderRef, Shapes, card_file, shape_of, stored_bytes
+from workloads.cards import Card, EncoderRef, Shapes, card_file, projection_file, shape_of, stored_bytes
 from workloads.encoding import EncodeJob
 from workloads.home import Home
 from workloads.image_folders import Listing
@@ -82,11 +83,12 @@ def make_plan(study: Study, home: Home, nodes: list[NodeType]) -> Plan:
     pool = trial_pool(study.resources, nodes)
     encoding_pool(study.resources, nodes)
     NodeCache.of(home)
+    refuse_a_jobs_own_folder(home)
     intake = survey(study, home)
     shapes, encoders = {}, {}
     for name in dict.fromkeys([*study.encoder, *([study.scorer] if study.scorer else [])]):
         with blaming_encoder(study, name):
-            if card := home.find(card_file(name), Card):
+            if (card := home.find(card_file(name), Card)) and home.exists(projection_file(card)):
                 shapes[name], encoders[name] = card.shapes, EncoderRef(name=name, card=card)
             else:
                 from workloads.encoders import expected_shapes  # Imports open_clip, which takes seconds.
@@ -103,6 +105,8 @@ def make_plan(study: Study, home: Home, nodes: list[NodeType]) -> Plan:
 def blaming_encoder(study: Study, name: str) -> Iterator[None]:
     try:
         yield
+    except Damaged:
+        raise
     except InputError as error:
         cause = str(error).rstrip(".")
         remedy = cause[0].upper() + cause[1:] + ("" if cause.endswith("?") else ".")

@@ -11,6 +11,7 @@ from search_spaces.dimensions import size
 from workloads.cards import stored_bytes
 from workloads.catalog.downloads import address
 from workloads.home import Home
+from workloads.places import without_secrets
 
 
 def describe(plan: Plan, home: Home) -> list[str]:
@@ -62,7 +63,8 @@ def describe(plan: Plan, home: Home) -> list[str]:
         confirmations = forecast.cells * study.seeds
         lines.append(f"  {name}: at most {forecast.trials:,} trials and {confirmations:,} confirmation fits to run")
     disk = f"{in_units(needed_bytes(plan))} more{', beside the features that are only bounded' if awaited else ''}"
-    lines += ["", f"The home needs {disk}. Its disk has {in_units(free_bytes(home))} free."]
+    free = "" if home.remote else f" Its disk has {in_units(free_bytes(home))} free."
+    lines += ["", f"The home needs {disk}.{free}"]
     lines += [f"Trials run on {plan.trial_pool.device}, {plan.trial_pool.size:,} at a time."]
     if not plan.exact:
         lines.append("These are upper bounds: a run may find that it holds the same images or weights already.")
@@ -72,9 +74,11 @@ def describe(plan: Plan, home: Home) -> list[str]:
 def _fetches(forecast: Forecast, home: Home) -> str:
     parts = []
     if remote := forecast.download:
-        parts.append(f"{address(remote)}, about {in_units((remote.megabytes or 0) * 1e6)}")
+        parts.append(f"{without_secrets(address(remote))}, about {in_units((remote.megabytes or 0) * 1e6)}")
     if files := [published.remote(file) for published, file in forecast.origin.missing_files(home)]:
-        parts.append(f"{', '.join(file.name for file in files)} from {urlsplit(address(files[0])).netloc}")
+        parts.append(
+            f"{', '.join(file.name for file in files)} from {urlsplit(address(files[0])).netloc.rpartition('@')[2]}"
+        )
     if forecast.archives:
         parts.append(f"{', '.join(archive.name for archive in forecast.archives)} to unpack into the home")
     return "; ".join(parts) or "nothing, but its batches become image files in the home"

@@ -1,6 +1,7 @@
 """How a command ends when it cannot go on."""
 
 import logging
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,21 +12,24 @@ import typer
 @contextmanager
 def reporting() -> Iterator[None]:
     """Warnings and mistakes take one line each. Bugs keep their traceback."""
-    from cbm.errors import InputError, WorkerLost
+    from cbm.errors import InputError, Unavailable
 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     loggers = [logging.getLogger(package) for package in ("workloads", "orchestration")]
     for logger in loggers:
         logger.addHandler(handler)
+    # `ray job stop` and a machine that shuts down send this, and it should end a run as tidily as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
-    except (InputError, WorkerLost) as error:
+    except (InputError, Unavailable) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt:
         print("\nStopped. Finished work is kept: the same command goes on from here.", file=sys.stderr)
         raise typer.Exit(1) from None
     finally:
+        signal.signal(signal.SIGTERM, before)
         for logger in loggers:
             logger.removeHandler(handler)

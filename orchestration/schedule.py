@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from cbm.errors import WorkerLost
 from orchestration.cell_search import CellSearch
 from orchestration.history import History
+from workloads.fit_checkpoints import checkpoint_folder
 from workloads.records import Job, Point, Record
 from workloads.trial import new_record
 
@@ -36,6 +37,7 @@ class Schedule:
         self._waiting: list[Fit] = []
         self._running: set[str] = set()
         self._losses: Counter[str] = Counter()
+        self._checkpoints: dict[str, object] = {}
         for search in self._searches:
             self._queue_confirmations(search)
 
@@ -59,6 +61,7 @@ class Schedule:
         if reason:
             outcome = {"status": "pruned", "reason": reason, "curve": fit.curve}
             self.finish(fit, new_record(fit.job, fit.started, self._device, **outcome))
+            fit.search.history.home.remove(checkpoint_folder(fit.job.key))
         return reason is not None
 
     def finish(self, fit: Fit, record: Record) -> None:
@@ -69,8 +72,14 @@ class Schedule:
         self.on_change(fit.search.history)
 
     def lose(self, fit: Fit) -> None:
-        """The worker died. That says nothing of the setting, so it spends no budget and runs again."""
+        """The worker died. That says nothing of the setting, so it spends no budget and runs again.
+
+        Only deaths with no checkpoint between them add up, so a long fit outlasts any number of spot machines.
+        """
         self._running.discard(fit.job.key)
+        reached = fit.search.history.home.files(checkpoint_folder(fit.job.key))
+        if reached != self._checkpoints.get(fit.job.key):
+            self._losses[fit.job.key], self._checkpoints[fit.job.key] = 0, reached
         self._losses[fit.job.key] += 1
         if self._losses[fit.job.key] == _MOST_LOSSES:
             raise WorkerLost(
@@ -102,8 +111,8 @@ class Schedule:
 
     def _adopt(self, fit: Fit, record: Record) -> None:
         """A stored trial faces the pruner as a live one would, so what other studies ran changes nothing."""
-        fit.started = time.time()
-        if fit.job.fold.confirms or not any(self.report(fit, point) for point in record.curve):
+        fit.started, checks = time.time(), (point for point in record.curve if "val/accuracy" in point[1])
+        if fit.job.fold.confirms or not any(self.report(fit, point) for point in checks):
             self.finish(fit, record)
 
     def _queue_confirmations(self, search: CellSearch) -> None:

@@ -1,6 +1,5 @@
 """A saved model in MLflow's form, for `mlflow.pyfunc.load_model`. It holds no pickle and no code."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,16 +10,20 @@ from pandas import DataFrame
 
 from cbm.errors import InputError
 from workloads import load_model
+from workloads.places import Place, place, scan
 
 _HOME_HINT = "home.txt"
 
 
 @contextmanager
-def as_mlflow_model(model: Path, home: Path) -> Iterator[Path]:
+def as_mlflow_model(model: Place, home: Place) -> Iterator[Path]:
     import mlflow.pyfunc
 
     with tempfile.TemporaryDirectory() as folder:
-        data = shutil.copytree(model, Path(folder, "cbmlab"), ignore=shutil.ignore_patterns("test.*", ".*"))
+        data = Path(folder, "cbmlab")
+        data.mkdir()
+        for name in scan(model).keys() - {"test.safetensors"}:
+            (data / name).write_bytes((model / name).read_bytes())
         (data / _HOME_HINT).write_text(str(home), encoding="utf-8")
         # cbmlab is not listed as a requirement, since an index might hold a stranger's package of that name.
         mlflow.pyfunc.save_model(Path(folder, "model"), __name__, str(data), pip_requirements=[])
@@ -29,8 +32,8 @@ def as_mlflow_model(model: Path, home: Path) -> Iterator[Path]:
 
 class _Served:
     def __init__(self, folder: Path) -> None:
-        home = Path((folder / _HOME_HINT).read_text(encoding="utf-8"))
-        self._classifier = load_model(folder, home=home if home.is_dir() else None)
+        home = (folder / _HOME_HINT).read_text(encoding="utf-8")
+        self._classifier = load_model(folder, home=home if place(home).is_dir() else None)
 
     def predict(self, model_input: Any, params: Any = None) -> DataFrame:
         """Takes what `Classifier.predict` does, or a DataFrame of one such column."""

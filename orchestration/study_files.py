@@ -7,10 +7,10 @@ from typing import Any
 
 from cbm.errors import InputError, suggestion
 from search_spaces.ready import ready_studies
-from search_spaces.refusals import refusal
 from search_spaces.study import Study, parse_study
 from search_spaces.yaml_text import parse_yaml
 from workloads.cards import LOCAL
+from workloads.places import place
 from workloads.text_files import read_text
 
 
@@ -46,11 +46,15 @@ def _plain(value: Any) -> Any:
 
 def _anchored(study: Study, base: Path) -> Study:
     def path(key: str, given: str) -> str:
-        if "://" in given:
-            raise refusal(key, given, "This version reads local paths only. Copy it to a folder.")
-        return os.path.normpath(base / Path(given).expanduser())
+        try:
+            found = place(given)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+        return os.path.normpath(base / found) if isinstance(found, Path) else str(found)
 
     def encoder(key: str, name: str) -> str:
+        if name.startswith(LOCAL) and "://" in name:
+            raise InputError(f"{key}: {LOCAL} takes a folder on this machine, which cbmlab copies to the other nodes.")
         return LOCAL + path(key, name.removeprefix(LOCAL)) if name.startswith(LOCAL) else name
 
     datasets = {}

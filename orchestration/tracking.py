@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from orchestration.cells import Cell, Snapshot
@@ -17,6 +16,7 @@ from orchestration.tracking_store import experiment_page, home_id, open_experime
 from search_spaces.rows import spell
 from workloads.hashing import digest
 from workloads.home import Home
+from workloads.places import place
 from workloads.records import Fold, Record
 
 log = logging.getLogger(__name__)
@@ -49,17 +49,20 @@ class Tracker:
         self._home_id = home_id(home)
         self._runs: dict[str, _Run] = {}
         self._resume_at = 0.0
+        self._behind: dict[History, None] = {}
         self._load()
 
     def follow(self, histories: Sequence[History], running: bool = True) -> None:
         """Keep up with a live study, which must not stop because MLflow has."""
-        if time.monotonic() < self._resume_at:
+        self._behind |= dict.fromkeys(histories)
+        if running and time.monotonic() < self._resume_at:
             return
         try:
             if self._resume_at:
                 self._load()
-            for history in histories:
+            for history in list(self._behind):
                 self._sync(history, running)
+                del self._behind[history]
             self._resume_at = 0.0
         except Exception as error:
             log.warning("MLflow is behind, and catches up later: %s", type(error).__name__)
@@ -69,8 +72,7 @@ class Tracker:
         """Bring a study at rest up to date. Runs that are no longer its own go to MLflow's deleted runs."""
         rows = leaderboard(histories)
         stamp = update_report(histories, rows)
-        if self._resume_at:
-            self._load()
+        self._load()
         wanted = {name for history in histories for name in self._sync(history, running=False)}
         for history in histories:
             self._sync_model(self._runs[history.cell.id])
@@ -94,39 +96,45 @@ class Tracker:
         if run.status == "RUNNING":
             note = description(rows, report_page(self._experiment, run.id))
             self._log(run, {}, [], {"mlflow.note.content": note}, time.time())
-            self._client.log_artifact(run.id, str(report_file(self._home, self._study.folder)))
+            page = report_file(self._home, self._study.folder)
+            self._client.log_text(run.id, page.read_bytes().decode(), page.name)
             self._set_status(run, "FINISHED", time.time())
         return name
 
     def _sync_model(self, run: _Run) -> None:
-        if run.tags.get("model") and "model_uri" not in run.tags:
+        if run.tags.get("model") and "model_uri" not in run.tags and place(run.tags["model"]).exists():
             from orchestration.served_model import as_mlflow_model
 
-            with as_mlflow_model(Path(run.tags["model"]), self._home.root) as folder:
+            with as_mlflow_model(place(run.tags["model"]), self._home.root) as folder:
                 self._client.log_artifacts(run.id, str(folder), "model")
             self._log(run, {}, [], {"model_uri": f"runs:/{run.id}/model"}, time.time())
 
     def _load(self) -> None:
-        self._runs, token = {}, None
+        found, token = [], None
         while True:
             page = self._client.search_runs([self._experiment], page_token=token)
-            for run in page:
-                if run.data.tags.get(_HOME) == self._home_id:
-                    self._runs[run.data.tags[_ID]] = _Run(run.info.run_id, run.info.status, run.data.tags)
+            found += [run for run in page if run.data.tags.get(_HOME) == self._home_id]
             if not (token := page.token):
-                return
+                break
+        self._runs = {}
+        # A request that is sent again, after its answer was lost, makes a run twice. The one that was used stays.
+        for run in sorted(found, key=lambda run: (run.info.status == "RUNNING", -len(run.data.tags))):
+            if run.data.tags[_ID] in self._runs:
+                self._client.delete_run(run.info.run_id)
+            else:
+                self._runs[run.data.tags[_ID]] = _Run(run.info.run_id, run.info.status, run.data.tags)
 
     def _sync(self, history: History, running: bool) -> list[str]:
         cell = history.cell
         parent = self._sync_cell(history, running)
         fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
-        folds = {fold.seed: (place, fold) for place, fold in enumerate(cell.confirmations, 1)}
+        folds = {fold.seed: (number, fold) for number, fold in enumerate(cell.confirmations, 1)}
         fits += [(f"seed {folds[run.seed][0]}", run, folds[run.seed][1]) for run in history.confirmations()]
         counted = {record.key for record in history.counted}
         names = [cell.id]
         for title, record, fold in fits:
-            place = {_PARENT: parent, "counted": str(fold.confirms or record.key in counted).lower()}
-            names.append(self._sync_fit(cell, place, title, record, fold))
+            standing = {_PARENT: parent, "counted": str(fold.confirms or record.key in counted).lower()}
+            names.append(self._sync_fit(cell, standing, title, record, fold))
         return names
 
     def _sync_cell(self, history: History, running: bool) -> str:
@@ -158,20 +166,21 @@ class Tracker:
             self._set_status(run, status, time.time())
         return run.id
 
-    def _sync_fit(self, cell: Cell, place: dict[str, str], title: str, record: Record, fold: Fold) -> str:
-        """`place` holds the tags that can change as the study does."""
+    def _sync_fit(self, cell: Cell, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
+        """`standing` holds the tags that can change as the study does."""
         name = f"{cell.id}/{record.key}/{record.status}/{len(record.curve)}/{'+'.join(record.measures)}"
         run = self._runs.get(name)
         if run is None:
             tags = {
                 **_cell_tags(cell),
-                **place,
+                **standing,
                 "kind": "confirmation" if fold.confirms else "trial",
                 "status": record.status,
                 "seed": str(record.seed),
                 "data_fingerprint": digest(fold.train, fold.val, fold.test),
                 "cbmlab_version": record.version,
                 "device": record.device,
+                "node": record.node,
                 **({"reason": record.reason} if record.reason else {}),
             }
             run = self._create(name, f"{_cell_name(cell, self._study)} / {title}", tags, record.started)
@@ -183,8 +192,8 @@ class Tracker:
             metrics += [(f"fit/{key}", value, 0) for key, value in record.facts.items()]
             self._log(run, record.settings, metrics, {}, record.ended)
             self._set_status(run, _STATUSES[record.status], record.ended)
-        if place.items() - run.tags.items():
-            self._log(run, {}, [], place, record.ended)
+        if standing.items() - run.tags.items():
+            self._log(run, {}, [], standing, record.ended)
         return name
 
     def _create(self, name: str, title: str, tags: dict[str, str], started: float) -> _Run:

@@ -1,37 +1,49 @@
 """Running a schedule on Ray Tune: one Tuner and one pool of reused actors for all cells."""
 
 import json
-import traceback
+import tempfile
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from ray import tune
 from ray.tune.experiment import Trial
 
-from cbm.errors import InputError, WorkerLost
+from cbm.errors import InputError, Unavailable, WorkerLost
+from orchestration.admission import Ticket
+from orchestration.cluster import environment
 from orchestration.resources import Pool
 from orchestration.schedule import Fit, Schedule
-from workloads.home import Home
+from orchestration.worker_errors import packed, unpacked
 from workloads.records import Job, Point, Record
 from workloads.trial import run_trial
 
+_MOST_PENDING = 256
+"""Tune would ask Ray for one trial's resources at a time, and an autoscaler sees only what is asked for."""
 
-def run_schedule(home: Home, schedule: Schedule, pool: Pool) -> None:
+
+def run_schedule(
+    ticket: Ticket, schedule: Schedule, pool: Pool, size: Callable[[], int], checkpoint_seconds: float
+) -> None:
+    """`size` says how many fits there is room for now, which changes as nodes come and go."""
     driver = _Driver(schedule)
-    with home.scratch("tune") as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="cbmlab-tune-", ignore_cleanup_errors=True) as unused,
+        environment({"TUNE_MAX_PENDING_TRIALS_PG": str(_MOST_PENDING)}),
+    ):
         tune.Tuner(
-            tune.with_resources(partial(_fit, home, pool), {"cpu": pool.cpus, "gpu": pool.gpus}),
+            tune.with_resources(partial(_fit, ticket, pool, checkpoint_seconds), {"cpu": pool.cpus, "gpu": pool.gpus}),
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(driver),
+                search_alg=_Searcher(driver, size),
                 num_samples=-1,
-                max_concurrent_trials=pool.size,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=home.path(scratch).name,
-                storage_path=str(home.path(scratch).parent),
+                name=Path(unused).name,
+                storage_path=unused,
                 stop=_Stopper(driver),
                 callbacks=[_Reconciler(driver)],
                 verbose=0,
@@ -43,7 +55,7 @@ def run_schedule(home: Home, schedule: Schedule, pool: Pool) -> None:
         raise WorkerLost("Ray Tune stopped before the search was done. Run the study again to go on.")
 
 
-def _fit(home: Home, pool: Pool, config: dict[str, Any]) -> None:
+def _fit(ticket: Ticket, pool: Pool, checkpoint_seconds: float, config: dict[str, Any]) -> None:
     """Runs on a worker. Messages are JSON text, which Tune neither flattens nor takes for a metric."""
     torch.set_num_threads(pool.cpus)
     torch.set_flush_denormal(True)
@@ -53,18 +65,17 @@ def _fit(home: Home, pool: Pool, config: dict[str, Any]) -> None:
         tune.report({"message": json.dumps(message)})
 
     def report(point: Point) -> None:
-        if "val/accuracy" in point[1] and not job.fold.confirms:
+        if not job.fold.confirms:
             send(point=point)
 
-    # Errors are returned, since raising would destroy the actor and look like a lost worker.
     try:
-        run_trial(home, job, pool.device, report)
-    except InputError as error:
-        send(mistake=str(error))
+        ticket.check()
+        run_trial(ticket.home, job, pool.device, report, checkpoint_seconds)
     except torch.OutOfMemoryError:
-        send(mistake=f"{job.setup.method} ran out of GPU memory. Raise resources.trial_gpus, or lower its batch_size.")
-    except Exception:
-        send(bug=traceback.format_exc())
+        remedy = "Raise resources.trial_gpus, or lower its batch_size."
+        send(error=packed(InputError(f"{job.setup.method} ran out of GPU memory. {remedy}")))
+    except Exception as error:
+        send(error=packed(error))
     else:
         send(done=True)
 
@@ -89,29 +100,25 @@ class _Driver:
                 return False
         elif "done" in message:
             self.schedule.finish(fit, fit.search.history.home.read(fit.job.record_file, Record))
-        elif "mistake" in message:
-            self.error = InputError(message["mistake"])
         else:
-            self.error = RuntimeError(f"{fit} failed on its worker:\n{message['bug']}")
+            self.error = unpacked(message["error"], fit)
         del self.fits[trial_id]
         return True
 
 
 class _Searcher(tune.search.Searcher):
-    def __init__(self, driver: _Driver) -> None:
+    def __init__(self, driver: _Driver, size: Callable[[], int]) -> None:
         super().__init__()
-        self._driver = driver
-        self._most = 1
+        self._driver, self._size = driver, size
 
-    def set_max_concurrency(self, max_concurrent: int) -> bool:
-        self._most = max_concurrent
-        return True
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
 
     def suggest(self, trial_id: str) -> Any:
         driver = self._driver
         if driver.error or not driver.schedule.has_work():
             return self.FINISHED
-        fit = driver.schedule.next() if len(driver.fits) < self._most else None
+        fit = driver.schedule.next() if len(driver.fits) < self._size() else None
         if fit is None:
             return None
         driver.fits[trial_id] = fit
@@ -158,5 +165,5 @@ class _Reconciler(tune.Callback):
             if trial.is_finished() and not driver.error:
                 try:
                     driver.schedule.lose(driver.fits.pop(trial.trial_id))
-                except WorkerLost as error:
+                except (InputError, Unavailable) as error:
                     driver.error = error

@@ -5,7 +5,7 @@ import socket
 import sys
 
 from cbm.errors import InputError
-from orchestration.cells import StudyBusy, sole_writer, stored_studies
+from orchestration.cells import sole_writer, stored_studies
 from orchestration.leaderboard import read_histories
 from orchestration.progress import say
 from orchestration.tracking import Tracker
@@ -13,9 +13,10 @@ from orchestration.tracking_store import (
     is_server,
     keep_mlflow_local,
     tracking_uri,
-    without_secrets,
 )
 from workloads.home import Home
+from workloads.locks import Busy
+from workloads.places import without_secrets
 
 _HOST = "127.0.0.1"
 
@@ -29,10 +30,11 @@ def open_ui(home: Home, port: int) -> None:
     server = without_secrets(uri).rstrip("/") if is_server(uri) else f"http://{_HOST}:{port}"
     for study in studies:
         try:
-            with sole_writer(home, study.name):
+            # A run elsewhere writes to another store than this machine's own, and so is not in the way.
+            with sole_writer(home if os.environ.get("MLFLOW_TRACKING_URI") else home.local, study.name):
                 tracker = Tracker(home, study)
                 tracker.mirror(read_histories(home, study))
-        except StudyBusy:
+        except Busy:
             say(f"{study.name} is running, and keeps MLflow up to date itself.")
             tracker = Tracker(home, study)
         lines += [f"{study.name}, {kind}: {server}/{page}" for kind, page in tracker.pages().items()]
@@ -68,7 +70,7 @@ def open_ui(home: Home, port: int) -> None:
     ]
     command += [
         "--artifacts-destination",
-        str(home.path("mlflow-artifacts")),
+        str(home.on_disk("mlflow-artifacts")),
         "--uvicorn-opts",
         "--log-level warning",
     ]

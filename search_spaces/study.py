@@ -51,6 +51,7 @@ class Resources(_Section):
     concurrent_trials: int | None = Field(default=None, ge=1)
     trial_cpus: int | None = Field(default=None, ge=1)
     trial_gpus: float | None = Field(default=None, ge=0, le=1)
+    checkpoint_seconds: float | None = Field(default=None, ge=0)
 
 
 class Dataset(_Section):

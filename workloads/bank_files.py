@@ -7,11 +7,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
+from workloads.places import Place
 from workloads.text_files import read_text
 
 log = logging.getLogger(__name__)
@@ -20,9 +20,9 @@ _FORMS = 'Give {"class": ["concept", ...]}, or {"concepts": [...], "concepts_to_
 
 
 def read_bank(
-    path: Path,
+    path: Place,
     classes: Sequence[str],
-    class_list: Path | None = None,
+    class_list: Place | None = None,
     aliases: Mapping[str, str] | None = None,
     remedy: str | None = None,
 ) -> Bank:
@@ -50,13 +50,13 @@ def read_bank(
     return Bank(tuple(texts), tuple(owners))
 
 
-def read_bank_file(path: Path, class_list: Path | None) -> dict[str, Any]:
+def read_bank_file(path: Place, class_list: Place | None) -> dict[str, Any]:
     """What the file lists under each of its own class names."""
     content = _parse(path)
     return _indexed(path, content, class_list) if "concepts_to_class" in content else content
 
 
-def read_class_list(path: Path) -> list[str]:
+def read_class_list(path: Place) -> list[str]:
     names = [line.strip() for line in read_text(path, "class list").split("\n") if line.strip()]
     if not names:
         raise InputError(f"the class list {path} is empty. Name the bank's classes in it, one a line.")
@@ -65,7 +65,7 @@ def read_class_list(path: Path) -> list[str]:
     return names
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _parse(path: Place) -> dict[str, Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if repeats := _repeats([key for key, _ in pairs]):
             raise InputError(f"{path} has {listed(repeats)} twice. Join the lists.")
@@ -80,7 +80,7 @@ def _parse(path: Path) -> dict[str, Any]:
     return content
 
 
-def _indexed(path: Path, content: dict[str, Any], class_list: Path | None) -> dict[str, list[Any]]:
+def _indexed(path: Place, content: dict[str, Any], class_list: Place | None) -> dict[str, list[Any]]:
     """PS-CBM's form, whose indices point into a list of class names."""
     concepts, indices = content.get("concepts"), content["concepts_to_class"]
     if not (isinstance(concepts, list) and isinstance(indices, list) and len(concepts) == len(indices)):
@@ -127,7 +127,7 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
     return matched
 
 
-def _match(path: Path, classes: Sequence[str], names: Sequence[str], remedy: str | None) -> list[str]:
+def _match(path: Place, classes: Sequence[str], names: Sequence[str], remedy: str | None) -> list[str]:
     matched = match_names(classes, names)
     spare = sorted(set(names) - set(matched.values()))
     if missing := [name for name in classes if name not in matched]:

@@ -1,6 +1,7 @@
 """An encoder's card: its identity and shapes, kept in the home so that later runs need not load it."""
 
 import math
+import shutil
 from pathlib import Path
 
 from torch import Tensor
@@ -9,6 +10,7 @@ from cbm.errors import InputError
 from cbm.interface import Input, grid_of
 from workloads.hashing import digest, file_digest, named
 from workloads.home import Home, Value
+from workloads.kept_folders import is_kept, keep, kept_folder
 
 LITE, LOCAL, HUB = "lite", "local-dir:", "hf-hub:"
 _WEIGHTS = (".safetensors", ".bin", ".pth")
@@ -55,22 +57,48 @@ def card_file(name: str) -> str:
     return f"encoders/{named(name, name)}.json"
 
 
-def folder_digest(name: str) -> str:
+def folder_files(name: str) -> list[Path]:
     folder = Path(name.removeprefix(LOCAL))
     files = sorted(path for path in folder.glob("[!.]*") if path.is_file() and path.suffix != ".md")
     if folder / "open_clip_config.json" not in files or not any(path.suffix in _WEIGHTS for path in files):
         raise InputError(f"{folder} must hold open_clip_config.json and weights, such as open_clip_model.safetensors")
-    return digest([(path.name, file_digest(path)) for path in files])
+    return files
+
+
+def folder_digest(name: str) -> str:
+    return digest([(path.name, file_digest(path)) for path in folder_files(name)])
+
+
+def stow(home: Home, encoder: EncoderRef) -> None:
+    """Copy an encoder's folder into the home, for the nodes that cannot see this one's disk."""
+
+    def copy(folder: Path) -> None:
+        for file in folder_files(encoder.name):
+            shutil.copyfile(file, folder / file.name)
+
+    if encoder.name.startswith(LOCAL):
+        keep(home, _stowed(encoder), copy)
+
+
+def whereabouts(home: Home, encoder: EncoderRef) -> str:
+    """The name by which this node loads those very weights."""
+    if encoder.name.startswith(LOCAL) and is_kept(home, _stowed(encoder)):
+        return f"{LOCAL}{kept_folder(home, _stowed(encoder))}"
+    return encoder.name
+
+
+def _stowed(encoder: EncoderRef) -> str:
+    return f"encoders/files-{encoder.card.fingerprint}"
 
 
 def write_card(home: Home, name: str, card: Card, projection_DE: Tensor | None) -> None:
-    home.write_tensors(_projection_file(card), {} if projection_DE is None else {"projection": projection_DE})
+    home.write_tensors(projection_file(card), {} if projection_DE is None else {"projection": projection_DE})
     home.write(card_file(name), card)
 
 
 def read_projection(home: Home, card: Card) -> Tensor | None:
-    return home.read_tensors(_projection_file(card))[0].get("projection")
+    return home.read_tensors(projection_file(card))[0].get("projection")
 
 
-def _projection_file(card: Card) -> str:
+def projection_file(card: Card) -> str:
     return f"encoders/{card.id}.safetensors"

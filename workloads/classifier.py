@@ -14,9 +14,11 @@ from PIL import Image
 from torch import Tensor
 
 from cbm.errors import InputError, suggestion
+from workloads.cards import whereabouts
 from workloads.explanation import Explanation, explained, prediction
 from workloads.given_images import given_images
 from workloads.home import Home
+from workloads.places import place
 from workloads.saved_models import read_levels, read_model
 
 if TYPE_CHECKING:
@@ -48,18 +50,19 @@ class Classifier:
         encoder: str | None,
         device: str | None,
     ) -> None:
-        folder = Path(model).expanduser().resolve()
+        folder = place(model)
+        folder = folder.resolve() if isinstance(folder, Path) else folder
         if not (folder / "model.json").is_file():
             raise InputError(
                 f"{os.fspath(model)!r} is not a saved model. "
                 "Give a row's `model` from `cbmlab leaderboard NAME --format json`."
             )
-        own = folder.parent.parent if (folder.parent.parent / "encoders").is_dir() else None
+        own = str(folder.parent.parent) if (folder.parent.parent / "encoders").is_dir() else None
         self._home, self._place = Home.locate(home or own), (Home(folder.parent), folder.name)
         self._card, self._model = read_model(*self._place)
         self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._model.to(self._device)
-        self._encoder_name = encoder or self._card.encoder.name
+        self._moved_encoder = encoder
         self._levels = read_levels(*self._place) if self._model.bottleneck else None
         self.classes = self._card.classes
         self.concepts = self._model.concepts if self._model.bottleneck else None
@@ -137,12 +140,13 @@ class Classifier:
         from workloads.encoders import Encoder
 
         remedy = "Give the weights that it was fitted on as `encoder`, or for lite the `home` that it was fitted in."
+        name = self._moved_encoder or whereabouts(self._home, self._card.encoder)
         try:
-            encoder = Encoder(self._home, self._encoder_name, self._device)
+            encoder = Encoder(self._home, name, self._device)
         except InputError as error:
-            raise InputError(f"encoder {self._encoder_name!r}: {error}. {remedy}") from error
+            raise InputError(f"encoder {name!r}: {error}. {remedy}") from error
         if encoder.fingerprint != self._card.encoder.card.fingerprint:
-            raise InputError(f"encoder {self._encoder_name!r} is not the one of this model. {remedy}")
+            raise InputError(f"encoder {name!r} is not the one of this model. {remedy}")
         return encoder
 
 

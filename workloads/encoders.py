@@ -12,10 +12,11 @@ from torchvision.transforms import Compose, Normalize, ToTensor
 from cbm.errors import InputError
 from cbm.interface import Input, grid_of
 from workloads.cards import LOCAL, Card, Shapes, write_card
-from workloads.checkpoints import load_checkpoint, weightless_tower
 from workloads.hashing import named
-from workloads.home import FORMAT, Home
+from workloads.home import Home
+from workloads.seals import FORMAT
 from workloads.towers import Tower, coarser, tower_of
+from workloads.weights import load_checkpoint, weightless_tower
 
 _TEXT_BATCH = 256
 

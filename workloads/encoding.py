@@ -5,14 +5,15 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
+from socket import gethostname
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cbm.errors import InputError
+from cbm.errors import Damaged, InputError
 from cbm.interface import Input
-from workloads.cards import EncoderRef, card_file
+from workloads.cards import EncoderRef, card_file, whereabouts
 from workloads.decoders import Decoders
 from workloads.feature_store import feature_file, write_features, write_texts
 from workloads.home import Home, Value
@@ -46,7 +47,9 @@ class EncodingWorker:
 
         self._home, self._card, self._batch_size = home, encoder.card, batch_size
         try:
-            self._encoder = Encoder(home, encoder.name, torch.device(device))
+            self._encoder = Encoder(home, whereabouts(home, encoder), torch.device(device))
+        except Damaged:
+            raise
         except InputError as error:
             raise InputError(f"encoder {encoder.name!r}: {error}.") from error
         if self._encoder.fingerprint != encoder.card.fingerprint:
@@ -83,7 +86,7 @@ class EncodingWorker:
             pixels = [promise.result() for promise in promises]
             with self._model_lock:
                 parts.append(self._encoder.images(pixels, inputs))
-        facts = {"device": self._encoder.device.type, "precision": self._encoder.precision}
+        facts = {"device": self._encoder.device.type, "precision": self._encoder.precision, "node": gethostname()}
         for kind in inputs:
             features, offsets = torch.cat([part.pop(kind) for part in parts]), job.offsets.get(kind)
             if offsets is not None:

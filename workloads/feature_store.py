@@ -4,22 +4,31 @@ A file holds a whole shard, or else the rows at some offsets in it, for a cell t
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from cbm.errors import Damaged
 from cbm.interface import Input
 from workloads.cards import Card, shape_of
 from workloads.hashing import digest, named
 from workloads.home import Home
+from workloads.places import Place
+from workloads.s3 import State
+from workloads.seals import read_header
 from workloads.shards import shard_holds
 
 
 def feature_file(card: Card, kind: Input, shard: str, offsets: Sequence[int] | None = None) -> str:
-    return f"features/{card.id}/{kind}/{shard}{'' if offsets is None else f'.{digest(offsets)}'}.safetensors"
+    return f"features/{card.id}/{kind}/{_file_name(shard, offsets)}"
+
+
+def _file_name(shard: str, offsets: Sequence[int] | None) -> str:
+    return f"{shard}{'' if offsets is None else f'.{digest(offsets)}'}.safetensors"
 
 
 def write_features(
@@ -34,16 +43,19 @@ def write_features(
 ) -> None:
     """`keys` are those of the whole shard, whatever the `offsets`."""
     name = feature_file(card, kind, shard, offsets)
-    home.write_tensors(name, {"features": features}, keys=keys, offsets=offsets, **facts)
+    home.write_tensors(name, {"features": features}, by_row=True, keys=keys, offsets=offsets, **facts)
 
 
 @dataclass(frozen=True)
 class Piece:
     """A checked file."""
 
-    name: str
+    file: Place
+    state: State
     offsets: np.ndarray
     first_byte: int
+    checksums: np.ndarray
+    """Of each row."""
 
 
 class Inventory:
@@ -51,33 +63,37 @@ class Inventory:
 
     def __init__(self, home: Home, card: Card, kind: Input) -> None:
         self._home, self._card, self._kind = home, card, kind
-        self._names = defaultdict[str, list[str]](list)
-        for name in home.names(f"features/{card.id}/{kind}"):
-            self._names[name.rpartition("/")[2].partition(".")[0]].append(name)
+        self._files = defaultdict[str, dict[str, State]](dict)
+        for name, state in home.files(f"features/{card.id}/{kind}").items():
+            self._files[name.rpartition("/")[2].partition(".")[0]][name] = state
 
     def missing(self, shard: str, offsets: np.ndarray) -> np.ndarray:
-        if feature_file(self._card, self._kind, shard) in self._names[shard]:
+        if feature_file(self._card, self._kind, shard) in self._files[shard]:
             return offsets[:0]
         for piece in self.pieces(shard):
             offsets = np.setdiff1d(offsets, piece.offsets)
         return offsets
 
-    def pieces(self, shard: str) -> Iterator[Piece]:
-        for name in self._names[shard]:
-            tensors, facts = self._home.read_tensors(name)
-            features, keys = tensors["features"], facts["keys"]
-            offsets = np.array(facts.get("offsets") or range(len(keys)))
-            if (
-                not shard_holds(shard, keys)
-                or name != feature_file(self._card, self._kind, shard, facts.get("offsets"))
-                or features.shape != (len(offsets), *shape_of(self._card.shapes, self._kind))
-            ):
-                raise self._home.damaged(name, "its rows are not those of its shard")
-            # A safetensors file ends with its tensors' bytes.
-            yield Piece(name, offsets, self._home.path(name).stat().st_size - features.nbytes)
+    def pieces(self, shard: str) -> list[Piece]:
+        shape = shape_of(self._card.shapes, self._kind)
+        return [_piece(self._home.path(name), state, shard, shape) for name, state in self._files[shard].items()]
 
 
-def write_texts(home: Home, card: Card, texts: Sequence[str], vectors: Tensor, **facts: str) -> None:
+@lru_cache(maxsize=2**14)
+def _piece(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> Piece:
+    facts, layouts, first_byte = read_header(file, state.size)
+    keys, layout = facts["keys"], layouts.get("features", {})
+    offsets = np.array(facts["offsets"] or range(len(keys)))
+    if (
+        not shard_holds(shard, keys)
+        or file.name != _file_name(shard, facts["offsets"])
+        or (layout.get("dtype"), layout.get("shape")) != ("F16", [len(offsets), *shape])
+    ):
+        raise Damaged(file, "its rows are not those of its shard")
+    return Piece(file, state, offsets, first_byte, np.array(facts["checksums"]["features"], np.uint32))
+
+
+def write_texts(home: Home, card: Card, texts: Sequence[str], vectors: Tensor, **facts: Any) -> None:
     name = f"features/{card.id}/text/{named(texts[0], texts)}.safetensors"
     home.write_tensors(name, {"vectors": vectors}, texts=texts, **facts)
 
@@ -92,5 +108,5 @@ def _read_texts(home: Home, names: tuple[str, ...]) -> dict[str, Tensor]:
     vectors: dict[str, Tensor] = {}
     for name in names:
         tensors, facts = home.read_tensors(name)
-        vectors.update(zip(facts["texts"], tensors["vectors"].clone(), strict=True))
+        vectors.update(zip(facts["texts"], tensors["vectors"], strict=True))
     return vectors

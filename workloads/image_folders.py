@@ -2,15 +2,14 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from cbm.errors import InputError, listed, suggestion
+from workloads.places import Place, scan, state
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ _LAYOUTS = "Arrange the images as <split>/<class>/<image> or as <class>/<image>.
 class Listing:
     """A source's images, ordered by split, class and name. Nothing in it needs an image to be read."""
 
-    root: Path
+    root: Place
     classes: tuple[str, ...]
     paths: list[str]
     """The images' names in shards. Each ends in the class and the original file name."""
@@ -47,37 +46,36 @@ class Placed(NamedTuple):
     file: str
 
 
-def listing_of(root: Path, classes: tuple[str, ...], images: Iterable[Placed]) -> Listing:
-    label_of, folder = {name: label for label, name in enumerate(classes)}, f"{root}{os.sep}"
-    signature = hashlib.sha256(os.fsencode(root))
+def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[Placed]) -> Listing:
+    label_of = {name: label for label, name in enumerate(classes)}
+    signature = hashlib.sha256(ascii(str(root)).encode())
     paths, files, labels, splits, sizes = [], [], [], [], []
     for split, class_name, path, file in images:
         try:
-            stat = os.stat(folder + file)  # noqa: PTH116 - a Path for each of a million images takes too long.
+            size, stamp = state(root, file)
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
-        # The change time cannot be set back, as the modification time can.
-        signature.update(f"{path!a} {file!a} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\n".encode())
+        signature.update(f"{path!a} {file!a} {size} {stamp}\n".encode())
         paths.append(path)
         files.append(file)
         labels.append(label_of[class_name])
         splits.append(split)
-        sizes.append(stat.st_size)
+        sizes.append(size)
     return Listing(
         root, classes, paths, files, np.array(labels), np.array(splits), np.array(sizes), signature.hexdigest()
     )
 
 
-def has_split_folders(root: Path) -> bool:
+def has_split_folders(root: Place) -> bool:
     """Whether it is laid out as `<split>/<class>`."""
     try:
-        named = [entry for entry in _entries(root) if entry.is_dir() and entry.name.lower() in _SPLITS]
-        return any(inner.is_dir() for entry in named for inner in _entries(Path(entry.path)))
+        named = [name for name, is_folder in _entries(root).items() if is_folder and name.lower() in _SPLITS]
+        return any(any(_entries(root / name).values()) for name in named)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
 
 
-def list_images(root: Path) -> Listing:
+def list_images(root: Place) -> Listing:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. {_LAYOUTS}")
     strays: list[str] = []
@@ -106,7 +104,7 @@ def list_images(root: Path) -> Listing:
     def images() -> Iterator[Placed]:
         for split, by_class in by_split.items():
             for name, files in by_class.items():
-                folder = (folders[split] / name).relative_to(root).as_posix()
+                folder = name if split == UNSPLIT else f"{folders[split].name}/{name}"
                 for file in files:
                     path = f"{folder}/{file}"
                     yield Placed(split, name, path, path)
@@ -114,51 +112,50 @@ def list_images(root: Path) -> Listing:
     return listing_of(root, classes, images())
 
 
-def _split_folders(root: Path) -> dict[str, Path]:
+def _split_folders(root: Place) -> dict[str, Place]:
     """The folder of each split, train first; or the root itself, if its folders are classes."""
-    folders = [entry for entry in _entries(root) if entry.is_dir()]
-    named = [entry for entry in folders if entry.name.lower() in _SPLITS]
+    folders = [name for name, is_folder in _entries(root).items() if is_folder]
+    named = [name for name in folders if name.lower() in _SPLITS]
     # A class may be called "train", as one of CIFAR-100's is. It holds images, where a split holds folders.
     if not has_split_folders(root):
         if named and len(named) == len(folders):
             raise InputError(f"the splits of {root} hold no class folders. {_LAYOUTS}")
         return {UNSPLIT: root}
-    if others := [entry.name for entry in folders if entry not in named]:
+    if others := [name for name in folders if name not in named]:
         raise InputError(f"{root} holds {listed(others)} beside its splits. Name each train, val or test, or move it.")
-    by_split = {_SPLITS[entry.name.lower()]: Path(entry.path) for entry in named}
+    by_split = {_SPLITS[name.lower()]: root / name for name in named}
     if len(by_split) < len(named):
-        raise InputError(f"{root} holds one split twice, among {listed([entry.name for entry in named])}. Keep one.")
+        raise InputError(f"{root} holds one split twice, among {listed(named)}. Keep one.")
     if "train" not in by_split:
         raise InputError(f"{root} has no train folder. {_LAYOUTS}")
     return {split: by_split[split] for split in ("train", "val", "test") if split in by_split}
 
 
-def _classes(folder: Path, strays: list[str]) -> dict[str, list[str]]:
+def _classes(folder: Place, strays: list[str]) -> dict[str, list[str]]:
     by_class: dict[str, list[str]] = {}
-    for entry in _entries(folder):
-        if not entry.is_dir():
-            if _is_image(entry):
-                raise InputError(f"{entry.path} is in no class's folder. {_LAYOUTS}")
+    for name, is_class in _entries(folder).items():
+        if not is_class:
+            if is_image(name):
+                raise InputError(f"{folder / name} is in no class's folder. {_LAYOUTS}")
             continue
-        by_class[entry.name] = []
-        for inner in _entries(Path(entry.path)):
-            if inner.is_dir():
-                raise InputError(f"{inner.path} is a folder where only images should be. {_LAYOUTS}")
-            if _is_image(inner):
-                by_class[entry.name].append(inner.name)
+        by_class[name] = []
+        for inner, is_folder in _entries(folder / name).items():
+            if is_folder:
+                raise InputError(f"{folder / name / inner} is a folder where only images should be. {_LAYOUTS}")
+            if is_image(inner):
+                by_class[name].append(inner)
             else:
-                strays.append(inner.path)
+                strays.append(str(folder / name / inner))
     return by_class
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as found:
-        entries = [entry for entry in found if not entry.name.startswith(".") and entry.name != "__MACOSX"]
-    for entry in entries:
-        if entry.name != entry.name.encode(errors="replace").decode():
-            raise InputError(f"the name {entry.path!a} is not UTF-8. Rename it.")
-    return sorted(entries, key=lambda entry: entry.name)
+def _entries(folder: Place) -> dict[str, bool]:
+    entries = scan(folder)
+    for name in entries:
+        if name != name.encode(errors="replace").decode():
+            raise InputError(f"the name {str(folder / name)!a} is not UTF-8. Rename it.")
+    return entries
 
 
-def _is_image(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(_SUFFIXES)
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)

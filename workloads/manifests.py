@@ -1,11 +1,10 @@
 """Packing a listing into shards, and the manifest that says where each image went."""
 
-import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,14 @@ import pyarrow.parquet as pq
 
 from cbm.errors import InputError
 from workloads.hashing import digest, named
-from workloads.home import FORMAT, Home
+from workloads.home import Home
 from workloads.image_folders import Listing
+from workloads.s3 import S3Path
+from workloads.seals import FORMAT, seal, unseal
 from workloads.shards import Sample, shard_file, write_shard
 
 _FEWEST_IMAGES, _MOST_IMAGES, _MOST_BYTES = 192, 1024, 2**28
-_READERS = 8
+_READERS, _FETCHERS = 8, 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +54,17 @@ def find_manifest(home: Home, listing: Listing) -> Manifest | None:
     if not home.exists(_file(manifest_name(listing))):
         return None
     manifest = read_manifest(home, manifest_name(listing))
-    return manifest if all(home.exists(shard_file(shard)) for shard in manifest.shards) else None
+    return manifest if {*map(shard_file, manifest.shards)} <= {*home.names("shards")} else None
 
 
 @lru_cache(maxsize=16)
 def read_manifest(home: Home, name: str) -> Manifest:
     try:
-        table = pq.read_table(home.path(_file(name)), columns=["label", "split", "sha256"])
-    except pa.ArrowException as error:
-        raise home.damaged(_file(name), error) from error
-    facts = home.unwrap(_file(name), (table.schema.metadata or {}).get(b"cbmlab", b""))
+        content = pa.BufferReader(home.path(_file(name)).read_bytes())
+        table = pq.read_table(content, columns=["label", "split", "sha256"], page_checksum_verification=True)
+    except (pa.ArrowException, OSError) as error:
+        raise home.damaged(_file(name), " ".join(str(error).split())) from error
+    facts = unseal(home.path(_file(name)), (table.schema.metadata or {}).get(b"cbmlab", b""))
     labels, splits, hashes = (column.to_numpy() for column in table.columns)
     starts = np.cumsum([0, *facts["sizes"]])
     return Manifest(name, tuple(facts["classes"]), labels, splits.astype(str), hashes, tuple(facts["shards"]), starts)
@@ -73,10 +75,11 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
 
     def write(rows: range) -> tuple[str, list[str]]:
         classes = [listing.classes[listing.labels[row]] for row in rows]
-        return write_shard(home, [_read(listing, row) for row in rows], classes)
+        read = fetchers.map if isinstance(listing.root, S3Path) else map
+        return write_shard(home, list(read(partial(_read, listing), rows)), classes)
 
     shards, hashes = {}, []
-    with ThreadPoolExecutor(_READERS) as pool:
+    with ThreadPoolExecutor(_FETCHERS) as fetchers, ThreadPoolExecutor(_READERS) as pool:
         for shard, written in pool.map(write, cut_into_shards(listing)):
             shards[shard] = len(written)
             hashes += written
@@ -89,9 +92,9 @@ def write_manifest(
     home: Home, name: str, classes: Sequence[str], shards: Mapping[str, int], columns: Mapping[str, Any]
 ) -> Manifest:
     """`shards` gives the size of each, in order."""
-    facts = {"format": FORMAT, "classes": classes, "shards": list(shards), "sizes": list(shards.values())}
+    facts = {"classes": classes, "shards": list(shards), "sizes": list(shards.values())}
     with home.publishing(_file(name)) as path:
-        pq.write_table(pa.table(columns, metadata={"cbmlab": json.dumps(facts)}), path)
+        pq.write_table(pa.table(columns, metadata={"cbmlab": seal(facts)}), path, write_page_checksum=True)
     return read_manifest(home, name)
 
 

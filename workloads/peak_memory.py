@@ -1,8 +1,9 @@
-"""The most memory that a piece of work takes, in a process that has done other work before."""
+"""A worker's memory: the most that one piece of its work takes, and whether it gives back what it frees."""
 
 import ctypes
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -27,3 +28,11 @@ def watch_memory(device: torch.device) -> Callable[[], int | None]:
 def _peak_resident() -> int | None:
     found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return 1024 * int(found[1]) if found else None
+
+
+def keep_freed_memory() -> None:
+    """glibc hands a batch's activations back to the system, and faults them in again for the next batch."""
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+    with suppress(OSError, AttributeError, TypeError):
+        for option, size in ((trim_threshold, 2**30), (top_pad, 2**27), (mmap_threshold, 2**25)):
+            ctypes.CDLL(None).mallopt(option, size)

@@ -84,6 +84,7 @@ class Record(Value):
     started: float
     ended: float
     device: str
+    node: str
     version: str
 
 

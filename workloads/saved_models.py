@@ -77,3 +77,12 @@ def save_outcomes(home: Home, folder: str, outcomes: Outcomes) -> None:
 
 def read_outcomes(home: Home, folder: str) -> Outcomes:
     return Outcomes(**home.read_tensors(f"{folder}/test.safetensors")[0])
+
+
+def check_model(home: Home, folder: str, tested: bool) -> None:
+    """Raises if it is damaged. One that was deleted altogether, to save space, is not."""
+    if home.names(folder):
+        if read_model(home, folder)[1].bottleneck:
+            read_levels(home, folder)
+        if tested:
+            read_outcomes(home, folder)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from workloads.hashing import digest, named
-from workloads.home import FORMAT, Home
+from workloads.home import Home
+from workloads.seals import FORMAT, versioned
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,18 @@ def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
     from webdataset.tariterators import group_by_keys, tar_file_expander
 
     name, keys = shard_file(shard), []
-    with home.path(name).open("rb", buffering=2**22) as file:
+    try:
+        opened = home.path(name).open("rb", buffering=2**22)
+    except FileNotFoundError as error:
+        raise home.damaged(name, "it is missing") from error
+    with opened as file:
         try:
             for members in group_by_keys(tar_file_expander([{"url": name, "stream": file}])):
-                path = home.unwrap(name, members["json"])["path"]
+                path = versioned(home.path(name), members["json"])["path"]
                 image = members[PurePosixPath(path).suffix[1:].lower()]
                 keys.append(sample_key(path, hashlib.sha256(image).hexdigest()))
                 yield keys[-1], Sample(path, image)
-        except (tarfile.TarError, KeyError) as error:
+        except (tarfile.TarError, KeyError, TypeError) as error:
             raise home.damaged(name, error.args[0]) from error
     # A tar that is cut at a header reads as a shorter one, without complaint.
     if not shard_holds(shard, keys):

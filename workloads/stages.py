@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cbm.errors import InputError
+from cbm.errors import Damaged
 from workloads.hashing import named
 from workloads.home import Home
 
@@ -17,7 +17,7 @@ class StageCache:
     def get(self, name: str, inputs: Mapping[str, Any]) -> dict[str, Tensor] | None:
         try:
             return self._home.read_tensors(self._file(name, inputs))[0]
-        except InputError:
+        except Damaged:
             return None  # Missing or damaged, it can be computed again.
 
     def put(self, name: str, inputs: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

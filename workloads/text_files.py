@@ -1,12 +1,12 @@
 """Reading the text files that people write."""
 
 import codecs
-from pathlib import Path
 
 from cbm.errors import InputError
+from workloads.places import Place
 
 
-def read_text(path: Path, what: str) -> str:
+def read_text(path: Place, what: str) -> str:
     """Decode UTF-8, or UTF-16 where the file says so, with any line ending turned into a newline."""
     try:
         data = path.read_bytes()

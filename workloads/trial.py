@@ -1,9 +1,11 @@
 """One fit, as a plain call: load the data, fit the method, score it and keep the record."""
 
+import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,7 +19,8 @@ from cbm.rows import frugally
 from workloads.cards import read_projection
 from workloads.confirmation import confirm
 from workloads.feature_store import read_texts
-from workloads.home import Home
+from workloads.fit_checkpoints import DEFAULT_SECONDS, StoredCheckpoints
+from workloads.home import Home, filling
 from workloads.job_data import JobData
 from workloads.peak_memory import watch_memory
 from workloads.records import Job, Point, Record, context
@@ -26,47 +29,64 @@ from workloads.stages import StageCache
 
 
 def run_trial(
-    home: Home, job: Job, device: str = "cpu", on_report: Callable[[Point], None] = lambda point: None
+    home: Home,
+    job: Job,
+    device: str = "cpu",
+    on_report: Callable[[Point], None] = lambda point: None,
+    checkpoint_seconds: float = DEFAULT_SECONDS,
 ) -> Record:
     """A setting that gives no model is recorded as failed. Any other error is raised, and leaves no record.
 
-    A fit that runs out of GPU memory starts again with nothing kept on the device.
+    `on_report` gets each point that has a validation accuracy, once. A fit that runs out of GPU memory starts again
+    with nothing kept on the device.
     """
-    last_step = -1
+    last_step, checkpoints = -1, StoredCheckpoints(home, job.key, checkpoint_seconds)
 
     def report_once(point: Point) -> None:
         nonlocal last_step
-        if point[0] > last_step:
+        if "val/accuracy" in point[1] and point[0] > last_step:
             last_step = point[0]
             on_report(point)
 
     try:
         with suppress(torch.OutOfMemoryError):
-            return _run(home, job, device, report_once)
+            return _run(home, job, device, report_once, checkpoints)
         torch.cuda.empty_cache()
         with frugally():
-            return _run(home, job, device, report_once)
+            return _run(home, job, device, report_once, checkpoints)
     finally:
         torch.cuda.empty_cache()  # The worker lives on, and other trials share its GPU.
 
 
-def _run(home: Home, job: Job, device: str, on_report: Callable[[Point], None]) -> Record:
+def _run(
+    home: Home, job: Job, device: str, on_report: Callable[[Point], None], checkpoints: StoredCheckpoints
+) -> Record:
     data = JobData(home, job)
     # A confirmed model that only lacks a measure is not fitted again.
     record = home.find(job.record_file, Record) if job.measures else None
     if record is None:
-        record = _fit(home, job, data, device, on_report)
+        record = _fit(home, job, data, device, on_report, checkpoints)
         home.write(job.record_file, record)
+        checkpoints.clear()
     if record.model and "anec" in job.measures:
         model = read_model(home, record.model)[1].to(device)
-        found = anec(model, data.split(data.rows.train), data.split(data.rows.test), home.root)
+        found = anec(model, data.split(data.rows.train), data.split(data.rows.test), _scratch(home))
         metrics = record.metrics | {f"test/{name}": value for name, value in found.items()}
         record = record.model_copy(update={"metrics": metrics, "measures": (*record.measures, "anec")})
         home.write(job.record_file, record)
     return record
 
 
-def _fit(home: Home, job: Job, data: JobData, device: str, on_report: Callable[[Point], None]) -> Record:
+def _scratch(home: Home) -> Path:
+    folder = home.on_disk("cache")
+    with filling(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _fit(
+    home: Home, job: Job, data: JobData, device: str, on_report: Callable[[Point], None], checkpoints: StoredCheckpoints
+) -> Record:
     setup, fold = job.setup, job.fold
     curve: list[Point] = []
 
@@ -87,12 +107,14 @@ def _fit(home: Home, job: Job, data: JobData, device: str, on_report: Callable[[
         report=report,
         # A published figure starts from cold, so that it owes nothing to what ran before.
         stages=NoStages() if fold.confirms else StageCache(home, context(setup, fold)),
+        checkpoints=checkpoints,
+        scratch=_scratch(home),
     )
     outcome: dict[str, Any]
-    started, peak_memory = time.time(), watch_memory(task.device)
+    checkpoints.started, peak_memory = time.time(), watch_memory(task.device)
     try:
         model = data.method.fit(data.config, task).eval()
-        metrics = {"fit_seconds": time.time() - started, **evaluate(model, task.val, "val").metrics}
+        metrics = {"fit_seconds": time.time() - checkpoints.started, **evaluate(model, task.val, "val").metrics}
         metrics["parameters"] = sum(weight.numel() for weight in model.parameters())
         if peak := peak_memory():
             metrics["peak_memory"] = peak
@@ -102,7 +124,7 @@ def _fit(home: Home, job: Job, data: JobData, device: str, on_report: Callable[[
         outcome = confirmed | {"status": "complete", "metrics": metrics | confirmed["metrics"], "facts": model.facts}
     except FitError as error:
         outcome = {"status": "failed", "reason": str(error)}
-    return new_record(job, started, device, curve=curve, **outcome)
+    return new_record(job, checkpoints.started, device, curve=curve, **outcome)
 
 
 def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:
@@ -113,6 +135,7 @@ def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:
         started=started,
         ended=time.time(),
         device=device,
+        node=socket.gethostname(),
         version=version("cbmlab"),
         **outcome,
     )

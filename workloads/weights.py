@@ -7,11 +7,12 @@ import open_clip
 import torch
 from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
 
-from cbm.errors import InputError, suggestion
+from cbm.errors import InputError, Unavailable, suggestion
 from workloads import lite
 from workloads.cards import HUB, LITE, LOCAL, folder_digest
 from workloads.hashing import digest, file_digest
 from workloads.home import Home
+from workloads.kept_folders import keep, kept_folder
 
 _LITE_FOLDER = "encoders/lite-1"
 _FORMS = 'Give "model/weights" such as ViT-L-14/openai, hf-hub:REPOSITORY, local-dir:FOLDER or lite.'
@@ -35,11 +36,9 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
     options: dict[str, Any] = {}
     try:
         if name == LITE:
-            if not home.exists(_LITE_FOLDER):
-                with home.publishing_folder(_LITE_FOLDER) as folder:
-                    lite.assemble(folder)
-            options["text_cfg"] = lite.offline_text_config(home.path(_LITE_FOLDER))
-            name = f"{LOCAL}{home.path(_LITE_FOLDER)}"
+            keep(home, _LITE_FOLDER, lite.assemble)
+            folder = kept_folder(home, _LITE_FOLDER)
+            options["text_cfg"], name = lite.offline_text_config(folder), f"{LOCAL}{folder}"
         architecture, tag = _split(name)
         tagged = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
         # open_clip only warns when weights that were trained with QuickGELU meet a model without it.
@@ -53,7 +52,7 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
             weights = download_pretrained(tagged) if tag else download_pretrained_from_hf(name.removeprefix(HUB))
             config = open_clip.get_model_config(architecture)
             fingerprint = digest(file_digest(Path(weights)), config, open_clip.get_model_preprocess_cfg(model))
-    except InputError:
+    except (InputError, Unavailable):
         raise
     except Exception as error:  # The hub, torch and safetensors each fail in their own way.
         raise InputError(

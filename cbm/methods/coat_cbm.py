@@ -1,6 +1,5 @@
 """CoAt-CBM: concept-wise attention over the tokens, trained with concept contrastive optimisation."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,14 +11,14 @@ from torch import Tensor, nn
 from torch.nn.functional import batch_norm, cross_entropy, normalize
 
 from cbm.banks import Bank
-from cbm.batches import batch_count, shuffled_windows
+from cbm.batches import batch_count
 from cbm.concept_adapter import ConceptAdapter
 from cbm.concept_attention import ConceptAttention, group_concepts
 from cbm.concept_losses import ConceptLoss, LossName
-from cbm.errors import FitError
 from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked, tokens
 from cbm.metrics import accuracy
 from cbm.rows import Feed, map_rows
+from cbm.training import Batch, Training
 
 _EPOCHS = 20
 _FEWEST_STEPS = 400
@@ -101,16 +100,14 @@ class _TrainingHead(nn.Module):
         self.linear = nn.Linear(concepts, classes)
         nn.init.zeros_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)
-        self._steps = 0
 
     def forward(self, scores_BM: Tensor) -> Tensor:
         return self.linear(batch_norm(scores_BM, None, None, training=True))
 
-    def track(self, scores_BM: Tensor) -> None:
+    def track(self, scores_BM: Tensor, step: int) -> None:
         """Update the running statistics. It is apart from `forward`, since a step may be tried twice."""
-        self._steps += 1
         # A plain mean at first, or the initial variance of 1 would swamp the true one for many steps.
-        self.norm.momentum = max(0.1, 1 / self._steps)
+        self.norm.momentum = max(0.1, 1 / step)
         self.norm(scores_BM)
 
     def fold_into(self, model: Model) -> None:
@@ -129,19 +126,14 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
     model = _initial_model(config, task, task.bank).to(task.device)
     head = _TrainingHead(len(task.bank.concepts), len(task.classes)).to(task.device)
     concept_loss = ConceptLoss(config.concept_loss, config.temperature, model.membership_CM)
-    train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
-    labels_N = task.train.labels_N.to(task.device)
+    val = Feed(task.val.features, task.device)
 
-    per_epoch = batch_count(len(labels_N), config.batch_size)
+    per_epoch = batch_count(len(task.train.labels_N), config.batch_size)
     epochs = config.epochs or max(_EPOCHS, math.ceil(_FEWEST_STEPS / per_epoch))
-    # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
-    check_every = 1 if config.epochs else epochs // _EPOCHS
     optimizer = torch.optim.AdamW(
         model.module.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
     )
     optimizer.add_param_group({"params": [*head.parameters(), concept_loss.bias], "lr": config.head_learning_rate})
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * per_epoch)
-    generator = torch.Generator().manual_seed(task.seed)
 
     def differentiate(features: Tensor, labels_B: Tensor) -> tuple[Tensor, Tensor]:
         optimizer.zero_grad()
@@ -150,35 +142,31 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
         loss.backward()
         return scores_BM.detach(), loss.detach()
 
+    def step(batch: Batch) -> Tensor:
+        scores_BM, loss = _within_memory(model, partial(differentiate, batch.features, batch.labels_B))
+        head.track(scores_BM, batch.number)
+        optimizer.step()
+        return loss
+
     def validate() -> float:
+        head.fold_into(model)
         scores = model.still_scores()
         return accuracy(map_rows(lambda rows: model.head(scores(rows)).argmax(1), val, task.device), task.val.labels_N)
 
-    best_accuracy, best_epoch, best_weights, stalled = -1.0, 0, {}, 0
-    for epoch in range(1, epochs + 1):
-        losses = []
-        for index, features in train.stream(shuffled_windows(train.shape, config.batch_size, generator)):
-            scores_BM, loss = _within_memory(model, partial(differentiate, features, labels_N[index]))
-            head.track(scores_BM)
-            optimizer.step()
-            schedule.step()
-            losses.append(loss)
-        train_loss = float(torch.stack(losses).mean())
-        if not math.isfinite(train_loss):
-            raise FitError(f"training diverged in epoch {epoch}. Lower learning_rate or raise temperature")
-        if epoch % check_every and epoch != epochs:
-            continue
-        head.fold_into(model)
-        val_accuracy = _within_memory(model, validate)
-        task.report(epoch, {"train/loss": train_loss, "val/accuracy": val_accuracy})
-        stalled += 1
-        if val_accuracy > best_accuracy:
-            best_accuracy, best_epoch, stalled = val_accuracy, epoch, 0
-            best_weights = copy.deepcopy(model.state_dict())
-        if stalled == config.patience:
-            break
-    model.load_state_dict(best_weights)
-    model.facts = {"best_epoch": best_epoch}
+    model.facts["best_epoch"] = Training(
+        task=task,
+        state=nn.ModuleList([model, head, concept_loss]),
+        optimizers=[optimizer],
+        step=step,
+        validate=partial(_within_memory, model, validate),
+        epochs=epochs,
+        batch_size=config.batch_size,
+        patience=config.patience,
+        # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
+        check_every=1 if config.epochs else epochs // _EPOCHS,
+        rate=lambda done: (1 + math.cos(math.pi * done / epochs)) / 2,
+        remedy="Lower learning_rate or raise temperature",
+    ).run()
     return model
 
 

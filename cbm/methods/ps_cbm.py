@@ -21,6 +21,7 @@ from cbm.errors import FitError
 from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded, stacked
 from cbm.rows import Feed, Mapped, chunks
 from cbm.selection import Affinities, Quantile, Selection, Sharing, concept_labels, measure_affinities, select
+from cbm.spilling import worked_out_once
 
 Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
 
@@ -109,7 +110,9 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     for step, train_loss, val_loss in curve.tolist():
         task.report(int(step), {"train/concept_loss": train_loss, "val/concept_loss": val_loss})
 
-    final = _final_layer(config, task, model, stage)
+    scores_NM = Mapped(model.scores, Feed(task.train.features, task.device), task.device)
+    with worked_out_once(scores_NM, task.device, task.scratch) as kept_NM:
+        final = _final_layer(config, task, ElasticNet(kept_NM, task.train.labels_N, standardise=True), stage)
     model.head.load_state_dict({"weight": final.weight, "bias": final.bias})
     model.facts = {
         "confidence_threshold": selection.confidence_threshold,
@@ -121,10 +124,8 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     return model
 
 
-def _final_layer(config: PsCbmConfig, task: Task, model: PsCbm, stage: dict[str, Any]) -> SparseLayer:
+def _final_layer(config: PsCbmConfig, task: Task, problem: ElasticNet, stage: dict[str, Any]) -> SparseLayer:
     """Equation 2, from the solution for the nearest λ that this concept layer has had."""
-    scores_NM = Mapped(model.scores, Feed(task.train.features, task.device), task.device)
-    problem = ElasticNet(scores_NM, task.train.labels_N, standardise=True)
     # Short of the optimum the start would show in the result, which must not depend on the cache.
     if config.max_passes < _AMPLE_PASSES:
         return problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)

@@ -42,5 +42,5 @@ def test_a_users_name_cannot_leave_its_folder():
 def test_the_home_is_the_argument_then_the_variable(tmp_path, monkeypatch):
     monkeypatch.setenv("CBMLAB_HOME", str(tmp_path / "a"))
     assert (Home.locate().root, Home.locate(tmp_path / "b").root) == (tmp_path / "a", tmp_path / "b")
-    with pytest.raises(InputError, match="needs a folder"):
-        Home.locate("s3://bucket/home")
+    with pytest.raises(InputError, match="neither a path nor an s3:// address"):
+        Home.locate("gs://bucket/home")

@@ -106,7 +106,10 @@ def test_tokens_beyond_the_nodes_cache_are_read_from_the_home(store, tmp_path, m
 
     for path, stat in first.items():
         path.write_bytes(bytes(stat.st_size))
-    assert sum(not row.any() for row in one.read("tokens")) == 12 * len(first)
+    assert torch.equal(one.read("tokens"), expected)
+    assert not first.keys() & copies().keys()
+    one.read("tokens")
+    first = copies()
 
     for path in first:
         os.utime(path, (0, 0))

@@ -22,7 +22,7 @@ def bank_path(name: str) -> Path:
 
 
 def source_folder(home: Home, name: str) -> Path:
-    folder = home.path(f"sources/{name}-{_REVISION}")
+    folder = home.on_disk(f"sources/{name}-{_REVISION}")
     if folder.exists():
         return folder
     with home.publishing_folder(f"sources/{name}-{_REVISION}") as partial:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from cbm.errors import InputError
+from cbm.errors import InputError, Unavailable
+from workloads.places import Place, state
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 
 
-def unpack(archive: Path, folder: Path, inner: re.Pattern[str] | None, advance: Callable[[int], None]) -> None:
+def unpack(archive: Place, folder: Path, inner: re.Pattern[str] | None, advance: Callable[[int], None]) -> None:
     """Members that `inner` names are archives too, and each becomes a folder. Advances by the archive's bytes."""
     done = 0
     try:
@@ -31,8 +32,8 @@ def unpack(archive: Path, folder: Path, inner: re.Pattern[str] | None, advance: 
                     target.unlink()
                 advance(file.tell() - done)
                 done = file.tell()
-            advance(archive.stat().st_size - done)
-    except InputError:
+            advance(state(archive).size - done)
+    except (InputError, Unavailable):
         raise
     except (*_DAMAGE, OSError) as error:
         cause = " ".join(str(getattr(error, "strerror", None) or error).split())
@@ -58,7 +59,7 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
                 yield entry.name, content
 
 
-def _confined(archive: Path, name: str) -> Path:
+def _confined(archive: Place, name: str) -> Path:
     path = Path(*PurePosixPath(name.replace("\\", "/")).parts)
     if path.anchor or ".." in path.parts or not path.parts:
         raise InputError(f"{archive} holds {name!a}, which would lie outside its folder. Get the publisher's archive.")

@@ -10,6 +10,7 @@ from PIL import Image
 from cbm.errors import InputError
 from workloads.catalog.pickles import read_pickle
 from workloads.catalog.trees import Index
+from workloads.places import Place
 
 _REBUILD = np.empty(0).__reduce__()[0]
 _ARRAYS = {
@@ -43,7 +44,7 @@ def image_file(split: str, class_name: str, name: str) -> str:
     return f"{'test' if split == 'test' else 'train'}/{class_name.replace('_', ' ')}/{name}"
 
 
-def write_images(dataset: str, source: Path, folder: Path, advance: Callable[[int], None]) -> None:
+def write_images(dataset: str, source: Place, folder: Path, advance: Callable[[int], None]) -> None:
     release, index = _RELEASES[dataset], Index.of(source)
 
     def read(name: str) -> dict:

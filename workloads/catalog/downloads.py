@@ -13,6 +13,7 @@ from cbm.errors import InputError
 from workloads.catalog.schema import Remote
 from workloads.hashing import digest
 from workloads.home import Home
+from workloads.places import without_secrets
 
 MIRROR = "CBMLAB_MIRROR"
 _SILENT_SECONDS = 60
@@ -36,25 +37,25 @@ def download_file(remote: Remote) -> str:
 @contextmanager
 def downloaded(home: Home, remote: Remote, by_hand: str = "") -> Iterator[Path]:
     """The file, which is deleted once the block has made use of it, and kept if the block fails."""
-    name = download_file(remote)
+    name, home = download_file(remote), home.local
     if not home.exists(name):
         url = address(remote)
-        by_hand = by_hand or f"Get it yourself and save it as {home.path(name)}"
+        by_hand = by_hand or f"Get it yourself and save it as {home.on_disk(name)}"
         with home.publishing(name) as partial:
             cause = _retrieve(url, partial) or _mismatch(partial, remote)
             if cause:
-                raise InputError(f"cannot download {url} ({cause}). {by_hand}, or set {MIRROR}.")
-    elif cause := _mismatch(home.path(name), remote):
-        raise home.damaged(name, cause)
-    yield home.path(name)
-    home.path(name).unlink()
+                raise InputError(f"cannot download {without_secrets(url)} ({cause}). {by_hand}, or set {MIRROR}.")
+    elif cause := _mismatch(home.on_disk(name), remote):
+        raise InputError(f"{home.path(name)} is damaged ({cause}). Delete it, and run the study again.")
+    yield home.on_disk(name)
+    home.on_disk(name).unlink()
 
 
 def _retrieve(url: str, path: Path) -> str | None:
     """The cause, if it fails."""
     from torchvision.datasets.utils import download_url  # Takes seconds, which a rerun should not pay.
 
-    print(f"Downloading {url}", file=sys.stderr, flush=True)
+    print(f"Downloading {without_secrets(url)}", file=sys.stderr, flush=True)
     # torchvision sets no timeout, and a firewall that drops packets would hold the run for ever.
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_SILENT_SECONDS)

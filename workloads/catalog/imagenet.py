@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from cbm.errors import InputError, listed
 from workloads.catalog.papers_split import Incomplete, Lists, place
 from workloads.catalog.trees import Index, walk
 from workloads.image_folders import Placed
+from workloads.places import Place
 
 SPLIT = "test is the official validation set, and validation is a tenth of train"
 _ID = re.compile(r"n\d{8}")
@@ -28,7 +28,7 @@ def wordnet_ids(names: Sequence[str]) -> dict[str, str]:
     return dict(zip(names, ids, strict=True))
 
 
-def place_images(root: Path, lists: Lists, train_size: int) -> Iterator[Placed]:
+def place_images(root: Place, lists: Lists, train_size: int) -> Iterator[Placed]:
     ids = wordnet_ids(list(lists["test"]))
     train: dict[str, tuple[str, list[str]]] = {}
     validation = Index(root)

@@ -1,7 +1,6 @@
 """A catalog dataset's listing, and the words that say which split it has."""
 
 import logging
-from pathlib import Path
 
 from cbm.errors import InputError
 from workloads.catalog import cifar, imagenet
@@ -12,6 +11,7 @@ from workloads.catalog.sources import Progress, Source, by_hand, image_folder
 from workloads.catalog.trees import Index
 from workloads.home import Home
 from workloads.image_folders import UNSPLIT, Listing, list_images, listing_of
+from workloads.places import Place, scan
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def list_source(home: Home, source: Source, progress: Progress) -> tuple[Listing
         ) from error
 
 
-def _list_ordinary(entry: Entry, root: Path) -> Listing:
+def _list_ordinary(entry: Entry, root: Place) -> Listing:
     try:
         listing = list_images(root)
     except InputError as error:
@@ -58,9 +58,9 @@ def _list_ordinary(entry: Entry, root: Path) -> Listing:
     return listing
 
 
-def _innermost(root: Path) -> Path:
+def _innermost(root: Place) -> Place:
     """An archive often wraps what it holds in one folder."""
-    inside = [path for path in root.glob("[!.]*") if path.is_dir() and path.name != "__MACOSX"]
+    inside = [root / name for name, is_folder in scan(root).items() if is_folder]
     return _innermost(inside[0]) if len(inside) == 1 and inside[0].name.lower() != "train" else root
 
 

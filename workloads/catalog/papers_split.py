@@ -1,16 +1,16 @@
 """Applying the published split lists to a publisher's files, by original file name."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 
 from cbm.errors import InputError, listed
 from workloads.image_folders import Placed
+from workloads.places import Place
 
 Lists = Mapping[str, Mapping[str, Sequence[str]]]
 """By split and class."""
 
 
-def place(root: Path, lists: Lists, find: Callable[[str, str, str], str | None]) -> Iterator[Placed]:
+def place(root: Place, lists: Lists, find: Callable[[str, str, str], str | None]) -> Iterator[Placed]:
     """Every listed image, or an error at the end. `find` takes its split, its class and its name in the list."""
     missing, total = [], 0
     for split in ("train", "val", "test"):

@@ -2,13 +2,13 @@
 
 import pickle
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from cbm.errors import InputError
+from workloads.places import Place
 
 
-def read_pickle(path: Path, allowed: Mapping[str, Any] | None = None) -> Any:
+def read_pickle(path: Place, allowed: Mapping[str, Any] | None = None) -> Any:
     """`allowed` gives the object for each "module.name" that the pickle may ask for."""
 
     class Unpickler(pickle.Unpickler):

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from filelock import FileLock
-
 from cbm.errors import InputError
 from workloads.bank_files import match_names, read_class_list
 from workloads.catalog.downloads import downloaded, has_checksum
 from workloads.catalog.pickles import read_pickle
 from workloads.catalog.schema import Published, PublishedFile
 from workloads.home import Home, Value
+from workloads.locks import holding
 
 
 class SplitList(Value):
@@ -25,18 +24,18 @@ def kept_file(file: PublishedFile) -> str:
 
 def fetch(home: Home, published: Published, file: PublishedFile) -> Path:
     name, remote, pickled = kept_file(file), published.remote(file), file.path.endswith(".p")
+    home = home.local
     if not home.exists(name):
-        with FileLock(home.path("published/.lock")):
+        with holding(home, "published/.lock"):
             if not home.exists(name):
                 with downloaded(home, remote) as path:
                     if pickled:
                         home.write(name, SplitList(images=read_pickle(path)))
                     else:
-                        with home.publishing(name) as partial:
-                            partial.write_bytes(path.read_bytes())
-    if not pickled and not has_checksum(home.path(name), remote):
+                        home.write_bytes(name, path.read_bytes())
+    if not pickled and not has_checksum(home.on_disk(name), remote):
         raise home.damaged(name, "it is not the published file")
-    return home.path(name)
+    return home.on_disk(name)
 
 
 def class_names(home: Home, published: Published) -> tuple[str, ...]:
@@ -50,9 +49,9 @@ def split_lists(home: Home, published: Published) -> dict[str, dict[str, list[st
     classes, lists = class_names(home, published), {}
     for split, file in published.splits.items():
         fetch(home, published, file)
-        images = home.read(kept_file(file), SplitList).images
+        images = home.local.read(kept_file(file), SplitList).images
         class_of = match_names(list(images), classes)
         if not len(images) == len(class_of) == len(classes):
-            raise InputError(f"{home.path(kept_file(file))} does not list the published classes. Delete it.")
+            raise InputError(f"{home.on_disk(kept_file(file))} does not list the published classes. Delete it.")
         lists[str(split)] = {class_of[key]: names for key, names in images.items()}
     return lists

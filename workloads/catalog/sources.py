@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from filelock import FileLock
-
 from cbm.errors import InputError
 from workloads.catalog import cifar
 from workloads.catalog.archives import unpack
@@ -15,8 +13,11 @@ from workloads.catalog.downloads import downloaded
 from workloads.catalog.schema import Entry, Remote
 from workloads.catalog.trees import walk
 from workloads.hashing import named
-from workloads.home import FORMAT, Home
+from workloads.home import Home
 from workloads.image_folders import has_split_folders
+from workloads.locks import holding
+from workloads.places import Place, state
+from workloads.seals import FORMAT
 
 
 class _Meter(Protocol):
@@ -32,8 +33,8 @@ class Source:
     """One of a folder, some archives, or a download."""
 
     entry: Entry
-    folder: Path | None = None
-    archives: tuple[Path, ...] = ()
+    folder: Place | None = None
+    archives: tuple[Place, ...] = ()
     download: Remote | None = None
     ordinary: bool = False
     """An image folder with classes and splits of its own, and not the publisher's layout."""
@@ -45,19 +46,18 @@ class Source:
             return None
         if self.download:
             return f"sources/{named(self.entry.name, FORMAT, self.download.checksum)}"
-        stats = [(str(path), path.stat()) for path in self.archives or _marks(self.entry, self.folder)]
-        states = [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+        states = [(str(path), state(path)) for path in self.archives or _marks(self.entry, self.folder)]
         return f"sources/{named(self.entry.name, FORMAT, states)}"
 
     def is_ready(self, home: Home) -> bool:
-        return self.copy is None or home.exists(self.copy)
+        return self.copy is None or home.local.exists(self.copy)
 
 
 def by_hand(entry: Entry) -> str:
     return f"Get {entry.images.get}, and give the archive or its folder with --set datasets.{entry.name}.source=PATH"
 
 
-def locate(entry: Entry, given: Path | None) -> Source:
+def locate(entry: Entry, given: Place | None) -> Source:
     """Tell the publisher's layout from an ordinary image folder, by names alone."""
     images = entry.images
     if given is None:
@@ -77,24 +77,24 @@ def locate(entry: Entry, given: Path | None) -> Source:
     return Source(entry, folder=given, ordinary=True)
 
 
-def _marks(entry: Entry, root: Path | None) -> Iterator[Path]:
+def _marks(entry: Entry, root: Place | None) -> Iterator[Place]:
     """The files that are named and placed as the publisher's are."""
     assert root and entry.images.mark
     for folder, names in walk(root):
         last = Path(folder).name
         found = (root / folder / name for name in names if entry.images.mark.fullmatch(f"{last}/{name}"))
-        yield from filter(Path.is_file, found)
+        yield from (file for file in found if file.is_file())
 
 
-def image_folder(home: Home, source: Source, progress: Progress) -> Path:
+def image_folder(home: Home, source: Source, progress: Progress) -> Place:
     """Download and unpack whatever the home lacks."""
-    name = source.copy
+    name, home = source.copy, home.local
     if name is None:
         assert source.folder
         return source.folder
     if not home.exists(name):
         # A second run waits for the first one's download.
-        with FileLock(home.path(f"sources/.{source.entry.name}.lock")):
+        with holding(home, f"sources/.{source.entry.name}.lock"):
             if not home.exists(name):
                 with _archives(home, source) as archives, home.publishing_folder(name) as folder:
                     _fill(home, source, archives, folder, progress)
@@ -102,7 +102,7 @@ def image_folder(home: Home, source: Source, progress: Progress) -> Path:
 
 
 @contextmanager
-def _archives(home: Home, source: Source) -> Iterator[tuple[Path, ...]]:
+def _archives(home: Home, source: Source) -> Iterator[tuple[Place, ...]]:
     if source.download:
         with downloaded(home, source.download, by_hand(source.entry)) as archive:
             yield (archive,)
@@ -110,19 +110,19 @@ def _archives(home: Home, source: Source) -> Iterator[tuple[Path, ...]]:
         yield source.archives
 
 
-def _fill(home: Home, source: Source, archives: tuple[Path, ...], folder: Path, progress: Progress) -> None:
+def _fill(home: Home, source: Source, archives: tuple[Place, ...], folder: Path, progress: Progress) -> None:
     entry = source.entry
 
     def unpack_all(into: Path) -> None:
         for archive in archives:
-            with progress(f"Unpacking {archive.name}", archive.stat().st_size, "bytes") as bar:
+            with progress(f"Unpacking {archive.name}", state(archive).size, "bytes") as bar:
                 unpack(archive, into, entry.images.archives, bar.advance)
 
     if entry.images.layout != "cifar":
         unpack_all(folder)
         return
     with home.scratch("unpack") as scratch:
-        home.path(scratch).mkdir(parents=True)
-        unpack_all(home.path(scratch))
+        home.on_disk(scratch).mkdir(parents=True)
+        unpack_all(home.on_disk(scratch))
         with progress(f"Converting {entry.name}", sum(entry.sizes.values()), "images") as bar:
-            cifar.write_images(entry.name, source.folder or home.path(scratch), folder, bar.advance)
+            cifar.write_images(entry.name, source.folder or home.on_disk(scratch), folder, bar.advance)

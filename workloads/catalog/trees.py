@@ -1,41 +1,35 @@
 """Finding files by name in a publisher's folder, however deep it was unpacked."""
 
-import filecmp
-import os
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from cbm.errors import InputError
+from workloads.places import Place, scan
 
 _DEEPEST = 6
 
 
-def walk(root: Path, folder: str = "", depth: int = 0) -> Iterator[tuple[str, list[str]]]:
+def walk(root: Place, folder: str = "", depth: int = 0) -> Iterator[tuple[str, list[str]]]:
     """Each folder, as a relative path that is empty or ends in a slash, with its files' names. Follows links."""
-    files: list[str] = []
-    folders: list[str] = []
     try:
-        with os.scandir(root / folder) as found:
-            for entry in found:
-                if not entry.name.startswith(".") and entry.name not in ("__MACOSX", "lost+found"):
-                    (folders if entry.is_dir() else files).append(entry.name)
+        entries = scan(root / folder)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
-    yield folder, sorted(files)
-    for name in sorted(folders) if depth < _DEEPEST else []:
+    yield folder, [name for name, is_folder in entries.items() if not is_folder]
+    folders = [name for name, is_folder in entries.items() if is_folder and name != "lost+found"]
+    for name in folders if depth < _DEEPEST else []:
         yield from walk(root, f"{folder}{name}/", depth + 1)
 
 
 class Index:
     """Files by name."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Place) -> None:
         self._root = root
         self._folders: dict[str, list[str]] = defaultdict(list)
 
     @classmethod
-    def of(cls, root: Path) -> "Index":
+    def of(cls, root: Place) -> "Index":
         index = cls(root)
         for folder, names in walk(root):
             index.add(folder, names)
@@ -51,7 +45,7 @@ class Index:
         found = [folder + name for folder in self._folders.get(name, []) if f"/{folder}{name}".endswith(f"/{ending}")]
         for other in found[1:]:
             try:
-                same = filecmp.cmp(self._root / found[0], self._root / other, shallow=False)
+                same = (self._root / found[0]).read_bytes() == (self._root / other).read_bytes()
             except OSError as error:
                 raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
             if not same:

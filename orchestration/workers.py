@@ -1,0 +1,76 @@
+"""Handing a study's encoding and fits to a cluster. Ray is imported only once there is work for it."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+
+from cbm.errors import InputError
+from orchestration.admission import Ticket, check_nodes, issuing_ticket
+from orchestration.cluster import Cluster
+from orchestration.history import History
+from orchestration.plan import Plan
+from orchestration.progress import progress
+from orchestration.resources import encoding_pool, trial_pool
+from orchestration.schedule import Schedule
+from workloads.cards import stow
+from workloads.fit_checkpoints import DEFAULT_SECONDS
+
+_SECONDS_BETWEEN_COUNTS = 3
+
+
+class Workers(ExitStack):
+    def __init__(self, cluster: Cluster, plan: Plan) -> None:
+        super().__init__()
+        self._cluster, self._home, self._resources = cluster, plan.home, plan.study.resources
+        self._pool, self._size, self._counted = plan.trial_pool, plan.trial_pool.size, time.monotonic()
+
+    def admit(self) -> None:
+        """Refuse now, and not after hours of packing, a cluster whose nodes cannot do the work."""
+        if self._cluster.external:
+            _ = self._ticket
+
+    def encode(self, plan: Plan) -> None:
+        for name, jobs in plan.encode_jobs.items():
+            if jobs:
+                ticket, encoder, elsewhere = self._ticket, plan.encoders[name], self._cluster.external
+                from orchestration.encode import encode
+
+                if elsewhere or self._home.remote:
+                    stow(self._home, encoder)
+                pool = encoding_pool(self._resources, self._cluster.nodes(), encoder.card.weight_bytes, len(jobs))
+                grows = elsewhere and self._resources.encode_actors is None
+                encode(ticket, encoder, jobs, pool, self._resources.encode_batch_size, grows)
+
+    def search(self, histories: Sequence[History], on_change: Callable[[History], None]) -> None:
+        schedule = Schedule(histories, self._pool.device)
+        if not schedule.has_work():
+            return
+        ticket, seconds = self._ticket, self._resources.checkpoint_seconds
+        from orchestration.tuner import run_schedule
+
+        left = {history: sum(history.fits_left()) for history in histories}
+        with progress("Searching and confirming", sum(left.values()), "fits") as bar:
+
+            def advance(history: History) -> None:
+                before, left[history] = left[history], sum(history.fits_left())
+                bar.advance(before - left[history])
+                on_change(history)
+
+            schedule.on_change = advance
+            run_schedule(ticket, schedule, self._pool, self._room, DEFAULT_SECONDS if seconds is None else seconds)
+
+    @cached_property
+    def _ticket(self) -> Ticket:
+        self._cluster.connect()
+        ticket = self.enter_context(issuing_ticket(self._home))
+        if self._cluster.external:
+            check_nodes(ticket)
+        return ticket
+
+    def _room(self) -> int:
+        if self._cluster.external and time.monotonic() - self._counted > _SECONDS_BETWEEN_COUNTS:
+            self._counted = time.monotonic()
+            with suppress(InputError):  # Nodes have left, and the fits wait for others.
+                self._size = trial_pool(self._resources, self._cluster.nodes()).size
+        return self._size
