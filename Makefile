@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow test-full lint bench bench-scale
+.PHONY: install tools wheel demo test test-slow test-full lint bench bench-scale
 
 install: $(INSTALLED)
 
@@ -10,6 +10,20 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+# The servers that the slow tests start.
+tools: .tools/.installed
+
+.tools/.installed:
+	micromamba create --quiet --yes --prefix ./.tools --channel conda-forge \
+		seaweedfs postgresql openssh rsync strace "llama.cpp=*=cpu*"
+	touch $@
+
+# What cluster.yaml installs on every node.
+wheel: $(INSTALLED)
+	rm -rf build dist
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+	cp constraints.txt dist/
 
 demo: $(INSTALLED)
 	$(BIN)/cbmlab demo

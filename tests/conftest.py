@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,11 @@ import torch
 
 # Set before MLflow or boto3 is imported. Ray is only ever started through the product, which confines it.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "AWS_EC2_METADATA_DISABLED": "true"}
-for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CBMLAB_HOME", "CBMLAB_DEVICE", "CBMLAB_CACHE"):
+for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CBMLAB_HOME", "CBMLAB_DEVICE", "CBMLAB_CACHE", "AWS_PROFILE"):
     os.environ.pop(inherited, None)
+os.environ["PATH"] = os.pathsep.join(
+    [str(Path(sys.executable).parent), os.environ["PATH"], str(Path(__file__).parents[1] / ".tools/bin")]
+)
 # The tests' tensors are tiny, and threads that wait on each other crawl when a core has other work.
 torch.set_num_threads(1)
 
@@ -39,3 +43,21 @@ def tiny_encoder(tmp_path_factory):
     from generated import write_checkpoint
 
     return write_checkpoint(tmp_path_factory.mktemp("encoders") / "tiny", "vit")
+
+
+@pytest.fixture(scope="session")
+def moto():
+    from servers import moto_server
+
+    with moto_server() as address:
+        yield address
+
+
+@pytest.fixture
+def bucket(moto, monkeypatch, tmp_path):
+    """An empty one on moto's server, as an address."""
+    from servers import new_bucket, s3_variables
+
+    for name, value in (s3_variables(moto) | {"CBMLAB_CACHE": str(tmp_path / "node")}).items():
+        monkeypatch.setenv(name, value)
+    return new_bucket()

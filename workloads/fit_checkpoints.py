@@ -23,7 +23,7 @@ class StoredCheckpoints(Checkpoints):
         self._home, self._folder, self._seconds = home, checkpoint_folder(key), seconds
         self.started = self._saved = time.time()
         """Moved back by the time that a loaded checkpoint took to reach, so that a fit's seconds are all of them."""
-        self._used = False
+        self.resumed = self._used = False
 
     def due(self) -> bool:
         return time.time() - self._saved >= self._seconds
@@ -39,7 +39,8 @@ class StoredCheckpoints(Checkpoints):
             tensors, facts = self._home.read_tensors(self._file(name))
         except Damaged:
             return None  # Missing or damaged, the fit starts from its beginning.
-        self.started, self._used = min(self.started, time.time() - facts["seconds"]), True
+        self.started = min(self.started, time.time() - facts["seconds"])
+        self.resumed = self._used = True
         return tensors, facts["fit"]
 
     def clear(self) -> None:

@@ -121,6 +121,7 @@ def _fit(
         if model.bottleneck:
             metrics |= {"concepts": model.head.in_features, "nec": effective_concepts(model.head.weight)}
         confirmed = confirm(home, job, data, model) if fold.confirms else {"metrics": {}}
+        model.facts |= {"resumed": 1} if checkpoints.resumed else {}
         outcome = confirmed | {"status": "complete", "metrics": metrics | confirmed["metrics"], "facts": model.facts}
     except FitError as error:
         outcome = {"status": "failed", "reason": str(error)}

@@ -1,11 +1,6 @@
 """Whole studies on one embedded Ray, with real shards, a tiny encoder and SQLite MLflow."""
 
-import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import mlflow
@@ -24,7 +19,6 @@ from orchestration.cells import sole_writer, stored_study
 from orchestration.cluster import Cluster
 from orchestration.flow import encode_study, plan_study
 from orchestration.leaderboard import read_histories
-from orchestration.schedule import Schedule
 from orchestration.study_files import load_study
 from orchestration.tracking_store import tracking_uri
 from workloads.home import Home
@@ -243,28 +237,6 @@ def test_failed_and_pruned_trials_end_as_such_on_reused_actors(finished, monkeyp
     assert not any(home.exists(f"trials/{record.key}.json") for record in pruned)
 
 
-def test_a_trial_whose_worker_is_killed_runs_again(finished, monkeypatch):
-    study, home, _ = finished
-    study = {**study, "name": "killed", "seed": 5, "methods": {"coat-cbm": METHODS["coat-cbm"]}, "trials": 2}
-    report, killed = Schedule.report, []
-
-    def kill_once(self, fit, point):
-        if not killed:
-            (actor,) = [
-                a
-                for a in ray._private.state.actors().values()
-                if a["State"] == "ALIVE" and "Func" in a["ActorClassName"]
-            ]
-            killed.append(fit.job.key)
-            os.kill(actor["Pid"], signal.SIGKILL)
-        return report(self, fit, point)
-
-    monkeypatch.setattr(Schedule, "report", kill_once)
-    table = orchestration.run(study | {"resources": {"concurrent_trials": 1}}, home=home.root)
-    assert table.trials.tolist() == [2, 2]
-    assert killed[0] in {record.key for history in histories(home, "killed") for record in history.complete}
-
-
 def test_a_second_run_of_a_running_study_is_refused(finished):
     study, home, _ = finished
     with sole_writer(home, "tints"), pytest.raises(InputError, match="already running"):
@@ -276,19 +248,3 @@ def test_requests_are_judged_against_the_cluster_that_is_connected(finished):
     too_many = int(ray.cluster_resources()["CPU"]) + 1
     with pytest.raises(InputError, match=f"trial_cpus is {too_many}"):
         orchestration.run(study | {"resources": {"trial_cpus": too_many}}, home=home.root)
-
-
-def test_a_command_joins_the_cluster_that_ray_address_names(finished, tmp_path):
-    study, home, _ = finished
-    (tmp_path / "study.yaml").write_text(
-        json.dumps(study | {"name": "joined", "seeds": 3, "methods": {"majority": {}}})
-    )
-    joining = {
-        "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
-        "RAY_AUTH_TOKEN": ray._raylet.AuthenticationTokenLoader.instance().get_raw_token(),
-    }
-    command = [sys.executable, "-m", "orchestration", "run", tmp_path / "study.yaml", "--home", home.root]
-    done = subprocess.run(command, env=os.environ | joining, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    assert {line.split()[0] for line in done.stderr.splitlines()} == {"Searching"}
-    assert [len(history.confirmations()) for history in histories(home, "joined")] == [3, 3]

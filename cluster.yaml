@@ -1,0 +1,91 @@
+# cbmlab on AWS: a CPU head, and GPU workers that come and go with the work. docs/cluster.md has every step.
+
+provider:
+  # ---- Set these three. ----
+  region: us-east-1
+  yours:
+    # An Ubuntu image of that region with Docker and NVIDIA's driver.
+    image: &image ami-00000000000000000
+    # The bucket that cluster/aws-account.yaml made.
+    home: &home --env=CBMLAB_HOME=s3://YOUR-BUCKET/cbmlab
+  # --------------------------
+  type: aws
+  cache_stopped_nodes: false
+  # Ray would open SSH to the world in a group of its own making, but leaves this one as it is.
+  security_group: {GroupName: cbmlab}
+
+cluster_name: cbmlab
+auth_mode: token
+auth: {ssh_user: ubuntu}
+max_workers: 8
+upscaling_speed: 2.0
+idle_timeout_minutes: 5
+
+# One container image for all nodes, since Ray needs the same Python and Ray on each.
+docker:
+  image: rayproject/ray:2.61.0-py311-gpu
+  container_name: cbmlab
+  run_options:
+    - *home
+    - --env=CBMLAB_DEVICE=cuda
+    - --env=CBMLAB_CACHE_GB=300
+    - --env=MLFLOW_TRACKING_URI=http://127.0.0.1:5000
+    - --env=MLFLOW_DISABLE_TELEMETRY=true
+    - --env=MLFLOW_MODEL_CATALOG_URI=
+    - --env=RAY_USAGE_STATS_ENABLED=0
+    - --env=AWS_EC2_METADATA_DISABLED=false
+    - --ulimit=nofile=65536:65536
+
+head_node_type: head
+available_node_types:
+  head:
+    # No CPUs to give, so that no fit competes with the driver.
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: m6i.2xlarge
+      ImageId: *image
+      IamInstanceProfile: {Name: cbmlab-head}
+      MetadataOptions: {HttpTokens: required}
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}}
+  gpu-on-demand:
+    min_workers: 0
+    max_workers: 2
+    resources: &gpu {CPU: 16, GPU: 1}
+    node_config: &worker
+      InstanceType: g6.4xlarge
+      ImageId: *image
+      IamInstanceProfile: {Name: cbmlab-worker}
+      MetadataOptions: {HttpTokens: required}
+      BlockDeviceMappings: *disk
+  gpu-spot:
+    min_workers: 0
+    max_workers: 6
+    resources: *gpu
+    node_config:
+      <<: *worker
+      InstanceMarketOptions: {MarketType: spot}
+
+# `make wheel` fills this folder. The head hands the same files to every worker.
+file_mounts: {~/cbmlab-package: ./dist}
+setup_commands:
+  - pip install --quiet --constraint ~/cbmlab-package/constraints.txt ~/cbmlab-package/cbmlab-*.whl
+  - pip install --quiet --force-reinstall --no-deps ~/cbmlab-package/cbmlab-*.whl
+initialization_commands: []
+head_setup_commands: []
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false setsid nohup flock -n ~/mlflow.lock
+    mlflow server --host 127.0.0.1 --port 5000 --workers 1
+    --backend-store-uri sqlite:///$HOME/mlflow.db --artifacts-destination $HOME/mlflow-artifacts
+    >> ~/mlflow.log 2>&1 < /dev/null &
+    timeout 300 bash -c "until (: > /dev/tcp/127.0.0.1/5000) 2> /dev/null; do sleep 1; done"
+  - >-
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
