@@ -30,23 +30,12 @@ Resources:
       SourceSecurityGroupId: {Fn::GetAtt: [Firewall, GroupId]}
       IpProtocol: "-1"
 
-  BucketAccess:
-    Type: AWS::IAM::ManagedPolicy
-    Properties:
-      PolicyDocument:
-        Version: "2012-10-17"
-        Statement:
-          - Effect: Allow
-            Action: [s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
-            Resource: [{Fn::Sub: "arn:aws:s3:::${BucketName}"}, {Fn::Sub: "arn:aws:s3:::${BucketName}/*"}]
-
   WorkerRole:
     Type: AWS::IAM::Role
     Properties:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: ec2.amazonaws.com}, Action: sts:AssumeRole}]
-      ManagedPolicyArns: [{Ref: BucketAccess}]
   WorkerProfile:
     Type: AWS::IAM::InstanceProfile
     Properties: {InstanceProfileName: cbmlab-worker, Roles: [{Ref: WorkerRole}]}
@@ -57,7 +46,6 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: ec2.amazonaws.com}, Action: sts:AssumeRole}]
-      ManagedPolicyArns: [{Ref: BucketAccess}]
       Policies:
         - PolicyName: autoscale
           PolicyDocument:
@@ -76,3 +64,15 @@ Resources:
   HeadProfile:
     Type: AWS::IAM::InstanceProfile
     Properties: {InstanceProfileName: cbmlab-head, Roles: [{Ref: HeadRole}]}
+
+  BucketAccess:
+    Type: AWS::IAM::Policy
+    Properties:
+      PolicyName: bucket
+      Roles: [{Ref: WorkerRole}, {Ref: HeadRole}]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+            Resource: [{Fn::Sub: "arn:aws:s3:::${BucketName}"}, {Fn::Sub: "arn:aws:s3:::${BucketName}/*"}]

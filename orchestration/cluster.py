@@ -14,6 +14,7 @@ from typing import Any
 
 import joblib
 import torch
+import yaml
 
 from orchestration.progress import say
 from orchestration.resources import NodeType
@@ -145,18 +146,20 @@ def _this_machine() -> NodeType:
 def _cluster_nodes() -> list[NodeType]:
     """The node types that an autoscaler can start, since a head may have no worker yet; else the live nodes."""
     import ray
-    from ray._private.state import state
 
     def node(resources: Mapping[str, Any], count: int) -> NodeType:
         memory = resources.get("memory") or float("inf")
         return NodeType(resources.get("CPU", 0), resources.get("GPU", 0), memory, count)
 
     live = [node(found["Resources"], 1) for found in ray.nodes() if found["Alive"]]
-    config = state.get_cluster_config()
+    # `ray up` leaves this on the head, where jobs run. Ray's own autoscalers tell the cluster nothing of their types.
+    file = Path("~/ray_bootstrap_config.yaml").expanduser()
+    config = yaml.safe_load(file.read_text(encoding="utf-8")) if file.is_file() else {}
+    most = config.get("max_workers", _UNBOUNDED_NODES)
     startable = [
-        node(dict(group.resources), _UNBOUNDED_NODES if group.max_count < 0 else group.max_count)
-        for group in (config.node_group_configs if config else [])
-        if group.max_count and group.resources
+        node(kind["resources"], min(most, kind.get("max_workers", most)))
+        for name, kind in config.get("available_node_types", {}).items()
+        if name != config.get("head_node_type") and kind.get("resources") and kind.get("max_workers", most)
     ]
     declared = {(kind.cpus, kind.gpus) for kind in startable}
     return startable + [kind for kind in live if (kind.cpus, kind.gpus) not in declared]
@@ -186,7 +189,7 @@ def _silenced() -> Iterator[None]:
     consoles = [h for logger in loggers for h in logger.handlers if not hasattr(h, "_filename")]
 
     def drop(record: logging.LogRecord) -> bool:
-        return False
+        return not record.name.startswith("ray")
 
     for handler in consoles:
         handler.addFilter(drop)

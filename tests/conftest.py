@@ -10,7 +10,7 @@ os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "
 for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CBMLAB_HOME", "CBMLAB_DEVICE", "CBMLAB_CACHE", "AWS_PROFILE"):
     os.environ.pop(inherited, None)
 os.environ["PATH"] = os.pathsep.join(
-    [str(Path(sys.executable).parent), os.environ["PATH"], str(Path(__file__).parents[1] / ".tools/bin")]
+    [str(Path(sys.executable).parent), str(Path(__file__).parents[1] / ".tools/bin"), os.environ["PATH"]]
 )
 # The tests' tensors are tiny, and threads that wait on each other crawl when a core has other work.
 torch.set_num_threads(1)

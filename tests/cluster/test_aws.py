@@ -39,8 +39,8 @@ for name, kind in config["available_node_types"].items():
 nodes = [node for found in ec2.describe_instances()["Reservations"] for node in found["Instances"]]
 groups = ec2.describe_security_groups(GroupIds=list({g["GroupId"] for n in nodes for g in n["SecurityGroups"]}))
 role = iam.get_instance_profile(InstanceProfileName="cbmlab-worker")["InstanceProfile"]["Roles"][0]["RoleName"]
-(policy,) = iam.list_attached_role_policies(RoleName=role)["AttachedPolicies"]
-rights = iam.get_policy_version(PolicyArn=policy["PolicyArn"], VersionId="v1")["PolicyVersion"]["Document"]
+(policy,) = iam.list_role_policies(RoleName=role)["PolicyNames"]
+rights = iam.get_role_policy(RoleName=role, PolicyName=policy)["PolicyDocument"]
 print(json.dumps([nodes, groups["SecurityGroups"], rights], default=str))
 """
 

@@ -43,9 +43,9 @@ def boot():
         yield lambda name, **variables: boot(name, RAY_USAGE_STATS_ENABLED="0", **variables)
 
 
-def start_head(machine, *options):
+def start_head(machine, *options, config=None):
     # With this file Ray asks no cloud's metadata service where it is.
-    (machine.disk / "ray_bootstrap_config.yaml").write_text("{}")
+    (machine.disk / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config or {}))
     machine.run("ray", "start", "--head", f"--node-ip-address={machine.address}", *SMALL, *options)
 
 
@@ -139,6 +139,7 @@ def test_ray_up_starts_the_machines_of_the_example_and_a_job_runs_there(boot, tm
         f"StrictModes no\nPasswordAuthentication no\nPidFile none\n"
         f"SetEnv PATH={Path(program('rsync')).parent}:/usr/bin:/bin TMPDIR={head.home}/tmp\n"
     )
+    head.run("bash", "-c", "mount -t tmpfs none /var && mkdir /var/empty")  # sshd insists on that folder.
     head.run(program("sshd"), "-f", head.home / "sshd")
 
     config = yaml.safe_load((ROOT / "cluster/own-machines.yaml").read_text())
@@ -206,8 +207,13 @@ def test_pending_fits_make_the_autoscaler_start_workers_from_none(boot, tiny_enc
     }
     config = {"cluster_name": "c", "provider": provider, "available_node_types": kinds, "head_node_type": "head"}
     config |= {"max_workers": 2, "auth": {}, "upscaling_speed": 2.0, "idle_timeout_minutes": 10}
-    (head.disk / "scaling.yaml").write_text(yaml.safe_dump(config))
-    start_head(head, "--num-cpus=0", "--include-dashboard=false", f"--autoscaling-config={head.home}/scaling.yaml")
+    start_head(
+        head,
+        "--num-cpus=0",
+        "--include-dashboard=false",
+        f"--autoscaling-config={head.home}/ray_bootstrap_config.yaml",
+        config=config,
+    )
     write_dataset(head.disk)
     study = {
         "encoder": tiny_encoder,
