@@ -44,6 +44,7 @@ class Planted:
         )
         write_card(home, self.card.id, self.card, None)
         write_texts(home, self.card, [f"concept {concept}" for concept in range(CONCEPTS)], vectors)
+        write_texts(home, self.card, [f"class {label}" for label in range(classes)], self._centres)
         home.write(bank_file(self.card.id), StoredBank(texts=self.texts, owners=tuple(self.owners.tolist())))
         self._write_rows(sizes)
 
@@ -84,8 +85,7 @@ class Planted:
             encoder=encoder,
             scorer=encoder,
             fits_with_scorer=method == "ps-cbm",
-            bank=self.card.id,
         )
         test = "generated" if "test" in self.manifest.splits else None
-        fold = Fold(seed=0, train="generated", val="generated", test=test, confirms=bool(test))
+        fold = Fold(seed=0, train="generated", val="generated", test=test, confirms=bool(test), bank=self.card.id)
         return Job(setup=setup, fold=fold, settings=METHODS[method].config(**settings).model_dump())

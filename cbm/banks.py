@@ -1,7 +1,7 @@
 """A concept bank: which texts describe which classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,9 @@ class Bank:
 
     texts: tuple[str, ...]
     owners: tuple[int, ...]
+    """Empty in a flat bank, whose concepts belong to no class."""
+    words: tuple[str, ...] = ()
+    """A vocabulary, for the methods that find or name concepts of their own."""
 
     @property
     def concepts(self) -> tuple[str, ...]:
@@ -23,11 +26,23 @@ class Bank:
         """Which classes list each of `concepts`."""
         column = {text: index for index, text in enumerate(self.concepts)}
         membership_CM = torch.zeros(classes, len(column), dtype=torch.bool)
-        membership_CM[list(self.owners), [column[text] for text in self.texts]] = True
+        if self.owners:
+            membership_CM[list(self.owners), [column[text] for text in self.texts]] = True
         return membership_CM
+
+    def by_class(self, classes: int) -> list[list[str]]:
+        """Each class's distinct texts."""
+        owned: list[dict[str, None]] = [{} for _ in range(classes)]
+        for text, owner in zip(self.texts, self.owners, strict=False):
+            owned[owner][text] = None
+        return [list(texts) for texts in owned]
 
     def restricted(self, classes: Sequence[int]) -> "Bank":
         """The entries of some classes, whose owners are renumbered by their place in `classes`."""
+        if not self.owners:
+            return self
         place = {owner: index for index, owner in enumerate(classes)}
         kept = [index for index, owner in enumerate(self.owners) if owner in place]
-        return Bank(tuple(self.texts[i] for i in kept), tuple(place[self.owners[i]] for i in kept))
+        return replace(
+            self, texts=tuple(self.texts[i] for i in kept), owners=tuple(place[self.owners[i]] for i in kept)
+        )

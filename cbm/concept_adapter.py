@@ -1,12 +1,14 @@
-"""The adapter that stands in for concept-wise attention in CoAt-CBM's Table 4.
+"""The adapter and the tuned encoder that stand in for concept-wise attention in CoAt-CBM's Table 4.
 
-The paper gives no shape for it, so it has that of "CLIP-Adapter: Better Vision-Language Models with
+The paper gives no shape for the adapter, so it has that of "CLIP-Adapter: Better Vision-Language Models with
 Feature Adapters".
 """
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
+
+from cbm.lora import Lora
 
 _ADAPTED_SHARE = 0.2
 
@@ -17,13 +19,15 @@ class ConceptAdapter(nn.Module):
     text_ME: Tensor
     """Rows of unit length."""
 
-    def __init__(self, concepts: int, text_width: int) -> None:
+    def __init__(self, concepts: int, text_width: int, lora: Lora | None = None) -> None:
         super().__init__()
         hidden = max(1, text_width // 4)
-        self.layers = nn.Sequential(
+        self.layers: nn.Module = lora or nn.Sequential(
             nn.Linear(text_width, hidden, bias=False), nn.ReLU(), nn.Linear(hidden, text_width, bias=False), nn.ReLU()
         )
         self.register_buffer("text_ME", torch.zeros(concepts, text_width))
 
-    def forward(self, embeddings_BE: Tensor) -> Tensor:
-        return normalize(embeddings_BE.lerp(self.layers(embeddings_BE), _ADAPTED_SHARE), dim=1) @ self.text_ME.T
+    def forward(self, features: Tensor) -> Tensor:
+        changed = self.layers(features)
+        adapted_BE = changed["embedding"] if isinstance(self.layers, Lora) else features.lerp(changed, _ADAPTED_SHARE)
+        return normalize(adapted_BE, dim=1) @ self.text_ME.T

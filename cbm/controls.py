@@ -16,7 +16,7 @@ def shuffled(bank: Bank, classes: int, seed: int) -> Bank:
     ring = np.random.RandomState(seed).permutation(classes).tolist()
     heir = dict(zip(ring, ring[1:] + ring[:1], strict=True))
     entries = sorted(zip(bank.texts, bank.owners, strict=True), key=lambda entry: heir[entry[1]])
-    return Bank(tuple(text for text, _ in entries), tuple(heir[owner] for _, owner in entries))
+    return Bank(tuple(text for text, _ in entries), tuple(heir[owner] for _, owner in entries), bank.words)
 
 
 def random_words(bank: Bank, classes: Sequence[str], vocabulary: Sequence[str], seed: int) -> Bank:

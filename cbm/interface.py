@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import torch
 from pydantic import BaseModel, ConfigDict
@@ -14,7 +14,9 @@ from cbm.banks import Bank
 from cbm.rows import Rows, map_rows
 
 Input = str
-"""`embedding`, an image's vector after the encoder's projection; `pooled`, the one before it; or `tokens(...)`."""
+"""`embedding`, an image's vector after the encoder's projection; `pooled`, the one before it; `tokens(...)`; or
+`pixels`, which are not stored but read from the shards, as height × width × 3 values from 0 to 255."""
+PIXELS = "pixels"
 
 
 def tokens(grid: int | None = None) -> Input:
@@ -46,6 +48,10 @@ class Needs:
     scorer_texts: tuple[str, ...] = ()
     """Embedded by the scorer, which then embeds the training and validation images too."""
 
+    @property
+    def stored(self) -> Input | None:
+        return None if self.input == PIXELS else self.input
+
 
 @dataclass(frozen=True)
 class Split:
@@ -53,6 +59,8 @@ class Split:
     features: Rows
     """The input that the method asked for; rows of no width if it asked for none."""
     scorer_NE: Rows | None = None
+    detections_NW: Rows | None = None
+    """A detector's best score for each concept of the image's own class, in the order of `Bank.by_class`."""
 
 
 class Stages(Protocol):
@@ -91,6 +99,7 @@ class Task:
     """All that a fit may see. Test data is not part of it."""
 
     classes: tuple[str, ...]
+    """As one would say them, without a folder's number or underscores."""
     train: Split
     val: Split
     bank: Bank | None = None
@@ -98,6 +107,12 @@ class Task:
     scorer_text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
     projection_DE: Tensor | None = None
     """The encoder's map from tokens to the image-text space, if it has a linear one."""
+    pool_NE: Rows | None = None
+    """Embeddings of unlabelled images, if the user gave any."""
+    regions_NRE: Rows | None = None
+    """Embeddings of the regions of some training images. One with fewer regions ends in zeros."""
+    tower: Callable[[], nn.Module] | None = None
+    """Loads a copy of the image tower, which takes pixels and gives every other input by name."""
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     report: Callable[[int, dict[str, float]], None] = lambda step, metrics: None
@@ -116,6 +131,8 @@ class Model(nn.Module):
     its weights.
     """
 
+    NEAR: ClassVar[str] = "≈ "
+    """Starts the name of a concept that is a vector, and only has a nearest text."""
     bottleneck: ClassVar[bool] = False
     membership_CM: Tensor
     """Which classes own each concept. A fit fills it in."""
@@ -130,6 +147,12 @@ class Model(nn.Module):
             self.arguments["concepts"] = list(concepts)
         self.facts: dict[str, float] = {}
         """What the fit came to, such as a threshold's raw value. Logged, but never compared."""
+        self.caveat: str | None = None
+        """What the leaderboard must say beside its result."""
+
+    def attach(self, tower: nn.Module) -> None:
+        """A model that reads pixels is saved without the image tower, and takes a fresh one once it is loaded."""
+        raise NotImplementedError
 
     def scores(self, features: Tensor) -> Tensor:
         return features
@@ -168,11 +191,20 @@ class Method:
     """Takes the config, the class names and the bank."""
     needs_follow: tuple[str, ...] = ()
     """The settings that `needs` reads. None may be a real number, since each combination is asked about."""
+    check: Callable[[Any, Bank], None] = lambda config, bank: None
+    """Refuses a setting that the bank is too small for."""
     fit: Callable[[Any, Task], Model]
     uses_bank: bool = False
     """Whether it cannot be fitted without a bank."""
     accepts_bank: bool = False
     """Whether it does without one, but takes the dataset's if there is one."""
+    uses_owners: bool = False
+    """Whether a flat bank will not do."""
+    uses_words: bool = False
+    """Whether it needs the bank's `words`."""
+    uses_pool: bool = False
+    detects: Literal["concepts", "regions"] | None = None
+    """What a second model must find in the images first."""
     revision: int = 1
     """Raise it with any change to the results, so that earlier trials stop counting."""
 

@@ -7,7 +7,7 @@ class's own block, and merging reads AᵀA = T·(IᵀI)·Tᵀ. All of it is floa
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import numpy as np
 import torch
@@ -30,6 +30,9 @@ class Quantile(Config):
     """A threshold given by its rank among the scorer's own values, so that it suits any scorer."""
 
     quantile: float = Field(ge=0, le=1)
+
+
+Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Epochs of minibatches that end on the weights of the best validation accuracy, and that outlive their worker."""
+"""Epochs of minibatches that end on the weights that did best on validation, and that outlive their worker."""
 
 import copy
 import math
@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from cbm.batches import batch_count, shuffled_windows
 from cbm.errors import FitError
 from cbm.interface import Task
-from cbm.rows import Feed, Rows
+from cbm.rows import Feed
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Progress:
     batches: int = 0
     loss: float = 0.0
     """The batches done in this epoch, and the sum of their losses."""
-    best_accuracy: float = -1.0
+    best: float | None = None
     best_epoch: int = 0
     stalled: int = 0
     curve: list[tuple[int, dict[str, float]]] = field(default_factory=list)
@@ -60,7 +60,8 @@ class Training:
     optimizers: Sequence[Optimizer]
     step: Step
     validate: Callable[[], float] | None
-    """Gives the validation accuracy. Without it the last weights are kept."""
+    """Gives the `measure`, of which more is better. Without it the last weights are kept."""
+    measure: str = "val/accuracy"
     epochs: int
     batch_size: int
     patience: int | None = None
@@ -68,16 +69,14 @@ class Training:
     check_every: int = 1
     rate: Callable[[float], float] = lambda epochs: 1.0
     """The factor on every learning rate after so many epochs."""
-    rows: Rows | None = None
-    """The training images' rows, where they are not the task's features."""
     stage: str | None = None
     """Names a loop that is not the fit's last. Its curve stands apart, and prunes nothing."""
     remedy: str = "Lower learning_rate"
 
     def run(self) -> int:
         """Returns the epoch whose weights are left in `state`."""
-        task, rows = self.task, self.task.train.features if self.rows is None else self.rows
-        feed, labels_N = Feed(rows, task.device), task.train.labels_N.to(task.device)
+        task = self.task
+        feed, labels_N = Feed(task.train.features, task.device), task.train.labels_N.to(task.device)
         per_epoch = batch_count(len(labels_N), self.batch_size)
         rates = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
         generator = torch.Generator().manual_seed(task.seed)
@@ -105,14 +104,14 @@ class Training:
 
     def _check(self, at: _Progress, loss: Tensor) -> bool:
         """Whether the weights are the best so far."""
-        metrics = {"train/loss": float(loss), **({"val/accuracy": self.validate()} if self.validate else {})}
+        metrics = {"train/loss": float(loss), **({self.measure: self.validate()} if self.validate else {})}
         at.curve.append((at.epoch, {f"{self.stage}/{k}": v for k, v in metrics.items()} if self.stage else metrics))
         self.task.report(*at.curve[-1])
         if not self.validate:
             return False
         at.stalled += 1
-        if metrics["val/accuracy"] > at.best_accuracy:
-            at.best_accuracy, at.best_epoch, at.stalled = metrics["val/accuracy"], at.epoch, 0
+        if at.best is None or metrics[self.measure] > at.best:
+            at.best, at.best_epoch, at.stalled = metrics[self.measure], at.epoch, 0
         return at.stalled == 0
 
     def _save(self, at: _Progress, best: dict[str, Tensor], order: Tensor) -> None:

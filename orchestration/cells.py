@@ -3,20 +3,26 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
+from types import MappingProxyType
+from typing import Any
 
+from cbm.banks import Bank
 from cbm.controls import Control
 from cbm.errors import InputError, suggestion
 from cbm.methods import METHODS
+from orchestration.detections import detection_of
 from orchestration.drafts import Draft
 from orchestration.slices import Slice
 from search_spaces.dimensions import Settings, Space
 from search_spaces.study import Metric, Objective, Study
 from workloads.cards import EncoderRef
+from workloads.detection import Detector
 from workloads.hashing import digest, named
 from workloads.home import Home, Value
 from workloads.locks import holding
 from workloads.manifests import Manifest
-from workloads.records import Fold, Job, Setup, StoredBank, bank_file, context
+from workloads.places import place
+from workloads.records import Fold, Job, Pool, Setup, StoredBank, bank_file, context
 
 
 class Cell(Value):
@@ -72,6 +78,7 @@ def resolve(
     drafts: Sequence[Draft],
     manifests: Mapping[str, Manifest],
     encoders: Mapping[str, EncoderRef],
+    detectors: Mapping[str, Detector] = MappingProxyType({}),
 ) -> Snapshot:
     @cache
     def folds(part: Slice) -> tuple[str, list[Fold]]:
@@ -82,16 +89,24 @@ def resolve(
                 seed=seed,
                 train=train if drawn is part.whole else fingerprint(drawn.train),
                 val=val,
-                test=test if place and len(drawn.test) else None,
-                confirms=place > 0,
+                test=test if number and len(drawn.test) else None,
+                confirms=number > 0,
             )
-            for place, (seed, drawn) in enumerate(zip(part.seeds, part.draws, strict=True))
+            for number, (seed, drawn) in enumerate(zip(part.seeds, part.draws, strict=True))
         ]
+
+    def with_bank(draft: Draft, bank: Bank) -> dict[str, Any]:
+        found = draft.detector and detection_of(draft, bank, detectors[draft.detector], encoders[draft.encoder]).card
+        return {"bank": _bank_name(bank), "detections": found}
 
     cells = []
     for draft in drafts:
         part, method = draft.slice, METHODS[draft.row.method]
-        fingerprint, (search, *confirmations) = folds(part)
+        (fingerprint, own), pool = folds(part), manifests[draft.pool] if draft.pool else None
+        if draft.banks:
+            given = {bank: with_bank(draft, bank) for bank in set(draft.banks)}
+            own = [fold.model_copy(update=given[bank]) for fold, bank in zip(own, draft.banks, strict=True)]
+        search, *confirmations = own
         setup = Setup(
             method=draft.row.method,
             revision=method.revision,
@@ -100,7 +115,7 @@ def resolve(
             encoder=encoders[draft.encoder],
             scorer=encoders[draft.scorer] if draft.scorer else None,
             fits_with_scorer=draft.fits_with_scorer,
-            bank=_bank(draft)[0] if draft.bank else None,
+            pool=pool and Pool(manifest=pool.name, fingerprint=digest(pool.hashes.tolist())),
         )
         cells.append(
             Cell(
@@ -113,7 +128,7 @@ def resolve(
                 measures=("anec",) if "anec" in study.metrics and method.model.bottleneck else (),
                 classes=len(part.classes),
                 val_images=len(part.whole.val),
-                bank_name=part.bank_name if draft.bank else None,
+                bank_name=_shown_bank(study, draft),
                 split=part.split,
                 fingerprint=fingerprint,
                 search=search,
@@ -126,8 +141,8 @@ def resolve(
 
 
 def store(home: Home, snapshot: Snapshot, drafts: Sequence[Draft]) -> None:
-    for name, bank in dict(_bank(draft) for draft in drafts if draft.bank).items():
-        home.write(bank_file(name), bank)
+    for bank in {bank for draft in drafts for bank in draft.banks}:
+        home.write(bank_file(_bank_name(bank)), StoredBank(**vars(bank)))
     home.write(f"{snapshot.folder}/study.json", snapshot)
 
 
@@ -149,11 +164,17 @@ def sole_writer(home: Home, name: str) -> Iterator[Callable[[], None]]:
     """Two runs of one study would each spend its whole budget. Yields a check that it is still this run's."""
     busy = f"the study {name!r} is already running in {home.root}. Wait for it, or stop it."
     with ExitStack() as locks:
-        for place in dict.fromkeys([home.local, home]):
-            check = locks.enter_context(holding(place, f"{study_folder(name)}/.lock", busy))
+        for one in dict.fromkeys([home.local, home]):
+            check = locks.enter_context(holding(one, f"{study_folder(name)}/.lock", busy))
         yield check
 
 
-def _bank(draft: Draft) -> tuple[str, StoredBank]:
-    assert draft.bank is not None
-    return named(draft.slice.classes[0], draft.bank.texts, draft.bank.owners), StoredBank(**vars(draft.bank))
+def _bank_name(bank: Bank) -> str:
+    return named((*bank.texts, *bank.words)[0], bank.texts, bank.owners, bank.words)
+
+
+def _shown_bank(study: Study, draft: Draft) -> str | None:
+    words = study.datasets[draft.slice.dataset].words
+    if draft.banks and not draft.banks[0].texts and words:
+        return place(words).name
+    return draft.slice.bank_name if draft.banks else None

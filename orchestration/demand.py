@@ -39,11 +39,15 @@ def demands(drafts: Sequence[Draft]) -> dict[str, Demand]:
     for draft in drafts:
         for needs in draft.needs:
             by_encoder[draft.encoder].texts |= dict.fromkeys(needs.texts)
-            if needs.input:
-                use(draft.encoder, draft, needs.input, fitting=True)
-            if draft.scorer and draft.bank:
-                by_encoder[draft.scorer].texts |= dict.fromkeys((*needs.scorer_texts, *draft.bank.concepts))
-                use(draft.scorer, draft, "embedding", draft.fits_with_scorer)
+            if needs.stored:
+                use(draft.encoder, draft, needs.stored, fitting=True)
+        if draft.scorer:
+            for bank in dict.fromkeys(draft.banks):
+                by_encoder[draft.scorer].texts |= dict.fromkeys((*bank.concepts, *bank.words))
+            by_encoder[draft.scorer].texts |= dict.fromkeys(text for need in draft.needs for text in need.scorer_texts)
+            use(draft.scorer, draft, "embedding", draft.fits_with_scorer)
+        if draft.pool and draft.slice.pool:
+            by_encoder[draft.encoder].images[draft.pool, "embedding"] = np.ones(len(draft.slice.pool.paths), bool)
     return dict(by_encoder)
 
 

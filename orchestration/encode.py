@@ -15,6 +15,7 @@ from orchestration.progress import progress
 from orchestration.resources import Pool
 from orchestration.worker_errors import packed, unpacked
 from workloads.cards import EncoderRef
+from workloads.detection import Detection
 from workloads.encoding import EncodeJob, EncodingWorker
 from workloads.hashing import digest
 from workloads.home import Value
@@ -28,7 +29,7 @@ _MOST_TRIES = 3
 
 def encode(
     ticket: Ticket,
-    encoder: EncoderRef,
+    encoder: EncoderRef | Detection,
     jobs: Sequence[EncodeJob],
     pool: Pool,
     batch_size: int | None,
@@ -45,7 +46,8 @@ def encode(
     items.context.print_on_execution_start = False
     images = sum(job.images for job in jobs)
     total, unit = (images, "images") if images else (sum(len(job.texts) for job in jobs), "texts")
-    with ticket.home.scratch("encode") as scratch, progress(f"Encoding with {encoder.name}", total, unit) as bar:
+    title = f"{'Detecting' if isinstance(encoder, Detection) else 'Encoding'} with {encoder.name}"
+    with ticket.home.scratch("encode") as scratch, progress(title, total, unit) as bar:
         results = items.map_batches(
             _Actor,
             fn_constructor_args=(ticket, scratch, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
@@ -68,10 +70,12 @@ def encode(
 
 
 class _Actor:
-    def __init__(self, ticket: Ticket, scratch: str, encoder: EncoderRef, pool: Pool, batch_size: int) -> None:
+    def __init__(
+        self, ticket: Ticket, scratch: str, encoder: EncoderRef | Detection, pool: Pool, batch_size: int
+    ) -> None:
         self._ticket, self._home, self._scratch, self._pool = ticket, ticket.home, scratch, pool
-        self._arguments = (ticket.home, encoder, pool.device, batch_size, pool.cpus)
-        self._worker: EncodingWorker | None = None
+        self._model, self._batch_size = encoder, batch_size
+        self._worker: Any = None
         self._loading = threading.Lock()
         keep_freed_memory()
 
@@ -85,7 +89,7 @@ class _Actor:
                 self._count_try(job)
                 # Loaded here, since Ray answers a constructor's error by starting the actor again.
                 with self._loading:
-                    self._worker = self._worker or EncodingWorker(*self._arguments)
+                    self._worker = self._worker or self._load()
                 self._worker.run(job)
         except torch.OutOfMemoryError:
             failure = InputError(
@@ -99,6 +103,13 @@ class _Actor:
             failure = error
         images, texts = sum(job.images for job in jobs), sum(len(job.texts) for job in jobs)
         return {"images": [images], "texts": [texts], "error": [packed(failure) if failure else ""]}
+
+    def _load(self) -> Any:
+        if isinstance(self._model, EncoderRef):
+            return EncodingWorker(self._home, self._model, self._pool.device, self._batch_size, self._pool.cpus)
+        from workloads.detectors import DetectionWorker  # transformers takes seconds to import.
+
+        return DetectionWorker(self._home, self._model, self._pool.device)
 
     def _count_try(self, job: EncodeJob) -> None:
         """Ray would retry for ever a job that kills its actor, so each try leaves a mark."""

@@ -4,8 +4,6 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from cbm.errors import Damaged, InputError
 from orchestration.admission import refuse_a_jobs_own_folder
 from orchestration.cells import resolve, sole_writer, store
@@ -15,13 +13,16 @@ from orchestration.history import History
 from orchestration.intake import survey
 from orchestration.leaderboard import leaderboard, read_histories
 from orchestration.mending import check_models, mending, sweep
-from orchestration.plan import Plan, blaming_encoder, make_plan
+from orchestration.plan import Plan, blaming_encoder, listings_of, make_plan
 from orchestration.plan_text import describe
 from orchestration.progress import progress, say
+from orchestration.repeats import check_repeats
 from orchestration.tracking import Tracker
 from orchestration.workers import Workers
 from search_spaces.study import Study
+from workloads import annotations
 from workloads.cards import EncoderRef
+from workloads.detection import register_detector
 from workloads.home import Home
 from workloads.image_folders import Listing
 from workloads.manifests import Manifest, find_manifest, pack
@@ -37,7 +38,7 @@ def plan_study(study: Study, home: Home) -> list[str]:
 def pack_study(study: Study, home: Home) -> dict[str, Manifest]:
     def work() -> dict[str, Manifest]:
         drafts = survey(study, home).with_local(home).with_all(home).drafts
-        return _pack(home, {draft.slice.dataset: draft.slice.listing for draft in drafts})
+        return _pack(home, listings_of(drafts))
 
     refuse_a_jobs_own_folder(home)
     return mending(home, work)
@@ -65,8 +66,8 @@ def _run(plan: Plan, cluster: Cluster) -> list[dict[str, Any]]:
     with sole_writer(home, study.name) as still_sole, Workers(cluster, plan) as workers:
         sweep(home)
         plan = _prepare(plan, workers)
-        _warn_of_repeats(plan)
-        snapshot = resolve(study, plan.drafts, plan.manifests, plan.encoders)
+        check_repeats(plan)
+        snapshot = resolve(study, plan.drafts, plan.manifests, plan.encoders, plan.detectors)
         histories = read_histories(home, snapshot)
         check_models(histories)
         # Opened first, so that a wrong tracking address shows before hours of encoding.
@@ -120,7 +121,12 @@ def _with_encoders(plan: Plan) -> Plan:
             say(f"Loading {name}")
             with blaming_encoder(plan.study, name):
                 encoders[name] = EncoderRef(name=name, card=register(plan.home, name))
-    return replace(plan, encoders=encoders)
+    detectors = dict(plan.detectors)
+    for name in {draft.detector for draft in plan.drafts if draft.detector} - detectors.keys():
+        say(f"Loading {name}")
+        annotated = name.startswith(annotations.PREFIX)
+        detectors[name] = annotations.annotator(name) if annotated else register_detector(plan.home, name)
+    return replace(plan, encoders=encoders, detectors=detectors)
 
 
 def _pack(home: Home, listings: dict[str, Listing]) -> dict[str, Manifest]:
@@ -132,23 +138,3 @@ def _pack(home: Home, listings: dict[str, Listing]) -> dict[str, Manifest]:
                 manifest = pack(home, listing, bar.advance)
         manifests[name] = manifest
     return manifests
-
-
-def _warn_of_repeats(plan: Plan) -> None:
-    """Published splits do hold repeats, so they are kept. But they flatter a score, so they are named."""
-    for name, manifest in plan.manifests.items():
-        whole = plan.whole(name)
-        seen = set(manifest.hashes[whole.train])
-        for split, rows, earlier in (("val", whole.val, "train"), ("test", whole.test, "train or val")):
-            repeats = rows[np.array([sha256 in seen for sha256 in manifest.hashes[rows]], dtype=bool)]
-            if len(repeats):
-                example = plan.listings[name].paths[repeats[0]]
-                log.warning(
-                    "%s: %d of the %s images are also in %s, such as %r.",
-                    name,
-                    len(repeats),
-                    split,
-                    earlier,
-                    example,
-                )
-            seen.update(manifest.hashes[rows])

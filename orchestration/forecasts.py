@@ -44,15 +44,15 @@ def forecast(study: Study, home: Home, origin: Origin) -> Forecast:
 
     # Which kinds of input a method needs does not depend on what the classes and concepts are called.
     names = tuple(f"class {label}" for label in range(classes))
-    bank = Bank(names, tuple(range(classes))) if origin.bank else None
+    bank = Bank(names, tuple(range(classes)), names)
     rows, inputs = study.rows(origin.name), defaultdict[str, set[Input]](set)
     for row in rows:
         method = METHODS[row.method]
         for settings in examples(row.space, method.needs_follow):
             needs = method.needs(method.config.model_validate(settings), names, bank)
             for encoder in study.encoder:
-                inputs[encoder] |= {needs.input} if needs.input else set()
-                if bank and (method.uses_bank or method.accepts_bank):
+                inputs[encoder] |= {needs.stored} if needs.stored else set()
+                if method.uses_words or method.uses_bank or (method.accepts_bank and origin.bank):
                     inputs[study.scorer or encoder].add("embedding")
     repeats = len(class_counts(study, origin.name, classes)) * len(study.shots) * len(study.encoder)
     return Forecast(

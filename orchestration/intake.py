@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cbm.methods import METHODS
-from orchestration.drafts import Draft, draft_cells
+from orchestration.drafts import Draft, detector_of, draft_cells
 from orchestration.forecasts import Forecast, forecast
 from orchestration.origins import check_sources, origin_of
 from search_spaces.study import Study
@@ -42,7 +41,9 @@ def survey(study: Study, home: Home) -> Intake:
     check_sources(study)
     awaited = {}
     for name in study.datasets:
-        origin = origin_of(study, name, [row.name for row in study.rows(name) if METHODS[row.method].uses_bank])
+        origin = origin_of(study, name)
+        for row in study.rows(name):
+            detector_of(study, name, row)
         if not origin.is_ready(home):
             awaited[name] = forecast(study, home, origin)
     return Intake(study, _drafts(study, home, [name for name in study.datasets if name not in awaited]), awaited)

@@ -166,6 +166,7 @@ def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None
     if failed := [run for run in runs if run.status != "complete"]:
         return "failed", f"{len(failed)} of {seeds} seeds gave no model: {failed[0].reason}"
     notes = [_CONTROLS[history.cell.control]] if history.cell.control else []
+    notes += filter(None, [runs[0].caveat])
     if history.cell.confirmations[0].test is None:
         notes.append("no test score, because the dataset has no test split")
     if any(run.facts.get("converged") == 0 for run in runs):

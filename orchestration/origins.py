@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cbm.banks import Bank
 from cbm.errors import Damaged, InputError, listed, suggestion
+from cbm.methods import METHODS
 from orchestration.progress import progress
 from search_spaces.study import Study
 from workloads import builtin, catalog
@@ -91,12 +92,17 @@ def check_sources(study: Study) -> None:
         raise InputError(" ".join(faults))
 
 
-def origin_of(study: Study, name: str, rows_with_bank: Sequence[str]) -> Origin:
+def origin_of(study: Study, name: str) -> Origin:
     """The published bank serves a row that needs a bank, and any dataset whose images are the publisher's.
 
     What the home holds plays no part, so a study means the same on every machine.
     """
     dataset, entry = study.datasets[name], catalog.entries().get(name)
+    rows_with_bank = [
+        row.name
+        for row in study.rows(name)
+        if METHODS[row.method].uses_bank or (METHODS[row.method].uses_words and not dataset.words)
+    ]
     concepts, class_list = (place(path) if path else None for path in (dataset.concepts, dataset.classes))
     given = source(dataset.source) if dataset.source else None
     if given is None:

@@ -1,6 +1,6 @@
 """Checking a study against its data, encoders and machines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +8,15 @@ from functools import cached_property
 from cbm.errors import Damaged, InputError
 from orchestration.admission import refuse_a_jobs_own_folder
 from orchestration.demand import Demand, demands, missing_jobs
+from orchestration.detections import DetectionWork, missing_detections
 from orchestration.drafts import Draft
 from orchestration.intake import Intake, survey
 from orchestration.resources import NodeType, Pool, encoding_pool, trial_pool
 from search_spaces.refusals import refusal
 from search_spaces.study import Study
+from workloads import annotations
 from workloads.cards import Card, EncoderRef, Shapes, card_file, projection_file, shape_of, stored_bytes
+from workloads.detection import Detector, detector_file
 from workloads.encoding import EncodeJob
 from workloads.home import Home
 from workloads.image_folders import Listing
@@ -29,7 +32,8 @@ class Plan:
     intake: Intake
     shapes: dict[str, Shapes]
     encoders: dict[str, EncoderRef]
-    """Those that the home already knows."""
+    detectors: dict[str, Detector]
+    """Of both, those that the home already knows."""
     nodes: list[NodeType]
     trial_pool: Pool
 
@@ -39,7 +43,7 @@ class Plan:
 
     @cached_property
     def listings(self) -> dict[str, Listing]:
-        return {draft.slice.dataset: draft.slice.listing for draft in self.drafts}
+        return listings_of(self.drafts)
 
     @cached_property
     def manifests(self) -> dict[str, Manifest]:
@@ -57,6 +61,23 @@ class Plan:
         datasets: dict[str, Listing | Manifest] = {**self.listings, **self.manifests}
         return {name: missing_jobs(self.home, need, cards.get(name), datasets) for name, need in self.demands.items()}
 
+    @cached_property
+    def detections(self) -> list[DetectionWork]:
+        """For the cells that are settled."""
+        return missing_detections(self.home, self.settled, self.detectors, self.encoders, self.manifests)
+
+    @cached_property
+    def settled(self) -> list[Draft]:
+        """The drafts whose images are packed, whose models are known and whose banks are there."""
+        return [
+            draft
+            for draft in self.drafts
+            if {draft.slice.dataset, draft.pool} <= {*self.manifests, None}
+            and {draft.encoder, draft.scorer} <= {*self.encoders, None}
+            and draft.detector in (*self.detectors, None)
+            and not draft.slice.awaits_banks
+        ]
+
     def feature_bytes(self, encoder: str) -> int:
         jobs, shapes = self.encode_jobs[encoder], self.shapes[encoder]
         return sum(job.rows(kind) * stored_bytes(shapes, kind) for job in jobs for kind in job.inputs)
@@ -64,8 +85,7 @@ class Plan:
     @property
     def exact(self) -> bool:
         """Until all is packed and loaded, the home may turn out to hold the same images or weights already."""
-        known = self.listings.keys() <= self.manifests.keys() and self.demands.keys() <= self.encoders.keys()
-        return known and not self.intake.awaited
+        return len(self.settled) == len(self.drafts) and not self.intake.awaited
 
     @property
     def used_encoders(self) -> list[str]:
@@ -94,11 +114,22 @@ def make_plan(study: Study, home: Home, nodes: list[NodeType]) -> Plan:
                 from workloads.encoders import expected_shapes  # Imports open_clip, which takes seconds.
 
                 shapes[name] = expected_shapes(name)
-            kinds = [need.input for draft in intake.drafts if draft.encoder == name for need in draft.needs]
+            kinds = [need.stored for draft in intake.drafts if draft.encoder == name for need in draft.needs]
             for kind in {*kinds, *(kind for ahead in intake.awaited.values() for kind in ahead.inputs.get(name, ()))}:
                 if kind:
                     shape_of(shapes[name], kind)
-    return Plan(study, home, intake, shapes, encoders, nodes, pool)
+    detectors = {}
+    for name in {draft.detector for draft in intake.drafts if draft.detector}:
+        if name.startswith(annotations.PREFIX):
+            detectors[name] = annotations.annotator(name)
+        elif known := home.find(detector_file(name), Detector):
+            detectors[name] = known.model_copy(update={"name": name})
+    return Plan(study, home, intake, shapes, encoders, detectors, nodes, pool)
+
+
+def listings_of(drafts: Sequence[Draft]) -> dict[str, Listing]:
+    pools = {draft.pool: draft.slice.pool for draft in drafts if draft.pool and draft.slice.pool}
+    return {draft.slice.dataset: draft.slice.listing for draft in drafts} | pools
 
 
 @contextmanager

@@ -1,8 +1,12 @@
 """What `cbmlab plan` prints: the work that a study still needs."""
 
+from collections import Counter
 from urllib.parse import urlsplit
 
+import numpy as np
+
 from orchestration.cells import resolve
+from orchestration.detections import rows_to_detect
 from orchestration.disk import free_bytes, in_units, needed_bytes
 from orchestration.forecasts import Forecast
 from orchestration.history import History
@@ -23,12 +27,12 @@ def describe(plan: Plan, home: Home) -> list[str]:
 
     lines += ["", "Pack"]
     for name, listing in plan.listings.items():
-        whole = plan.whole(name)
-        work = (0, 0) if name in plan.manifests else (len(listing.paths), listing.sizes.sum())
-        lines.append(
-            f"  {name}: {work[0]:,} images to pack, {in_units(work[1])} ({len(whole.classes):,} classes; "
-            f"{len(whole.train):,} train, {len(whole.val):,} val, {len(whole.test):,} test)"
-        )
+        work, sizes = (0, 0) if name in plan.manifests else (len(listing.paths), listing.sizes.sum()), ""
+        if name in study.datasets:
+            whole = plan.whole(name)
+            sizes = f" ({len(whole.classes):,} classes; {len(whole.train):,} train, {len(whole.val):,} val, "
+            sizes += f"{len(whole.test):,} test)"
+        lines.append(f"  {name}: {work[0]:,} images to pack, {in_units(work[1])}{sizes}")
     for name, forecast in awaited.items():
         lines.append(f"  {name}: at most {forecast.images:,} images to pack ({forecast.classes:,} classes)")
 
@@ -49,14 +53,15 @@ def describe(plan: Plan, home: Home) -> list[str]:
                     f"{in_units(stored)} ({', '.join(sorted(inputs))})"
                 )
 
-    known = [
-        d for d in plan.drafts if d.slice.dataset in plan.manifests and {d.encoder, d.scorer} <= {*plan.encoders, None}
-    ]
-    snapshot = resolve(study, known, plan.manifests, plan.encoders)
+    if any(draft.detector for draft in plan.drafts):
+        lines += ["", "Detect", *_detections(plan)]
+
+    known = plan.settled
+    snapshot = resolve(study, known, plan.manifests, plan.encoders, plan.detectors)
     left = {draft: History(home, snapshot, cell).fits_left() for draft, cell in zip(known, snapshot.cells, strict=True)}
     left |= {d: (int(min(study.trials, size(d.row.space))), study.seeds) for d in plan.drafts if d not in left}
     lines += ["", "Search and confirm"]
-    for name in plan.listings:
+    for name in dict.fromkeys(draft.slice.dataset for draft in plan.drafts):
         trials, confirmations = map(sum, zip(*(left[d] for d in plan.drafts if d.slice.dataset == name), strict=True))
         lines.append(f"  {name}: {trials:,} trials and {confirmations:,} confirmation fits to run")
     for name, forecast in awaited.items():
@@ -69,6 +74,16 @@ def describe(plan: Plan, home: Home) -> list[str]:
     if not plan.exact:
         lines.append("These are upper bounds: a run may find that it holds the same images or weights already.")
     return lines
+
+
+def _detections(plan: Plan) -> list[str]:
+    images = Counter({draft.detector: 0 for draft in plan.drafts if draft.detector})
+    for work in plan.detections:
+        images[work.detection.name] += sum(job.images for job in work.jobs)
+    for draft in plan.drafts:
+        if draft.detector and draft not in plan.settled:
+            images[draft.detector] += len(np.unique(np.concatenate(rows_to_detect(draft))))
+    return [f"  {name}: {count:,} images" for name, count in images.items()]
 
 
 def _fetches(forecast: Forecast, home: Home) -> str:

@@ -8,12 +8,15 @@ import numpy as np
 
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
-from orchestration.origins import origin_of
+from orchestration.origins import blaming, origin_of
 from search_spaces.refusals import refusal
 from search_spaces.study import Study
+from workloads.bank_files import read_words
+from workloads.class_names import spoken
 from workloads.hashing import derive_seed
 from workloads.home import Home
-from workloads.image_folders import Listing
+from workloads.image_folders import Listing, list_pool
+from workloads.places import place, source
 from workloads.sampling import Draw, Sampling, draw
 
 log = logging.getLogger(__name__)
@@ -30,10 +33,23 @@ class Slice:
     """Before any shots are drawn."""
     seeds: tuple[int, ...]
     """The search's, then each confirmation's."""
-    bank: Bank | None
+    banks: tuple[Bank | None, ...]
+    """One for each seed."""
     bank_name: str | None
     split: str | None = None
     """For a dataset of the catalog: "papers" if it has the papers' split, and otherwise what it has."""
+    words: tuple[str, ...] = ()
+    pool: Listing | None = None
+    awaits_banks: bool = False
+
+    @property
+    def pool_name(self) -> str:
+        return f"{self.dataset}'s pool"
+
+    @cached_property
+    def spoken(self) -> tuple[str, ...]:
+        names = spoken(self.listing.classes)
+        return tuple(names[label] for label in self.whole.classes)
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -47,10 +63,14 @@ class Slice:
         return tuple(draw(self.listing, self.sampling, seed) for seed in self.seeds)
 
 
-def dataset_slices(study: Study, home: Home, name: str, rows_with_bank: list[str]) -> list[Slice]:
-    origin = origin_of(study, name, rows_with_bank)
+def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
+    origin, dataset = origin_of(study, name), study.datasets[name]
     listing, split = origin.listing(home)
     bank, bank_name = origin.read_bank(home, listing.classes)
+    with blaming(name, "words"):
+        words = read_words(place(dataset.words)) if dataset.words else ()
+    with blaming(name, "pool"):
+        pool = list_pool(source(dataset.pool)) if dataset.pool else None
 
     seeds = (
         derive_seed(study.seed, "search"),
@@ -77,9 +97,11 @@ def dataset_slices(study: Study, home: Home, name: str, rows_with_bank: list[str
                     sampling=Sampling(seed=study.seed, class_count=count, shots=shots),
                     whole=whole,
                     seeds=seeds,
-                    bank=bank.restricted(whole.classes.tolist()) if bank else None,
+                    banks=(bank and bank.restricted(whole.classes.tolist()),) * len(seeds),
                     bank_name=bank_name,
                     split=split,
+                    words=words,
+                    pool=pool,
                 )
             )
     return slices

@@ -59,12 +59,16 @@ def _anchored(study: Study, base: Path) -> Study:
 
     datasets = {}
     for name, dataset in study.datasets.items():
-        given = dataset.model_dump(include={"source", "concepts", "classes"}, exclude_none=True)
+        given = dataset.model_dump(
+            include={"source", "concepts", "classes", "words", "pool", "annotations"}, exclude_none=True
+        )
         datasets[name] = dataset.model_copy(update={key: path(f"datasets.{name}.{key}", given[key]) for key in given})
     return study.model_copy(
         update={
             "datasets": datasets,
             "encoder": tuple(encoder("encoder", name) for name in study.encoder),
             "scorer": study.scorer and encoder("scorer", study.scorer),
+            "detector": study.detector and encoder("detector", study.detector),
+            "proposer": encoder("proposer", study.proposer),
         }
     )

@@ -13,7 +13,10 @@ from orchestration.plan import Plan
 from orchestration.progress import progress
 from orchestration.resources import encoding_pool, trial_pool
 from orchestration.schedule import Schedule
-from workloads.cards import stow
+from workloads import annotations
+from workloads.cards import EncoderRef, stow
+from workloads.detection import Detection, stow_detector
+from workloads.encoding import EncodeJob
 from workloads.fit_checkpoints import DEFAULT_SECONDS
 
 _SECONDS_BETWEEN_COUNTS = 3
@@ -31,16 +34,28 @@ class Workers(ExitStack):
             _ = self._ticket
 
     def encode(self, plan: Plan) -> None:
+        elsewhere = self._cluster.external or self._home.remote
         for name, jobs in plan.encode_jobs.items():
-            if jobs:
-                ticket, encoder, elsewhere = self._ticket, plan.encoders[name], self._cluster.external
-                from orchestration.encode import encode
+            if elsewhere:
+                stow(self._home, plan.encoders[name])
+            self.run_jobs(plan.encoders[name], jobs)
+        for work in plan.detections:
+            if work.detection.name.startswith(annotations.PREFIX):
+                data = plan.listings[work.dataset], plan.manifests[work.dataset]
+                annotations.store_annotations(self._home, work.detection, *data, work.jobs)
+                continue
+            if elsewhere:
+                stow_detector(self._home, work.detection.detector)
+            self.run_jobs(work.detection, work.jobs)
 
-                if elsewhere or self._home.remote:
-                    stow(self._home, encoder)
-                pool = encoding_pool(self._resources, self._cluster.nodes(), encoder.card.weight_bytes, len(jobs))
-                grows = elsewhere and self._resources.encode_actors is None
-                encode(ticket, encoder, jobs, pool, self._resources.encode_batch_size, grows)
+    def run_jobs(self, model: EncoderRef | Detection, jobs: Sequence[EncodeJob]) -> None:
+        if jobs:
+            ticket = self._ticket
+            from orchestration.encode import encode
+
+            pool = encoding_pool(self._resources, self._cluster.nodes(), model.card.weight_bytes, len(jobs))
+            grows = self._cluster.external and self._resources.encode_actors is None
+            encode(ticket, model, jobs, pool, self._resources.encode_batch_size, grows)
 
     def search(self, histories: Sequence[History], on_change: Callable[[History], None]) -> None:
         schedule = Schedule(histories, self._pool.device)

@@ -76,6 +76,8 @@ def _controls(label: str, method: str, key: str, spec: Any) -> list[tuple[str, C
         raise refusal(key, spec, "It should be none, shuffled or random-words, or {each: [..]} for a row of each.")
     if not METHODS[method].uses_bank:
         raise refusal(key, spec, f"{method} learns from no bank, so it has no control. Remove it.")
+    if "shuffled" in names and not METHODS[method].uses_owners:
+        raise refusal(key, spec, f"{method} ignores which class owns a concept, so shuffling changes nothing.")
     return [
         ("", None) if name == "none" else (f" control={name}" if each or label == method else "", name)
         for name in names

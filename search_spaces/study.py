@@ -58,6 +58,9 @@ class Dataset(_Section):
     source: str | None = Field(default=None, min_length=1)
     concepts: str | None = Field(default=None, min_length=1)
     classes: str | None = Field(default=None, min_length=1)
+    words: str | None = Field(default=None, min_length=1)
+    pool: str | None = Field(default=None, min_length=1)
+    annotations: str | None = Field(default=None, min_length=1)
     methods: Annotated[Methods, OrEmpty] = {}
 
 
@@ -66,6 +69,8 @@ class Study(_Section):
     name: Name
     encoder: tuple[str, ...] = ("ViT-B-16/openai",)
     scorer: str | None = Field(default=None, min_length=1)
+    detector: str | None = Field(default=None, min_length=1)
+    proposer: str = Field(default="facebook/detr-resnet-50", min_length=1)
     datasets: dict[Name, Dataset] = Field(min_length=1)
     methods: Methods = Field(min_length=1)
     objective: Objective = "accuracy"

@@ -12,7 +12,7 @@ from typing import Any
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
 from workloads.places import Place
-from workloads.text_files import read_text
+from workloads.text_files import read_lines, read_text
 
 log = logging.getLogger(__name__)
 
@@ -149,3 +149,7 @@ def _spelling(name: str) -> str:
 
 def _repeats(names: Sequence[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
+
+
+def read_words(path: Place) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(read_lines(path, "word list")))

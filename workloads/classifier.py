@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from cbm.errors import InputError, suggestion
+from cbm.interface import PIXELS
 from workloads.cards import whereabouts
 from workloads.explanation import Explanation, explained, prediction
 from workloads.given_images import given_images
@@ -129,11 +130,16 @@ class Classifier:
             for name, image in itertools.islice(found, _BATCH_SIZE)
         ]:
             pixels = [np.array(crop)[None] for _, crop in batch]
-            # They come in half precision, as stored features do, so that a recorded accuracy is met again.
-            features = self._encoder.images(pixels, [kind])[kind] if kind else torch.zeros(len(batch), 0)
-            features = features.to(self._device).float()
+            features = self._features(pixels).to(self._device).float()
             for (name, crop), own, scores_M in zip(batch, features, self._model.scores(features), strict=True):
                 yield _Seen(name, crop, own, scores_M)
+
+    def _features(self, pixels: Sequence[np.ndarray]) -> Tensor:
+        kind = self._card.input
+        if kind == PIXELS:
+            return torch.from_numpy(np.concatenate(pixels))
+        # They come in half precision, as stored features do, so that a recorded accuracy is met again.
+        return self._encoder.images(pixels, [kind])[kind] if kind else torch.zeros(len(pixels), 0)
 
     @cached_property
     def _encoder(self) -> "Encoder":
@@ -147,6 +153,8 @@ class Classifier:
             raise InputError(f"encoder {name!r}: {error}. {remedy}") from error
         if encoder.fingerprint != self._card.encoder.card.fingerprint:
             raise InputError(f"encoder {name!r} is not the one of this model. {remedy}")
+        if self._card.input == PIXELS:
+            self._model.attach(encoder.fresh_tower())
         return encoder
 
 

@@ -35,19 +35,18 @@ class Decoders:
         return self._pool.submit(_pixels, self._geometry, shard, samples)
 
 
+def decoded(shard: str, key: str, sample: Sample) -> Image.Image:
+    try:
+        return decode(sample.image)
+    except ValueError as error:
+        raise InputError(
+            f"the image {sample.path!r} cannot be decoded: {error} (shard {shard}, key {key}). "
+            "Mend or remove it, or set the dataset's `bad_images` to skip. Finished shards are kept."
+        ) from error
+
+
 def _pixels(geometry: Geometry, shard: str, samples: Sequence[tuple[str, Sample]]) -> np.ndarray:
-    pixels = []
-    for key, sample in samples:
-        try:
-            image = decode(sample.image)
-        except Exception as error:  # Pillow's decoders raise many kinds.
-            cause = "it is in no known format" if "cannot identify" in str(error) else error
-            raise InputError(
-                f"the image {sample.path!r} cannot be decoded: {cause} (shard {shard}, key {key}). "
-                "Mend or remove it; finished shards are kept."
-            ) from error
-        pixels.append(np.asarray(geometry(image)))
-    return np.stack(pixels)
+    return np.stack([np.asarray(geometry(decoded(shard, key, sample))) for key, sample in samples])
 
 
 def _end_with(parent: int) -> None:

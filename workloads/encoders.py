@@ -1,17 +1,18 @@
 """An open_clip model, ready to turn images and texts into features."""
 
+import copy
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.transforms import Compose, Normalize, ToTensor
 
-from cbm.errors import InputError
+from cbm.errors import Damaged, InputError
 from cbm.interface import Input, grid_of
-from workloads.cards import LOCAL, Card, Shapes, write_card
+from workloads.cards import LOCAL, Card, EncoderRef, Shapes, card_file, whereabouts, write_card
 from workloads.hashing import named
 from workloads.home import Home
 from workloads.seals import FORMAT
@@ -19,6 +20,20 @@ from workloads.towers import Tower, coarser, tower_of
 from workloads.weights import load_checkpoint, weightless_tower
 
 _TEXT_BATCH = 256
+
+
+class _FromPixels(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, tower: Tower, standardise: Normalize) -> None:
+        super().__init__()
+        self.tower = tower
+        self.register_buffer("mean", torch.tensor(standardise.mean).view(-1, 1, 1))
+        self.register_buffer("deviation", torch.tensor(standardise.std).view(-1, 1, 1))
+
+    def forward(self, pixels_BHW3: Tensor) -> dict[Input, Tensor]:
+        return self.tower((pixels_BHW3.permute(0, 3, 1, 2) / 255).sub_(self.mean).div_(self.deviation))
 
 
 class Encoder:
@@ -39,9 +54,11 @@ class Encoder:
         self.geometry = Compose(geometry)
         """Resizes and crops. The rest of open_clip's transform is done by the batch, on the device."""
         self._most_images: int | None = None
-        self._mean, self._deviation = (
-            torch.tensor(values, device=device).view(-1, 1, 1) for values in (standardise.mean, standardise.std)
-        )
+        self._from_pixels = _FromPixels(self.tower, standardise).to(device)
+
+    def fresh_tower(self) -> nn.Module:
+        """A copy, for a method to tune."""
+        return copy.deepcopy(self._from_pixels)
 
     @torch.inference_mode()
     def images(self, pixels: Sequence[np.ndarray], inputs: Collection[Input]) -> dict[Input, Tensor]:
@@ -63,10 +80,9 @@ class Encoder:
                 return parts[0] if len(parts) == 1 else {kind: torch.cat([p[kind] for p in parts]) for kind in inputs}
 
     def _features(self, pieces: Sequence[Tensor], inputs: Collection[Input]) -> dict[Input, Tensor]:
-        images_B3HW = torch.cat([piece.to(self.device) for piece in pieces]).permute(0, 3, 1, 2)
-        images_B3HW = images_B3HW.float().div_(255).sub_(self._mean).div_(self._deviation)
+        pixels_BHW3 = torch.cat([piece.to(self.device) for piece in pieces])
         with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
-            features = self.tower(images_B3HW)
+            features = self._from_pixels(pixels_BHW3)
         features |= {kind: coarser(features["tokens"], grid) for kind in inputs if (grid := grid_of(kind))}
         halves = {kind: features[kind].half() for kind in inputs}
         if not all(values.isfinite().all() for values in halves.values()):
@@ -77,6 +93,22 @@ class Encoder:
     def texts(self, texts: Sequence[str]) -> Tensor:
         batches = self._tokenizer(list(texts)).split(_TEXT_BATCH)
         return torch.cat([self.model.encode_text(batch.to(self.device)).float().cpu() for batch in batches])
+
+
+def load_encoder(home: Home, encoder: EncoderRef, device: str) -> Encoder:
+    """The very weights that the stored features came from."""
+    try:
+        loaded = Encoder(home, whereabouts(home, encoder), torch.device(device))
+    except Damaged:
+        raise
+    except InputError as error:
+        raise InputError(f"encoder {encoder.name!r}: {error}.") from error
+    if loaded.fingerprint != encoder.card.fingerprint:
+        raise InputError(
+            f"encoder {encoder.name!r} is no longer the one that made the stored features. To go on with it "
+            f"as it is now, which encodes everything again, delete {home.path(card_file(encoder.name))}."
+        )
+    return loaded
 
 
 def expected_shapes(name: str) -> Shapes:

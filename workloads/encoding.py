@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cbm.errors import Damaged, InputError
 from cbm.interface import Input
-from workloads.cards import EncoderRef, card_file, whereabouts
+from workloads.cards import EncoderRef
 from workloads.decoders import Decoders
 from workloads.feature_store import feature_file, write_features, write_texts
 from workloads.home import Home, Value
@@ -43,20 +42,10 @@ class EncodingWorker:
     """Holds one model. Jobs may run in several threads, so that one shard's ends overlap another's middle."""
 
     def __init__(self, home: Home, encoder: EncoderRef, device: str, batch_size: int, decoders: int) -> None:
-        from workloads.encoders import Encoder  # open_clip takes seconds to import, and plans need only jobs.
+        from workloads.encoders import load_encoder  # open_clip takes seconds to import, and plans need only jobs.
 
         self._home, self._card, self._batch_size = home, encoder.card, batch_size
-        try:
-            self._encoder = Encoder(home, whereabouts(home, encoder), torch.device(device))
-        except Damaged:
-            raise
-        except InputError as error:
-            raise InputError(f"encoder {encoder.name!r}: {error}.") from error
-        if self._encoder.fingerprint != encoder.card.fingerprint:
-            raise InputError(
-                f"encoder {encoder.name!r} is no longer the one that made the stored features. To go on with it "
-                f"as it is now, which encodes everything again, delete {home.path(card_file(encoder.name))}."
-            )
+        self._encoder = load_encoder(home, encoder, device)
         self._decoders = Decoders(self._encoder.geometry, decoders, processes=device == "cuda")
         self._model_lock = threading.Lock()
 

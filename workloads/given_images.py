@@ -46,6 +46,5 @@ def _pixels(name: str, item: Any) -> Image.Image:
         if isinstance(item, Path | bytes):
             return decode(item.read_bytes() if isinstance(item, Path) else item)
         return as_seen(item if isinstance(item, Image.Image) else Image.fromarray(item))
-    except Exception as error:  # Pillow's decoders raise many kinds.
-        cause = "it is in no known format" if "cannot identify" in str(error) else error
-        raise InputError(f"{name!r} cannot be decoded: {cause}.") from error
+    except (ValueError, TypeError, OSError) as error:
+        raise InputError(f"{name!r} cannot be decoded: {error}.") from error

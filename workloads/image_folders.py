@@ -10,6 +10,7 @@ import numpy as np
 
 from cbm.errors import InputError, listed, suggestion
 from workloads.places import Place, scan, state
+from workloads.trees import walk
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +111,14 @@ def list_images(root: Place) -> Listing:
                     yield Placed(split, name, path, path)
 
     return listing_of(root, classes, images())
+
+
+def list_pool(root: Place) -> Listing:
+    """Unlabelled images, in whatever folders."""
+    files = [folder + name for folder, names in walk(root) for name in names if is_image(name)]
+    if len(files) < 2:
+        raise InputError(f"{root} holds {len(files)} images. Give a folder of unlabelled ones.")
+    return listing_of(root, ("pool",), (Placed(UNSPLIT, "pool", f"pool/{file}", file) for file in files))
 
 
 def _split_folders(root: Place) -> dict[str, Place]:

@@ -1,15 +1,30 @@
 """Decoding an image as a person would see it."""
 
 import io
+import warnings
 
 import numpy as np
 from PIL import Image, ImageOps
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+MOST_PIXELS = 2**27
+_MOST_ASPECT = 1000
+"""The short side is scaled up to the encoder's size, so a sliver would become huge."""
 
 
 def decode(data: bytes) -> Image.Image:
-    return as_seen(Image.open(io.BytesIO(data), formats=_FORMATS))
+    """Raises ValueError with the cause."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MOST_PIXELS or max(image.size) > _MOST_ASPECT * min(image.size):
+            limits = f"{MOST_PIXELS:,} pixels and a side {_MOST_ASPECT:,} times the other"
+            raise ValueError(f"it is {image.width:,} × {image.height:,}, and the limits are {limits}")
+        return as_seen(image)
+    except Image.UnidentifiedImageError as error:
+        raise ValueError("it is in no known format") from error
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise ValueError(str(error).rstrip(".")) from error
 
 
 def as_seen(image: Image.Image) -> Image.Image:

@@ -74,9 +74,8 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
     """Write the shards that are missing, then the manifest."""
 
     def write(rows: range) -> tuple[str, list[str]]:
-        classes = [listing.classes[listing.labels[row]] for row in rows]
         read = fetchers.map if isinstance(listing.root, S3Path) else map
-        return write_shard(home, list(read(partial(_read, listing), rows)), classes)
+        return write_shard(home, list(read(partial(_read, listing), rows)))
 
     shards, hashes = {}, []
     with ThreadPoolExecutor(_FETCHERS) as fetchers, ThreadPoolExecutor(_READERS) as pool:
@@ -105,7 +104,7 @@ def _file(name: str) -> str:
 def _read(listing: Listing, row: int) -> Sample:
     file = listing.root / listing.files[row]
     try:
-        return Sample(listing.paths[row], file.read_bytes())
+        return Sample(listing.paths[row], file.read_bytes(), listing.classes[listing.labels[row]])
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}.") from error
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from workloads.cards import EncoderRef
+from workloads.cards import Card, EncoderRef
 from workloads.hashing import named
 from workloads.home import Home, Value
 from workloads.sampling import Sampling
@@ -17,6 +17,14 @@ class StoredBank(Value):
 
     texts: tuple[str, ...]
     owners: tuple[int, ...]
+    words: tuple[str, ...] = ()
+
+
+class Pool(Value):
+    """Unlabelled images."""
+
+    manifest: str
+    fingerprint: str
 
 
 class Setup(Value):
@@ -30,8 +38,7 @@ class Setup(Value):
     scorer: EncoderRef | None
     fits_with_scorer: bool
     """If not, the scorer gives only the CLIP score of a confirmed model."""
-    bank: str | None
-    """The name of a stored bank."""
+    pool: Pool | None = None
 
 
 class Fold(Value):
@@ -42,6 +49,9 @@ class Fold(Value):
     val: str
     test: str | None = None
     confirms: bool = False
+    bank: str | None = None
+    """The name of a stored bank. One that is generated from a seed's shots is that seed's own."""
+    detections: Card | None = None
 
 
 class Job(Value):
@@ -76,6 +86,7 @@ class Record(Value):
     """The compared figures. Only a complete fit has any."""
     measures: tuple[str, ...] = ()
     facts: dict[str, float] = {}
+    caveat: str | None = None
     curve: list[Point] = []
     corrections: list[tuple[int, float]] = []
     """A confirmed bottleneck's test accuracy, by the number of concepts corrected to the true class's."""
@@ -91,7 +102,8 @@ class Record(Value):
 def context(setup: Setup, fold: Fold) -> list[Any]:
     """What results depend on besides the settings. The manifest is left out: its name covers test images."""
     scorer = setup.scorer.card.id if setup.scorer and (setup.fits_with_scorer or fold.confirms) else None
-    return [setup.method, setup.revision, setup.encoder.card.id, scorer, setup.bank, fold.model_dump()]
+    pool = setup.pool and setup.pool.fingerprint
+    return [setup.method, setup.revision, setup.encoder.card.id, scorer, pool, fold.model_dump()]
 
 
 def bank_file(name: str) -> str:

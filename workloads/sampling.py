@@ -61,6 +61,12 @@ def draw(data: Listing | Manifest, sampling: Sampling, fit_seed: int) -> Draw:
     return Draw(classes, train, val, test)
 
 
+def few(data: Listing | Manifest, sampling: Sampling, fit_seed: int, count: int) -> np.ndarray:
+    """At most so many of each class's training images. With all shots, every seed has the same."""
+    fewer = sampling.model_copy(update={"shots": min(count, sampling.shots or count)})
+    return draw(data, fewer, fit_seed if sampling.shots else sampling.seed).train
+
+
 def _shuffled(values: np.ndarray, seed: int, *purpose: str) -> np.ndarray:
     # RandomState, because NumPy promises never to change its stream.
     return np.random.RandomState(derive_seed(seed, *purpose)).permutation(values)

@@ -17,6 +17,7 @@ class Sample:
     path: str
     """Ends in the class and the original file name."""
     image: bytes
+    class_name: str = ""
 
 
 def shard_file(shard: str) -> str:
@@ -33,16 +34,12 @@ def shard_holds(shard: str, keys: Sequence[str]) -> bool:
     return shard.endswith(digest(FORMAT, keys))
 
 
-def write_shard(home: Home, samples: Sequence[Sample], classes: Sequence[str] = ()) -> tuple[str, list[str]]:
-    """Store the samples unless the same are stored already. Returns the shard and each image's SHA-256.
-
-    Without `classes`, each sample's is its path's last folder, which cuts a name that holds a slash.
-    """
+def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
+    """Store the samples unless the same are stored already. Returns the shard and each image's SHA-256."""
     from webdataset import TarWriter
 
     hashes = [hashlib.sha256(sample.image).hexdigest() for sample in samples]
     keys = [sample_key(sample.path, sha256) for sample, sha256 in zip(samples, hashes, strict=True)]
-    classes = classes or [PurePosixPath(sample.path).parent.name for sample in samples]
     shard = named(str(PurePosixPath(samples[0].path).parent), FORMAT, keys)
     if not home.exists(shard_file(shard)):
         with (
@@ -50,9 +47,9 @@ def write_shard(home: Home, samples: Sequence[Sample], classes: Sequence[str] = 
             partial.open("wb") as file,
             TarWriter(file, encoder=False, mtime=0) as writer,
         ):
-            for sample, key, class_name in zip(samples, keys, classes, strict=True):
+            for sample, key in zip(samples, keys, strict=True):
                 path = PurePosixPath(sample.path)
-                facts = {"format": FORMAT, "path": sample.path, "class": class_name}
+                facts = {"format": FORMAT, "path": sample.path, "class": sample.class_name}
                 writer.write(
                     {
                         "__key__": key,
@@ -75,10 +72,11 @@ def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
     with opened as file:
         try:
             for members in group_by_keys(tar_file_expander([{"url": name, "stream": file}])):
-                path = versioned(home.path(name), members["json"])["path"]
+                facts = versioned(home.path(name), members["json"])
+                path = facts["path"]
                 image = members[PurePosixPath(path).suffix[1:].lower()]
                 keys.append(sample_key(path, hashlib.sha256(image).hexdigest()))
-                yield keys[-1], Sample(path, image)
+                yield keys[-1], Sample(path, image, facts["class"])
         except (tarfile.TarError, KeyError, TypeError) as error:
             raise home.damaged(name, error.args[0]) from error
     # A tar that is cut at a header reads as a shorter one, without complaint.

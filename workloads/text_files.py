@@ -21,3 +21,7 @@ def read_text(path: Place, what: str) -> str:
     if "\0" in text:
         raise InputError(f"the {what} {path} is not UTF-8 text. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_lines(path: Place, what: str) -> list[str]:
+    return [line.strip() for line in read_text(path, what).split("\n") if line.strip()]

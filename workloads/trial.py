@@ -24,7 +24,6 @@ from workloads.home import Home, filling
 from workloads.job_data import JobData
 from workloads.peak_memory import watch_memory
 from workloads.records import Job, Point, Record, context
-from workloads.saved_models import read_model
 from workloads.stages import StageCache
 
 
@@ -69,7 +68,7 @@ def _run(
         home.write(job.record_file, record)
         checkpoints.clear()
     if record.model and "anec" in job.measures:
-        model = read_model(home, record.model)[1].to(device)
+        model = data.saved_model(record.model).to(device)
         found = anec(model, data.split(data.rows.train), data.split(data.rows.test), _scratch(home))
         metrics = record.metrics | {f"test/{name}": value for name, value in found.items()}
         record = record.model_copy(update={"metrics": metrics, "measures": (*record.measures, "anec")})
@@ -95,13 +94,16 @@ def _fit(
         on_report(curve[-1])
 
     task = Task(
-        classes=data.classes,
-        train=data.split(data.rows.train, setup.fits_with_scorer),
-        val=data.split(data.rows.val, setup.fits_with_scorer),
+        classes=data.spoken,
+        train=data.split(data.rows.train, setup.fits_with_scorer, fitting=True),
+        val=data.split(data.rows.val, setup.fits_with_scorer, fitting=True),
         bank=data.bank,
         text_vectors=read_texts(home, setup.encoder.card) if data.needs.texts else {},
         scorer_text_vectors=read_texts(home, setup.scorer.card) if setup.scorer and setup.fits_with_scorer else {},
         projection_DE=read_projection(home, setup.encoder.card),
+        pool_NE=data.pool(),
+        regions_NRE=data.regions(),
+        tower=data.tower,
         seed=fold.seed,
         device=torch.device(device),
         report=report,
@@ -123,6 +125,7 @@ def _fit(
         confirmed = confirm(home, job, data, model) if fold.confirms else {"metrics": {}}
         model.facts |= {"resumed": 1} if checkpoints.resumed else {}
         outcome = confirmed | {"status": "complete", "metrics": metrics | confirmed["metrics"], "facts": model.facts}
+        outcome["caveat"] = model.caveat
     except FitError as error:
         outcome = {"status": "failed", "reason": str(error)}
     return new_record(job, checkpoints.started, device, curve=curve, **outcome)

@@ -1,12 +1,19 @@
-"""Common English words, taken from the vocabulary of CLIP's tokenizer so that nothing is downloaded."""
+"""Lists of words that need no download: a bank's own, and common English ones from CLIP's tokenizer."""
 
 import gzip
 import re
+from collections.abc import Iterable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 _WORDS = 10_000
+_EMPTY = r"an?|the|and|or|of|in|on|at|to|by|for|from|with|as|is|are|its?|has|have|that|\w"
+
+
+def words_of(texts: Iterable[str]) -> tuple[str, ...]:
+    words = dict.fromkeys(re.findall(r"\w+(?:['-]\w+)*", " ".join(texts).lower()))
+    return tuple(word for word in words if not re.fullmatch(_EMPTY, word))
 
 
 @cache

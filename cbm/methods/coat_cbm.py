@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import batch_norm, cross_entropy, normalize
+from torch.nn.functional import cross_entropy, normalize
 
 from cbm.banks import Bank
 from cbm.batches import batch_count
 from cbm.concept_adapter import ConceptAdapter
 from cbm.concept_attention import ConceptAttention, group_concepts
 from cbm.concept_losses import ConceptLoss, LossName
-from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked, tokens
+from cbm.heads import StandardisingHead
+from cbm.interface import PIXELS, Config, Method, Model, Needs, Task, seeded, stacked, tokens
+from cbm.lora import Lora
 from cbm.metrics import accuracy
 from cbm.rows import Feed, map_rows
 from cbm.training import Batch, Training
@@ -38,7 +40,10 @@ class CoatCbmConfig(Config):
     temperature: float = Field(default=0.1, gt=0)
     """τ of Equation 3."""
     concept_loss: LossName = "contrastive"
-    module: Literal["attention", "adapter"] = "attention"
+    module: Literal["attention", "adapter", "lora"] = "attention"
+    lora_rank: int = Field(default=8, ge=1)
+    lora_layers: int | None = Field(default=None, ge=1)
+    """How many of the encoder's last layers `lora` adapts. None is all."""
     query_ratio: float = Field(default=1.0, gt=0, le=1)
     """Queries for each concept. Below 1, concepts with similar texts share one."""
     patch_grid: int | None = Field(default=None, ge=1, le=64)
@@ -53,7 +58,7 @@ class CoatCbmConfig(Config):
     """Stop after this many checks of validation accuracy without a new best. None never stops early."""
 
     def idle(self) -> set[str]:
-        idle = {"query_dim", "query_ratio", "patch_grid"} if self.module == "adapter" else set()
+        idle = {"query_dim", "query_ratio", "patch_grid"} if self.module != "attention" else set()
         if self.concept_loss == "none":
             return idle | {"cco_weight", "temperature"}
         return idle | {"temperature", "concept_loss"} if self.cco_weight == 0 else idle
@@ -63,16 +68,28 @@ class CoatCbm(Model):
     bottleneck = True
 
     def __init__(
-        self, width: int, classes: int, concepts: Sequence[str], text_width: int, query_dim: int, queries: int | None
+        self,
+        width: int,
+        classes: int,
+        concepts: Sequence[str],
+        text_width: int,
+        query_dim: int,
+        queries: int | None,
+        lora: dict[str, Any] | None = None,
     ) -> None:
-        """Without `queries`, an adapter reads the image's embedding in place of attention over its tokens."""
+        """Without `queries`, the scores are the cosines of one vector: the adapter's, or with `lora` the encoder's."""
         super().__init__(len(concepts), classes, concepts)
         self.arguments |= {"width": width, "text_width": text_width, "query_dim": query_dim, "queries": queries}
+        self.arguments["lora"] = lora
         self.module = (
             ConceptAttention(width, query_dim, len(concepts), text_width, queries)
             if queries
-            else ConceptAdapter(len(concepts), text_width)
+            else ConceptAdapter(len(concepts), text_width, Lora(**lora) if lora else None)
         )
+
+    def attach(self, tower: nn.Module) -> None:
+        assert isinstance(self.module.layers, Lora)
+        self.module.layers.attach(tower)
 
     def scores(self, features: Tensor) -> Tensor:
         return self.module(features)
@@ -91,40 +108,16 @@ class CoatCbm(Model):
         return self.module
 
 
-class _TrainingHead(nn.Module):
-    """A linear classifier of standardised scores: raw cosines span too narrow a range to learn from."""
-
-    def __init__(self, concepts: int, classes: int) -> None:
-        super().__init__()
-        self.norm = nn.BatchNorm1d(concepts, affine=False)
-        self.linear = nn.Linear(concepts, classes)
-        nn.init.zeros_(self.linear.weight)
-        nn.init.zeros_(self.linear.bias)
-
-    def forward(self, scores_BM: Tensor) -> Tensor:
-        return self.linear(batch_norm(scores_BM, None, None, training=True))
-
-    def track(self, scores_BM: Tensor, step: int) -> None:
-        """Update the running statistics. It is apart from `forward`, since a step may be tried twice."""
-        # A plain mean at first, or the initial variance of 1 would swamp the true one for many steps.
-        self.norm.momentum = max(0.1, 1 / step)
-        self.norm(scores_BM)
-
-    def fold_into(self, model: Model) -> None:
-        assert self.norm.running_mean is not None and self.norm.running_var is not None
-        deviation_M = (self.norm.running_var + self.norm.eps).sqrt()
-        model.set_head(self.linear.weight, self.linear.bias, self.norm.running_mean, deviation_M)
-
-
 def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
     assert bank is not None
-    return Needs(tokens(config.patch_grid) if config.module == "attention" else "embedding", texts=bank.concepts)
+    inputs = {"attention": tokens(config.patch_grid), "adapter": "embedding", "lora": PIXELS}
+    return Needs(inputs[config.module], texts=bank.concepts)
 
 
 def fit(config: CoatCbmConfig, task: Task) -> Model:
     assert task.bank is not None
     model = _initial_model(config, task, task.bank).to(task.device)
-    head = _TrainingHead(len(task.bank.concepts), len(task.classes)).to(task.device)
+    head = StandardisingHead(len(task.bank.concepts), len(task.classes)).to(task.device)
     concept_loss = ConceptLoss(config.concept_loss, config.temperature, model.membership_CM)
     val = Feed(task.val.features, task.device)
 
@@ -184,9 +177,13 @@ def _within_memory(model: CoatCbm, work: Callable[[], T]) -> T:
 def _initial_model(config: CoatCbmConfig, task: Task, bank: Bank) -> CoatCbm:
     text_ME = normalize(stacked(task.text_vectors, bank.concepts), dim=1)
     queries = max(1, round(config.query_ratio * len(text_ME))) if config.module == "attention" else None
+    tower = task.tower() if config.module == "lora" and task.tower else None
     with seeded(task.seed):
-        width = task.train.features.shape[-1]
-        model = CoatCbm(width, len(task.classes), bank.concepts, text_ME.shape[1], config.query_dim, queries)
+        lora = Lora.started(tower, config.lora_rank, config.lora_layers) if tower else None
+        shape = (task.train.features.shape[-1], len(task.classes), bank.concepts, text_ME.shape[1])
+        model = CoatCbm(*shape, config.query_dim, queries, lora.arguments if lora else None)
+    if lora:
+        model.module.layers = lora
     model.membership_CM.copy_(bank.membership_CM(len(task.classes)))
     model.module.text_ME.copy_(text_ME)
     if isinstance(model.module, ConceptAttention):
@@ -211,5 +208,11 @@ def _start_attention(attention: ConceptAttention, task: Task) -> None:
 
 
 METHOD = Method(
-    config=CoatCbmConfig, model=CoatCbm, needs=needs, fit=fit, needs_follow=("module", "patch_grid"), uses_bank=True
+    config=CoatCbmConfig,
+    model=CoatCbm,
+    needs=needs,
+    fit=fit,
+    needs_follow=("module", "patch_grid"),
+    uses_bank=True,
+    uses_owners=True,
 )

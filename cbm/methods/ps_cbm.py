@@ -7,7 +7,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -16,14 +16,22 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cbm.banks import Bank
 from cbm.batches import batch_count, shuffled_batches
+from cbm.concept_maps import Detecting
 from cbm.elastic_net import ElasticNet, SparseLayer
 from cbm.errors import FitError
 from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded, stacked
 from cbm.rows import Feed, Mapped, chunks
-from cbm.selection import Affinities, Quantile, Selection, Sharing, concept_labels, measure_affinities, select
+from cbm.selection import (
+    Affinities,
+    Quantile,
+    Selection,
+    Sharing,
+    Threshold,
+    concept_labels,
+    measure_affinities,
+    select,
+)
 from cbm.spilling import worked_out_once
-
-Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
 
 _CHECK_EVERY = 50
 _AMPLE_PASSES = 10_000
@@ -66,20 +74,6 @@ class PsCbmConfig(Config):
         return {"merge_threshold", "merge_share"} if self.sharing == "independent" else set()
 
 
-class PsCbm(Model):
-    bottleneck = True
-
-    def __init__(self, width: int, classes: int, concepts: Sequence[str], layers: int) -> None:
-        super().__init__(len(concepts), classes, concepts)
-        self.arguments |= {"width": width, "layers": layers}
-        self.layer = nn.Sequential(nn.Linear(width, len(concepts)))
-        for _ in range(layers - 1):
-            self.layer.extend([nn.ReLU(), nn.Linear(len(concepts), len(concepts))])
-
-    def scores(self, features: Tensor) -> Tensor:
-        return self.layer(features)
-
-
 def needs(config: PsCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
     assert bank is not None
     return Needs(config.features, scorer_texts=bank.concepts)
@@ -91,7 +85,7 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     selection = _select(config, task, text_ME, torch.tensor(task.bank.owners))
     with seeded(task.seed):
         names = [task.bank.texts[entry] for entry in selection.kept.tolist()]
-        model = PsCbm(task.train.features.shape[1], len(task.classes), names, config.layers).to(task.device)
+        model = Detecting(task.train.features.shape[1], len(task.classes), names, config.layers).to(task.device)
     model.membership_CM.copy_(selection.membership)
 
     # Trials that differ only in the final layer, or whose thresholds select alike, share this stage.
@@ -240,4 +234,12 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
     return torch.tensor(curve, dtype=torch.float64)
 
 
-METHOD = Method(config=PsCbmConfig, model=PsCbm, needs=needs, fit=fit, needs_follow=("features",), uses_bank=True)
+METHOD = Method(
+    config=PsCbmConfig,
+    model=Detecting,
+    needs=needs,
+    fit=fit,
+    needs_follow=("features",),
+    uses_bank=True,
+    uses_owners=True,
+)

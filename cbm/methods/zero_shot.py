@@ -40,8 +40,7 @@ class ZeroShot(Model):
 
 
 def _prompts(config: ZeroShotConfig, classes: Sequence[str]) -> tuple[str, ...]:
-    names = [name.replace("_", " ") for name in classes]
-    return tuple(template.replace("{}", name) for name in names for template in config.templates)
+    return tuple(template.replace("{}", name) for name in classes for template in config.templates)
 
 
 def needs(config: ZeroShotConfig, classes: Sequence[str], bank: Bank | None) -> Needs:

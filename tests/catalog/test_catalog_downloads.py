@@ -62,7 +62,7 @@ def test_a_published_file_is_checked_however_it_came(mirror, sliced, home):
     with pytest.raises(InputError, match="is damaged"):
         sliced("dtd")
     by_hand.write_bytes(true)
-    assert sliced("dtd").bank.texts[0] == "like a banded"
+    assert sliced("dtd").banks[0].texts[0] == "like a banded"
     next(home.path("published").rglob("*_final.json")).write_bytes(served.read_bytes())
     with pytest.raises(InputError, match="not the published file"):
         sliced("dtd")

@@ -33,7 +33,7 @@ def contents(part):
 
 def check(part, made):
     assert contents(part) == made.expected
-    assert [f"like a {part.classes[owner]}" for owner in part.bank.owners] == list(part.bank.texts)
+    assert [f"like a {part.classes[owner]}" for owner in part.banks[0].owners] == list(part.banks[0].texts)
     assert (part.split == "papers") == (part.dataset != "imagenet")
 
 
@@ -150,7 +150,7 @@ def test_an_ordinary_folder_keeps_its_own_splits_and_downloads_nothing(mirror, s
     assert part.bank_name == "bank.json"
     unsplit = sliced(name, "zero-shot", source=write_images(tmp_path / "unsplit", {"": 10}))
     assert unsplit.split.startswith("seeded splits of the folder")
-    assert unsplit.bank is None
+    assert unsplit.banks[0] is None
     assert mirror.requests == []
     assert not home.root.exists()
 
@@ -161,8 +161,8 @@ def test_whether_the_published_bank_is_used_does_not_depend_on_the_home(mirror, 
     own = write_files(
         tmp_path / "in", {f"{name}/{n}.png": b"" for name in ("Banded", "polka-dotted") for n in range(5)}
     )
-    assert sliced("dtd", "zero-shot", source=own).bank is None
-    assert sliced("dtd", source=own).bank.texts == ("like a banded", "like a polka-dotted")
+    assert sliced("dtd", "zero-shot", source=own).banks[0] is None
+    assert sliced("dtd", source=own).banks[0].texts == ("like a banded", "like a polka-dotted")
     with pytest.raises(InputError, match=r"no concepts for 'blue'.*give a bank as `concepts`"):
         sliced("dtd", source=write_images(tmp_path / "tints"))
 

@@ -143,5 +143,5 @@ def test_a_real_subset_keeps_its_splits_and_takes_the_published_bank(mirror, ref
         archive.extractall(tmp_path, filter="data")
     part = sliced("flowers102", source=tmp_path / "flowers102")
     assert (len(part.whole.train), len(part.whole.val), len(part.whole.test)) == (1020, 408, 612)
-    assert (part.split, len(part.bank.texts)) == ("the folder's own splits, not the papers'", 1391)
+    assert (part.split, len(part.banks[0].texts)) == ("the folder's own splits, not the papers'", 1391)
     assert not any(request.endswith(".p") for request in mirror.requests)

@@ -10,7 +10,7 @@ ALL = {"coat-cbm": {"control": {"each": ["none", "shuffled", "random-words"]}}}
 
 
 def lists_of(history):
-    bank = history.home.read(bank_file(history.cell.setup.bank), StoredBank)
+    bank = history.home.read(bank_file(history.cell.search.bank), StoredBank)
     pairs = list(zip(bank.texts, bank.owners, strict=True))
     return [[text for text, owner in pairs if owner == label] for label in range(history.cell.classes)]
 
@@ -32,8 +32,8 @@ def test_random_words_keep_the_banks_shape_and_none_of_its_words(cells):
 
 def test_a_control_says_what_it_is_and_takes_no_rank(cells):
     histories = cells({**ALL, "ps-cbm": {"control": "shuffled"}}, trials=1)
-    true = histories[0].cell.setup.bank
-    play(histories, lambda job: complete(job, 0.9, test=0.5 if job.setup.bank == true else 0.9))
+    true = histories[0].cell.search.bank
+    play(histories, lambda job: complete(job, 0.9, test=0.5 if job.fold.bank == true else 0.9))
     rows = leaderboard(histories)
     assert [(row["row"], row["rank"], row["control"]) for row in rows] == [
         ("coat-cbm", 1, None),

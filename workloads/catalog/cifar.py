@@ -9,8 +9,8 @@ from PIL import Image
 
 from cbm.errors import InputError
 from workloads.catalog.pickles import read_pickle
-from workloads.catalog.trees import Index
 from workloads.places import Place
+from workloads.trees import Index
 
 _REBUILD = np.empty(0).__reduce__()[0]
 _ARRAYS = {

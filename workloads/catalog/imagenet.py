@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from cbm.errors import InputError, listed
 from workloads.catalog.papers_split import Incomplete, Lists, place
-from workloads.catalog.trees import Index, walk
 from workloads.image_folders import Placed
 from workloads.places import Place
+from workloads.trees import Index, walk
 
 SPLIT = "test is the official validation set, and validation is a tenth of train"
 _ID = re.compile(r"n\d{8}")

@@ -8,10 +8,10 @@ from workloads.catalog.papers_split import Incomplete, place
 from workloads.catalog.published import class_names, split_lists
 from workloads.catalog.schema import Entry
 from workloads.catalog.sources import Progress, Source, by_hand, image_folder
-from workloads.catalog.trees import Index
 from workloads.home import Home
 from workloads.image_folders import UNSPLIT, Listing, list_images, listing_of
 from workloads.places import Place, scan
+from workloads.trees import Index
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from workloads.catalog import cifar
 from workloads.catalog.archives import unpack
 from workloads.catalog.downloads import downloaded
 from workloads.catalog.schema import Entry, Remote
-from workloads.catalog.trees import walk
 from workloads.hashing import named
 from workloads.home import Home
 from workloads.image_folders import has_split_folders
 from workloads.locks import holding
 from workloads.places import Place, state
 from workloads.seals import FORMAT
+from workloads.trees import walk
 
 
 class _Meter(Protocol):

@@ -1,0 +1,68 @@
+"""Low-rank updates to a frozen image tower, through peft. A model keeps the updates, and never the tower."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cbm.errors import FitError
+
+_PACKED = ("attn.in_proj_weight", "attn.qkv.weight")
+"""open_clip and timm keep query, key and value in one matrix, and open_clip's is no linear layer."""
+
+
+def target_weights(tower: nn.Module, layers: int | None) -> list[str]:
+    """The last attention matrices, or in a tower that has none, the last spatial convolutions."""
+    weights = dict(tower.named_parameters())
+    names = [name for name in weights if name.endswith(_PACKED)] or [
+        f"{name}.weight"
+        for name, layer in tower.named_modules()
+        if isinstance(layer, nn.Conv2d) and layer.groups == 1 and layer.kernel_size != (1, 1)
+    ]
+    if not names:
+        raise FitError("the encoder has no attention or convolution that LoRA can adapt")
+    return names[-layers:] if layers else names
+
+
+class Lora(nn.Module):
+    """Each target becomes W₀ + 2·B·A, where B starts at zero. Takes pixels, and gives the tower's outputs."""
+
+    def __init__(self, rank: int, targets: Sequence[str], shapes: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        self.arguments = {"rank": rank, "targets": list(targets), "shapes": [list(shape) for shape in shapes]}
+        self.updates = nn.ParameterList(torch.zeros(*shape) for shape in shapes)
+        self._tower: list[nn.Module] = []  # In a list, which keeps its weights out of this module's.
+
+    @classmethod
+    def started(cls, tower: nn.Module, rank: int, layers: int | None) -> "Lora":
+        targets = target_weights(tower, layers)
+        updates = [layer.weight for layer in _inject(tower, rank, targets)]
+        lora = cls(rank, targets, [update.shape for update in updates])
+        lora.updates, lora._tower = nn.ParameterList(updates), [tower]
+        return lora
+
+    def attach(self, tower: nn.Module) -> None:
+        """Takes over a fresh copy of the tower that it was trained on."""
+        settings: dict[str, Any] = self.arguments
+        for layer, update in zip(_inject(tower, settings["rank"], settings["targets"]), self.updates, strict=True):
+            layer.weight = update
+        self._tower = [tower]
+
+    def forward(self, pixels_BHW3: Tensor) -> dict[str, Tensor]:
+        (tower,) = self._tower
+        if next(tower.parameters()).device != pixels_BHW3.device:
+            tower.to(pixels_BHW3.device)
+        return tower(pixels_BHW3)
+
+
+def _inject(tower: nn.Module, rank: int, targets: Sequence[str]) -> list[Any]:
+    """The layers that hold each A and B."""
+    from peft import LoraConfig, inject_adapter_in_model  # It takes seconds to import.
+
+    modules = [name.removesuffix(".weight") for name in targets if name.endswith(".weight")]
+    loose = [name for name in targets if not name.endswith(".weight")]
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=modules, target_parameters=loose or None)
+    inject_adapter_in_model(config, tower.requires_grad_(False))
+    tower.eval()
+    return [layer for name, layer in tower.named_modules() if name.endswith(("lora_A.default", "lora_B.default"))]

@@ -1,0 +1,81 @@
+"""DCBM, from "DCBM: Data-Efficient Visual Concept Bottleneck Models": concepts are clusters of image regions."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from cbm.banks import Bank
+from cbm.concept_maps import Projecting, nearest_words
+from cbm.errors import FitError
+from cbm.heads import moments, on_scores, train_classifier, zeroed
+from cbm.interface import Config, Method, Model, Needs, Task
+from cbm.rows import chunks
+
+
+class DcbmConfig(Config):
+    """The patience is ours."""
+
+    clusters: int = Field(default=2048, ge=2)
+    """k, or as many as there are distinct regions."""
+    sparsity: float = Field(default=1e-4, ge=0)
+    """On the sum of the sizes of the head's weights."""
+    learning_rate: float = Field(default=1e-4, gt=0)
+    batch_size: int = Field(default=32, ge=1)
+    epochs: int = Field(default=200, ge=1)
+    patience: int | None = Field(default=20, ge=1)
+
+
+class Dcbm(Projecting):
+    def scores(self, features: Tensor) -> Tensor:
+        return super().scores(features).softmax(1)
+
+
+def needs(config: DcbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs("embedding", texts=bank.words)
+
+
+def prototypes(crops_XE: Tensor, clusters: int, seed: int) -> Tensor:
+    """Of each cluster by k-means, the member that is nearest in L1 to its median."""
+    from sklearn.cluster import KMeans
+
+    crops_XE = crops_XE.unique(dim=0)
+    groups_X = torch.from_numpy(KMeans(min(clusters, len(crops_XE)), n_init=1, random_state=seed).fit_predict(crops_XE))
+    members = crops_XE[groups_X.argsort(stable=True)].split(groups_X.bincount().tolist())
+    return torch.stack([own[(own - own.quantile(0.5, dim=0)).abs().sum(1).argmin()] for own in members if len(own)])
+
+
+def fit(config: DcbmConfig, task: Task) -> Model:
+    assert task.bank is not None and task.regions_NRE is not None
+    found = task.stages.get("prototypes", {"clusters": config.clusters})
+    if found is None:
+        parts = (task.regions_NRE[index].flatten(0, 1) for index in chunks(task.regions_NRE))
+        crops_XE = normalize(torch.cat([part[part.any(1)] for part in parts]).float(), dim=1)
+        if len(crops_XE) < 2:
+            raise FitError("the proposer found no regions in the training images")
+        found = {"vectors": prototypes(crops_XE, config.clusters, task.seed)}
+        task.stages.put("prototypes", {"clusters": config.clusters}, found)
+    vectors_ME = found["vectors"].to(task.device)
+    model = Dcbm(vectors_ME.shape[1], len(task.classes), nearest_words(task, vectors_ME, task.bank.words))
+    model.to(task.device).set_vectors(vectors_ME)
+    head = zeroed(nn.Linear(len(vectors_ME), len(task.classes))).to(task.device)
+    with on_scores(task, model.scores) as scored:
+        mean_M, deviation_M = moments(scored.train.features)
+        model.facts["best_epoch"] = train_classifier(
+            scored,
+            head,
+            lambda scores_BM: head((scores_BM - mean_M) / deviation_M),
+            lambda: config.sparsity * head.weight.abs().sum(),
+            learning_rate=config.learning_rate,
+            batch_size=config.batch_size,
+            epochs=config.epochs,
+            patience=config.patience,
+        )
+    model.set_head(head.weight, head.bias, mean_M, deviation_M)
+    return model
+
+
+METHOD = Method(config=DcbmConfig, model=Dcbm, needs=needs, fit=fit, uses_words=True, detects="regions")

@@ -1,0 +1,132 @@
+"""HybridCBM, from "Hybrid Concept Bottleneck Models": LaBo's concepts, beside vectors that each class learns."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from cbm.banks import Bank
+from cbm.concept_maps import Projecting, nearest_words, unit_texts
+from cbm.errors import FitError
+from cbm.heads import validator
+from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked
+from cbm.methods.labo import LaboConfig
+from cbm.submodular import choose
+from cbm.training import Batch, Training, descending
+from cbm.transport import divergence
+
+_SCALE, _NAME_COSINE, _BLUR = 0.1, 0.85, 0.1
+
+
+class HybridCbmConfig(Config):
+    """The sample and the patience are ours."""
+
+    static_per_class: int = Field(default=10, ge=1)
+    dynamic_per_class: int = Field(default=10, ge=1)
+    match_query_dim: int | None = Field(default=None, ge=1)
+    """Take as many dynamic vectors as come nearest to the parameters of a CoAt-CBM with this query width."""
+    name_weight: float = Field(default=0.5, ge=0)
+    """α, on the terms that tie a class's vectors to its name."""
+    push_weight: float = Field(default=0.5, ge=0)
+    """β, on those that part them from other classes."""
+    sparsity: float = Field(default=1e-3, ge=0)
+    orthogonality_weight: float = Field(default=0.1, ge=0)
+    alignment_weight: float = Field(default=0.01, ge=0)
+    sample: int = Field(default=256, ge=2)
+    """The most vectors of each bank over which a step compares the two."""
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: int = Field(default=256, ge=1)
+    epochs: int = Field(default=1000, ge=1)
+    patience: int | None = Field(default=50, ge=1)
+
+
+def needs(config: HybridCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs("embedding", texts=(*bank.concepts, *classes))
+
+
+def discrimination(
+    config: HybridCbmConfig, drawn_CE: Tensor, names_CE: Tensor, unit_BE: Tensor, labels_B: Tensor
+) -> Tensor:
+    """Pull each class's draw towards its images and name, and push it from the others'."""
+    others, own_B = len(drawn_CE) - 1, (unit_BE * drawn_CE[labels_B]).sum(1)
+    named_C = (names_CE * drawn_CE).sum(1)
+    pull = -own_B.mean() + config.name_weight * (_NAME_COSINE - named_C).abs().mean()
+    foreign_images, foreign_names = unit_BE @ drawn_CE.sum(0) - own_B, names_CE @ drawn_CE.sum(0) - named_C
+    return pull + config.push_weight * (foreign_images.mean() + config.name_weight * foreign_names.mean()) / others
+
+
+def fit(config: HybridCbmConfig, task: Task) -> Model:
+    assert task.bank is not None
+    labo, classes = LaboConfig(), len(task.classes)
+    texts, owners_M = choose(task, config.static_per_class, labo.discriminability_weight, labo.coverage_weight)
+    static_ME, names_CE = stacked(task.text_vectors, texts).to(task.device), unit_texts(task, task.classes)
+    fixed_ME, width = normalize(static_ME, dim=1), static_ME.shape[1]
+    each, facts = _dynamic_per_class(config, task, len(texts), width)
+    with seeded(task.seed):
+        dynamic = nn.ParameterList([torch.randn(classes, each, width)]).to(task.device)
+        head = nn.Linear(len(texts) + classes * each, classes)
+        nn.init.kaiming_normal_(head.weight)
+    state, chance = nn.ModuleList([dynamic, head]).to(task.device), torch.Generator()
+    optimizer = torch.optim.Adam(state.parameters(), lr=config.learning_rate, fused=True)
+
+    def vectors_ME() -> Tensor:
+        return _SCALE * torch.cat([fixed_ME, normalize(dynamic[0], dim=2).flatten(0, 1)])
+
+    def loss(batch: Batch) -> Tensor:
+        chance.manual_seed(task.seed + batch.number)
+        unit_CDE = normalize(dynamic[0], dim=2)
+        spread_CE = (unit_CDE.var(1, correction=0) + 1e-12).sqrt()
+        drawn_CE = unit_CDE.mean(1) + spread_CE * torch.randn(classes, width, generator=chance).to(task.device)
+        ours, theirs = (torch.randperm(n, generator=chance)[: config.sample] for n in (classes * each, len(texts)))
+        within = ((unit_CDE @ unit_CDE.mT).abs().sum() - classes * each) / (classes * each * max(1, each - 1))
+        between = (unit_CDE.flatten(0, 1)[ours] @ fixed_ME[theirs].T).abs().mean()
+        return (
+            cross_entropy(head(batch.features @ vectors_ME().T), batch.labels_B)
+            + config.sparsity * head.weight.abs().sum(1).mean()
+            + discrimination(config, drawn_CE, names_CE, normalize(batch.features, dim=1), batch.labels_B)
+            + config.orthogonality_weight * (within + between)
+            + config.alignment_weight * divergence(dynamic[0].flatten(0, 1)[ours], static_ME[theirs], _BLUR)
+        )
+
+    folded = nn.Linear(width, classes).to(task.device)
+    measure = validator(task, folded)
+
+    def validate() -> float:
+        folded.load_state_dict({"weight": head.weight.detach() @ vectors_ME().detach(), "bias": head.bias})
+        return measure()
+
+    facts["best_epoch"] = Training(
+        task=task,
+        state=state,
+        optimizers=[optimizer],
+        step=descending(optimizer, loss),
+        validate=validate,
+        epochs=config.epochs,
+        batch_size=config.batch_size,
+        patience=config.patience,
+    ).run()
+    names = [*texts, *nearest_words(task, vectors_ME()[len(texts) :], task.bank.concepts)]
+    model = Projecting(width, classes, names, learned=classes * each).to(task.device)
+    model.set_vectors(vectors_ME())
+    owners_M = torch.cat([owners_M, torch.arange(classes).repeat_interleave(each)])
+    model.membership_CM[owners_M, torch.arange(len(names))] = True
+    model.head.load_state_dict(head.state_dict())
+    model.facts = facts | {"dynamic_share": classes * each / len(names)}
+    model.caveat = f"{model.facts['dynamic_share']:.0%} of its concepts are learned vectors with no text of their own"
+    return model
+
+
+def _dynamic_per_class(config: HybridCbmConfig, task: Task, static: int, width: int) -> tuple[int, dict[str, float]]:
+    if config.match_query_dim is None:
+        return config.dynamic_per_class, {}
+    if task.projection_DE is None or task.bank is None:
+        raise FitError("match_query_dim needs an encoder with a linear projection. Set dynamic_per_class instead")
+    classes, concepts, depth = len(task.classes), len(task.bank.concepts), len(task.projection_DE)
+    theirs = (concepts + depth) * config.match_query_dim + depth * width + classes * (concepts + 1)
+    return max(1, round((theirs - classes * (static + 1)) / (classes * (width + classes)))), {"coat_parameters": theirs}
+
+
+METHOD = Method(config=HybridCbmConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True, uses_owners=True)

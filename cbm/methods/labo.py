@@ -1,0 +1,60 @@
+"""LaBo, from "Language in a Bottle": submodular selection, and classes as mixtures of their concepts."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from cbm.concept_maps import Projecting
+from cbm.heads import train_classifier
+from cbm.interface import Config, Method, Model, Task, stacked
+from cbm.methods.pcbm import needs
+from cbm.submodular import choose
+
+_SCALE, _EPOCHS_BETWEEN_CHECKS = 100, 10
+
+
+class MixtureConfig(Config):
+    """The patience is ours."""
+
+    per_class: int = Field(default=50, ge=1)
+    """k: the most concepts of a class."""
+    learning_rate: float = Field(default=1e-4, gt=0)
+    batch_size: int = Field(default=512, ge=1)
+    epochs: int = Field(default=5000, ge=1)
+    patience: int | None = Field(default=20, ge=1)
+    """In checks, which are ten epochs apart."""
+
+
+class LaboConfig(MixtureConfig):
+    discriminability_weight: float = Field(default=1e7, ge=0)
+    coverage_weight: float = Field(default=1.0, ge=0)
+
+
+def fit(config: LaboConfig, task: Task) -> Model:
+    texts, owners_M = choose(task, config.per_class, config.discriminability_weight, config.coverage_weight)
+    return fit_mixtures(config, task, texts, stacked(task.text_vectors, texts), owners_M)
+
+
+def fit_mixtures(config: MixtureConfig, task: Task, texts: Sequence[str], text_ME: Tensor, owners_M: Tensor) -> Model:
+    """Logits are 100·(v·Tᵀ)·softmax(W)ᵀ. The classes' vectors are formed first, so no concept is scored."""
+    model = Projecting(text_ME.shape[1], len(task.classes), texts).to(task.device)
+    model.set_vectors(text_ME)
+    model.membership_CM[owners_M, torch.arange(len(texts))] = True
+    association = nn.ParameterList([model.membership_CM.float()])
+    model.facts["best_epoch"] = train_classifier(
+        task,
+        association,
+        lambda images_BE: _SCALE * images_BE @ (association[0].softmax(1) @ model.fixed_ME).T,
+        learning_rate=config.learning_rate,
+        batch_size=config.batch_size,
+        epochs=config.epochs,
+        patience=config.patience,
+        check_every=_EPOCHS_BETWEEN_CHECKS,
+    )
+    model.head.load_state_dict({"weight": _SCALE * association[0].softmax(1), "bias": torch.zeros(len(task.classes))})
+    return model
+
+
+METHOD = Method(config=LaboConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True, uses_owners=True)

@@ -1,0 +1,134 @@
+"""LF-CBM, from "Label-free Concept Bottleneck Models": a linear map that imitates the scorer, and a sparse head."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from cbm.banks import Bank
+from cbm.batches import batch_count
+from cbm.concept_maps import Projecting
+from cbm.errors import FitError
+from cbm.heads import fit_sparse_head
+from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked
+from cbm.rows import Feed, chunks
+from cbm.selection import Quantile, Threshold
+from cbm.training import Batch, Training
+
+_TOP_IMAGES, _STEPS_BETWEEN_CHECKS = 5, 50
+_CHUNK_VALUES = 2**19
+
+
+class LfCbmConfig(Config):
+    """The first default is ours, since the authors' 0.25 suits OpenAI's ViT-B/16 alone."""
+
+    activation_threshold: Threshold = Quantile(quantile=0.1)
+    """What the mean of a concept's five highest cosines must reach."""
+    interpretability_threshold: float = Field(default=0.45, ge=-1, le=1)
+    """What its cubed cosine with the scorer must exceed on validation."""
+    sparsity: float = Field(default=7e-4, gt=0)
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    features: Literal["pooled", "embedding"] = "pooled"
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: int = Field(default=50_000, ge=2)
+    steps: int = Field(default=1000, ge=1)
+    max_passes: int = Field(default=10_000, ge=1)
+
+
+def cubed_cosines(ours_BM: Tensor, theirs_BM: Tensor) -> Tensor:
+    """For each concept, over the images. Cubing makes the images where it shows most count most."""
+    # Scaled before the cube too, which would otherwise underflow on cosines that crowd together.
+    ours_BM, theirs_BM = (normalize(part - part.mean(0), dim=0) for part in (ours_BM, theirs_BM))
+    return (normalize(ours_BM**3, dim=0) * normalize(theirs_BM**3, dim=0)).sum(0)
+
+
+def needs(config: LfCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs(config.features, scorer_texts=bank.concepts)
+
+
+def fit(config: LfCbmConfig, task: Task) -> Model:
+    assert task.bank is not None and task.train.scorer_NE is not None
+    text_ME = normalize(stacked(task.scorer_text_vectors, task.bank.concepts), dim=1).to(task.device)
+    scorer = Feed(task.train.scorer_NE, task.device)
+    top_KM = text_ME.new_zeros(0, len(text_ME))
+    for index in chunks(scorer):
+        top_KM = torch.cat([top_KM, normalize(scorer[index], dim=1) @ text_ME.T])
+        top_KM = top_KM.topk(min(_TOP_IMAGES, len(top_KM)), dim=0).values
+    given, top_M = config.activation_threshold, top_KM.mean(0)
+    threshold = float(top_M.quantile(given.quantile)) if isinstance(given, Quantile) else given
+    kept = (top_M >= threshold).nonzero()[:, 0]
+    if not len(kept):
+        raise FitError(
+            f"no concept is kept: activation_threshold is {threshold:.4g}, and the best has {top_M.max():.4g}"
+        )
+
+    weight_MD, agreement_M = _imitate(config, task, scorer, text_ME[kept])
+    faithful_M = agreement_M > config.interpretability_threshold
+    if not faithful_M.any():
+        raise FitError(f"no concept is kept: the best has {agreement_M.max():.3g}, under interpretability_threshold")
+    kept, concepts = kept[faithful_M].cpu(), task.bank.concepts
+    names = [concepts[index] for index in kept.tolist()]
+    model = Projecting(weight_MD.shape[1], len(task.classes), names, learned=len(names)).to(task.device)
+    model.set_vectors(weight_MD[faithful_M])
+    model.membership_CM.copy_(task.bank.membership_CM(len(task.classes))[:, kept])
+    model.facts = {"activation_threshold": threshold}
+    fit_sparse_head(model, task, config.sparsity, config.l1_ratio, config.max_passes)
+    return model
+
+
+def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> tuple[Tensor, Tensor]:
+    """The map's weights, and each concept's cubed cosine on validation."""
+    stage = config.model_dump(exclude={"interpretability_threshold", "sparsity", "l1_ratio", "max_passes"})
+    if found := task.stages.get("projection", stage):
+        return found["weight"].to(task.device), found["agreement"].to(task.device)
+    assert task.val.scorer_NE is not None
+    with seeded(task.seed):
+        layer = nn.Linear(task.train.features.shape[1], len(text_ME), bias=False).to(task.device)
+    optimizer = torch.optim.Adam(layer.parameters(), lr=config.learning_rate, fused=True)
+    val_ND, val_NE = (
+        rows[torch.arange(rows.shape[0])].to(task.device) for rows in (task.val.features, task.val.scorer_NE)
+    )
+
+    def sweep(features_BD: Tensor, images_BE: Tensor, each: Callable[[Tensor], object] = len) -> Tensor:
+        """Concepts are independent, so a few at a time give the whole batch's gradient."""
+        unit_BE, size, parts = normalize(images_BE, dim=1), max(16, _CHUNK_VALUES // len(images_BE)), []
+        for start in range(0, len(text_ME), size):
+            some = slice(start, start + size)
+            cosines_M = cubed_cosines(features_BD @ layer.weight[some].T, unit_BE @ text_ME[some].T)
+            each(cosines_M)
+            parts.append(cosines_M.detach())
+        return torch.cat(parts)
+
+    def step(batch: Batch) -> Tensor:
+        optimizer.zero_grad()
+        cosines_M = sweep(batch.features, scorer[batch.index_B], lambda part: (-part.sum() / len(text_ME)).backward())
+        optimizer.step()
+        return -cosines_M.mean()
+
+    @torch.no_grad()
+    def agreement() -> Tensor:
+        return sweep(val_ND.float(), val_NE.float())
+
+    per_epoch = batch_count(len(task.train.labels_N), config.batch_size)
+    Training(
+        task=task,
+        state=layer,
+        optimizers=[optimizer],
+        step=step,
+        validate=lambda: float(agreement().mean()),
+        measure="val/cubed_cosine",
+        epochs=max(1, config.steps // per_epoch),
+        batch_size=config.batch_size,
+        patience=1,
+        check_every=max(1, _STEPS_BETWEEN_CHECKS // per_epoch),
+    ).run()
+    found = {"weight": layer.weight.detach(), "agreement": agreement()}
+    task.stages.put("projection", stage, found)
+    return found["weight"], found["agreement"]
+
+
+METHOD = Method(config=LfCbmConfig, model=Projecting, needs=needs, fit=fit, needs_follow=("features",), uses_bank=True)

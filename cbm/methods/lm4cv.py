@@ -1,0 +1,122 @@
+"""LM4CV, from "Learning Concise and Descriptive Attributes for Visual Recognition".
+
+Free vectors are learned, each gives way to its nearest attribute, and the head is trained on.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from cbm.banks import Bank
+from cbm.concept_maps import Projecting, unit_texts
+from cbm.errors import InputError
+from cbm.heads import StandardisingHead, validator
+from cbm.interface import Config, Method, Model, Needs, Task, seeded
+from cbm.training import Batch, Training, descending
+
+_PER_CLASS, _RIDGE = 5, 1e-3
+
+
+class Lm4cvConfig(Config):
+    attributes: int | None = Field(default=None, ge=1, le=100_000)
+    """K. None is five for each class, or all that the bank has."""
+    distance_power: int | None = Field(default=3, ge=0)
+    """p of the Mahalanobis term. None leaves the term out."""
+    learning_rate: float = Field(default=0.01, gt=0)
+    batch_size: int = Field(default=4096, ge=2)
+    epochs: int = Field(default=5000, ge=1)
+    patience: int | None = Field(default=10, ge=1)
+
+
+def needs(config: Lm4cvConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs("embedding", texts=bank.concepts)
+
+
+def check(config: Lm4cvConfig, bank: Bank) -> None:
+    if config.attributes and config.attributes > len(bank.concepts):
+        raise InputError(f"attributes is {config.attributes}, but the bank has {len(bank.concepts)}. Lower it.")
+
+
+def mahalanobis(pool_ME: Tensor) -> Callable[[Tensor], Tensor]:
+    """Squared distances from the pool. A small one has a singular covariance, hence the ridge."""
+    mean_E, identity_EE = pool_ME.mean(0), torch.eye(pool_ME.shape[1], device=pool_ME.device)
+    covariance_EE = (pool_ME - mean_E).T @ (pool_ME - mean_E) / max(1, len(pool_ME) - 1)
+    precision_EE = torch.linalg.inv(covariance_EE + (_RIDGE * covariance_EE.diag().mean() + 1e-12) * identity_EE)
+    return lambda vectors_ME: ((vectors_ME - mean_E) @ precision_EE * (vectors_ME - mean_E)).sum(1)
+
+
+def assign(vectors_KE: Tensor, pool_ME: Tensor) -> list[int]:
+    """In row order, the nearest attribute that is not yet taken."""
+    taken: list[int] = []
+    for vector_E in vectors_KE:
+        cosines_M = pool_ME @ vector_E
+        cosines_M[taken] = -torch.inf
+        taken.append(int(cosines_M.argmax()))
+    return taken
+
+
+def fit(config: Lm4cvConfig, task: Task) -> Model:
+    assert task.bank is not None
+    concepts, classes = task.bank.concepts, len(task.classes)
+    pool_ME, count = unit_texts(task, concepts), config.attributes or min(_PER_CLASS * classes, len(concepts))
+    distances = mahalanobis(pool_ME)
+    typical = float(distances(pool_ME).mean())
+    with seeded(task.seed):
+        start_KE = nn.Linear(pool_ME.shape[1], count).weight
+    free = Projecting(pool_ME.shape[1], classes, [""] * count, unit=True, learned=count).to(task.device)
+    free.set_vectors(start_KE)
+    head = StandardisingHead(count, classes).to(task.device)
+
+    def penalty() -> Tensor | float:
+        if config.distance_power is None:
+            return 0.0
+        return (distances(normalize(free.learned_ME, dim=1)).mean() - typical).abs() / typical**config.distance_power
+
+    _train(config, task, free, head, penalty, "free")
+    learned_KE = free.learned_ME.detach()
+    taken = assign(learned_KE, pool_ME)
+    model = Projecting(pool_ME.shape[1], classes, [concepts[index] for index in taken], unit=True).to(task.device)
+    model.set_vectors(pool_ME[taken] * learned_KE.norm(dim=1, keepdim=True))
+    model.membership_CM.copy_(task.bank.membership_CM(classes)[:, taken])
+    model.facts["best_epoch"] = _train(config, task, model, head, lambda: 0.0, None)
+    return model
+
+
+def _train(
+    config: Lm4cvConfig,
+    task: Task,
+    model: Projecting,
+    head: StandardisingHead,
+    penalty: Callable[[], Tensor | float],
+    stage: str | None,
+) -> int:
+    optimizer = torch.optim.Adam([model.learned_ME, *head.parameters()], lr=config.learning_rate)
+    measure = validator(task, model)
+
+    def loss(batch: Batch) -> Tensor:
+        scores_BM = model.scores(batch.features)
+        head.track(scores_BM, batch.number)
+        return cross_entropy(head(scores_BM), batch.labels_B) + penalty()
+
+    def validate() -> float:
+        head.fold_into(model)
+        return measure()
+
+    return Training(
+        task=task,
+        state=nn.ModuleList([model, head]),
+        optimizers=[optimizer],
+        step=descending(optimizer, loss),
+        validate=validate,
+        epochs=config.epochs,
+        batch_size=config.batch_size,
+        patience=config.patience,
+        stage=stage,
+    ).run()
+
+
+METHOD = Method(config=Lm4cvConfig, model=Projecting, needs=needs, check=check, fit=fit, uses_bank=True)

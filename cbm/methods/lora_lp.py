@@ -1,0 +1,77 @@
+"""LoRA-LP, the black box of CoAt-CBM's Table 1: a linear probe whose encoder is tuned through LoRA."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from cbm.heads import on_scores, validator
+from cbm.interface import PIXELS, Config, Method, Model, Needs, Task, seeded
+from cbm.lora import Lora
+from cbm.methods import linear_probe
+from cbm.training import Batch, Training, descending
+
+
+class LoraLpConfig(Config):
+    """The paper gives none of these, so all are ours."""
+
+    lora_rank: int = Field(default=8, ge=1)
+    lora_layers: int | None = Field(default=None, ge=1)
+    """How many of the last layers are adapted. None is all."""
+    inverse_penalty: float = Field(default=0.316, gt=0)
+    """Of the probe that the head starts from."""
+    learning_rate: float = Field(default=1e-4, gt=0)
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    batch_size: int = Field(default=32, ge=1)
+    epochs: int = Field(default=10, ge=1)
+    patience: int | None = Field(default=3, ge=1)
+
+
+class LoraLp(Model):
+    def __init__(self, width: int, classes: int, lora: Mapping[str, Any]) -> None:
+        super().__init__(width, classes)
+        self.arguments["lora"] = lora
+        self.lora = Lora(**lora)
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self.lora(features)["pooled"]
+
+    def attach(self, tower: nn.Module) -> None:
+        self.lora.attach(tower)
+
+
+def fit(config: LoraLpConfig, task: Task) -> Model:
+    assert task.tower is not None
+    tower = task.tower()
+    with seeded(task.seed):
+        lora = Lora.started(tower, config.lora_rank, config.lora_layers).to(task.device)
+    with on_scores(task, lambda pixels: lora(pixels)["pooled"]) as frozen:
+        probe = linear_probe.fit(linear_probe.LinearProbeConfig(inverse_penalty=config.inverse_penalty), frozen)
+    model = LoraLp(probe.head.in_features, len(task.classes), lora.arguments).to(task.device)
+    model.lora, model.head = lora, probe.head
+    optimizer = torch.optim.AdamW(lora.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay)
+    optimizer.add_param_group({"params": list(model.head.parameters()), "lr": config.head_learning_rate})
+
+    def loss(batch: Batch) -> Tensor:
+        return cross_entropy(model(batch.features), batch.labels_B)
+
+    model.facts["best_epoch"] = Training(
+        task=task,
+        state=model,
+        optimizers=[optimizer],
+        step=descending(optimizer, loss),
+        validate=validator(task, model),
+        epochs=config.epochs,
+        batch_size=config.batch_size,
+        patience=config.patience,
+        rate=lambda done: (1 + math.cos(math.pi * done / config.epochs)) / 2,
+    ).run()
+    return model
+
+
+METHOD = Method(config=LoraLpConfig, model=LoraLp, needs=lambda config, classes, bank: Needs(PIXELS), fit=fit)

@@ -1,0 +1,74 @@
+"""PCBM, from "Post-hoc Concept Bottleneck Models": products with unit texts, and sparse one-against-all heads."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from cbm.banks import Bank
+from cbm.batches import shuffled_batches
+from cbm.concept_maps import Projecting, unit_texts
+from cbm.interface import Config, Method, Needs, Task
+from cbm.rows import Feed, Mapped, Rows
+
+_MOST_SCORES = 2**27
+_STREAMED_PASSES = 5
+
+
+class PcbmConfig(Config):
+    sparsity: float = Field(default=1e-5, gt=0)
+    """λ of the elastic net."""
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    max_passes: int = Field(default=10_000, ge=1)
+
+
+def needs(config: Config, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs("embedding", texts=bank.concepts)
+
+
+def fit(config: PcbmConfig, task: Task) -> Projecting:
+    assert task.bank is not None
+    model = Projecting(task.train.features.shape[1], len(task.classes), task.bank.concepts).to(task.device)
+    model.set_vectors(unit_texts(task, task.bank.concepts))
+    model.membership_CM.copy_(task.bank.membership_CM(len(task.classes)))
+    head, converged = _classifier(
+        config, task, Mapped(model.scores, Feed(task.train.features, task.device), task.device)
+    )
+    weight_CM, bias_C = torch.from_numpy(head.coef_), torch.from_numpy(head.intercept_)
+    if len(task.classes) == 2:  # scikit-learn then fits the second class alone.
+        weight_CM, bias_C = torch.cat([0 * weight_CM, weight_CM]), torch.cat([0 * bias_C, bias_C])
+    model.head.load_state_dict({"weight": weight_CM, "bias": bias_C})
+    model.facts = {"converged": converged}
+    return model
+
+
+def _classifier(config: PcbmConfig, task: Task, scores_NM: Rows) -> tuple[Any, bool]:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import SGDClassifier
+
+    head = SGDClassifier(
+        "log_loss",
+        penalty="elasticnet",
+        alpha=config.sparsity,
+        l1_ratio=config.l1_ratio,
+        max_iter=config.max_passes,
+        random_state=task.seed,
+    )
+    (count, width), labels_N = scores_NM.shape, task.train.labels_N
+    if count * width <= _MOST_SCORES:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            head.fit(scores_NM[torch.arange(count)].cpu().numpy(), labels_N.numpy())
+        return head, head.n_iter_ < config.max_passes
+    generator = torch.Generator().manual_seed(task.seed)
+    for _ in range(min(config.max_passes, _STREAMED_PASSES)):
+        for index in shuffled_batches(count, math.ceil(_MOST_SCORES / width), generator):
+            head.partial_fit(scores_NM[index].cpu().numpy(), labels_N[index].numpy(), np.arange(len(task.classes)))
+    return head, False
+
+
+METHOD = Method(config=PcbmConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True)

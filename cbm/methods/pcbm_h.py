@@ -1,0 +1,73 @@
+"""PCBM-h: a fitted PCBM, and a linear map of the image's vector that goes round it. So it is no bottleneck."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from cbm.heads import train_classifier, zeroed
+from cbm.interface import Method, Model, Task
+from cbm.methods import pcbm
+from cbm.metrics import accuracy
+
+
+class PcbmHConfig(pcbm.PcbmConfig):
+    residual_penalty: float = Field(default=1e-3, ge=0)
+    """On the mean square of the residual's weights."""
+    learning_rate: float = Field(default=0.01, gt=0)
+    batch_size: int = Field(default=64, ge=1)
+    epochs: int = Field(default=20, ge=1)
+
+
+class PcbmH(Model):
+    """The head reads the concept scores, and then the image's vector itself."""
+
+    text_ME: Tensor
+
+    def __init__(self, width: int, classes: int, concepts: Sequence[str]) -> None:
+        super().__init__(len(concepts) + width, classes, concepts)
+        self.arguments["width"] = width
+        self.register_buffer("text_ME", torch.zeros(len(concepts), width))
+
+    def scores(self, features: Tensor) -> Tensor:
+        return torch.cat([features @ self.text_ME.T, features], dim=1)
+
+    def concept_scores(self, scores_BM: Tensor) -> Tensor:
+        return scores_BM[:, : len(self.text_ME)]
+
+
+def fit(config: PcbmHConfig, task: Task) -> Model:
+    assert task.bank is not None
+    base, width = pcbm.fit(config, task).requires_grad_(False), task.train.features.shape[1]
+    residual = zeroed(nn.Linear(width, len(task.classes))).to(task.device)
+    folded_CE = base.head.weight @ base.fixed_ME
+    best_epoch = train_classifier(
+        task,
+        residual,
+        lambda images_BE: images_BE @ folded_CE.T + base.head.bias + residual(images_BE),
+        lambda: config.residual_penalty * residual.weight.square().mean(),
+        learning_rate=config.learning_rate,
+        batch_size=config.batch_size,
+        epochs=config.epochs,
+        patience=None,
+    )
+    model = PcbmH(width, len(task.classes), task.bank.concepts).to(task.device)
+    model.load_state_dict(
+        {
+            "text_ME": base.fixed_ME,
+            "membership_CM": base.membership_CM,
+            "head.weight": torch.cat([base.head.weight, residual.weight], dim=1),
+            "head.bias": base.head.bias + residual.bias,
+        }
+    )
+    alone_N, both_N = (one.logits(task.val.features).argmax(1) for one in (base, model))
+    model.facts = base.facts | {
+        "best_epoch": best_epoch,
+        "val_accuracy_without_residual": accuracy(alone_N, task.val.labels_N),
+        "val_share_changed_by_residual": 1 - accuracy(alone_N, both_N),
+    }
+    return model
+
+
+METHOD = Method(config=PcbmHConfig, model=PcbmH, needs=pcbm.needs, fit=fit, uses_bank=True)

@@ -1,0 +1,120 @@
+"""VLG-CBM, from "VLG-CBM: Training Concept Bottleneck Models with Vision-Language Guidance".
+
+An open-vocabulary detector says which of its class's concepts an image shows. A layer learns that, and a sparse head
+reads it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from cbm.banks import Bank
+from cbm.concept_maps import Detecting
+from cbm.errors import FitError
+from cbm.heads import fit_sparse_head
+from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded
+from cbm.rows import Feed, chunks
+from cbm.training import Batch, Training, descending
+
+
+class VlgCbmConfig(Config):
+    """The authors' settings for CIFAR. The patience is ours."""
+
+    box_threshold: float = Field(default=0.15, ge=0, le=1)
+    positive_weight: float = Field(default=0.2, gt=0)
+    """Times each concept's negatives for a positive."""
+    sparsity: float = Field(default=7e-4, gt=0)
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    features: Literal["pooled", "embedding"] = "pooled"
+    layers: int = Field(default=2, ge=1)
+    learning_rate: float = Field(default=5e-4, gt=0)
+    weight_decay: float = Field(default=1e-5, ge=0)
+    batch_size: int = Field(default=32, ge=1)
+    epochs: int = Field(default=40, ge=1)
+    patience: int | None = Field(default=5, ge=1)
+    max_passes: int = Field(default=10_000, ge=1)
+
+
+def needs(config: VlgCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    return Needs(config.features)
+
+
+def labeller(task: Task, split: Split, threshold: float) -> Callable[[Tensor], Tensor]:
+    """Concept labels by row index. A concept of another class is never present."""
+    assert task.bank is not None and split.detections_NW is not None
+    column = {text: index for index, text in enumerate(task.bank.concepts)}
+    columns_CW = torch.full((len(task.classes), split.detections_NW.shape[1]), len(column))
+    for owner, texts in enumerate(task.bank.by_class(len(task.classes))):
+        columns_CW[owner, : len(texts)] = torch.tensor([column[text] for text in texts])
+    detections, columns_CW = Feed(split.detections_NW, task.device), columns_CW.to(task.device)
+
+    def label(index_B: Tensor) -> Tensor:
+        labels_BM = torch.zeros(len(index_B), len(column) + 1, device=task.device)
+        return labels_BM.scatter_(1, columns_CW[split.labels_N[index_B]], (detections[index_B] > threshold).float())[
+            :, :-1
+        ]
+
+    return label
+
+
+def fit(config: VlgCbmConfig, task: Task) -> Model:
+    assert task.bank is not None
+    labels, val_labels = (labeller(task, split, config.box_threshold) for split in (task.train, task.val))
+    count, val = len(task.train.labels_N), Feed(task.val.features, task.device)
+    positives_M = torch.stack([labels(index).sum(0) for index in chunks(task.train.features)]).sum(0)
+    kept, concepts = positives_M.nonzero()[:, 0], task.bank.concepts
+    if not len(kept):
+        raise FitError(f"no concept is kept: the detector found none above box_threshold, {config.box_threshold}")
+    with seeded(task.seed):
+        model = Detecting(val.shape[1], len(task.classes), [concepts[index] for index in kept.tolist()], config.layers)
+    model.membership_CM.copy_(task.bank.membership_CM(len(task.classes))[:, kept.cpu()])
+    layer = model.to(task.device).layer
+    weights_M = config.positive_weight * (count - positives_M[kept]).clamp_min(1) / positives_M[kept]
+    optimizer = torch.optim.Adam(
+        layer.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
+    )
+
+    def error(features_BD: Tensor, labels_BM: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(layer(features_BD), labels_BM[:, kept], pos_weight=weights_M)
+
+    def loss(batch: Batch) -> Tensor:
+        return error(batch.features, labels(batch.index_B))
+
+    @torch.no_grad()
+    def likelihood() -> float:
+        return -sum(len(index) * float(error(val[index], val_labels(index))) for index in chunks(val)) / val.shape[0]
+
+    stage = config.model_dump(exclude={"sparsity", "l1_ratio", "max_passes"})
+    if found := task.stages.get("concept-layer", stage):
+        layer.load_state_dict(found)
+    else:
+        Training(
+            task=task,
+            state=layer,
+            optimizers=[optimizer],
+            step=descending(optimizer, loss),
+            validate=likelihood,
+            measure="val/concept_likelihood",
+            epochs=config.epochs,
+            batch_size=config.batch_size,
+            patience=config.patience,
+        ).run()
+        task.stages.put("concept-layer", stage, layer.state_dict())
+    fit_sparse_head(model, task, config.sparsity, config.l1_ratio, config.max_passes)
+    return model
+
+
+METHOD = Method(
+    config=VlgCbmConfig,
+    model=Detecting,
+    needs=needs,
+    fit=fit,
+    needs_follow=("features",),
+    uses_bank=True,
+    uses_owners=True,
+    detects="concepts",
+)

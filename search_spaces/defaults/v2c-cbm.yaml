@@ -1,0 +1,1 @@
+learning_rate: {low: 1e-5, high: 1e-1, log: true}

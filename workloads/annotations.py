@@ -1,0 +1,108 @@
+"""The annotation files of VLG-CBM's authors, in place of a detector: one JSON list of boxes for each image."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+import torch
+
+from cbm.errors import InputError
+from workloads.detection import KIND, Detection, Detector
+from workloads.encoding import EncodeJob
+from workloads.feature_store import write_features
+from workloads.hashing import digest
+from workloads.home import Home
+from workloads.image_folders import Listing
+from workloads.manifests import Manifest
+from workloads.places import Place, source, state
+from workloads.shards import sample_key
+from workloads.text_files import read_lines, read_text
+from workloads.trees import walk
+
+PREFIX = "annotations:"
+_ORDER = "images.txt"
+
+
+def annotator(name: str) -> Detector:
+    root = source(name.removeprefix(PREFIX))
+    files = [folder + file for folder, names in walk(root) for file in names if file.endswith((".json", _ORDER))]
+    if not files:
+        raise InputError(f"{root} holds no annotation file.")
+    return Detector(name=name, fingerprint=digest([(file, state(root, file)) for file in files]))
+
+
+def store_annotations(
+    home: Home, detection: Detection, listing: Listing, manifest: Manifest, jobs: Sequence[EncodeJob]
+) -> None:
+    root, card = source(detection.name.removeprefix(PREFIX)), detection.card
+    files = _files_by_name(root)
+    for job in jobs:
+        assert job.shard is not None
+        place, offsets = manifest.shards.index(job.shard), job.offsets.get(KIND)
+        rows = range(manifest.starts[place], manifest.starts[place + 1])
+        scores_NW = torch.zeros(job.images, *card.shapes[KIND])
+        for scores_W, row in zip(scores_NW, rows if offsets is None else (rows[o] for o in offsets), strict=True):
+            concepts = list(map(_plain, detection.prompts[listing.classes[listing.labels[row]]][1:]))
+            file = _file_of(root, listing.paths[row], files)
+            for label, score in _boxes(file):
+                scores_W[: len(concepts)].clamp_(min=score * torch.tensor([label == concept for concept in concepts]))
+        keys = [sample_key(listing.paths[row], manifest.hashes[row]) for row in rows]
+        write_features(home, card, KIND, job.shard, keys, scores_NW.half(), offsets)
+
+
+def _files_by_name(root: Place) -> dict[str, list[tuple[tuple[str, ...], Place]]]:
+    """By an image's file name: each path that was annotated under it, and the file that did."""
+    found = defaultdict(list)
+    for folder, names in walk(root):
+        order = read_lines(root / folder / _ORDER, "list of images") if _ORDER in names else []
+        for file in (root / folder / name for name in names if name.endswith(".json")):
+            number = file.name.removesuffix(".json")
+            path = (
+                order[int(number)] if number.isdecimal() and int(number) < len(order) else _content(file)[0]["img_path"]
+            )
+            path = path[0] if isinstance(path, list) and path else path
+            if not isinstance(path, str):
+                raise InputError(
+                    f"{file} has only a number, and no img_path. Put {_ORDER} beside it, with each image's "
+                    "CLASS/FILE on the line of its number, counted from 0."
+                )
+            parts = PurePosixPath(path.replace("\\", "/")).parts
+            found[parts[-1]].append((parts, file))
+    return found
+
+
+def _file_of(root: Place, path: str, files: dict[str, list[tuple[tuple[str, ...], Place]]]) -> Place:
+    """The only one of that file name, or else of that class and name, or else of that split too."""
+    wanted = PurePosixPath(path).parts
+    for depth in (1, 2, 3):
+        found = [file for parts, file in files.get(wanted[-1], []) if parts[-depth:] == wanted[-depth:]]
+        if len(found) == 1:
+            return found[0]
+    raise InputError(f"{root} has {'no single' if files.get(wanted[-1]) else 'no'} annotation of the image {path!r}.")
+
+
+def _content(file: Place) -> list[dict[str, Any]]:
+    try:
+        first, *boxes = json.loads(read_text(file, "annotation"))
+        return [
+            {"img_path": first["img_path"]},
+            *({"label": str(b["label"]), "logit": float(b["logit"])} for b in boxes),
+        ]
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(
+            f"{file} is no annotation: a list of `img_path`, then each box's `label` and `logit`."
+        ) from error
+
+
+def _boxes(file: Place) -> list[tuple[str, float]]:
+    return [(_plain(box["label"]), box["logit"]) for box in _content(file)[1:]]
+
+
+def _plain(text: str) -> str:
+    """The authors drop case, punctuation and an opening article, and their tokenizer moves spaces."""
+    return re.sub(r"[\W_]", "", re.sub(r"^an? ", "", text.casefold()))

@@ -1,0 +1,118 @@
+"""What class names mean: how they are said, and which names of two lists are the same class."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+_WORDNET_ID = re.compile(r"n\d{8}")
+_REPEAT = re.compile(r" #\d+$")
+_LETTER = r"[^\W\d_]"
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """Two classes with one name stay two, as `missile #1` and `missile #2`."""
+    counts, seen = Counter(names), Counter[str]()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if counts[name] == 1 else f"{name} #{seen[name]}")
+    return distinct
+
+
+def spoken(names: Sequence[str]) -> tuple[str, ...]:
+    """For prompts: `001.Black_footed_Albatross` is `Black footed Albatross`, and `n01440764` is `tench`."""
+
+    def say(name: str) -> str:
+        if words := _wordnet(name):
+            return words[0]
+        if re.fullmatch(r"([A-Z][a-z]+){2,}", name):
+            return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+        return " ".join(_REPEAT.sub("", name).replace("_", " ").split()) or name
+
+    return tuple(map(say, _without_numbers(names)))
+
+
+def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """The name of each class that has one. Each looser reading pairs only what is left, and only one to one."""
+    plain_class, plain_name = (dict(zip(given, _without_numbers(given), strict=True)) for given in (classes, names))
+    matched: dict[str, str] = {}
+
+    def pairs(of_class: Callable[[str], Iterable[str]], of_name: Callable[[str], Iterable[str]]) -> dict[str, str]:
+        taken, owners = set(matched.values()), defaultdict(set)
+        for name in names:
+            for key in () if name in taken else of_name(name):
+                owners[key].add(name)
+        found = {c: {name for key in of_class(c) for name in owners[key]} for c in classes if c not in matched}
+        claims = Counter(name for some in found.values() for name in some)
+        return {c: name for c, some in found.items() for name in some if len(some) == claims[name] == 1}
+
+    def said(name: str) -> list[str]:
+        return [squashed(plain_name[name])]
+
+    def words(part: slice) -> Callable[[str], Iterable[str]]:
+        return lambda name: map(squashed, _wordnet(name)[part])
+
+    for reading in (str, _folded, squashed):
+        matched |= pairs(*[lambda name, reading=reading: [reading(name)]] * 2)  # type: ignore[misc]
+    matched |= pairs(lambda name: [squashed(plain_class[name])], said)
+    if any(map(_WORDNET_ID.fullmatch, classes)):
+        matched |= pairs(lambda name: [name], lambda name: name.split()[:1])
+        # One word may be another class's in the other vocabulary, so the list's own vocabulary goes first.
+        matched |= max((pairs(words(slice(first, first + 1)), said) for first in range(3)), key=len)
+        matched |= pairs(words(slice(1, 2)), said)
+        matched |= pairs(words(slice(None)), said)
+        matched |= pairs(_qualified, said)
+        matched |= pairs(words(slice(1, 2)), lambda name: [squashed(name.partition("(")[0])])
+    return {name: matched[name] for name in classes if name in matched}
+
+
+def shared_name(name: str) -> str | None:
+    """The name that this class has in common with another, if it does."""
+    return _REPEAT.sub("", name) if _REPEAT.search(name) else next(iter(_wordnet(name)), None)
+
+
+def squashed(name: str) -> str:
+    """Without case, and without what only parts words. What parts two digits stays, so `1-11` is not `11-1`."""
+    parted = re.sub(r"(?<=\d)[\s_\-./]+(?=\d)", "\0", _folded(name))
+    return re.sub(r"[\s_,.'’()]|(?<=\w)[\s\-/]+(?=\w)", "", parted)
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def _without_numbers(names: Sequence[str]) -> list[str]:
+    """`001.Name` has a number for sure. `01_name` has one only if all names do, as `10_downing` alone need not."""
+    rests = [re.sub(rf"^\d+\.[\s_]*(?={_LETTER})", "", name) for name in names]
+    found = [re.fullmatch(rf"(\d+)[\s_\-]+({_LETTER}.*)", name) for name in names]
+    numbers = sorted(int(match[1]) for match in found if match and len(match[1]) < 9)
+    if len(numbers) == len(names) > 1 and numbers in (list(range(len(names))), list(range(1, len(names) + 1))):
+        return [match[2] for match in found if match]
+    return rests
+
+
+def _qualified(name: str) -> list[str]:
+    """Such as `crane(bird)`: its first word, and any word of its definition."""
+    words = _wordnet(name)
+    return [squashed(words[1] + word) for word in (*words[2:], *re.findall(r"\w+", words[-1]))] if words else []
+
+
+def _wordnet(name: str) -> list[str]:
+    """For an ImageNet id: CLIP's name, WordNet's first word, WordNet's whole entry, and its other words."""
+    return _imagenet().get(name, []) if _WORDNET_ID.fullmatch(name) else []
+
+
+@cache
+def _imagenet() -> dict[str, list[str]]:
+    from open_clip import IMAGENET_CLASSNAMES
+    from timm.data import ImageNetInfo
+
+    found = {}
+    for info, names in ((ImageNetInfo("imagenet-22k"), None), (ImageNetInfo(), IMAGENET_CLASSNAMES)):
+        for index, wnid in enumerate(info.label_names()):
+            entry, detailed = (info.label_name_to_description(wnid, detailed) for detailed in (False, True))
+            first, *others = entry.split(", ")
+            found[wnid] = [names[index] if names else first, first, entry, *others, *detailed.split(": ")[1:]]
+    return found
