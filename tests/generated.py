@@ -74,3 +74,43 @@ def write_dataset(folder, sizes=None, seed=0):
     write_images(folder / "images", sizes, seed)
     (folder / "bank.json").write_text(json.dumps(BANK))
     return {"source": str(folder / "images"), "concepts": str(folder / "bank.json")}
+
+
+def write_detector(folder, kind):
+    """A model of transformers with random weights: "grounding-dino", "owl" or "detr"."""
+    import transformers as hf
+
+    torch.manual_seed(0)
+    small = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    body = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
+    words = sorted({word for name, texts in BANK.items() for text in (name, *texts) for word in text.split()})
+    vocabulary = {f"[unused{n}]": n for n in range(1030)}
+    # Grounding DINO finds a caption's phrases by the numbers that BERT has for these.
+    for token, number in {"[PAD]": 0, "[UNK]": 100, "[CLS]": 101, "[SEP]": 102, "[MASK]": 103, ".": 1012}.items():
+        vocabulary[token] = vocabulary.pop(f"[unused{number}]")
+    vocabulary |= {word: 1030 + n for n, word in enumerate(words)}
+    tokenizer, size = hf.BertTokenizer(vocabulary, model_max_length=16), {"shortest_edge": 64, "longest_edge": 96}
+    text = small | {"vocab_size": len(vocabulary)}
+    if kind == "detr":
+        backbone = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"])
+        model = hf.DetrForObjectDetection(hf.DetrConfig(backbone_config=backbone, num_queries=12, init_std=0.5, **body))
+        processor = hf.DetrImageProcessor()
+    elif kind == "owl":
+        vision = small | {"image_size": 32, "patch_size": 8}
+        model = hf.OwlViTForObjectDetection(hf.OwlViTConfig(text_config=text, vision_config=vision, projection_dim=32))
+        processor = hf.OwlViTProcessor(hf.OwlViTImageProcessor(size={"height": 32, "width": 32}), tokenizer)
+    else:
+        backbone = hf.SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, window_size=2, out_indices=[2, 3, 4])
+        config = hf.GroundingDinoConfig(
+            backbone_config=backbone,
+            text_config=hf.BertConfig(**text),
+            num_queries=5,
+            max_text_len=12,
+            num_feature_levels=3,
+            **body,
+        )
+        model = hf.GroundingDinoForObjectDetection(config)
+        processor = hf.GroundingDinoProcessor(hf.GroundingDinoImageProcessor(size=size), tokenizer)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return f"local-dir:{folder}"

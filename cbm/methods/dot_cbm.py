@@ -59,10 +59,9 @@ class DotCbm(Model):
     def received(self, tokens_BTD: Tensor, patches_BTE: Tensor, concepts_ME: Tensor) -> tuple[Tensor, Tensor]:
         """Each concept's column of the plan, scaled to sum to 1, and the cosines."""
         unit_BTD, cosines_BTM = normalize(tokens_BTD, dim=2), patches_BTE @ concepts_ME.T
-        saliency_BT = ((unit_BTD[:, 1:] * unit_BTD[:, :1]).sum(2) / _TEMPERATURE).softmax(1)
-        moved_BTM = plan(
-            1 - cosines_BTM, saliency_BT, self.shares_M, *map(self.arguments.get, ("epsilon", "iterations"))
-        )
+        saliency_BT = (unit_BTD[:, 1:] * unit_BTD[:, :1]).sum(2).softmax(1)
+        epsilon, iterations = self.arguments["epsilon"], self.arguments["iterations"]
+        moved_BTM = plan(1 - cosines_BTM, saliency_BT, self.shares_M, epsilon, iterations)
         return moved_BTM / self.shares_M, cosines_BTM
 
     def scores(self, features: Tensor) -> Tensor:

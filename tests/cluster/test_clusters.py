@@ -207,6 +207,9 @@ def test_pending_fits_make_the_autoscaler_start_workers_from_none(boot, tiny_enc
     }
     config = {"cluster_name": "c", "provider": provider, "available_node_types": kinds, "head_node_type": "head"}
     config |= {"max_workers": 2, "auth": {}, "upscaling_speed": 2.0, "idle_timeout_minutes": 10}
+    config |= {"file_mounts": {}, "cluster_synced_files": [], "file_mounts_sync_continuously": False}
+    config |= {f"{stage}_commands": [] for stage in ("initialization", "setup", "head_setup", "worker_setup")}
+    config |= {"head_start_ray_commands": [], "worker_start_ray_commands": []}
     start_head(
         head,
         "--num-cpus=0",

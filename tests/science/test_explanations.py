@@ -1,6 +1,6 @@
 import pytest
 import torch
-from test_methods import fitted, planted
+from planted_tasks import fitted, planted
 
 from cbm import explanations
 from cbm.evaluation import evaluate

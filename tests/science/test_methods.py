@@ -1,83 +1,35 @@
 """One contract for every method, on generated features with planted concepts."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 import torch
+from planted_tasks import BANK, OWNED, Memory, fitted, planted
 from safetensors.torch import load, save
 from sklearn.linear_model import LogisticRegression
 
 from cbm import rows
-from cbm.banks import Bank
 from cbm.errors import FitError
 from cbm.evaluation import evaluate
-from cbm.interface import Split, Task
+from cbm.explanations import concept_levels, contributions
+from cbm.interface import Checkpoints, Split
 from cbm.methods import METHODS, coat_cbm, ps_cbm
 from cbm.metrics import accuracy
 
-CLASSES = ("ant", "bee", "cat", "dog")
-OWNED = [(0, 1, 4), (1, 2, 5), (2, 3, 6), (3, 0, 7)]
-BANK = Bank(tuple(f"concept {c}" for owned in OWNED for c in owned), tuple(n // 3 for n in range(12)))
-QUICK = {
-    "ps-cbm": {"steps": 300, "learning_rate": 0.01},
-    "coat-cbm": {"query_dim": 16, "batch_size": 16, "learning_rate": 0.01},
-}
-CPU = torch.device("cpu")
 EVERY = [
-    *((name, {}) for name in METHODS),
+    # LaBo's factor of 100 stops it at the first weights that fit the training images, with no margin for noise.
+    *((name, {"noise": 0.25} if name == "labo" else {}) for name in METHODS),
     *(("ps-cbm", {"sharing": sharing}) for sharing in ("independent", "global")),
     *(("ps-cbm", {"layers": layers}) for layers in (1, 3)),
     ("ps-cbm", {"features": "embedding", "merge_share": 0.2}),
     *(("coat-cbm", {"concept_loss": loss}) for loss in ("per-positive", "bce", "none")),
     ("coat-cbm", {"query_ratio": 0.25}),
     ("coat-cbm", {"module": "adapter"}),
+    ("coat-cbm", {"module": "lora"}),
+    ("v2c-cbm", {"guide": "names"}),
 ]
-
-
-def planted(name, device=CPU, noise=0.5, **settings):
-    """Each image has one token for each concept of its class, among tokens of noise."""
-    chance = torch.Generator().manual_seed(0)
-    directions, projection = torch.randn(8, 20, generator=chance), torch.randn(20, 16, generator=chance) / 4
-    config = METHODS[name].config(**QUICK.get(name, {}) | settings)
-    needs = METHODS[name].needs(config, CLASSES, BANK)
-
-    def split(count):
-        labels = (torch.arange(count) % 5).clamp_max(3)
-        tokens = noise * torch.randn(count, 6, 20, generator=chance)
-        tokens[:, 1:4] += directions[torch.tensor(OWNED)[labels]]
-        pooled = tokens.mean(1)
-        features = {"tokens": tokens, "pooled": pooled, "embedding": pooled @ projection, None: torch.zeros(count, 0)}
-        return Split(labels, features[needs.input].half(), features["embedding"].half())
-
-    vectors = {f"concept {c}": directions[c] @ projection for c in range(8)}
-    for label, owned in zip(CLASSES, OWNED, strict=True):
-        vectors[f"a photo of a {label}."] = directions[list(owned)].mean(0) @ projection
-    task = Task(
-        classes=CLASSES,
-        train=split(100),
-        val=split(50),
-        bank=BANK,
-        text_vectors={text: vectors[text] for text in needs.texts},
-        scorer_text_vectors={text: vectors[text] for text in needs.scorer_texts},
-        projection_DE=projection,
-        seed=3,
-        device=device,
-    )
-    return config, task, split(50)
-
-
-def fitted(name, config, task):
-    return METHODS[name].fit(config, task).eval()
-
-
-class Memory(dict):
-    def get(self, name, inputs):
-        found = super().get((name, json.dumps(inputs, sort_keys=True)))
-        return found and load(found)
-
-    def put(self, name, inputs, tensors):
-        self[name, json.dumps(inputs, sort_keys=True)] = save({k: v.contiguous() for k, v in tensors.items()})
 
 
 @pytest.mark.parametrize(("name", "settings"), EVERY, ids=str)
@@ -95,6 +47,8 @@ def test_it_repeats_under_a_seed_and_survives_saving(name, settings, device):
     assert torch.equal(fitted(name, config, task).logits(held_out.features), model.logits(held_out.features))
     loaded = METHODS[name].model(**json.loads(json.dumps(model.arguments)))
     loaded.load_state_dict(load(save(model.state_dict())))
+    if held_out.features.ndim == 4:
+        loaded.attach(task.tower())
     assert loaded.concepts == model.concepts
     assert torch.equal(loaded.membership_CM, model.membership_CM.cpu())
     assert torch.equal(loaded.to(device).logits(held_out.features), model.logits(held_out.features))
@@ -107,6 +61,49 @@ def test_streamed_rows_give_the_same_model_as_resident_ones(name, monkeypatch):
     monkeypatch.setattr(rows, "_RESIDENT_BYTES_ON_CPU", 0)
     monkeypatch.setattr(ps_cbm, "_KEPT_LABELS", 0)
     assert torch.equal(fitted(name, config, task).logits(held_out.features), resident)
+
+
+@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.model.bottleneck])
+def test_a_bottleneck_predicts_from_its_concept_scores_alone_and_explains_exactly(name):
+    config, task, held_out = planted(name)
+    model = fitted(name, config, task).requires_grad_(False)
+    scores, logits = model.scores(held_out.features.float()), model.logits(held_out.features)
+    assert scores.shape[1] == len(model.concepts) == model.membership_CM.shape[1]
+    torch.testing.assert_close(model.scores(held_out.features[:1].float()), scores[:1], atol=1e-4, rtol=1e-4)
+    levels = concept_levels(model, task.train)
+    for image, label in enumerate(held_out.labels_N[:5].tolist()):
+        parts, bias = contributions(model, levels, scores[image], label)
+        assert float(parts.sum()) + bias == pytest.approx(float(logits[image, label]), rel=1e-4, abs=1e-3)
+
+
+class Interrupting(Checkpoints):
+    """Saves at every step, and loses its worker at each fortieth."""
+
+    def __init__(self):
+        self.kept, self.saves = {}, 0
+
+    def due(self):
+        return True
+
+    def save(self, name, tensors, facts):
+        self.kept[name] = save({key: tensor.clone() for key, tensor in tensors.items()}), json.dumps(facts)
+        self.saves += 1
+        if self.saves % 40 == 0:
+            raise InterruptedError
+
+    def load(self, name):
+        return (load(self.kept[name][0]), json.loads(self.kept[name][1])) if name in self.kept else None
+
+
+@pytest.mark.parametrize("name", ["coat-cbm", "hybrid-cbm", "dn-cbm", "res-cbm", "dot-cbm", "lora-lp"])
+def test_a_fit_that_resumes_from_checkpoints_equals_one_that_never_stopped(name):
+    config, task, held_out = planted(name, noise=2.0)
+    broken, model = replace(task, checkpoints=Interrupting()), None
+    while model is None:
+        with suppress(InterruptedError):
+            model = fitted(name, config, broken)
+    assert broken.checkpoints.saves > 40
+    assert torch.equal(model.logits(held_out.features), fitted(name, config, task).logits(held_out.features))
 
 
 @pytest.mark.parametrize("name", ["ps-cbm", "coat-cbm"])
@@ -134,7 +131,7 @@ def test_a_fit_that_diverges_fails(name):
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "majority"])
 def test_one_image_a_class_is_enough_to_fit(name):
     config, task, held_out = planted(name, noise=0.2)
-    train = Split(task.train.labels_N[:4], task.train.features[:4], task.train.scorer_NE[:4])
+    train = Split(*(part[:4] for part in vars(task.train).values()))
     model = fitted(name, config, replace(task, train=train))
     assert accuracy(model.logits(held_out.features).argmax(1), held_out.labels_N) >= 0.9
 

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from planted_tasks import fitted, planted
 from test_elastic_net import objective
-from test_methods import fitted, planted
 from torch._subclasses import FakeTensorMode
 
 from cbm import batches, class_loss, elastic_net, rows
