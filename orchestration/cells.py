@@ -39,6 +39,7 @@ class Cell(Value):
     val_images: int
     bank_name: str | None
     split: str | None
+    skipped: tuple[str, ...]
     fingerprint: str
     """Of the training, validation and test images, before any shots are drawn."""
     search: Fold
@@ -130,6 +131,7 @@ def resolve(
                 val_images=len(part.whole.val),
                 bank_name=_shown_bank(study, draft),
                 split=part.split,
+                skipped=part.skipped,
                 fingerprint=fingerprint,
                 search=search,
                 confirmations=tuple(confirmations),

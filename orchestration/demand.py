@@ -12,7 +12,7 @@ from workloads.cards import Card
 from workloads.encoding import EncodeJob
 from workloads.feature_store import Inventory, read_texts
 from workloads.home import Home
-from workloads.image_folders import Listing
+from workloads.listings import Listing
 from workloads.manifests import Manifest, cut_into_shards
 
 _TEXTS_PER_JOB = 1024

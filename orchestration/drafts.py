@@ -5,7 +5,7 @@ from functools import cache
 
 from cbm import controls
 from cbm.banks import Bank
-from cbm.errors import InputError
+from cbm.errors import InputError, listed
 from cbm.interface import Needs
 from cbm.methods import METHODS
 from orchestration.slices import Slice, dataset_slices
@@ -81,8 +81,11 @@ def _draft(study: Study, part: Slice, encoder: str, row: Row) -> Draft:
 
 def _given(study: Study, part: Slice, row: Row, bank: Bank | None) -> Bank | None:
     method, seed = METHODS[row.method], derive_seed(study.seed, row.control)
-    if bank and not bank.owners and (method.uses_owners or row.control == "shuffled"):
+    if bank and not bank.owners and method.uses_owners:
         raise InputError(f"{part.bank_name} is a flat list. Give a bank that says which classes own its concepts.")
+    if bank and method.uses_owners and (bare := sorted(set(range(len(part.classes))) - set(bank.owners))):
+        names = listed([part.classes[label] for label in bare])
+        raise InputError(f"{part.bank_name} has no concept for {names}. Give each class one or more concepts.")
     if bank and row.control == "shuffled":
         bank = controls.shuffled(bank, len(part.classes), seed)
     elif bank and row.control == "random-words":

@@ -24,7 +24,7 @@ from workloads import annotations
 from workloads.cards import EncoderRef
 from workloads.detection import register_detector
 from workloads.home import Home
-from workloads.image_folders import Listing
+from workloads.listings import Listing
 from workloads.manifests import Manifest, find_manifest, pack
 
 log = logging.getLogger(__name__)

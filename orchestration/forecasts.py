@@ -10,7 +10,7 @@ from orchestration.origins import Origin, blaming
 from orchestration.slices import class_counts
 from search_spaces.dimensions import examples, size
 from search_spaces.study import Study
-from workloads.bank_files import read_bank_file
+from workloads.bank_forms import read_bank_file
 from workloads.catalog.schema import Remote
 from workloads.catalog.sources import Source
 from workloads.home import Home
@@ -33,9 +33,10 @@ class Forecast:
 
 def forecast(study: Study, home: Home, origin: Origin) -> Forecast:
     source = origin.images
-    assert isinstance(source, Source)
-    classes, images, ready = source.entry.classes, sum(source.entry.sizes.values()), source.is_ready(home)
-    if source.ordinary and ready:
+    ready = not isinstance(source, Source) or source.is_ready(home)
+    if isinstance(source, Source) and not (source.ordinary and ready):
+        classes, images = source.entry.classes, sum(source.entry.sizes.values())
+    else:
         listing, _ = origin.listing(home)
         classes, images = len(listing.classes), len(listing.paths)
     if isinstance(origin.bank, Place):
@@ -57,8 +58,8 @@ def forecast(study: Study, home: Home, origin: Origin) -> Forecast:
     repeats = len(class_counts(study, origin.name, classes)) * len(study.shots) * len(study.encoder)
     return Forecast(
         origin=origin,
-        download=None if ready else source.download,
-        archives=() if ready else source.archives,
+        download=source.download if isinstance(source, Source) and not ready else None,
+        archives=source.archives if isinstance(source, Source) and not ready else (),
         classes=classes,
         images=images,
         inputs=dict(inputs),

@@ -130,6 +130,7 @@ def cell_row(history: History) -> Row:
         "role": "control" if cell.control else ROLES[not METHODS[cell.setup.method].model.bottleneck],
         "control": cell.control,
         "split": cell.split,
+        "skipped_images": list(cell.skipped),
         "shots": sampling.shots or "all",
         "classes": cell.classes,
         "class_count": sampling.class_count,

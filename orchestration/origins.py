@@ -16,7 +16,8 @@ from workloads.catalog.published import fetch, kept_file
 from workloads.catalog.schema import Published, PublishedFile
 from workloads.catalog.sources import Source, by_hand, locate
 from workloads.home import Home
-from workloads.image_folders import Listing, list_images
+from workloads.image_sources import is_no_archive, list_given
+from workloads.listings import Listing
 from workloads.places import Place, place, source
 
 
@@ -27,6 +28,8 @@ class Origin:
     """A dataset of the catalog, any other folder, or None for a built-in one."""
     bank: Published | Place | None
     class_list: Place | None
+    image_root: Place | None = None
+    """Where a table's images are, if not beside it."""
 
     def missing_files(self, home: Home) -> list[tuple[Published, PublishedFile]]:
         """The published files that it needs, and that the home lacks."""
@@ -57,13 +60,14 @@ class Origin:
         with blaming(self.name, "source"):
             if isinstance(self.images, Source):
                 return list_source(home, self.images, progress)
-            return list_images(self.images or builtin.source_folder(home, self.name)), None
+            given = self.images or builtin.source_folder(home, self.name)
+            return list_given(home, given, self.class_list, self.image_root), None
 
     def read_bank(self, home: Home, classes: Sequence[str]) -> tuple[Bank, str] | tuple[None, None]:
         """With its file's name."""
         if self.bank is None:
             return None, None
-        published = self.images.entry.published if isinstance(self.images, Source) else None
+        published = entry.published if (entry := catalog.entries().get(self.name)) else None
         with blaming(self.name, "concepts"):
             if isinstance(self.bank, Place):
                 path, class_list = self.bank, self.class_list
@@ -111,8 +115,8 @@ def origin_of(study: Study, name: str) -> Origin:
     bank: Published | Place | None = concepts
     if entry:
         with blaming(name, "source"):
-            images = locate(entry, given)
-        if concepts is None and (rows_with_bank or not images.ordinary):
+            images = given if given and is_no_archive(given) else locate(entry, given)
+        if concepts is None and (rows_with_bank or (isinstance(images, Source) and not images.ordinary)):
             bank = entry.published
     elif given is None:
         bank = concepts or builtin.bank_path(name)
@@ -121,13 +125,13 @@ def origin_of(study: Study, name: str) -> Origin:
         raise InputError(
             f"datasets.{name}.concepts is missing{cause}. Give a concept bank for {listed(rows_with_bank)}."
         )
-    if class_list and isinstance(bank, Published):
+    if class_list and isinstance(bank, Published) and isinstance(images, Source):
         # A list in another order would hand each class another's concepts.
         raise InputError(
             f"datasets.{name}.classes is given without `concepts`, but the published bank has its own class list. "
             "Remove it, or give the bank that it belongs to."
         )
-    return Origin(name, images, bank, class_list)
+    return Origin(name, images, bank, class_list, source(dataset.images) if dataset.images else None)
 
 
 @contextmanager

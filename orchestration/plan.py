@@ -19,7 +19,7 @@ from workloads.cards import Card, EncoderRef, Shapes, card_file, projection_file
 from workloads.detection import Detector, detector_file
 from workloads.encoding import EncodeJob
 from workloads.home import Home
-from workloads.image_folders import Listing
+from workloads.listings import Listing
 from workloads.manifests import Manifest, find_manifest
 from workloads.node_cache import NodeCache
 from workloads.sampling import Draw

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cbm.errors import listed
 from orchestration.leaderboard import ROLES, Row, comparable, contenders
 from search_spaces.rows import spell
 
@@ -213,6 +214,10 @@ def _caveats(group: Sequence[Row]) -> list[str]:
         notes.append("These studies gave their rows different budgets of trials.")
     if group[0]["split"]:
         notes.append("Split: the papers'." if group[0]["split"] == "papers" else f"Split: {group[0]['split']}.")
+    if skipped := group[0]["skipped_images"]:
+        notes.append(
+            f"Images that were skipped, since they cannot be decoded: {len(skipped):,} ({listed(skipped, 3)})."
+        )
     if group[0]["shots"] != "all":
         notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
     return notes + [f"Note on {row['row']}: {row['note']}." for row in group if row["note"]]

@@ -9,13 +9,16 @@ import numpy as np
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
 from orchestration.origins import blaming, origin_of
+from orchestration.progress import progress
 from search_spaces.refusals import refusal
 from search_spaces.study import Study
-from workloads.bank_files import read_words
+from workloads.bank_forms import read_words
 from workloads.class_names import spoken
 from workloads.hashing import derive_seed
 from workloads.home import Home
-from workloads.image_folders import Listing, list_pool
+from workloads.image_folders import list_pool
+from workloads.image_sources import without_bad_images
+from workloads.listings import Listing
 from workloads.places import place, source
 from workloads.sampling import Draw, Sampling, draw
 
@@ -40,6 +43,8 @@ class Slice:
     """For a dataset of the catalog: "papers" if it has the papers' split, and otherwise what it has."""
     words: tuple[str, ...] = ()
     pool: Listing | None = None
+    skipped: tuple[str, ...] = ()
+    """The images that could not be decoded."""
     awaits_banks: bool = False
 
     @property
@@ -66,6 +71,10 @@ class Slice:
 def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     origin, dataset = origin_of(study, name), study.datasets[name]
     listing, split = origin.listing(home)
+    skipped: tuple[str, ...] = ()
+    if dataset.bad_images == "skip":
+        with blaming(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as bar:
+            listing, skipped = without_bad_images(home, listing, bar.advance)
     bank, bank_name = origin.read_bank(home, listing.classes)
     with blaming(name, "words"):
         words = read_words(place(dataset.words)) if dataset.words else ()
@@ -102,6 +111,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
                     split=split,
                     words=words,
                     pool=pool,
+                    skipped=skipped,
                 )
             )
     return slices

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cbm.errors import InputError, suggestion
+from search_spaces import limits
 from search_spaces.ready import ready_studies
 from search_spaces.study import Study, parse_study
 from search_spaces.yaml_text import parse_yaml
@@ -20,7 +21,7 @@ def load_study(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Seq
         return _anchored(parse_study(_plain(study), overrides), Path.cwd())
     path = Path(study).expanduser()
     if path.is_file():
-        content = parse_yaml(read_text(path, "study file"), str(path))
+        content = parse_yaml(read_text(path, "study file", limits.YAML_BYTES), str(path))
         return _anchored(parse_study(content, overrides), path.absolute().parent)
     if str(study) in ready_studies():
         return load_ready_study(str(study), overrides)
@@ -60,7 +61,7 @@ def _anchored(study: Study, base: Path) -> Study:
     datasets = {}
     for name, dataset in study.datasets.items():
         given = dataset.model_dump(
-            include={"source", "concepts", "classes", "words", "pool", "annotations"}, exclude_none=True
+            include={"source", "concepts", "classes", "images", "words", "pool", "annotations"}, exclude_none=True
         )
         datasets[name] = dataset.model_copy(update={key: path(f"datasets.{name}.{key}", given[key]) for key in given})
     return study.model_copy(

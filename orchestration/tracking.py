@@ -252,6 +252,7 @@ def _cell_tags(cell: Cell) -> dict[str, str]:
         "bank": cell.bank_name,
         "control": cell.control,
         "split": cell.split,
+        "skipped_images": len(cell.skipped) or None,
         "shots": setup.sampling.shots or "all",
         "classes": cell.classes,
         "cbmlab_version": version("cbmlab"),

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from typing import Any, get_args
 
@@ -13,6 +15,7 @@ from cbm.controls import Control
 from cbm.errors import InputError, suggestion
 from cbm.interface import Config
 from cbm.methods import METHODS
+from search_spaces import limits
 from search_spaces.dimensions import Choice, Dimension, Range, Settings, Space, searched
 from search_spaces.presets import preset
 from search_spaces.refusals import refusal, remedy_of
@@ -55,6 +58,7 @@ def resolve_rows(
             known = [*config.model_fields, *(["control"] if METHODS[method].uses_bank else [])]
             raise InputError(f"{key} is not a setting of {method}. {suggestion(name, known)}")
         options.append(_Setting(config, name, key).options(spec))
+    limits.within(math.prod(map(len, options)) * len(controls), limits.CELLS, "rows", f"methods.{label}")
     rows, defaults = [], config().model_dump()
     for picked in itertools.product(*options):
         space = {name: dimension for name, (_, dimension) in zip(specs, picked, strict=True)}
@@ -84,6 +88,7 @@ def _controls(label: str, method: str, key: str, spec: Any) -> list[tuple[str, C
     ]
 
 
+@cache
 def default_space(method: str) -> dict[str, Any]:
     """Every setting, in a study's notation: searched if the method's file says so, and otherwise fixed."""
     fixed = {name: {"value": value} for name, value in METHODS[method].config().model_dump().items()}
@@ -139,7 +144,7 @@ class _Setting:
         if not isinstance(values, list) or not values:
             raise refusal(self.key, values, "It should be a list of one or more values.")
         checked = [self._checked(value, among=values) for value in values]
-        if any(value in checked[:place] for place, value in enumerate(checked)):
+        if len(set(map(json.dumps, checked))) < len(checked):
             raise refusal(self.key, values, "One value is listed twice. Remove the repeat.")
         return checked
 

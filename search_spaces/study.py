@@ -1,6 +1,7 @@
 """The study file's schema. Values become typed here, once, and unknown keys are refused."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -15,6 +16,7 @@ from pydantic import (
 )
 
 from cbm.errors import InputError, listed, suggestion
+from search_spaces import limits
 from search_spaces.refusals import first_refusal
 from search_spaces.rows import Row, resolve_rows
 from search_spaces.yaml_text import parse_yaml
@@ -58,6 +60,8 @@ class Dataset(_Section):
     source: str | None = Field(default=None, min_length=1)
     concepts: str | None = Field(default=None, min_length=1)
     classes: str | None = Field(default=None, min_length=1)
+    images: str | None = Field(default=None, min_length=1)
+    bad_images: Literal["stop", "skip"] = "stop"
     words: str | None = Field(default=None, min_length=1)
     pool: str | None = Field(default=None, min_length=1)
     annotations: str | None = Field(default=None, min_length=1)
@@ -77,7 +81,7 @@ class Study(_Section):
     metrics: Annotated[tuple[Metric, ...], Field(strict=False)] = ()
     """Further columns of the tables. All but ANEC are computed in any case."""
     trials: int = Field(default=20, ge=1)
-    seeds: int = Field(default=4, ge=1)
+    seeds: int = Field(default=4, ge=1, le=limits.SEEDS)
     seed: int = Field(default=0, ge=0)
     shots: tuple[int | None, ...] = (None,)
     class_counts: tuple[int | None, ...] = (None,)
@@ -91,13 +95,11 @@ class Study(_Section):
             if label not in self.methods:
                 key = f"datasets.{dataset}.methods.{label}"
                 raise InputError(f"{key} is not among the study's methods. {suggestion(label, self.methods)}")
-        rows = [
-            row
-            for label, given in self.methods.items()
-            for row in resolve_rows(label, given, overrides.get(label, {}), dataset, encoder, self.scorer or encoder)
-        ]
-        names = [row.name for row in rows]
-        if repeats := sorted({name for name in names if names.count(name) > 1}):
+        rows: list[Row] = []
+        for label, given in self.methods.items():
+            rows += resolve_rows(label, given, overrides.get(label, {}), dataset, encoder, self.scorer or encoder)
+            limits.within(len(rows), limits.CELLS, "cells", "the study")
+        if repeats := sorted(name for name, count in Counter(row.name for row in rows).items() if count > 1):
             raise InputError(f"methods gives two rows the name {listed(repeats)}. Rename one.")
         return rows
 
@@ -175,8 +177,10 @@ def parse_study(content: Any, overrides: Sequence[str] = ()) -> Study:
         study = Study.model_validate(content)
     except ValidationError as error:
         raise first_refusal(error, Study) from error
+    cells = 0
     for dataset in study.datasets:
-        study.rows(dataset)
+        cells += len(study.rows(dataset)) * len(study.encoder) * len(study.shots) * len(study.class_counts)
+        limits.within(cells, limits.CELLS, "cells", "the study")
     return study
 
 

@@ -15,7 +15,7 @@ from workloads.encoding import EncodeJob
 from workloads.feature_store import write_features
 from workloads.hashing import digest
 from workloads.home import Home
-from workloads.image_folders import Listing
+from workloads.listings import Listing
 from workloads.manifests import Manifest
 from workloads.places import Place, source, state
 from workloads.shards import sample_key

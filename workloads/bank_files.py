@@ -1,22 +1,19 @@
-"""Reading a concept bank, and joining it to a dataset's classes by name."""
+"""Joining a bank's file to a dataset's classes, by name and never by position."""
 
 import difflib
-import json
 import logging
-import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
+from workloads.bank_forms import Listed, read_bank_file
+from workloads.class_names import match_names, shared_name, spoken
 from workloads.places import Place
-from workloads.text_files import read_lines, read_text
 
 log = logging.getLogger(__name__)
 
-_FORMS = 'Give {"class": ["concept", ...]}, or {"concepts": [...], "concepts_to_class": [...]} with a class list.'
+_MOST_HINTS = 8
 
 
 def read_bank(
@@ -26,130 +23,50 @@ def read_bank(
     aliases: Mapping[str, str] | None = None,
     remedy: str | None = None,
 ) -> Bank:
-    """The entries of `classes`, class by class, so that the order of classes in the file changes nothing.
-
-    `aliases` gives the class for a name of the bank's, and `remedy` is for a class that the bank lacks.
-    """
-    by_name = read_bank_file(path, class_list)
+    """`aliases` gives the class for a name of the bank's, and `remedy` is for a class that the bank lacks."""
+    found = read_bank_file(path, class_list, classes)
+    if isinstance(found, list):
+        return Bank(tuple(found), ())
     for alias, name in (aliases or {}).items():
-        if alias in by_name and name in classes and name not in by_name:
-            by_name[name] = by_name.pop(alias)
-    texts: list[str] = []
-    owners: list[int] = []
-    for owner, name in enumerate(_match(path, classes, list(by_name), remedy)):
-        concepts = by_name[name]
-        if not isinstance(concepts, list) or not concepts:
-            raise InputError(f"{path}: class {name!r} has {concepts!r}. Give it a list of one or more concepts.")
-        for concept in concepts:
-            if not isinstance(concept, str) or not concept.strip():
-                raise InputError(f"{path}: class {name!r} lists {concept!r}, which is no concept. Give text.")
-            texts.append(" ".join(unicodedata.normalize("NFC", concept).split()))
-            if any(unicodedata.category(character) in ("Cc", "Cs") for character in texts[-1]):
-                raise InputError(f"{path}: class {name!r} lists {concept!a}, with a control character. Remove it.")
-            owners.append(owner)
-    return Bank(tuple(texts), tuple(owners))
-
-
-def read_bank_file(path: Place, class_list: Place | None) -> dict[str, Any]:
-    """What the file lists under each of its own class names."""
-    content = _parse(path)
-    return _indexed(path, content, class_list) if "concepts_to_class" in content else content
-
-
-def read_class_list(path: Place) -> list[str]:
-    names = [line.strip() for line in read_text(path, "class list").split("\n") if line.strip()]
-    if not names:
-        raise InputError(f"the class list {path} is empty. Name the bank's classes in it, one a line.")
-    if repeats := _repeats(names):
-        raise InputError(f"{path} has {listed(repeats)} twice. Give each class a name of its own.")
-    return names
-
-
-def _parse(path: Place) -> dict[str, Any]:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if repeats := _repeats([key for key, _ in pairs]):
-            raise InputError(f"{path} has {listed(repeats)} twice. Join the lists.")
-        return dict(pairs)
-
-    try:
-        content = json.loads(read_text(path, "concept bank"), object_pairs_hook=unique)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not JSON: {error.msg} at line {error.lineno}. {_FORMS}") from error
-    if not isinstance(content, dict) or not content:
-        raise InputError(f"{path} does not say which classes own its concepts. {_FORMS}")
-    return content
-
-
-def _indexed(path: Place, content: dict[str, Any], class_list: Place | None) -> dict[str, list[Any]]:
-    """PS-CBM's form, whose indices point into a list of class names."""
-    concepts, indices = content.get("concepts"), content["concepts_to_class"]
-    if not (isinstance(concepts, list) and isinstance(indices, list) and len(concepts) == len(indices)):
-        raise InputError(f'{path}: "concepts" and "concepts_to_class" must be lists of one length.')
-    if class_list is None:
-        raise InputError(
-            f"{path} gives its classes as numbers. Set the dataset's `classes` to the file that names them, "
-            "one a line, in the bank's order."
-        )
-    names = read_class_list(class_list)
-    by_name: dict[str, list[Any]] = {name: [] for name in names}
-    for concept, index in zip(concepts, indices, strict=True):
-        if type(index) is not int:
-            raise InputError(f"{path} gives {concept!r} to class {index!r}. Give a whole number, such as 0.")
-        if not 0 <= index < len(names):
-            raise InputError(
-                f"{path} gives {concept!r} to class {index!r}, but {class_list} numbers its classes from 0 to "
-                f"{len(names) - 1}. Use the list that the bank was made with."
-            )
-        by_name[names[index]].append(concept)
-    # A heading or a stray line would shift every later class onto its neighbour's concepts.
-    if unused := [name for name, owned in by_name.items() if not owned]:
-        raise InputError(
-            f"{class_list} names {len(names)} classes, but {path} has no concept for {listed(unused)}. "
-            "The list must hold the bank's classes and nothing else."
-        )
-    return by_name
-
-
-def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-    """The name of each class that has one: the same text, or else the only one that is spelt alike."""
-    in_bank, in_dataset = set(names), set(classes)
-    alike = defaultdict(list)
-    for name in names:
-        if name not in in_dataset:
-            alike[_spelling(name)].append(name)
-    rivals = Counter(_spelling(name) for name in classes if name not in in_bank)
-    matched = {}
-    for name in classes:
-        if name in in_bank:
-            matched[name] = name
-        elif len(alike[_spelling(name)]) == rivals[_spelling(name)] == 1:
-            matched[name] = alike[_spelling(name)][0]
-    return matched
-
-
-def _match(path: Place, classes: Sequence[str], names: Sequence[str], remedy: str | None) -> list[str]:
-    matched = match_names(classes, names)
-    spare = sorted(set(names) - set(matched.values()))
+        if alias in found and name in classes and name not in found:
+            found[name] = found.pop(alias)
+    matched = names_in_bank(path, classes, list(found))
+    spare = sorted(found.keys() - matched.values())
     if missing := [name for name in classes if name not in matched]:
-        near = difflib.get_close_matches(missing[0], spare, n=1)
         raise InputError(
             f"{path} has no concepts for {listed(missing)}."
             + (f" Its names that match no class are {listed(spare)}." if spare else "")
-            + (f" Is {near[0]!r} meant for {missing[0]!r}?" if near else "")
+            + "".join(f" Is {near!r} meant for {name!r}?" for name, near in nearest(missing, spare).items())
             + f" {remedy or 'Name every class in the bank as its folder is named.'}"
         )
     if spare:
         log.warning("%s also lists %s, which the dataset lacks. Those entries are not used.", path, listed(spare))
-    return list(matched.values())
+    bank = bank_of({name: found[matched[name]] for name in classes})
+    if not bank.texts:
+        raise InputError(f"{path} holds no concept for any class.")
+    return bank
 
 
-def _spelling(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+def bank_of(found: Listed) -> Bank:
+    """Class by class, in the order given."""
+    if isinstance(found, list):
+        return Bank(tuple(found), ())
+    owners = tuple(owner for owner, own in enumerate(found.values()) for _ in own)
+    return Bank(tuple(text for own in found.values() for text in own), owners)
 
 
-def _repeats(names: Sequence[str]) -> list[str]:
-    return [name for name, count in Counter(names).items() if count > 1]
+def names_in_bank(path: Place, classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """Two classes that have one name both get what the bank lists under it."""
+    matched, shared = match_names(classes, names), {name: shared_name(name) for name in classes}
+    counts = Counter(shared.values())
+    twins = {name: common for name, common in shared.items() if common and counts[common] > 1 and name not in matched}
+    found = match_names(sorted(set(twins.values())), names)
+    if found:
+        log.warning("%s: more than one class is called %s, and they get the same concepts.", path, listed(list(found)))
+    return matched | {name: found[common] for name, common in twins.items() if common in found}
 
 
-def read_words(path: Place) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(read_lines(path, "word list")))
+def nearest(missing: Sequence[str], spare: Sequence[str]) -> dict[str, str]:
+    folded, shown = {name.casefold(): name for name in spare}, missing[:_MOST_HINTS]
+    found = (difflib.get_close_matches(said.casefold(), folded, n=1) for said in spoken(shown))
+    return {name: folded[near[0]] for name, near in zip(shown, found, strict=True) if near}

@@ -4,17 +4,16 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cbm.errors import InputError
 from workloads.hashing import digest, named
 from workloads.home import Home
-from workloads.image_folders import Listing
+from workloads.listings import Listing
 from workloads.s3 import S3Path
 from workloads.seals import FORMAT, seal, unseal
 from workloads.shards import Sample, shard_file, write_shard
@@ -74,8 +73,11 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
     """Write the shards that are missing, then the manifest."""
 
     def write(rows: range) -> tuple[str, list[str]]:
-        read = fetchers.map if isinstance(listing.root, S3Path) else map
-        return write_shard(home, list(read(partial(_read, listing), rows)))
+        # On S3 each file is a wait, so many are asked for at once.
+        apart = isinstance(listing.root, S3Path) and listing.starts is None
+        images = fetchers.map(lambda row: next(listing.read([row])), rows) if apart else listing.read(rows)
+        classes = (listing.classes[listing.labels[row]] for row in rows)
+        return write_shard(home, list(map(Sample, listing.paths[rows.start : rows.stop], images, classes)))
 
     shards, hashes = {}, []
     with ThreadPoolExecutor(_FETCHERS) as fetchers, ThreadPoolExecutor(_READERS) as pool:
@@ -99,14 +101,6 @@ def write_manifest(
 
 def _file(name: str) -> str:
     return f"datasets/{name}.parquet"
-
-
-def _read(listing: Listing, row: int) -> Sample:
-    file = listing.root / listing.files[row]
-    try:
-        return Sample(listing.paths[row], file.read_bytes(), listing.classes[listing.labels[row]])
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}.") from error
 
 
 def cut_into_shards(listing: Listing) -> list[range]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from workloads.hashing import derive_seed
 from workloads.home import Value
-from workloads.image_folders import UNSPLIT, Listing
+from workloads.listings import UNSPLIT, Listing
 from workloads.manifests import Manifest
 
 _TEST_SHARE, _VAL_SHARE = 0.2, 0.1

@@ -1,27 +1,43 @@
 """Reading the text files that people write."""
 
-import codecs
+import logging
+import re
+
+from ftfy import guess_bytes
 
 from cbm.errors import InputError
+from search_spaces import limits
 from workloads.places import Place
 
+log = logging.getLogger(__name__)
 
-def read_text(path: Place, what: str) -> str:
-    """Decode UTF-8, or UTF-16 where the file says so, with any line ending turned into a newline."""
+
+def read_text(path: Place, what: str, most_bytes: int = limits.TEXT_BYTES) -> str:
+    """UTF-8, UTF-16 or Windows-1252, with any line ending turned into a newline."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+        limits.within(len(data), most_bytes, "bytes", f"the {what} {path}")
+        text, encoding = guess_bytes(data)
     except OSError as error:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}.") from error
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"the {what} {path} is not UTF-8 text (line {line}). Save it as UTF-8.") from error
-    if "\0" in text:
+    except UnicodeDecodeError:
+        text, encoding = "\0", "utf-16"
+    guessed = not encoding.startswith("utf")
+    # Western text has an accent here and there. A run of them is another script's code page, or UTF-8 that is mixed in.
+    if "\0" in text or (guessed and re.search(r"[^\0-\x7f]{4}|[ÂÃ][^\0-\x7f]|â€", text)):
         raise InputError(f"the {what} {path} is not UTF-8 text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    if guessed:
+        sample = re.findall(r"\S*[^\0-\x7f]\S*", text)[0]
+        log.warning(
+            "%s is not UTF-8, and is read as %s, which gives %r.", path, encoding.removeprefix("sloppy-"), sample
+        )
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines_of(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if line.strip()]
 
 
 def read_lines(path: Place, what: str) -> list[str]:
-    return [line.strip() for line in read_text(path, what).split("\n") if line.strip()]
+    return lines_of(read_text(path, what))

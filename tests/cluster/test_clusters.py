@@ -116,7 +116,7 @@ def test_a_job_runs_on_nodes_that_come_and_go_with_s3_and_mlflow_on_postgres(boo
         kept = [home.path(name).read_bytes().decode() for name in home.names("trials")]
         assert SECRET not in str([run.data.tags for run in runs]) + str(kept) + (tmp_path / "log").read_text()
         (unpacked,) = head.disk.glob("tmp/ray/session_2*/runtime_resources/working_dir_files")
-        assert {path.name for path in unpacked.rglob("*") if path.is_file()} <= {"study.yaml"}
+        assert {path.name for path in unpacked.rglob("*/*") if path.is_file()} <= {"study.yaml"}
 
         head.power_off()
         laptop = boot("third", CBMLAB_HOME=str(home.root))

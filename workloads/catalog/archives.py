@@ -1,20 +1,18 @@
 """Unpacking tar and zip files. Only regular files are written, and only inside the folder that is given."""
 
-import lzma
 import re
 import shutil
 import stat
-import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from cbm.errors import InputError, Unavailable
+from workloads import tars
 from workloads.places import Place, state
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+_DAMAGE = (*tars.DAMAGE, zipfile.BadZipFile, RuntimeError, ValueError)
 
 
 def unpack(archive: Place, folder: Path, inner: re.Pattern[str] | None, advance: Callable[[int], None]) -> None:
@@ -22,12 +20,15 @@ def unpack(archive: Place, folder: Path, inner: re.Pattern[str] | None, advance:
     done = 0
     try:
         with archive.open("rb") as file:
-            for name, member in _members(file):
+            for name, size, member in _members(file):
                 target = folder / _confined(archive, name)
+                nested = inner and inner.fullmatch(target.name) and target.name != archive.name
+                if not nested:
+                    tars.check_size(archive, name, size)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as copy:
                     shutil.copyfileobj(member, copy)
-                if inner and inner.fullmatch(target.name) and target.name != archive.name:
+                if nested:
                     unpack(target, target.with_suffix(""), inner, lambda count: None)
                     target.unlink()
                 advance(file.tell() - done)
@@ -42,7 +43,7 @@ def unpack(archive: Place, folder: Path, inner: re.Pattern[str] | None, advance:
         ) from error
 
 
-def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+def _members(file: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes]]]:
     # By its first bytes, since a tar that ends in a zip would pass for one.
     is_zip = file.read(4) == b"PK\x03\x04"
     file.seek(0)
@@ -51,12 +52,9 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
             for info in zipped.infolist():
                 if not info.is_dir() and not stat.S_ISLNK(info.external_attr >> 16):
                     with zipped.open(info) as member:
-                        yield info.filename, member
+                        yield info.filename, info.file_size, member
         return
-    with tarfile.open(fileobj=file, mode="r|*") as tar:
-        for entry in tar:
-            if entry.isfile() and (content := tar.extractfile(entry)):
-                yield entry.name, content
+    yield from ((member.name, member.size, content) for member, content in tars.members(file))
 
 
 def _confined(archive: Place, name: str) -> Path:

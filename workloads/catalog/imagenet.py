@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cbm.errors import InputError, listed
 from workloads.catalog.papers_split import Incomplete, Lists, place
-from workloads.image_folders import Placed
+from workloads.listings import Placed
 from workloads.places import Place
 from workloads.trees import Index, walk
 

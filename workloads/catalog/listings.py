@@ -9,7 +9,8 @@ from workloads.catalog.published import class_names, split_lists
 from workloads.catalog.schema import Entry
 from workloads.catalog.sources import Progress, Source, by_hand, image_folder
 from workloads.home import Home
-from workloads.image_folders import UNSPLIT, Listing, list_images, listing_of
+from workloads.image_folders import list_images
+from workloads.listings import UNSPLIT, Listing, listing_of
 from workloads.places import Place, scan
 from workloads.trees import Index
 

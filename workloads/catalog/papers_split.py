@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from cbm.errors import InputError, listed
-from workloads.image_folders import Placed
+from workloads.listings import Placed
 from workloads.places import Place
 
 Lists = Mapping[str, Mapping[str, Sequence[str]]]

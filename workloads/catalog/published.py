@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from cbm.errors import InputError
-from workloads.bank_files import match_names, read_class_list
 from workloads.catalog.downloads import downloaded, has_checksum
 from workloads.catalog.pickles import read_pickle
 from workloads.catalog.schema import Published, PublishedFile
+from workloads.class_lists import read_class_list
+from workloads.class_names import match_names
 from workloads.home import Home, Value
 from workloads.locks import holding
 

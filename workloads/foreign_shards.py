@@ -1,0 +1,124 @@
+"""Listing WebDataset shards that someone else wrote. They are read where they lie, and packed as any source is."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from cbm.errors import Damaged, InputError
+from workloads import tars
+from workloads.class_lists import class_at, read_class_list
+from workloads.documents import whole_number
+from workloads.hashing import named
+from workloads.home import Home, Value
+from workloads.image_folders import is_image
+from workloads.listings import SPLITS, Listing, Placed, checked_classes, listing_of, splits_by_name
+from workloads.places import Place, state
+from workloads.text_files import read_text
+
+SUFFIXES = (".tar", ".tar.gz", ".tgz")
+CLASS_NAMES = "classnames.txt"
+_LABEL_KEYS = ("class", "class_name", "classname", "category", "label", "cls")
+_MOST_LABEL_BYTES = 2**20
+
+
+class _Index(Value):
+    samples: list[tuple[str, str | int, int, int]]
+    """Each image's member, its label, and where its bytes start and how many they are."""
+
+
+def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place | None) -> Listing:
+    """The shards' own `classnames.txt` wins over the dataset's list, which may be its bank's."""
+    own = next((folder / CLASS_NAMES for folder in (root, root.parent) if (folder / CLASS_NAMES).is_file()), None)
+    class_list = own or class_list
+    names = read_class_list(class_list) if class_list else None
+    _check_counts(root, files)
+    found = []
+    for file, split in zip(files, splits_by_name(root, files), strict=True):
+        for member, label, start, size in _index(home, root / file).samples:
+            if isinstance(label, int):
+                if names is None:
+                    raise InputError(
+                        f"{root / file} gives its classes as numbers. Set the dataset's `classes` to the file that "
+                        "names them, one a line, in that order."
+                    )
+                label = class_at(names, label, class_list, f"{member!r} in {root / file}")
+            path = f"{split}/{label}/{file}-{member}".replace("\\", "-")
+            found.append((Placed(split, label, path, file), (start, size)))
+    found.sort(key=lambda image: SPLITS.index(image[0].split))
+    images, spans = [image for image, _ in found], np.array([span for _, span in found])
+    listing = listing_of(root, checked_classes(root, images), images)
+    return replace(listing, sizes=spans[:, 1], starts=spans[:, 0])
+
+
+def _check_counts(root: Place, files: Sequence[str]) -> None:
+    for folder, own in itertools.groupby(files, lambda file: file.rpartition("/")[0]):
+        promised, count = root / folder / "nshards.txt", len(list(own))
+        if promised.is_file() and whole_number(expected := read_text(promised, "count").strip()) != count:
+            raise InputError(
+                f"{promised} says {expected!r}, but {count} shards are given. Fetch the rest, or remove it."
+            )
+
+
+def _index(home: Home, shard: Place) -> _Index:
+    """Kept, since making it reads the whole shard."""
+    try:
+        name = f"cache/indexes/{named(shard.name, str(shard), state(shard))}.json"
+        try:
+            return home.local.read(name, _Index)
+        except Damaged:
+            with shard.open("rb") as file:
+                index = _Index(samples=list(_samples(shard, file)))
+    except tars.DAMAGE as error:
+        raise InputError(f"the shard {shard} is cut short, or is no tar. Fetch it again.") from error
+    except OSError as error:
+        raise InputError(f"cannot read {shard}: {error.strerror}.") from error
+    home.local.write(name, index)
+    return index
+
+
+def _samples(shard: Place, file: IO[bytes]) -> Iterator[tuple[str, str | int, int, int]]:
+    """Members that agree up to their last dot are a sample, wherever in the tar they lie."""
+    images: dict[str, tuple[str, int, int]] = {}
+    labels: dict[str, dict[str, str | int]] = {}
+    for member, content in tars.members(file):
+        tars.check_size(shard, member.name, member.size)
+        if re.search(r"(^|/)(\.[^/.]|__MACOSX/)", member.name):
+            continue
+        key, _, kind = member.name.rpartition(".")
+        if is_image(member.name):
+            if key in images:
+                raise InputError(f"{shard} has two images for the key {key!r}. A sample should hold one.")
+            images[key] = (member.name.encode(errors="replace").decode(), member.offset_data, member.size)
+        elif kind.lower() in ("cls", "json") and (label := _label(shard, member.name, content)) is not None:
+            labels.setdefault(key, {})[kind.lower()] = label
+    if stray := labels.keys() - images.keys():
+        raise InputError(f"{shard} has a label for {min(stray)!r}, but no image in a format that cbmlab reads.")
+    for key, (name, start, size) in images.items():
+        if key not in labels:
+            raise InputError(
+                f"{shard} has no label for {name!r}: a .cls, or a .json with `class` or `label`. "
+                "If it is an archive of image folders, unpack it."
+            )
+        yield name, labels[key].get("cls", labels[key].get("json", "")), start, size
+
+
+def _label(shard: Place, name: str, content: IO[bytes]) -> str | int | None:
+    try:
+        text = content.read(_MOST_LABEL_BYTES).decode("utf-8-sig").strip()
+        if name.lower().endswith(".cls"):
+            label = int(text) if re.fullmatch(r"-?\d{1,9}", text) else text
+        else:
+            facts = json.loads(text)
+            label = (
+                next((facts[key] for key in _LABEL_KEYS if key in facts), None) if isinstance(facts, dict) else facts
+            )
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name!r} in {shard} cannot be read as a label.") from error
+    if label is not None and (type(label) not in (str, int) or label == ""):
+        raise InputError(f"{name!r} in {shard} has the label {str(label)[:40]!r}. It should be one name or number.")
+    return label
