@@ -13,7 +13,7 @@ from PIL import Image
 from orchestration.admission import issuing_ticket
 from orchestration.cluster import Cluster
 from orchestration.resources import encoding_pool
-from search_spaces.study import Resources
+from search_spaces.sections import Resources
 from workloads.cards import EncoderRef
 from workloads.encoders import register
 from workloads.encoding import EncodeJob

@@ -44,6 +44,8 @@ class Selection:
     confidence_threshold: float
     merge_threshold: float | None
     """The raw cosines that were applied. Independent sharing applies no second one."""
+    leaders: Tensor
+    """For each entry, the one that stands for it after merging, or -1 if the filter dropped it."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,8 @@ def select(
         keep_M[ranked[ranked_owners == owner][:max_exclusive]] = True
     if sharing == "global":
         membership_CM.fill_(True)
-    return Selection(merged[keep_M], membership_CM[:, keep_M], float(confidence), raw_merge)
+    leaders_M = torch.full((len(text_ME),), -1).index_put((entries,), leader)
+    return Selection(merged[keep_M], membership_CM[:, keep_M], float(confidence), raw_merge, leaders_M)
 
 
 def _merge(text_ME: Tensor, gram_EE: Tensor, threshold: float | Quantile) -> tuple[Tensor, float]:

@@ -14,6 +14,7 @@ from orchestration.detections import detection_of
 from orchestration.drafts import Draft
 from orchestration.slices import Slice
 from search_spaces.dimensions import Settings, Space
+from search_spaces.sections import Judge
 from search_spaces.study import Metric, Objective, Study
 from workloads.cards import EncoderRef
 from workloads.detection import Detector
@@ -63,6 +64,7 @@ class Snapshot(Value):
     metrics: tuple[Metric, ...]
     trials: int
     seed: int
+    judge: Judge | None
     cells: tuple[Cell, ...]
 
     @property
@@ -139,7 +141,9 @@ def resolve(
         )
     if len({cell.id for cell in cells}) < len(cells):
         raise InputError("encoder lists two names for the same weights. Remove one.")
-    return Snapshot(**study.model_dump(include={"name", "objective", "metrics", "trials", "seed"}), cells=tuple(cells))
+    return Snapshot(
+        **study.model_dump(include={"name", "objective", "metrics", "trials", "seed", "judge"}), cells=tuple(cells)
+    )
 
 
 def store(home: Home, snapshot: Snapshot, drafts: Sequence[Draft]) -> None:

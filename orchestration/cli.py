@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from orchestration import model_commands
+from orchestration import concept_commands, model_commands
+from orchestration.options import HomeOption, SetOption
 from orchestration.reporting import reporting
 
 if TYPE_CHECKING:
@@ -21,14 +22,6 @@ if TYPE_CHECKING:
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a ready study.")]
-HomeOption = Annotated[
-    str | None,
-    typer.Option("--home", metavar="PLACE", help="A folder or s3:// address. Default: CBMLAB_HOME, else ~/.cbmlab."),
-]
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a value of the study. Repeatable."),
-]
 
 
 def _print_version(asked: bool) -> None:
@@ -169,6 +162,7 @@ def ui(
 
 app.command()(model_commands.predict)
 app.command()(model_commands.explain)
+app.add_typer(concept_commands.app, name="concepts")
 
 
 def _load(study: str, overrides: list[str] | None) -> "Study":

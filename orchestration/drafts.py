@@ -68,7 +68,7 @@ def _draft(study: Study, part: Slice, encoder: str, row: Row) -> Draft:
         banks = tuple(bank for bank in map(given, part.banks) if bank)
         first = next(examples(row.space, ()))
         for settings in (first | {name: end} for name in row.space for end in row.space[name].extremes):
-            for bank in banks[:1] if not part.awaits_banks else ():
+            for bank in banks[:1] if not part.wishes else ():
                 method.check(method.config.model_validate(settings), bank)
     except InputError as error:
         raise InputError(f"{row.name} on {part.dataset}: {error}") from error

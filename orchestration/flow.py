@@ -1,22 +1,26 @@
 """The stages in order: download, pack, encode, search and confirm. Each does only what is missing."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from cbm.errors import Damaged, InputError
 from orchestration.admission import refuse_a_jobs_own_folder
+from orchestration.cautions import check_repeats, warn_of_cut_texts
 from orchestration.cells import resolve, sole_writer, store
 from orchestration.cluster import Cluster
 from orchestration.disk import check_disk
+from orchestration.generating import generate_banks, wishes_of
 from orchestration.history import History
 from orchestration.intake import survey
+from orchestration.judging import judge_models
 from orchestration.leaderboard import leaderboard, read_histories
 from orchestration.mending import check_models, mending, sweep
 from orchestration.plan import Plan, blaming_encoder, listings_of, make_plan
 from orchestration.plan_text import describe
 from orchestration.progress import progress, say
-from orchestration.repeats import check_repeats
 from orchestration.tracking import Tracker
 from orchestration.workers import Workers
 from search_spaces.study import Study
@@ -44,16 +48,22 @@ def pack_study(study: Study, home: Home) -> dict[str, Manifest]:
     return mending(home, work)
 
 
-def encode_study(study: Study, home: Home) -> dict[str, EncoderRef]:
-    def work() -> dict[str, EncoderRef]:
+@contextmanager
+def preparing(study: Study, home: Home) -> Iterator[tuple[Plan, Workers]]:
+    """For the commands that stop short of the search."""
+    with Cluster() as cluster:
         plan = make_plan(study, home, cluster.nodes())
         with Workers(cluster, plan) as workers:
-            plan = _prepare(plan, workers)
+            yield _prepare(plan, workers), workers
+
+
+def encode_study(study: Study, home: Home) -> dict[str, EncoderRef]:
+    def work() -> dict[str, EncoderRef]:
+        with preparing(study, home) as (plan, workers):
             workers.encode(plan)
         return {name: plan.encoders[name] for name in plan.demands}
 
-    with Cluster() as cluster:
-        return mending(home, work)
+    return mending(home, work)
 
 
 def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
@@ -73,6 +83,7 @@ def _run(plan: Plan, cluster: Cluster) -> list[dict[str, Any]]:
         # Opened first, so that a wrong tracking address shows before hours of encoding.
         tracker = Tracker(home, snapshot)
         workers.encode(plan)
+        warn_of_cut_texts(plan)
         store(home, snapshot, plan.drafts)
 
         def on_change(history: History) -> None:
@@ -82,6 +93,7 @@ def _run(plan: Plan, cluster: Cluster) -> list[dict[str, Any]]:
         try:
             tracker.follow(histories)
             workers.search(histories, on_change)
+            judge_models(home, study, histories)
         except BaseException:
             tracker.follow(histories, running=False)
             raise
@@ -97,7 +109,7 @@ def _run(plan: Plan, cluster: Cluster) -> list[dict[str, Any]]:
 
 
 def _prepare(plan: Plan, workers: Workers) -> Plan:
-    """The plan with every dataset packed and every encoder known. Images download last, once all else is sound."""
+    """The plan with all packed, loaded and generated. Images download last, once all else is sound."""
     home = plan.home
     check_disk(plan)
     if plan.exact:
@@ -109,6 +121,9 @@ def _prepare(plan: Plan, workers: Workers) -> Plan:
     _pack(home, plan.listings)
     plan = replace(plan)  # A copy reads the home afresh.
     check_disk(plan)
+    if wishes_of(plan):
+        generate_banks(plan, workers)
+        plan = replace(plan, intake=plan.intake.redrafted(home))
     return plan
 
 

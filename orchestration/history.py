@@ -1,6 +1,7 @@
 """What a cell's records say: which trials count, which is best, and how it was confirmed."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from cbm.methods import METHODS
 from orchestration.cells import Cell, Snapshot
@@ -8,6 +9,7 @@ from orchestration.pruning import hopeless
 from search_spaces.dimensions import contains, size
 from workloads.hashing import digest
 from workloads.home import Home, Value
+from workloads.language.judges import JUDGED, Judgement, judgement_file, model_for, summed_up
 from workloads.records import Job, Point, Record
 
 
@@ -89,6 +91,34 @@ class History:
         jobs = {job.key: job for job in self.confirmation_jobs()}
         self._confirmed = {key: self._confirmed.get(key) or job.stored(self.home) for key, job in jobs.items()}
         return [record for record in self._confirmed.values() if record]
+
+    def unjudged(self) -> list[tuple[Job, str, list[str]]]:
+        """Each confirmed model that still lacks a judgement: its job, its folder and the metrics."""
+        lacking = [
+            (job, folder, [m for m, file in files.items() if not self.home.exists(file)])
+            for job, folder, files in self._judged()
+        ]
+        return [(job, folder, metrics) for job, folder, metrics in lacking if metrics and self.home.exists(folder)]
+
+    def judged(self) -> dict[str, dict[str, Any]]:
+        """By metric, once every seed's model has been."""
+        models, found = self._judged(), {}
+        for metric in models[0][2] if len(models) == len(self.cell.confirmations) else ():
+            judgements = [one for _, _, files in models if (one := self.home.find(files[metric], Judgement))]
+            if self.study.judge and len(judgements) == len(models) and (summary := summed_up(judgements)):
+                found[metric] = {"judge": model_for(self.study.judge, metric), **summary}
+        return found
+
+    def _judged(self) -> list[tuple[Job, str, dict[str, str]]]:
+        judge, metrics = self.study.judge, [metric for metric in JUDGED if metric in self.study.metrics]
+        if judge is None or not self.cell.search.bank:
+            return []
+        folders = {record.key: record.model for record in self.confirmations()}
+        return [
+            (job, folder, {metric: judgement_file(job, judge, metric) for metric in metrics})
+            for job in self.confirmation_jobs()
+            if job.fold.test and (folder := folders.get(job.key))
+        ]
 
     def fits_left(self) -> tuple[int, int]:
         """Trials, and confirmations. While trials are left the best may change, so all of those count."""

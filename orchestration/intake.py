@@ -30,6 +30,12 @@ class Intake:
     def with_all(self, home: Home) -> "Intake":
         return self._with(home, list(self.awaited))
 
+    def redrafted(self, home: Home) -> "Intake":
+        """With the banks that have been generated since."""
+        names = list(dict.fromkeys(draft.slice.dataset for draft in self.drafts if draft.slice.wishes))
+        kept = [draft for draft in self.drafts if draft.slice.dataset not in names]
+        return Intake(self.study, kept, self.awaited)._with(home, names)
+
     def _with(self, home: Home, names: Sequence[str]) -> "Intake":
         order = list(self.study.datasets)
         drafts = sorted(self.drafts + _drafts(self.study, home, names), key=lambda d: order.index(d.slice.dataset))

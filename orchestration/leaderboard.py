@@ -14,6 +14,7 @@ from orchestration.significance import lead_interval
 from search_spaces.dimensions import searched
 from search_spaces.ready import published_accuracy
 from workloads.home import Home
+from workloads.language.judges import JUDGED
 from workloads.records import Record
 from workloads.saved_models import read_outcomes
 
@@ -115,7 +116,7 @@ def cell_row(history: History) -> Row:
     if "anec" not in cell.measures:  # Another study may have added it to the same records.
         means |= {"anec_5": None, "anec_avg": None}
     accuracies, concepts = values("test/accuracy"), means["concepts"]
-    sampling, published = cell.setup.sampling, None
+    sampling, published, judged = cell.setup.sampling, None, history.judged()
     if cell.split == "papers" and sampling.class_count is None and not cell.control:
         shots = str(sampling.shots or "all")
         published = published_accuracy(history.study.name, cell.setup.encoder.name, cell.dataset, shots, cell.row)
@@ -138,6 +139,8 @@ def cell_row(history: History) -> Row:
         "lead": None,
         "published": published,
         **means,
+        **{metric: judged[metric]["mean"] if metric in judged else None for metric in JUDGED},
+        "judged": judged or None,
         "accuracy_std": statistics.stdev(accuracies) if len(accuracies) > 1 else None,
         "concepts": int(concepts) if concepts and concepts.is_integer() else concepts,
         "val_accuracy": best.metrics["val/accuracy"] if best else None,

@@ -2,16 +2,16 @@
 
 import json
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
+from orchestration.options import Form
 from orchestration.reporting import reporting
 from workloads import load_model
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A leaderboard row's `model`.")]
 Images = Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
-Form = Annotated[Literal["text", "json"], typer.Option("--format")]
 On = Annotated[list[str] | None, typer.Option("--on", metavar="CONCEPT", help="Turn a concept on. Repeatable.")]
 Off = Annotated[list[str] | None, typer.Option("--off", metavar="CONCEPT", help="Turn a concept off. Repeatable.")]
 LiteHome = Annotated[

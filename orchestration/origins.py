@@ -8,6 +8,7 @@ from cbm.banks import Bank
 from cbm.errors import Damaged, InputError, listed, suggestion
 from cbm.methods import METHODS
 from orchestration.progress import progress
+from search_spaces.sections import Generation
 from search_spaces.study import Study
 from workloads import builtin, catalog
 from workloads.bank_files import read_bank
@@ -26,7 +27,7 @@ class Origin:
     name: str
     images: Source | Place | None
     """A dataset of the catalog, any other folder, or None for a built-in one."""
-    bank: Published | Place | None
+    bank: Published | Generation | Place | None
     class_list: Place | None
     image_root: Place | None = None
     """Where a table's images are, if not beside it."""
@@ -65,7 +66,7 @@ class Origin:
 
     def read_bank(self, home: Home, classes: Sequence[str]) -> tuple[Bank, str] | tuple[None, None]:
         """With its file's name."""
-        if self.bank is None:
+        if self.bank is None or isinstance(self.bank, Generation):
             return None, None
         published = entry.published if (entry := catalog.entries().get(self.name)) else None
         with blaming(self.name, "concepts"):
@@ -107,12 +108,13 @@ def origin_of(study: Study, name: str) -> Origin:
         for row in study.rows(name)
         if METHODS[row.method].uses_bank or (METHODS[row.method].uses_words and not dataset.words)
     ]
-    concepts, class_list = (place(path) if path else None for path in (dataset.concepts, dataset.classes))
+    concepts = place(dataset.concepts) if isinstance(dataset.concepts, str) else dataset.concepts
+    class_list = place(dataset.classes) if dataset.classes else None
     given = source(dataset.source) if dataset.source else None
     if given is None:
         check_sources(study)
     images: Source | Place | None = given
-    bank: Published | Place | None = concepts
+    bank: Published | Generation | Place | None = concepts
     if entry:
         with blaming(name, "source"):
             images = given if given and is_no_archive(given) else locate(entry, given)
@@ -123,7 +125,8 @@ def origin_of(study: Study, name: str) -> Origin:
     if rows_with_bank and bank is None:
         cause = f", and none is published for {entry.title}" if entry else ""
         raise InputError(
-            f"datasets.{name}.concepts is missing{cause}. Give a concept bank for {listed(rows_with_bank)}."
+            f"datasets.{name}.concepts is missing{cause}. Give a concept bank for {listed(rows_with_bank)}, "
+            "or have one generated."
         )
     if class_list and isinstance(bank, Published) and isinstance(images, Source):
         # A list in another order would hand each class another's concepts.

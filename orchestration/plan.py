@@ -75,7 +75,7 @@ class Plan:
             if {draft.slice.dataset, draft.pool} <= {*self.manifests, None}
             and {draft.encoder, draft.scorer} <= {*self.encoders, None}
             and draft.detector in (*self.detectors, None)
-            and not draft.slice.awaits_banks
+            and not (draft.banks and draft.slice.wishes)
         ]
 
     def feature_bytes(self, encoder: str) -> int:

@@ -9,9 +9,12 @@ from orchestration.cells import resolve
 from orchestration.detections import rows_to_detect
 from orchestration.disk import free_bytes, in_units, needed_bytes
 from orchestration.forecasts import Forecast
+from orchestration.generating import first_requests, wishes_of
 from orchestration.history import History
+from orchestration.judging import most_requests
 from orchestration.plan import Plan
 from search_spaces.dimensions import size
+from search_spaces.sections import Endpoint
 from workloads.cards import stored_bytes
 from workloads.catalog.downloads import address
 from workloads.home import Home
@@ -36,6 +39,11 @@ def describe(plan: Plan, home: Home) -> list[str]:
     for name, forecast in awaited.items():
         lines.append(f"  {name}: at most {forecast.images:,} images to pack ({forecast.classes:,} classes)")
 
+    if wishes := list(wishes_of(plan)):
+        lines += ["", "Generate", f"  {len(wishes):,} banks"]
+        if study.language_model:
+            lines[-1] += f", in at most {_requests(first_requests(wishes), study.language_model)}, plus retries"
+
     lines += ["", "Encode"]
     for name, jobs in plan.encode_jobs.items():
         stored = plan.feature_bytes(name)
@@ -58,7 +66,8 @@ def describe(plan: Plan, home: Home) -> list[str]:
 
     known = plan.settled
     snapshot = resolve(study, known, plan.manifests, plan.encoders, plan.detectors)
-    left = {draft: History(home, snapshot, cell).fits_left() for draft, cell in zip(known, snapshot.cells, strict=True)}
+    histories = {draft: History(home, snapshot, cell) for draft, cell in zip(known, snapshot.cells, strict=True)}
+    left = {draft: history.fits_left() for draft, history in histories.items()}
     left |= {d: (int(min(study.trials, size(d.row.space))), study.seeds) for d in plan.drafts if d not in left}
     lines += ["", "Search and confirm"]
     for name in dict.fromkeys(draft.slice.dataset for draft in plan.drafts):
@@ -67,6 +76,9 @@ def describe(plan: Plan, home: Home) -> list[str]:
     for name, forecast in awaited.items():
         confirmations = forecast.cells * study.seeds
         lines.append(f"  {name}: at most {forecast.trials:,} trials and {confirmations:,} confirmation fits to run")
+    if study.judge:
+        requests = sum(most_requests(study, draft, histories.get(draft)) for draft in plan.drafts)
+        lines += ["", "Judge", f"  about {_requests(requests, study.judge)}, or fewer where questions repeat"]
     disk = f"{in_units(needed_bytes(plan))} more{', beside the features that are only bounded' if awaited else ''}"
     free = "" if home.remote else f" Its disk has {in_units(free_bytes(home))} free."
     lines += ["", f"The home needs {disk}.{free}"]
@@ -74,6 +86,11 @@ def describe(plan: Plan, home: Home) -> list[str]:
     if not plan.exact:
         lines.append("These are upper bounds: a run may find that it holds the same images or weights already.")
     return lines
+
+
+def _requests(count: int, endpoint: Endpoint) -> str:
+    over = f", which is over its max_requests of {endpoint.max_requests:,}" if count > endpoint.max_requests else ""
+    return f"{count:,} requests to {endpoint.model} at {endpoint.endpoint}{over}"
 
 
 def _detections(plan: Plan) -> list[str]:

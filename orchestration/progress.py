@@ -27,6 +27,7 @@ class Meter:
 
     def advance(self, count: int = 1) -> None:
         self.done += count
+        self.total = max(self.total, self.done)
 
     def status(self) -> str:
         count, elapsed = f"{self.done:,}/{self.total:,} {self.unit}", time.monotonic() - self._started

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from search_spaces.refusals import refusal
-from search_spaces.study import Resources
+from search_spaces.sections import Resources
 
 _TRIAL_GPUS = 0.25
 _MOST_DECODERS = 32

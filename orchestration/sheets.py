@@ -21,6 +21,8 @@ FIGURES = {
     "anec_avg": ("ANEC-avg %", 100, ".1f"),
     "clip_score": ("CLIP score", 1, ".3f"),
     "concept_precision": ("Precision %", 100, ".1f"),
+    "cdr": ("CDR %", 100, ".1f"),
+    "cc": ("CC %", 100, ".1f"),
     "fit_seconds": ("Fit s", 1, ".1f"),
     "parameters": ("Parameters", 1, ",.0f"),
     "peak_memory": ("Peak GB", 1e-9, ".2f"),
@@ -220,7 +222,16 @@ def _caveats(group: Sequence[Row]) -> list[str]:
         )
     if group[0]["shots"] != "all":
         notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
+    notes += [_judged(row["row"], metric, found) for row in group for metric, found in (row["judged"] or {}).items()]
     return notes + [f"Note on {row['row']}: {row['note']}." for row in group if row["note"]]
+
+
+def _judged(name: str, metric: str, found: dict[str, Any]) -> str:
+    interval = "" if found["mean"] is None else f", 95% interval {100 * found['low']:.1f} to {100 * found['high']:.1f}"
+    return (
+        f"{metric.upper()} of {name}: model-labelled by {found['judge']} on {found['images']:,} images{interval}; "
+        f"{found['unparsed']:,} of {found['answers']:,} answers were neither yes nor no."
+    )
 
 
 def _values(group: Sequence[Row], key: str) -> list[str]:

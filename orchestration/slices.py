@@ -1,7 +1,8 @@
 """A study's dataset at each class count and number of shots. Slicing checks the data, and fetches any it lacks."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,13 +12,17 @@ from cbm.errors import InputError, listed
 from orchestration.origins import blaming, origin_of
 from orchestration.progress import progress
 from search_spaces.refusals import refusal
+from search_spaces.sections import Generation
 from search_spaces.study import Study
+from workloads.bank_files import bank_of
 from workloads.bank_forms import read_words
 from workloads.class_names import spoken
 from workloads.hashing import derive_seed
 from workloads.home import Home
 from workloads.image_folders import list_pool
 from workloads.image_sources import without_bad_images
+from workloads.language.knowledge import read_knowledge
+from workloads.language.wishes import Wish
 from workloads.listings import Listing
 from workloads.places import place, source
 from workloads.sampling import Draw, Sampling, draw
@@ -45,7 +50,10 @@ class Slice:
     pool: Listing | None = None
     skipped: tuple[str, ...] = ()
     """The images that could not be decoded."""
-    awaits_banks: bool = False
+    all_wishes: tuple[Wish, ...] = ()
+    """Where the banks are generated, each seed's."""
+    wishes: tuple[Wish, ...] = ()
+    """Those of them that are still to generate, whose banks are stand-ins."""
 
     @property
     def pool_name(self) -> str:
@@ -91,30 +99,44 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
         if not len(whole.val):
             raise InputError(f"datasets.{name}: no image is left for validation. Add images, or a val folder.")
         sizes = np.bincount(listing.labels[whole.train])
+        banks = (bank and bank.restricted(whole.classes.tolist()),) * len(seeds)
         for shots in study.shots:
             if shots and (short := [listing.classes[label] for label in whole.classes if sizes[label] < shots]):
                 log.warning(
-                    "%s: at %d shots, %s have fewer training images and use them all.",
-                    name,
-                    shots,
-                    listed(short),
+                    "%s: at %d shots, %s have fewer training images and use them all.", name, shots, listed(short)
                 )
-            slices.append(
-                Slice(
-                    dataset=name,
-                    listing=listing,
-                    sampling=Sampling(seed=study.seed, class_count=count, shots=shots),
-                    whole=whole,
-                    seeds=seeds,
-                    banks=(bank and bank.restricted(whole.classes.tolist()),) * len(seeds),
-                    bank_name=bank_name,
-                    split=split,
-                    words=words,
-                    pool=pool,
-                    skipped=skipped,
-                )
-            )
+            sampling = Sampling(seed=study.seed, class_count=count, shots=shots)
+            slices.append(Slice(name, listing, sampling, whole, seeds, banks, bank_name, split, words, pool, skipped))
+    if isinstance(how := dataset.concepts, Generation):
+        with blaming(name, "concepts"):
+            knowledge = read_knowledge(source(how.knowledge), listing.classes) if how.knowledge else {}
+        return [_with_generated_banks(study, home, part, how, knowledge) for part in slices]
     return slices
+
+
+def _with_generated_banks(
+    study: Study, home: Home, part: Slice, how: Generation, knowledge: Mapping[str, str]
+) -> Slice:
+    """A way that looks at images sees only a seed's own shots, so each seed then has its own bank."""
+    said, own = dict(zip(part.classes, part.spoken, strict=True)), {c: knowledge[c] for c in part.classes if knowledge}
+    wish = Wish(home, how, study.language_model, said, own, scorer=study.scorer or study.encoder[0], seed=study.seed)
+    wishes = [wish] * len(part.seeds)
+    if how.generate in ("images", "words"):
+        wish = replace(wish, listing=part.listing, words=part.words if how.generate == "words" else ())
+        distinct = {id(drawn): replace(wish, rows=drawn.train) for drawn in part.draws}
+        wishes = [distinct[id(drawn)] for drawn in part.draws]
+    granted = {wish: wish.granted() for wish in dict.fromkeys(wishes)}
+    banks = {wish: bank_of(found.concepts) if found else wish.stand_in() for wish, found in granted.items()}
+    writer = (
+        f"written by {study.language_model.model}" if study.language_model and how.generate != "words" else "chosen"
+    )
+    return replace(
+        part,
+        banks=tuple(map(banks.__getitem__, wishes)),
+        bank_name=f"{writer} from {how.generate}",
+        all_wishes=tuple(wishes),
+        wishes=tuple(wish for wish, found in granted.items() if not found),
+    )
 
 
 def class_counts(study: Study, name: str, classes: int) -> list[int | None]:

@@ -8,6 +8,7 @@ from typing import Any
 from cbm.errors import InputError, suggestion
 from search_spaces import limits
 from search_spaces.ready import ready_studies
+from search_spaces.sections import Generation
 from search_spaces.study import Study, parse_study
 from search_spaces.yaml_text import parse_yaml
 from workloads.cards import LOCAL
@@ -60,10 +61,11 @@ def _anchored(study: Study, base: Path) -> Study:
 
     datasets = {}
     for name, dataset in study.datasets.items():
-        given = dataset.model_dump(
-            include={"source", "concepts", "classes", "images", "words", "pool", "annotations"}, exclude_none=True
-        )
-        datasets[name] = dataset.model_copy(update={key: path(f"datasets.{name}.{key}", given[key]) for key in given})
+        given = {key: value for key, value in dataset if isinstance(value, str) and key != "bad_images"}
+        paths: dict[str, Any] = {key: path(f"datasets.{name}.{key}", given[key]) for key in given}
+        if isinstance(how := dataset.concepts, Generation) and how.knowledge:
+            paths["concepts"] = how.model_copy(update={"knowledge": path(f"datasets.{name}.concepts", how.knowledge)})
+        datasets[name] = dataset.model_copy(update=paths)
     return study.model_copy(
         update={
             "datasets": datasets,

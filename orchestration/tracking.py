@@ -140,7 +140,8 @@ class Tracker:
     def _sync_cell(self, history: History, running: bool) -> str:
         cell, row = history.cell, cell_row(history)
         finished = row["status"] != "unfinished"
-        result = digest([job.key for job in history.confirmation_jobs()]) if finished else None
+        judge = self._study.judge and [self._study.judge.model_dump(), self._study.metrics]
+        result = digest([job.key for job in history.confirmation_jobs()], judge) if finished else None
         run = self._runs.get(cell.id)
         if run and run.tags.get(_RESULT, result) != result and (finished or not running):
             # A run's settings cannot be changed, so a new result needs a new run.
@@ -159,6 +160,10 @@ class Tracker:
         if finished:
             tags |= {_RESULT: str(result), "model": row["model"] or "", "cbmlab.row": digest(row)}
             metrics = [(name, row[key], 0) for name, key in _ROW_METRICS.items() if row[key] is not None]
+            for metric, found in (row["judged"] or {}).items():
+                tags[f"{metric}_judge"] = found["judge"]
+                figures = {key: value for key, value in found.items() if key != "judge" and value is not None}
+                metrics += [(f"test/{metric}_{key}".removesuffix("_mean"), value, 0) for key, value in figures.items()]
         if tags.items() - run.tags.items():
             self._log(run, (row["params"] or {}) if finished else {}, metrics, tags, time.time())
         status = _STATUSES[row["status"]] if finished or not running else "RUNNING"

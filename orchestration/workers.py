@@ -34,18 +34,14 @@ class Workers(ExitStack):
             _ = self._ticket
 
     def encode(self, plan: Plan) -> None:
-        elsewhere = self._cluster.external or self._home.remote
         for name, jobs in plan.encode_jobs.items():
-            if elsewhere:
-                stow(self._home, plan.encoders[name])
+            self._stow(plan.encoders[name])  # Also with nothing to encode, since a fit may load it.
             self.run_jobs(plan.encoders[name], jobs)
         for work in plan.detections:
             if work.detection.name.startswith(annotations.PREFIX):
                 data = plan.listings[work.dataset], plan.manifests[work.dataset]
                 annotations.store_annotations(self._home, work.detection, *data, work.jobs)
                 continue
-            if elsewhere:
-                stow_detector(self._home, work.detection.detector)
             self.run_jobs(work.detection, work.jobs)
 
     def run_jobs(self, model: EncoderRef | Detection, jobs: Sequence[EncodeJob]) -> None:
@@ -53,6 +49,7 @@ class Workers(ExitStack):
             ticket = self._ticket
             from orchestration.encode import encode
 
+            self._stow(model)
             pool = encoding_pool(self._resources, self._cluster.nodes(), model.card.weight_bytes, len(jobs))
             grows = self._cluster.external and self._resources.encode_actors is None
             encode(ticket, model, jobs, pool, self._resources.encode_batch_size, grows)
@@ -74,6 +71,10 @@ class Workers(ExitStack):
 
             schedule.on_change = advance
             run_schedule(ticket, schedule, self._pool, self._room, DEFAULT_SECONDS if seconds is None else seconds)
+
+    def _stow(self, model: EncoderRef | Detection) -> None:
+        if self._cluster.external or self._home.remote:
+            stow(self._home, model) if isinstance(model, EncoderRef) else stow_detector(self._home, model.detector)
 
     @cached_property
     def _ticket(self) -> Ticket:

@@ -1,12 +1,15 @@
 """Turning pydantic's findings into one line with the key, the value and the remedy."""
 
 import reprlib
-from typing import Any, get_args
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from cbm.errors import InputError, suggestion
+from search_spaces.sections import Secret
 
+_MARKS = ("[key]", "[path]", "[recipe]")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxlevel = 120, 3
 
@@ -24,10 +27,12 @@ def remedy_of(error: ValidationError) -> str:
 def first_refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
     # A misspelt key also shows up as a missing one, and the spelling is the better clue.
     found = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    key = ".".join(str(part) for part in found["loc"] if not isinstance(part, int) and part != "[key]")
+    key = ".".join(str(part) for part in found["loc"] if not isinstance(part, int) and part not in _MARKS)
     if found["type"] == "extra_forbidden":
-        known = _fields(model, found["loc"][0]) if len(found["loc"]) > 1 else list(model.model_fields)
+        known = _fields(model, found["loc"][:-1])
         return InputError(f"{key} is not a known key. {suggestion(str(found['loc'][-1]), known)}")
+    if isinstance(found.get("ctx", {}).get("error"), Secret):
+        return InputError(f"{key} is refused. {_sentence(found['msg'])}")
     if found["type"] == "missing":
         return InputError(f"{key} is missing. Add it to the study.")
     if found["type"] in ("model_type", "dict_type"):
@@ -39,11 +44,22 @@ def first_refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
     return refusal(key, found["input"], _sentence(found["msg"]))
 
 
-def _fields(model: type[BaseModel], name: int | str) -> list[str]:
-    """The keys of the model that a field holds, directly or as the values of a mapping."""
-    annotation = model.model_fields[str(name)].annotation
-    inner: Any = (get_args(annotation) or (annotation,))[-1]
-    return list(inner.model_fields)
+def _fields(model: type[BaseModel], path: Sequence[int | str]) -> list[str]:
+    """The keys of the section at that place. A mapping of sections takes a step for the entry's name."""
+    steps = iter(step for step in path if step not in _MARKS)
+    for step in steps:
+        annotation = model.model_fields[str(step)].annotation
+        if get_origin(annotation) is dict:
+            next(steps)
+        model = next(_sections(annotation))
+    return list(model.model_fields)
+
+
+def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _sections(inner)
 
 
 def _sentence(message: str) -> str:

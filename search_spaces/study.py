@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
+    Discriminator,
     Field,
+    Tag,
     ValidationError,
     field_validator,
 )
@@ -19,11 +19,21 @@ from cbm.errors import InputError, listed, suggestion
 from search_spaces import limits
 from search_spaces.refusals import first_refusal
 from search_spaces.rows import Row, resolve_rows
+from search_spaces.sections import Endpoint, Generation, Judge, Resources, Section, Text
 from search_spaces.yaml_text import parse_yaml
 
 Objective = Literal["accuracy", "cea", "pareto"]
 Metric = Literal[
-    "balanced_accuracy", "nec", "anec", "clip_score", "concept_precision", "fit_seconds", "parameters", "peak_memory"
+    "balanced_accuracy",
+    "nec",
+    "anec",
+    "clip_score",
+    "concept_precision",
+    "fit_seconds",
+    "parameters",
+    "peak_memory",
+    "cdr",
+    "cc",
 ]
 
 
@@ -38,37 +48,28 @@ OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
 Methods = dict[Name, Annotated[dict[str, Any], OrEmpty]]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+def _is_path_or_recipe(given: Any) -> str:
+    return "[recipe]" if isinstance(given, dict | Generation) else "[path]"
 
 
-class Resources(_Section):
-    """What changes speed and never a result. Whatever is left out is worked out from the machines."""
-
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    encode_actors: int | None = Field(default=None, ge=1)
-    encode_cpus: int | None = Field(default=None, ge=1)
-    encode_gpus: float | None = Field(default=None, ge=0.01, le=1)
-    encode_batch_size: int | None = Field(default=None, ge=1)
-    concurrent_trials: int | None = Field(default=None, ge=1)
-    trial_cpus: int | None = Field(default=None, ge=1)
-    trial_gpus: float | None = Field(default=None, ge=0, le=1)
-    checkpoint_seconds: float | None = Field(default=None, ge=0)
+Concepts = Annotated[
+    Annotated[Text, Tag("[path]")] | Annotated[Generation, Tag("[recipe]")], Discriminator(_is_path_or_recipe)
+]
 
 
-class Dataset(_Section):
-    source: str | None = Field(default=None, min_length=1)
-    concepts: str | None = Field(default=None, min_length=1)
-    classes: str | None = Field(default=None, min_length=1)
-    images: str | None = Field(default=None, min_length=1)
+class Dataset(Section):
+    source: Text | None = None
+    concepts: Concepts | None = None
+    classes: Text | None = None
+    images: Text | None = None
     bad_images: Literal["stop", "skip"] = "stop"
-    words: str | None = Field(default=None, min_length=1)
-    pool: str | None = Field(default=None, min_length=1)
-    annotations: str | None = Field(default=None, min_length=1)
+    words: Text | None = None
+    pool: Text | None = None
+    annotations: Text | None = None
     methods: Annotated[Methods, OrEmpty] = {}
 
 
-class Study(_Section):
+class Study(Section):
     version: int = 1
     name: Name
     encoder: tuple[str, ...] = ("ViT-B-16/openai",)
@@ -79,13 +80,15 @@ class Study(_Section):
     methods: Methods = Field(min_length=1)
     objective: Objective = "accuracy"
     metrics: Annotated[tuple[Metric, ...], Field(strict=False)] = ()
-    """Further columns of the tables. All but ANEC are computed in any case."""
+    """Further columns of the tables. All but ANEC, CDR and CC are computed in any case."""
     trials: int = Field(default=20, ge=1)
     seeds: int = Field(default=4, ge=1, le=limits.SEEDS)
     seed: int = Field(default=0, ge=0)
     shots: tuple[int | None, ...] = (None,)
     class_counts: tuple[int | None, ...] = (None,)
     """In these two, None is all."""
+    language_model: Endpoint | None = None
+    judge: Judge | None = None
     resources: Annotated[Resources, OrEmpty] = Resources()
 
     def rows(self, dataset: str, encoder: str | None = None) -> list[Row]:
@@ -177,11 +180,26 @@ def parse_study(content: Any, overrides: Sequence[str] = ()) -> Study:
         study = Study.model_validate(content)
     except ValidationError as error:
         raise first_refusal(error, Study) from error
+    _check_language_models(study)
     cells = 0
     for dataset in study.datasets:
         cells += len(study.rows(dataset)) * len(study.encoder) * len(study.shots) * len(study.class_counts)
         limits.within(cells, limits.CELLS, "cells", "the study")
     return study
+
+
+def _check_language_models(study: Study) -> None:
+    remedy = "is missing. Give it an `endpoint` and a `model`: nothing is sent to a server that is not named."
+    if {"cdr", "cc"} & set(study.metrics) and not study.judge:
+        raise InputError(f"metrics asks for CDR or CC, but judge {remedy}")
+    if study.judge and not {"cdr", "cc"} & set(study.metrics):
+        raise InputError("judge is given, but metrics lists neither cdr nor cc. Add one, or both.")
+    for name, dataset in study.datasets.items():
+        way = dataset.concepts.generate if isinstance(dataset.concepts, Generation) else None
+        if way == "words" and not dataset.words:
+            raise InputError(f"datasets.{name}.words is missing. Give the list that the concepts are chosen from.")
+        if way not in (None, "words") and not study.language_model:
+            raise InputError(f"datasets.{name}.concepts is generated from {way}, but language_model {remedy}")
 
 
 def _replaced(content: Any, key: str, value: Any) -> dict[str, Any]:

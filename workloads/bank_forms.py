@@ -51,7 +51,7 @@ def read_words(path: Place) -> tuple[str, ...]:
 
 def _of_nested(path: Place, content: Any, class_list: Place | None) -> Any:
     if isinstance(content, list) and content and all(isinstance(entry, dict) for entry in content):
-        by_name = defaultdict(list)
+        by_name: dict[str, list[Any]] = defaultdict(list)
         for entry in content:
             name, own = entry.get("class", entry.get("name")), entry.get("concepts", [entry.get("concept")])
             if not isinstance(name, str) or not isinstance(own, list):

@@ -48,6 +48,9 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         claims = Counter(name for some in found.values() for name in some)
         return {c: name for c, some in found.items() for name in some if len(some) == claims[name] == 1}
 
+    def alone(reading: Callable[[str], str]) -> Callable[[str], Iterable[str]]:
+        return lambda name: [reading(name)]
+
     def said(name: str) -> list[str]:
         return [squashed(plain_name[name])]
 
@@ -55,12 +58,13 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         return lambda name: map(squashed, _wordnet(name)[part])
 
     for reading in (str, _folded, squashed):
-        matched |= pairs(*[lambda name, reading=reading: [reading(name)]] * 2)  # type: ignore[misc]
+        matched |= pairs(alone(reading), alone(reading))
     matched |= pairs(lambda name: [squashed(plain_class[name])], said)
     if any(map(_WORDNET_ID.fullmatch, classes)):
         matched |= pairs(lambda name: [name], lambda name: name.split()[:1])
         # One word may be another class's in the other vocabulary, so the list's own vocabulary goes first.
-        matched |= max((pairs(words(slice(first, first + 1)), said) for first in range(3)), key=len)
+        vocabularies = [pairs(words(slice(first, first + 1)), said) for first in range(3)]
+        matched |= sorted(vocabularies, key=len)[-1]
         matched |= pairs(words(slice(1, 2)), said)
         matched |= pairs(words(slice(None)), said)
         matched |= pairs(_qualified, said)

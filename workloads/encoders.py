@@ -17,7 +17,7 @@ from workloads.hashing import named
 from workloads.home import Home
 from workloads.seals import FORMAT
 from workloads.towers import Tower, coarser, tower_of
-from workloads.weights import load_checkpoint, weightless_tower
+from workloads.weights import cut_texts, load_checkpoint, weightless_tower
 
 _TEXT_BATCH = 256
 
@@ -93,6 +93,9 @@ class Encoder:
     def texts(self, texts: Sequence[str]) -> Tensor:
         batches = self._tokenizer(list(texts)).split(_TEXT_BATCH)
         return torch.cat([self.model.encode_text(batch.to(self.device)).float().cpu() for batch in batches])
+
+    def cut(self, texts: Sequence[str]) -> list[str]:
+        return cut_texts(self._tokenizer, texts)
 
 
 def load_encoder(home: Home, encoder: EncoderRef, device: str) -> Encoder:

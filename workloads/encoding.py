@@ -52,7 +52,7 @@ class EncodingWorker:
     def run(self, job: EncodeJob) -> None:
         if job.shard is None:
             with self._model_lock:
-                vectors = self._encoder.texts(job.texts)
+                vectors, cut = self._encoder.texts(job.texts), self._encoder.cut(job.texts)
             write_texts(
                 self._home,
                 self._card,
@@ -60,6 +60,7 @@ class EncodingWorker:
                 vectors,
                 device=self._encoder.device.type,
                 precision="float32",
+                cut=cut,
             )
             return
         # Ray runs a job again after a lost worker, and another study may have got here first.

@@ -100,13 +100,19 @@ def write_texts(home: Home, card: Card, texts: Sequence[str], vectors: Tensor, *
 
 def read_texts(home: Home, card: Card) -> dict[str, Tensor]:
     """Every text that the encoder has embedded, for any study."""
-    return _read_texts(home, tuple(home.names(f"features/{card.id}/text")))
+    return _read_texts(home, tuple(home.names(f"features/{card.id}/text")))[0]
+
+
+def read_cut_texts(home: Home, card: Card) -> set[str]:
+    """Those of them that were too long for its tokenizer."""
+    return _read_texts(home, tuple(home.names(f"features/{card.id}/text")))[1]
 
 
 @lru_cache(maxsize=4)
-def _read_texts(home: Home, names: tuple[str, ...]) -> dict[str, Tensor]:
-    vectors: dict[str, Tensor] = {}
+def _read_texts(home: Home, names: tuple[str, ...]) -> tuple[dict[str, Tensor], set[str]]:
+    vectors, cut = dict[str, Tensor](), set[str]()
     for name in names:
         tensors, facts = home.read_tensors(name)
         vectors.update(zip(facts["texts"], tensors["vectors"], strict=True))
-    return vectors
+        cut.update(facts.get("cut", ()))
+    return vectors, cut

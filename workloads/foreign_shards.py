@@ -108,6 +108,7 @@ def _samples(shard: Place, file: IO[bytes]) -> Iterator[tuple[str, str | int, in
 
 
 def _label(shard: Place, name: str, content: IO[bytes]) -> str | int | None:
+    label: str | int | None
     try:
         text = content.read(_MOST_LABEL_BYTES).decode("utf-8-sig").strip()
         if name.lower().endswith(".cls"):

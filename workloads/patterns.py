@@ -5,7 +5,7 @@ import math
 import re
 from contextlib import suppress
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from cbm.errors import InputError
 from search_spaces import limits
@@ -29,7 +29,9 @@ def expand(given: Place) -> tuple[Place, list[str]]:
     limits.within(math.prod(counts), limits.SHARDS, "files", given)
     try:
         files = [file for named in braceexpand(pattern, escape=False) for file in _matches(root, "", named.split("/"))]
-    except UnbalancedBracesError as error:
+    except InputError:
+        raise
+    except ValueError as error:
         raise InputError(f"{given} has a brace without its pair.") from error
     if not files:
         raise InputError(f"no file matches {given}.")

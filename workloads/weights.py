@@ -1,5 +1,6 @@
 """From an encoder's name to an open_clip model with its weights. Nothing here settles for other weights."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,26 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
             "a downloaded copy can be given as local-dir:FOLDER"
         ) from error
     return model.eval(), transform, tokenizer, fingerprint
+
+
+def load_tokenizer(home: Home, name: str) -> Any:
+    try:
+        if name == LITE:
+            keep(home, _LITE_FOLDER, lite.assemble)
+            name = f"{LOCAL}{kept_folder(home, _LITE_FOLDER)}"
+        return open_clip.get_tokenizer(_split(name)[0])
+    except (InputError, Unavailable):
+        raise
+    except Exception as error:
+        raise InputError(f"its tokenizer cannot be loaded ({_line(error)})") from error
+
+
+def cut_texts(tokenizer: Any, texts: Sequence[str]) -> list[str]:
+    """Given one more place, these would fill it."""
+    wider = tokenizer.context_length + 1
+    (padding,) = tokenizer([""], context_length=wider)[:, -1]
+    ends = (tokenizer(list(texts[n : n + 1024]), context_length=wider)[:, -1] for n in range(0, len(texts), 1024))
+    return [text for text, end in zip(texts, (end for part in ends for end in part), strict=True) if end != padding]
 
 
 def _split(name: str) -> tuple[str, str | None]:

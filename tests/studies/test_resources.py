@@ -2,7 +2,7 @@ import pytest
 
 from cbm.errors import InputError
 from orchestration.resources import NodeType, Pool, encoding_pool, trial_pool
-from search_spaces.study import Resources
+from search_spaces.sections import Resources
 
 LAPTOP = [NodeType(cpus=8, gpus=0, memory=16 * 2**30)]
 CLUSTER = [NodeType(cpus=4, gpus=0), NodeType(cpus=48, gpus=4, count=3)]

@@ -1,4 +1,4 @@
-"""Finding the same image in two splits, before anything is trained."""
+"""What a user must hear before anything is trained, and that shows only once the data is packed or encoded."""
 
 import logging
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from cbm.errors import InputError
 from orchestration.plan import Plan
+from workloads.feature_store import read_cut_texts
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,12 @@ def check_repeats(plan: Plan) -> None:
                     f"datasets.{name}.pool holds {len(repeats)} of the test images, such as "
                     f"{plan.listings[name].paths[repeats[0]]!r}. Remove them from it."
                 )
+
+
+def warn_of_cut_texts(plan: Plan) -> None:
+    for name, demand in plan.demands.items():
+        if cut := sorted(demand.texts.keys() & read_cut_texts(plan.home, plan.encoders[name].card)):
+            log.warning("The tokenizer of %s cuts %d texts short, such as %r. Shorten them.", name, len(cut), cut[0])
 
 
 def _among(rows: np.ndarray, hashes: np.ndarray, seen: set[str]) -> np.ndarray:

@@ -1,0 +1,15 @@
+"""What several commands take alike."""
+
+from typing import Annotated, Literal
+
+import typer
+
+HomeOption = Annotated[
+    str | None,
+    typer.Option("--home", metavar="PLACE", help="A folder or s3:// address. Default: CBMLAB_HOME, else ~/.cbmlab."),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a value of the study. Repeatable."),
+]
+Form = Annotated[Literal["text", "json"], typer.Option("--format")]

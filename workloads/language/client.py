@@ -1,0 +1,149 @@
+"""Putting questions to an OpenAI-compatible server. Each answer is kept in the home, and never paid for twice."""
+
+import base64
+import io
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from PIL import Image
+
+from cbm.errors import InputError, Unavailable
+from search_spaces.sections import Endpoint
+from workloads.hashing import digest
+from workloads.home import Home, Value
+
+_SIDES = (224, 512)
+"""The range of the longer side at which an image is sent."""
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    images: tuple[str, ...] = ()
+    """Their SHA-256, so that a kept answer is found without reading them."""
+    turn: int = 0
+    """Tells apart the times that the same is asked."""
+    load: Callable[[], Sequence[Image.Image]] = field(default=list, compare=False)
+
+
+class Answer(Value):
+    text: str
+    ending: Literal["whole", "cut off", "refused"]
+
+
+def filled(prompt: str, values: Mapping[str, object]) -> str:
+    """In one pass, so that braces in a user's text stay as they are."""
+    return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), prompt)
+
+
+class LanguageModel:
+    def __init__(self, home: Home, endpoint: Endpoint, key: str) -> None:
+        """`key` is the endpoint's in the study, for messages."""
+        self.endpoint, self._home, self._key = endpoint, home, key
+        self._spent = 0
+
+    def unanswered(self, questions: Iterable[Question], model: str | None = None) -> list[Question]:
+        return [q for q in dict.fromkeys(questions) if self._file(q, model) not in self._kept]
+
+    def afford(self, requests: int) -> None:
+        if self._spent + requests > self.endpoint.max_requests:
+            raise InputError(
+                f"{self._key}.max_requests is {self.endpoint.max_requests:,}, and this run would make "
+                f"{self._spent + requests:,}. Raise it if that is meant. Earlier answers are kept."
+            )
+
+    def ask(
+        self, questions: Sequence[Question], advance: Callable[[int], None], model: str | None = None
+    ) -> dict[Question, Answer]:
+        """Advances by the requests that are made."""
+        new = self.unanswered(questions, model)
+        self.afford(len(new))
+        self._spent += len(new)
+        if new:
+            with self._client() as client, ThreadPoolExecutor(self.endpoint.concurrency) as pool:
+                try:
+                    for request in as_completed([pool.submit(self._request, client, q, model) for q in new]):
+                        request.result()
+                        advance(1)
+                finally:
+                    pool.shutdown(cancel_futures=True)
+        distinct = list(dict.fromkeys(questions))
+        return dict(zip(distinct, self._home.read_all([self._file(q, model) for q in distinct], Answer), strict=True))
+
+    @cached_property
+    def _kept(self) -> set[str]:
+        return set(self._home.names("answers"))
+
+    def _file(self, question: Question, model: str | None) -> str:
+        given = self.endpoint
+        asked = (given.endpoint, model or given.model, given.max_tokens, given.temperature)
+        return f"answers/{digest(*asked, question.text, question.images, question.turn)}.json"
+
+    def _client(self) -> Any:
+        """It backs off on 429 and 5xx, and honours Retry-After."""
+        import openai
+
+        return openai.OpenAI(
+            base_url=self.endpoint.endpoint,
+            api_key=os.environ.get(self.endpoint.api_key_variable) or "none",
+            timeout=self.endpoint.timeout_seconds,
+            max_retries=self.endpoint.retries,
+            # A redirect would send the images somewhere that the user has not named.
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        )
+
+    def _request(self, client: Any, question: Question, model: str | None) -> None:
+        import openai
+
+        given, pictures = self.endpoint, [{"type": "image_url", "image_url": {"url": _url(i)}} for i in question.load()]
+        content = [*pictures, {"type": "text", "text": question.text}] if pictures else question.text
+        try:
+            reply = client.chat.completions.create(
+                model=model or given.model,
+                messages=[{"role": "user", "content": content}],
+                max_completion_tokens=given.max_tokens,
+                seed=question.turn,
+                **({} if given.temperature is None else {"temperature": given.temperature}),
+            )
+            (choice, *_) = reply.choices
+            refused = choice.finish_reason == "content_filter" or choice.message.refusal
+            text = (choice.message.content or "").encode(errors="replace").decode()
+            answer = Answer(
+                text=text, ending="refused" if refused else "cut off" if choice.finish_reason == "length" else "whole"
+            )
+        except openai.APIError as error:
+            if error.code not in ("content_filter", "content_policy_violation"):
+                raise self._failure(error, bool(pictures)) from None
+            answer = Answer(text="", ending="refused")
+        except (AttributeError, TypeError, ValueError):
+            raise InputError(f"{given.endpoint} does not answer as a chat server does. Does it lack /v1?") from None
+        self._home.write(self._file(question, model), answer)
+        self._kept.add(self._file(question, model))
+
+    def _failure(self, error: Any, with_images: bool) -> Exception:
+        given, status = self.endpoint, getattr(error, "status_code", None)
+        if status in (401, 403):  # Such an answer may quote the key.
+            return InputError(
+                f"{given.endpoint} refuses the key ({status}). Set {given.api_key_variable} to a valid one."
+            )
+        said = " ".join(str(error).replace(os.environ.get(given.api_key_variable) or "\0", "***").split())[:300]
+        if status is None or status in (408, 429) or status >= 500:
+            return Unavailable(
+                f"{given.endpoint} still fails after {given.retries} retries ({said}). Its answers are kept."
+            )
+        sees = ", and that the model takes images" if with_images else ""
+        return InputError(
+            f"{given.endpoint} refuses the request ({said}). Check {self._key}'s endpoint and model{sees}."
+        )
+
+
+def _url(image: Image.Image) -> str:
+    scale, data = min(_SIDES[1], max(_SIDES[0], *image.size)) / max(image.size), io.BytesIO()
+    width, height = (max(1, round(scale * side)) for side in image.size)
+    image.resize((width, height), Image.Resampling.BICUBIC).save(data, "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"

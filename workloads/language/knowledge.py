@@ -1,0 +1,56 @@
+"""A class knowledge base: a folder with text or Markdown for each class, or one JSON file."""
+
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+
+from cbm.errors import InputError, listed
+from workloads.bank_files import names_in_bank, nearest
+from workloads.documents import parse_nested
+from workloads.places import Place
+from workloads.text_files import read_text
+from workloads.trees import walk
+
+_SUFFIXES = (".txt", ".md", ".markdown")
+
+
+def read_knowledge(path: Place, classes: Sequence[str]) -> dict[str, str]:
+    found = _of_folder(path) if path.is_dir() else _of_file(path)
+    matched = names_in_bank(path, classes, [name for name, text in found.items() if text.strip()])
+    if missing := [name for name in classes if name not in matched]:
+        near = nearest(missing, sorted(name for name in found.keys() - matched.values() if found[name].strip()))
+        hints = "".join(f" Is {theirs!r} meant for {ours!r}?" for ours, theirs in near.items())
+        raise InputError(f"{path} has no text for {listed(missing)}.{hints} Give every class some.")
+    return {name: found[matched[name]] for name in classes}
+
+
+def passages(text: str, most: int) -> list[str]:
+    """As few as fit, parted between paragraphs where that is enough, and else between words."""
+    paragraphs = (part.strip() for part in re.split(r"\n\s*\n", text) if part.strip())
+    parts: list[str] = []
+    for piece in (
+        piece for whole in paragraphs for piece in (textwrap.wrap(whole, most) if len(whole) > most else [whole])
+    ):
+        if parts and len(parts[-1]) + 2 + len(piece) <= most:
+            parts[-1] += f"\n\n{piece}"
+        else:
+            parts.append(piece)
+    return parts
+
+
+def _of_folder(root: Place) -> dict[str, str]:
+    """`CLASS.md`, or any number of files under `CLASS/`."""
+    texts = defaultdict(list)
+    for folder, names in walk(root):
+        for name in (name for name in names if name.lower().endswith(_SUFFIXES)):
+            texts[folder.partition("/")[0] or name.rpartition(".")[0]].append(read_text(root / folder / name, "text"))
+    return {name: "\n\n".join(own) for name, own in texts.items()}
+
+
+def _of_file(path: Place) -> dict[str, str]:
+    content = parse_nested(path, read_text(path, "knowledge base"))
+    parts = {k: [v] if isinstance(v, str) else v for k, v in content.items()} if isinstance(content, dict) else {}
+    if not parts or not all(isinstance(own, list) and all(isinstance(p, str) for p in own) for own in parts.values()):
+        raise InputError(f'{path} should be a folder, or hold {{"class": "text"}} or {{"class": ["text", ...]}}.')
+    return {name: "\n\n".join(own) for name, own in parts.items()}
