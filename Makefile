@@ -1,5 +1,6 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
+SPREAD ?= --numprocesses 2 --dist loadfile
 INSTALLED := .venv/.installed
 
 .PHONY: install tools wheel demo test test-slow test-full lint bench bench-scale
@@ -29,10 +30,10 @@ demo: $(INSTALLED)
 	$(BIN)/cbmlab demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest $(SPREAD) -m "not slow"
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(SPREAD) -m slow
 
 test-full: test test-slow
 

@@ -42,7 +42,9 @@ class Planted:
         self.card = Card(
             id=named("generated", dict(sizes), shapes, classes), fingerprint="", shapes=shapes, weight_bytes=0
         )
-        write_card(home, self.card.id, self.card, None)
+        write_card(
+            home, self.card.id, self.card, torch.eye(shapes.get("tokens", shapes["embedding"])[-1], vectors.shape[1])
+        )
         write_texts(home, self.card, [f"concept {concept}" for concept in range(CONCEPTS)], vectors)
         write_texts(home, self.card, [f"class {label}" for label in range(classes)], self._centres)
         home.write(bank_file(self.card.id), StoredBank(texts=self.texts, owners=tuple(self.owners.tolist())))

@@ -18,6 +18,7 @@ methods:
     query_dim: 2048
     cco_weight: 0.5
   linear-probe: {}
+  lora-lp: {}
 shots: [1, 2, 4, 8, 16, all]
 trials: 8
 seeds: 4

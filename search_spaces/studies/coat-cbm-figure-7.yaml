@@ -9,6 +9,7 @@ datasets:
   imagenet: {}
 methods:
   coat-cbm: {}
+  hybrid-cbm: {match_query_dim: 2048}
 class_counts: [200, 400, 600, 800, 1000]
 metrics: [parameters, fit_seconds, peak_memory]
 trials: 1

@@ -12,5 +12,12 @@ methods:
     query_dim: 2048
     cco_weight: 0.5
   linear-probe: {}
+  pcbm-h: {}
+  pcbm: {}
+  lf-cbm: {}
+  labo: {}
+  res-cbm: {}
+  dot-cbm: {}
+  hybrid-cbm: {}
 trials: 8
 seeds: 4

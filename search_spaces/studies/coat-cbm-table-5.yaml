@@ -16,5 +16,6 @@ methods:
     cco_weight: 0.5
     query_ratio: {each: [0.01, 0.1, 0.5, 1]}
   linear-probe: {}
+  hybrid-cbm: {}
 trials: 8
 seeds: 4

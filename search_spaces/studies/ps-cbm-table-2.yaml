@@ -1,9 +1,11 @@
 # PS-CBM, Table 2: accuracy and CEA on eleven datasets.
 # The paper's probe reads the projected features and PS-CBM those before the projection, so there is a probe on each.
+# Every row draws on PS-CBM's banks, where the paper's rivals had banks and vocabularies of their own.
 version: 1
 name: ps-cbm-table-2
 encoder: RN50/openai
 scorer: ViT-B-16/openai
+detector: IDEA-Research/grounding-dino-base
 datasets:
   aircraft: {}
   cifar10: {}
@@ -18,6 +20,14 @@ datasets:
   ucf101: {}
 methods:
   ps-cbm: {}
+  lf-cbm: {activation_threshold: 0.25}
+  labo: {}
+  dn-cbm: {}
+  v2c-cbm: {}
+  lm4cv: {}
+  res-cbm: {}
+  vlg-cbm: {}
+  dcbm: {}
   linear-probe: {features: embedding}
   probe-before-projection: {method: linear-probe, features: pooled}
 trials: 20

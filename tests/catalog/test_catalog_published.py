@@ -82,7 +82,7 @@ def test_each_real_bank_gives_each_class_its_own_concepts(mirror, reference, hom
     source = write_files(home.root.parent / "in", {"a/1.png": b""})
     study = load_study({"name": "s", "datasets": {name: {"source": source}}, "methods": {"ps-cbm": {}}})
     classes = class_names(home, published)
-    bank, _ = origin_of(study, name, ["ps-cbm"]).read_bank(home, classes)
+    bank, _ = origin_of(study, name).read_bank(home, classes)
     assert len(set(classes)) == catalog.entries()[name].classes
 
     lines = (banks / Path(published.class_list.path).name).read_text(encoding="utf-8").split("\n")

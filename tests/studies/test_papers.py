@@ -45,7 +45,7 @@ def test_each_dataset_of_the_paper_has_a_preset_that_lies_in_its_space(encoder):
     study = load_study("ps-cbm-table-3", [f"encoder={encoder}"])
     assert len(study.datasets) == 11
     for dataset in study.datasets:
-        (row,) = study.rows(dataset)
+        row = study.rows(dataset)[0]
         assert (row.first.keys(), row.first["confidence_threshold"]) == (row.space.keys(), 0.2)
         assert (row.first["steps"] is None) == (row.first["merge_share"] == 0.1) == (dataset == "imagenet")
 

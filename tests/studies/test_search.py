@@ -144,7 +144,8 @@ def test_a_pareto_search_goes_on_past_failed_trials(cells):
 
 def test_every_method_gets_the_same_shots_and_each_seed_its_own(cells):
     first, second = (history.cell for history in cells({"ps-cbm": {}, "linear-probe": {}}, shots=2))
-    assert (first.search, first.confirmations) == (second.search, second.confirmations)
+    for ours, theirs in zip(*((cell.search, *cell.confirmations) for cell in (first, second)), strict=True):
+        assert ours.model_dump(exclude={"bank"}) == theirs.model_dump(exclude={"bank"})
     assert len({fold.train for fold in (first.search, *first.confirmations)}) == 3
     assert first.search.test is None
 

@@ -112,7 +112,7 @@ def test_overrides_are_yaml_and_reach_any_depth(load):
         ("methods.zero-shot.templates=['a {}']", ["{value: [..]}"]),
         ("methods.zero-shot.templates={value: [a photo]}", ["needs {}"]),
         ("datasets.007.sorce=x", ["datasets.007.sorce", "Did you mean 'source'?"]),
-        ("datasets.007.source=s3://bucket/x", ["local paths only"]),
+        ("datasets.007.source=gs://bucket/x", ["neither a path nor an s3:// address"]),
         ("datasets.007.methods={psbm: {}}", ["datasets.007.methods.psbm", "Did you mean 'ps-cbm'?"]),
         ("datasets.007.methods={ps-cbm: {steps: 0}}", ["datasets.007.methods.ps-cbm.steps is 0"]),
         ("resources.devise=cpu", ["resources.devise", "Did you mean 'device'?"]),

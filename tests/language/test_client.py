@@ -1,0 +1,91 @@
+import threading
+
+import pytest
+from chat import chat_server
+from servers import SECRET
+
+from cbm.errors import InputError, Unavailable
+from search_spaces.sections import Endpoint
+from workloads.language.answers import concepts_in, verdict
+from workloads.language.client import Answer, LanguageModel, Question
+
+
+def ask(home, chat, texts, **keys):
+    model = LanguageModel(home, Endpoint(**{"endpoint": chat.url, "model": "m"} | keys), "language_model")
+    return [answer.text for answer in model.ask([Question(text) for text in texts], lambda count: None).values()]
+
+
+def test_requests_are_concurrent_but_bounded_and_never_paid_twice(home, monkeypatch):
+    monkeypatch.setenv("MY_KEY", SECRET)
+    together = threading.Barrier(3, timeout=30)
+    with chat_server(lambda asked: [together.wait(), asked.text.upper()][1]) as chat:
+        assert ask(home, chat, "abcdefa", concurrency=3, api_key_variable="MY_KEY") == list("ABCDEF")
+        assert ask(home, chat, "fa", max_requests=0) == ["F", "A"]
+        assert (len(chat.asked), chat.most_at_once, chat.asked[0].key) == (6, 3, f"Bearer {SECRET}")
+        with pytest.raises(InputError, match=r"language_model\.max_requests is 5, and this run would make 6"):
+            ask(home, chat, "abcdef", model="other", max_requests=5)
+        assert len(chat.asked) == 6
+    assert not any(SECRET in file.read_text() for file in home.root.rglob("*.json"))
+
+
+def test_it_backs_off_and_honours_retry_after(home):
+    answers = [(429, {"Retry-After": "1.5"}, {}), (503, {}, {}), "fur"]
+    with chat_server(lambda asked: answers.pop(0)) as chat:
+        assert ask(home, chat, "a") == ["fur"]
+    first, second, third = (asked.time for asked in chat.asked)
+    assert second - first >= 1.5 and third - second >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "message"),
+    [
+        ((500, {"Retry-After": "0.01"}, {"error": {"message": SECRET}}), Unavailable, "still fails after 2 retries"),
+        ((401, {}, {"error": {"message": SECRET[:9]}}), InputError, "Set OPENAI_API_KEY"),
+        ((404, {}, {"error": {"message": "no such model"}}), InputError, "no such model"),
+        ((307, {"Location": "/elsewhere"}, {}), InputError, "refuses the request"),
+        ((200, {}, {"choices": []}), InputError, "does not answer as a chat server"),
+        ((200, {"Content-Type": "text/html"}, "<html>"), InputError, "does not answer as a chat server"),
+    ],
+)
+def test_a_failure_is_named_without_the_key_and_earlier_answers_are_kept(home, monkeypatch, answer, kind, message):
+    monkeypatch.setenv("OPENAI_API_KEY", SECRET)
+    with chat_server(lambda asked: "fur" if asked.text == "a" else answer) as chat:
+        with pytest.raises(kind, match=message) as error:
+            ask(home, chat, "ab", concurrency=1, retries=2)
+        assert SECRET[:9] not in str(error.value)
+        assert ask(home, chat, "a", max_requests=0) == ["fur"]
+    assert len(chat.asked) == (4 if kind is Unavailable else 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "Sure! Here you go:\n\n- 4 legs\n* **Brown** fur.\n• a tail\n\nHope that helps!",
+            ["4 legs", "Brown fur", "a tail"],
+        ),
+        ("1. 4 legs\n2) 3.5 inch beak\n(3) 2-tone coat\n10.spots", ["4 legs", "3.5 inch beak", "2-tone coat", "spots"]),
+        ("4 legs\n3.5 inch beak\nI hope this helps.", ["4 legs", "3.5 inch beak"]),
+        ("Here:\n```text\nfur\nwhiskers\n```\nAnything else?", ["fur", "whiskers"]),
+        ('```json\n{"concepts": ["fur", "a \\"long\\" tail"]}\n```', ["fur", 'a "long" tail']),
+        ("Features: fur, whiskers; 4 legs.", ["fur", "whiskers", "4 legs"]),
+        ("<think>- hmm</think>\n**Body:**\n- fur\n- " + "x" * 40, ["fur"]),
+        ("I'm sorry, but I can't help with that.", []),
+        ("", []),
+    ],
+)
+def test_concepts_are_read_out_of_lists_fences_and_chatter(text, expected):
+    assert concepts_in(Answer(text=text, ending="whole"), 35) == expected
+
+
+@pytest.mark.parametrize("text", ["- fur\n- whis", "- fur\n-", "fur, whis", '["fur", "whis', "```\nfur\nwhis", "fur\n"])
+def test_a_cut_off_answer_loses_only_its_unfinished_concept(text):
+    assert concepts_in(Answer(text=text, ending="cut off"), 35) == ["fur"]
+
+
+def test_only_a_plain_yes_or_no_is_a_verdict():
+    expected = dict.fromkeys(["Yes", "yes.", "**Yes**, there is no doubt", "Answer: YES", "Yes\nIt has"], True)
+    expected |= dict.fromkeys(["No", "no, it is not", "<think>yes</think>No."], False)
+    expected |= dict.fromkeys(["", "No idea", "Yes and no", "yes/no", "Yes, no.", "Nothing", "Maybe yes", "Yesterday"])
+    assert {text: verdict(Answer(text=text, ending="whole")) for text in expected} == expected
+    assert verdict(Answer(text="No.", ending="refused")) is None

@@ -1,0 +1,70 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from open_clip import IMAGENET_CLASSNAMES
+from timm.data import ImageNetInfo
+
+from workloads.bank_files import names_in_bank
+from workloads.class_names import match_names, spoken
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "same"),
+    [
+        ("001.Black_footed_Albatross", "black footed albatross", True),
+        ("Black-footed Albatross", "001.Black_footed_Albatross", True),
+        ("ApplyEyeMakeup", "apply eye makeup", True),
+        ("colts_foot", "colt's foot", True),
+        ("cafe\u0301", "Café", True),
+        ("707_320", "707-320", True),
+        ("707-320", "320", False),
+        ("1-11", "11-1", False),
+        ("crane(bird)", "crane(machine)", False),
+        ("crane(bird)", "crane", False),
+        ("3 wood", "wood", False),
+        ("A-", "A", False),
+        ("C++", "C", False),
+        ("007", "7", False),
+    ],
+)
+def test_which_names_are_one_class(ours, theirs, same):
+    assert match_names([ours], [theirs]) == ({ours: theirs} if same else {})
+
+
+def test_names_are_spoken_as_a_person_would():
+    names = ["001.Black_footed_Albatross", "ApplyEyeMakeup", "707-320", "n01440764", "missile #2", "iPod"]
+    assert spoken(names) == ("Black footed Albatross", "Apply Eye Makeup", "707-320", "tench", "missile", "iPod")
+    assert (spoken(["0_cat", "1_dog"]), spoken(["20_mph", "30_mph"])) == (("cat", "dog"), ("20 mph", "30 mph"))
+
+
+def test_wordnet_ids_find_their_classes_in_both_of_imagenets_vocabularies(reference):
+    info = ImageNetInfo()
+    ids, published = info.label_names(), (reference / "data/banks/ImageNet_classes.txt").read_text().splitlines()
+    found = match_names(ids, published)
+    assert len(set(found.values())) == 1000
+    odd = {
+        "n02012849": "crane(bird)",
+        "n03126707": "crane(machine)",
+        "n04008634": "projectile",
+        "n04355933": "sunglass",
+    }
+    assert found.items() >= odd.items()
+    assert (
+        sum(name == info.label_name_to_description(wnid).partition(",")[0].lower() for wnid, name in found.items())
+        >= 988
+    )
+    assert names_in_bank("bank", ids, sorted(set(IMAGENET_CLASSNAMES))) == dict(
+        zip(ids, IMAGENET_CLASSNAMES, strict=True)
+    )
+
+
+NAMES = st.lists(st.text("aAb_ -.1(", min_size=1, max_size=5), unique=True, max_size=6)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(NAMES, NAMES, st.randoms(use_true_random=False))
+def test_matching_is_one_to_one_keeps_equal_names_and_owes_nothing_to_order(classes, names, chance):
+    found = match_names(classes, names)
+    assert len(set(found.values())) == len(found)
+    assert all(found[name] == name for name in set(classes) & set(names))
+    assert match_names(chance.sample(classes, len(classes)), chance.sample(names, len(names))) == found
