@@ -1,7 +1,7 @@
 """The sparse final layer: multinomial logistic regression with an elastic-net penalty.
 
 The problem is convex, so this solver and the papers' GLM-SAGA share one optimum. It is accelerated
-proximal gradient, with a step that follows the local curvature and restarts when momentum misleads.
+proximal gradient, with steps that follow each class's own curvature, and restarts when momentum misleads.
 Between its checks of optimality it moves only the weights that are in use or about to be.
 """
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import Any, ClassVar
 
 import yaml
@@ -48,7 +47,7 @@ def _check_size(text: str, origin: str) -> None:
     """From the events alone, since a few aliases can stand for billions of values."""
     limits.within(len(text), limits.YAML_BYTES, "bytes of YAML", origin)
     total, opened, anchored = 0, list[list[Any]](), dict[str | None, tuple[int, int]]()
-    for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+    for event in yaml.parse(text, yaml.SafeLoader):
         size, depth = 0, 0
         if isinstance(event, yaml.AliasEvent):
             recursive = any(anchor == event.anchor for anchor, _, _ in opened)
@@ -70,8 +69,7 @@ def _check_size(text: str, origin: str) -> None:
 
 def parse_yaml(text: str, origin: str, all_text: bool = False) -> Any:
     try:
-        with suppress(yaml.YAMLError):  # The loader meets the same fault, and words it better.
-            _check_size(text, origin)
+        _check_size(text, origin)
         return yaml.load(text, _TextLoader if all_text else _Loader)
     except InputError:
         raise
