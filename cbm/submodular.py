@@ -1,5 +1,7 @@
 """LaBo's choice of each class's concepts, which HybridCBM shares."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -18,11 +20,15 @@ def class_means(features_NE: Rows, labels_N: Tensor, classes: int, unit: bool = 
     return sums_CE / labels_N.bincount(minlength=classes)[:, None]
 
 
-def discriminability(similarity_MC: Tensor) -> Tensor:
+def discriminability(text_ME: Tensor, means_CE: Tensor) -> Tensor:
     """How unevenly each concept suits the classes. A similarity below zero counts as none."""
-    classes, similarity_MC = similarity_MC.shape[1], similarity_MC.clamp_min(_TINY)
-    joint_MC = similarity_MC / (classes * similarity_MC.sum(0))
-    return (joint_MC * (classes * joint_MC / joint_MC.sum(1, keepdim=True)).log()).sum(1)
+
+    def similarities() -> Iterator[Tensor]:
+        return ((part.double() @ means_CE.T).clamp_min(_TINY) for part in text_ME.split(4096))
+
+    classes, totals_C = len(means_CE), torch.stack([part.sum(0) for part in similarities()]).sum(0)
+    joints = (part / (classes * totals_C) for part in similarities())
+    return torch.cat([(joint * (classes * joint / joint.sum(1, keepdim=True)).log()).sum(1) for joint in joints])
 
 
 def greedy(worth_M: Tensor, similarity_MM: Tensor, count: int) -> list[int]:
@@ -42,11 +48,11 @@ def choose(task: Task, count: int, discriminability_weight: float, coverage_weig
     assert task.bank is not None
     first = dict(zip(reversed(task.bank.texts), reversed(task.bank.owners), strict=True))
     texts = task.bank.concepts
-    owners_M, text_ME = torch.tensor([first[text] for text in texts]), stacked(task.text_vectors, texts).double()
+    owners_M, text_ME = torch.tensor([first[text] for text in texts]), stacked(task.text_vectors, texts)
     means_CE = class_means(task.train.features, task.train.labels_N, len(task.classes))
-    worth_M = discriminability_weight * discriminability(text_ME @ means_CE.T)
+    worth_M = discriminability_weight * discriminability(text_ME, means_CE)
     kept = []
     for own in owners_M.argsort(stable=True).split(owners_M.bincount().tolist()):
-        unit_ME = normalize(text_ME[own], dim=1)
+        unit_ME = normalize(text_ME[own].double(), dim=1)
         kept += own[greedy(worth_M[own], coverage_weight * unit_ME @ unit_ME.T, count)].tolist()
     return [texts[index] for index in kept], owners_M[kept]

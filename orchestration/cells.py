@@ -39,6 +39,7 @@ class Cell(Value):
     classes: int
     val_images: int
     bank_name: str | None
+    detector: str | None = None
     split: str | None
     skipped: tuple[str, ...]
     fingerprint: str
@@ -132,6 +133,7 @@ def resolve(
                 classes=len(part.classes),
                 val_images=len(part.whole.val),
                 bank_name=_shown_bank(study, draft),
+                detector=draft.detector,
                 split=part.split,
                 skipped=part.skipped,
                 fingerprint=fingerprint,

@@ -58,6 +58,8 @@ def detector_of(study: Study, dataset: str, row: Row) -> str | None:
             f"{row.name} needs an open-vocabulary detector. Set `detector`, such as IDEA-Research/grounding-dino-base, "
             f"or give the authors' files as datasets.{dataset}.annotations."
         )
+    if given and row.control:
+        raise InputError(f"{row.name} is a control, whose concepts no annotation has. Give a `detector` instead.")
     return annotations.PREFIX + given if given else study.detector
 
 
@@ -68,7 +70,7 @@ def _draft(study: Study, part: Slice, encoder: str, row: Row) -> Draft:
         banks = tuple(bank for bank in map(given, part.banks) if bank)
         first = next(examples(row.space, ()))
         for settings in (first | {name: end} for name in row.space for end in row.space[name].extremes):
-            for bank in banks[:1] if not part.wishes else ():
+            for bank in set(banks) if not part.wishes else ():
                 method.check(method.config.model_validate(settings), bank)
     except InputError as error:
         raise InputError(f"{row.name} on {part.dataset}: {error}") from error

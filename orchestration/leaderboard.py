@@ -128,6 +128,7 @@ def cell_row(history: History) -> Row:
         "encoder": cell.setup.encoder.name,
         "scorer": cell.setup.scorer.name if cell.setup.scorer else None,
         "bank": cell.bank_name,
+        "detector": cell.detector,
         "role": "control" if cell.control else ROLES[not METHODS[cell.setup.method].model.bottleneck],
         "control": cell.control,
         "split": cell.split,

@@ -12,6 +12,7 @@ from search_spaces.sections import Generation
 from search_spaces.study import Study
 from workloads import builtin, catalog
 from workloads.bank_files import read_bank
+from workloads.bank_forms import Numbered, read_bank_file
 from workloads.catalog.listings import list_source
 from workloads.catalog.published import fetch, kept_file
 from workloads.catalog.schema import Published, PublishedFile
@@ -31,6 +32,19 @@ class Origin:
     class_list: Place | None
     image_root: Place | None = None
     """Where a table's images are, if not beside it."""
+    label_names: Place | None = None
+
+    def _labels(self) -> Place | None:
+        """One list for both a source's numbers and a bank's would join them by position."""
+        if self.label_names or not (self.class_list and isinstance(self.bank, Place)):
+            return self.label_names or self.class_list
+        try:
+            read_bank_file(self.bank)
+        except Numbered:
+            return None
+        except InputError:
+            pass  # Reading the bank for the dataset's classes reports what is still wrong.
+        return self.class_list
 
     def missing_files(self, home: Home) -> list[tuple[Published, PublishedFile]]:
         """The published files that it needs, and that the home lacks."""
@@ -62,7 +76,7 @@ class Origin:
             if isinstance(self.images, Source):
                 return list_source(home, self.images, progress)
             given = self.images or builtin.source_folder(home, self.name)
-            return list_given(home, given, self.class_list, self.image_root), None
+            return list_given(home, given, self._labels(), self.image_root), None
 
     def read_bank(self, home: Home, classes: Sequence[str]) -> tuple[Bank, str] | tuple[None, None]:
         """With its file's name."""
@@ -134,7 +148,8 @@ def origin_of(study: Study, name: str) -> Origin:
             f"datasets.{name}.classes is given without `concepts`, but the published bank has its own class list. "
             "Remove it, or give the bank that it belongs to."
         )
-    return Origin(name, images, bank, class_list, source(dataset.images) if dataset.images else None)
+    root, labels = (source(path) if path else None for path in (dataset.images, dataset.label_names))
+    return Origin(name, images, bank, class_list, root, labels)
 
 
 @contextmanager

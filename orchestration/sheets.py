@@ -212,6 +212,7 @@ def _caveats(group: Sequence[Row]) -> list[str]:
         values = _values(group, key)
         for value in values if len(values) > 1 else []:
             notes.append(f"{key.title()} of {', '.join(row['row'] for row in group if row[key] == value)}: {value}.")
+    notes += [f"Detector of {row['row']}: {row['detector']}." for row in group if row["detector"]]
     if len({row["budget"] for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
     if group[0]["split"]:

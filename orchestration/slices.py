@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from search_spaces.refusals import refusal
 from search_spaces.sections import Generation
 from search_spaces.study import Study
 from workloads.bank_files import bank_of
-from workloads.bank_forms import read_words
+from workloads.bank_forms import how_made, read_words
 from workloads.class_names import spoken
 from workloads.hashing import derive_seed
 from workloads.home import Home
@@ -23,8 +24,8 @@ from workloads.image_folders import list_pool
 from workloads.image_sources import without_bad_images
 from workloads.language.knowledge import read_knowledge
 from workloads.language.wishes import Wish
-from workloads.listings import Listing
-from workloads.places import place, source
+from workloads.listings import UNSPLIT, Listing
+from workloads.places import Place, place, source
 from workloads.sampling import Draw, Sampling, draw
 
 log = logging.getLogger(__name__)
@@ -84,6 +85,8 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
         with blaming(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as bar:
             listing, skipped = without_bad_images(home, listing, bar.advance)
     bank, bank_name = origin.read_bank(home, listing.classes)
+    if isinstance(origin.bank, Place):
+        _check_what_it_saw(study, name, listing, how_made(origin.bank))
     with blaming(name, "words"):
         words = read_words(place(dataset.words)) if dataset.words else ()
     with blaming(name, "pool"):
@@ -112,6 +115,16 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
             knowledge = read_knowledge(source(how.knowledge), listing.classes) if how.knowledge else {}
         return [_with_generated_banks(study, home, part, how, knowledge) for part in slices]
     return slices
+
+
+def _check_what_it_saw(study: Study, name: str, listing: Listing, made: Mapping[str, Any]) -> None:
+    if "training_images" in made and UNSPLIT in listing.splits and made.get("seed") != study.seed:
+        raise InputError(
+            f"datasets.{name}.concepts was generated from the training images of seed {made.get('seed')}, some of "
+            f"which are test images at seed {study.seed}. Use that seed, or generate the bank in the study."
+        )
+    if "training_images" in made and any(study.shots):
+        log.warning("%s: its bank saw more training images than `shots`. Generate it in the study instead.", name)
 
 
 def _with_generated_banks(

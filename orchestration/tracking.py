@@ -255,6 +255,7 @@ def _cell_tags(cell: Cell) -> dict[str, str]:
         "encoder_fingerprint": setup.encoder.card.fingerprint,
         "scorer": setup.scorer.name if setup.scorer else None,
         "bank": cell.bank_name,
+        "detector": cell.detector,
         "control": cell.control,
         "split": cell.split,
         "skipped_images": len(cell.skipped) or None,

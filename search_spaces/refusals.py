@@ -1,5 +1,6 @@
 """Turning pydantic's findings into one line with the key, the value and the remedy."""
 
+import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args, get_origin
@@ -15,7 +16,8 @@ _BRIEF.maxstring, _BRIEF.maxlevel = 120, 3
 
 
 def refusal(key: str, value: Any, remedy: str) -> InputError:
-    return InputError(f"{key} is {'empty' if value is None else _BRIEF.repr(value)}. {remedy}")
+    shown = "empty" if value is None else re.sub(r"://\S*@", "://", _BRIEF.repr(value))
+    return InputError(f"{key} is {shown}. {remedy}")
 
 
 def remedy_of(error: ValidationError) -> str:

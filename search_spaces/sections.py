@@ -33,7 +33,7 @@ class Secret(ValueError):
 def _address(url: str) -> str:
     if "@" in url or "?" in url:
         raise Secret("it should hold no password or query. A key comes from the environment alone")
-    if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
+    if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname or urlsplit(url).port == 0:
         raise ValueError("it should be an address such as https://api.openai.com/v1 or http://127.0.0.1:8080/v1")
     return url.rstrip("/")
 

@@ -61,6 +61,7 @@ class Dataset(Section):
     source: Text | None = None
     concepts: Concepts | None = None
     classes: Text | None = None
+    label_names: Text | None = None
     images: Text | None = None
     bad_images: Literal["stop", "skip"] = "stop"
     words: Text | None = None

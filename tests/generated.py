@@ -93,7 +93,7 @@ def write_detector(folder, kind):
     text = small | {"vocab_size": len(vocabulary)}
     if kind == "detr":
         backbone = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"])
-        model = hf.DetrForObjectDetection(hf.DetrConfig(backbone_config=backbone, num_queries=12, init_std=0.5, **body))
+        model = hf.DetrForObjectDetection(hf.DetrConfig(backbone_config=backbone, num_queries=12, **body))
         processor = hf.DetrImageProcessor()
     elif kind == "owl":
         vision = small | {"image_size": 32, "patch_size": 8}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from cbm.errors import InputError
+from workloads.class_names import squashed
 from workloads.detection import KIND, Detection, Detector
 from workloads.encoding import EncodeJob
 from workloads.feature_store import write_features
 from workloads.hashing import digest
 from workloads.home import Home
-from workloads.listings import Listing
+from workloads.listings import SPLIT_NAMES, Listing
 from workloads.manifests import Manifest
 from workloads.places import Place, source, state
 from workloads.shards import sample_key
@@ -24,6 +25,7 @@ from workloads.trees import walk
 
 PREFIX = "annotations:"
 _ORDER = "images.txt"
+_Annotated = dict[str, list[tuple[tuple[str, ...], Place]]]
 
 
 def annotator(name: str) -> Detector:
@@ -38,7 +40,8 @@ def store_annotations(
     home: Home, detection: Detection, listing: Listing, manifest: Manifest, jobs: Sequence[EncodeJob]
 ) -> None:
     root, card = source(detection.name.removeprefix(PREFIX)), detection.card
-    files = _files_by_name(root)
+    files, own = _files_by_name(root), (_ending(PurePosixPath(path).parts) for path in listing.paths)
+    endings = Counter(ending for parts in own for ending in {parts[-1:], parts[-2:], parts})
     for job in jobs:
         assert job.shard is not None
         place, offsets = manifest.shards.index(job.shard), job.offsets.get(KIND)
@@ -46,14 +49,14 @@ def store_annotations(
         scores_NW = torch.zeros(job.images, *card.shapes[KIND])
         for scores_W, row in zip(scores_NW, rows if offsets is None else (rows[o] for o in offsets), strict=True):
             concepts = list(map(_plain, detection.prompts[listing.classes[listing.labels[row]]][1:]))
-            file = _file_of(root, listing.paths[row], files)
+            file = _file_of(root, listing.paths[row], files, endings)
             for label, score in _boxes(file):
                 scores_W[: len(concepts)].clamp_(min=score * torch.tensor([label == concept for concept in concepts]))
         keys = [sample_key(listing.paths[row], manifest.hashes[row]) for row in rows]
         write_features(home, card, KIND, job.shard, keys, scores_NW.half(), offsets)
 
 
-def _files_by_name(root: Place) -> dict[str, list[tuple[tuple[str, ...], Place]]]:
+def _files_by_name(root: Place) -> _Annotated:
     """By an image's file name: each path that was annotated under it, and the file that did."""
     found = defaultdict(list)
     for folder, names in walk(root):
@@ -64,24 +67,29 @@ def _files_by_name(root: Place) -> dict[str, list[tuple[tuple[str, ...], Place]]
                 order[int(number)] if number.isdecimal() and int(number) < len(order) else _content(file)[0]["img_path"]
             )
             path = path[0] if isinstance(path, list) and path else path
-            if not isinstance(path, str):
+            if not isinstance(path, str) or not PurePosixPath(path).parts:
                 raise InputError(
                     f"{file} has only a number, and no img_path. Put {_ORDER} beside it, with each image's "
-                    "CLASS/FILE on the line of its number, counted from 0."
+                    "SPLIT/CLASS/FILE on the line of its number, counted from 0."
                 )
             parts = PurePosixPath(path.replace("\\", "/")).parts
-            found[parts[-1]].append((parts, file))
+            found[parts[-1]].append((_ending(parts), file))
     return found
 
 
-def _file_of(root: Place, path: str, files: dict[str, list[tuple[tuple[str, ...], Place]]]) -> Place:
-    """The only one of that file name, or else of that class and name, or else of that split too."""
-    wanted = PurePosixPath(path).parts
+def _file_of(root: Place, path: str, files: _Annotated, endings: Counter[tuple[str, ...]]) -> Place:
+    """By file name and class, and by split too where another of the dataset's images has both the same."""
+    wanted = _ending(PurePosixPath(path).parts)
+    found = [(parts, file) for parts, file in files.get(wanted[-1], []) if parts[-2:] in (wanted[-2:], wanted[-1:])]
     for depth in (1, 2, 3):
-        found = [file for parts, file in files.get(wanted[-1], []) if parts[-depth:] == wanted[-depth:]]
-        if len(found) == 1:
-            return found[0]
-    raise InputError(f"{root} has {'no single' if files.get(wanted[-1]) else 'no'} annotation of the image {path!r}.")
+        same = [file for parts, file in found if parts[-depth:] == wanted[-depth:]]
+        if len(same) == endings[wanted[-depth:]] == 1:
+            return same[0]
+    raise InputError(f"{root} has no annotation that is surely of {path!r}. Name each as SPLIT/CLASS/FILE.")
+
+
+def _ending(parts: Sequence[str]) -> tuple[str, ...]:
+    return (*(SPLIT_NAMES.get(part.lower(), squashed(part)) for part in parts[-3:-1]), parts[-1])
 
 
 def _content(file: Place) -> list[dict[str, Any]]:

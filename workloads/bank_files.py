@@ -33,6 +33,8 @@ def read_bank(
     matched = names_in_bank(path, classes, list(found))
     spare = sorted(found.keys() - matched.values())
     if missing := [name for name in classes if name not in matched]:
+        if all(name.isdecimal() for name in missing):
+            remedy = "If those numbers stand for classes, name them in the dataset's `label_names`."
         raise InputError(
             f"{path} has no concepts for {listed(missing)}."
             + (f" Its names that match no class are {listed(spare)}." if spare else "")

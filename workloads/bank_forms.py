@@ -9,12 +9,12 @@ from typing import Any
 
 from cbm.errors import InputError, listed
 from search_spaces import limits
-from workloads.class_lists import CLASS_COLUMNS, NUMBER_COLUMNS, class_at, read_class_list
+from workloads.class_lists import CLASS_COLUMNS, class_at, read_class_list
 from workloads.class_names import match_names
 from workloads.documents import Table, column, is_nested, is_table, parse_nested, parse_table, whole_number
 from workloads.places import Place
 from workloads.seals import FORMAT
-from workloads.text_files import lines_of, read_text
+from workloads.text_files import lines_of, read_text, without_running_numbers
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,10 @@ Listed = dict[str, list[str]] | list[str]
 """By class, or flat."""
 _CONCEPT_COLUMN = re.compile(r"(concept|attribute)s?( ?\d+| text)?")
 _BULLET = re.compile(r"[-*•]\s+")
+
+
+class Numbered(InputError):
+    """A bank whose classes are numbers, with no list to name them."""
 
 
 def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequence[str] = ()) -> Listed:
@@ -36,17 +40,33 @@ def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequen
     if not found:
         raise InputError(f"{path} holds no concept.")
     if isinstance(found, list):
-        return _concepts(path, "it", found)
+        return _flat(path, _concepts(path, "it", found), classes)
     limits.within(len(found), limits.CLASSES, "classes", path)
-    limits.within(sum(len(own) for own in found.values() if isinstance(own, list)), limits.CONCEPTS, "concepts", path)
+    found = {name: _concepts(path, f"class {name!r}", own) for name, own in found.items()}
+    limits.within(sum(map(len, found.values())), limits.CONCEPTS, "concepts", path)
     if all(whole_number(name) is not None for name in found) and (class_list or not found.keys() & set(classes)):
-        found = _named(path, [(name, concept) for name, own in found.items() for concept in own], class_list)
-    return {name: _concepts(path, f"class {name!r}", own) for name, own in found.items()}
+        return _named(path, [(name, concept) for name, own in found.items() for concept in own], class_list)
+    return found
+
+
+def how_made(path: Place) -> dict[str, Any]:
+    """What a generated bank records of itself."""
+    text = read_text(path, "concept bank")
+    content = parse_nested(path, text) if '"made"' in text and is_nested(path, text) else None
+    return content["made"] if isinstance(content, dict) and isinstance(content.get("made"), dict) else {}
 
 
 def read_words(path: Place) -> tuple[str, ...]:
     found = read_bank_file(path)
     return tuple(dict.fromkeys(found if isinstance(found, list) else (w for own in found.values() for w in own)))
+
+
+def _flat(path: Place, texts: list[str], classes: Sequence[str]) -> list[str]:
+    texts = without_running_numbers(texts[1:] if texts and _CONCEPT_COLUMN.fullmatch(texts[0].lower()) else texts)
+    starts = {re.split(r"\s[-–=]\s", text)[0].strip("#[]* ") for text in texts}
+    if not texts or (classes and len(match_names(classes, list(starts))) == len(classes)):
+        raise InputError(f"{path}: put each class on a line that ends in a colon, and its concepts on lines below.")
+    return texts
 
 
 def _of_nested(path: Place, content: Any, class_list: Place | None) -> Any:
@@ -79,7 +99,7 @@ def _of_nested(path: Place, content: Any, class_list: Place | None) -> Any:
 def _named(path: Place, entries: Sequence[tuple[Any, Any]], class_list: Place | None) -> dict[str, list[Any]]:
     """Entries whose classes are numbers, which point into a list of names."""
     if class_list is None:
-        raise InputError(
+        raise Numbered(
             f"{path} gives its classes as numbers. Set the dataset's `classes` to the file that names them, "
             "one a line, in the bank's order."
         )
@@ -100,10 +120,14 @@ def _named(path: Place, entries: Sequence[tuple[Any, Any]], class_list: Place | 
 
 def _of_table(table: Table, classes: Sequence[str]) -> Listed:
     headed = table.below(lambda header: any(map(_CONCEPT_COLUMN.fullmatch, header)))
+    if headed is None and table.below(
+        lambda header: column(header, *CLASS_COLUMNS, "label", "description") is not None
+    ):
+        raise InputError(f"{table.path} has a header, but no `concept` column. Rename the one that holds them.")
     if headed is None:
         return _of_bare_table(table, classes)
     header, table = headed
-    owner = column(header, *CLASS_COLUMNS, *NUMBER_COLUMNS[:1], "class id", "class index")
+    owner = column(header, *CLASS_COLUMNS, "label", "class id", "class index")
     places = [place for place, name in enumerate(header) if _CONCEPT_COLUMN.fullmatch(name)]
     if owner is None:
         if len(header) > len(places):

@@ -1,7 +1,8 @@
 """Reading the list that names a bank's or a source's numbered classes."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cbm.errors import InputError
@@ -9,10 +10,10 @@ from search_spaces import limits
 from workloads.class_names import numbered
 from workloads.documents import column, is_nested, is_table, parse_nested, parse_table, whole_number
 from workloads.places import Place
-from workloads.text_files import lines_of, read_text
+from workloads.text_files import lines_of, read_text, without_running_numbers
 
 CLASS_COLUMNS = ("class", "class name", "classname", "classes", "category", "name", "species", "dx")
-NUMBER_COLUMNS = ("label", "index", "id", "class id", "class index", "number")
+_HEADING = re.compile(r"(class(es)?|labels?|names?|class[ _]?names?|categor(y|ies))|#.*|.*:", re.IGNORECASE)
 
 
 def read_class_list(path: Place) -> list[str]:
@@ -40,22 +41,47 @@ def class_at(names: Sequence[str], index: int, class_list: Place | None, user: s
     return names[index]
 
 
+def label_names(labels: Mapping[int, str], class_list: Place | None) -> list[str]:
+    """The names for a source's numbers. `labels` has a place where each is used."""
+    if class_list is None:
+        raise InputError(
+            f"{next(iter(labels.values()))} gives its class as a number. Set the dataset's `label_names` to the file "
+            "that names them, one a line, in that order."
+        )
+    names = read_class_list(class_list)
+    for index, user in labels.items():
+        class_at(names, index, class_list, user)
+    # A heading, or counting from 1, would shift every image onto its neighbour's name.
+    if unused := [names[index] for index in (0, len(names) - 1) if index not in labels]:
+        raise InputError(
+            f"{class_list} names {unused[0]!r}, which no image has. It must hold the classes alone, from 0."
+        )
+    return names
+
+
 def _of_lines(lines: list[str]) -> list[str]:
-    """`1 001.Black_footed_Albatross` has a running number, if every line has the next one."""
-    found = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})[,;:)]?\s+(.+)", line))]
-    running = [int(match[1]) for match in found] in (list(range(len(lines))), list(range(1, len(lines) + 1)))
-    return [match[2] for match in found] if running else lines
+    lines = lines[1:] if lines and _HEADING.fullmatch(lines[0]) else lines
+    return without_running_numbers(lines)
 
 
 def _of_table(path: Place, text: str) -> list[str]:
     table = parse_table(path, text)
-    header, table = table.below(lambda header: column(header, *CLASS_COLUMNS) is not None) or (["class"], table)
-    name, number = column(header, *CLASS_COLUMNS) or 0, column(header, *NUMBER_COLUMNS)
-    if number is not None:
-        return _by_number(path, [(cells[number], cells[name]) for _, cells in table.rows])
-    if any(len(cells) > len(header) for _, cells in table.rows):
-        raise InputError(f"{path} has several columns and no header. Name them `class` and `label`.")
-    return [cells[name] for _, cells in table.rows]
+    header, table = table.below(lambda header: column(header, *CLASS_COLUMNS) is not None) or ([], table)
+    columns = list(itertools.zip_longest(*(cells for _, cells in table.rows), fillvalue=""))
+    if len(columns) <= 1:
+        return _of_lines([cells[0] for _, cells in table.rows])
+    numbers = [own for own in columns if all(whole_number(cell) is not None for cell in own)]
+    texts = {
+        name: own
+        for name, own in zip(header or map(str, range(len(columns))), columns, strict=False)
+        if own not in numbers
+    }
+    if len(texts) > 1:
+        texts = {name: own for name, own in texts.items() if name in CLASS_COLUMNS}
+    if len(texts) != 1 or len(set(numbers)) > 1:
+        raise InputError(f"{path} should have one column of names, called `class`, and at most one of their numbers.")
+    (names,) = texts.values()
+    return _by_number(path, list(zip(numbers[0], names, strict=True))) if numbers else list(names)
 
 
 def _by_number(path: Place, pairs: Sequence[tuple[Any, Any]]) -> list[Any]:

@@ -68,7 +68,10 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         matched |= pairs(words(slice(1, 2)), said)
         matched |= pairs(words(slice(None)), said)
         matched |= pairs(_qualified, said)
-        matched |= pairs(words(slice(1, 2)), lambda name: [squashed(name.partition("(")[0])])
+        # What is left of `crane(...)` goes to the id that is left, but only in a dataset that has all the cranes.
+        lacking = {word for wnid in _thousand() - set(classes) for word in _wordnet(wnid)[1:2]}
+        bases = {name: name.partition("(")[0].strip() for name in names}
+        matched |= pairs(words(slice(1, 2)), lambda name: [squashed(bases[name])] * (bases[name] not in lacking))
     return {name: matched[name] for name in classes if name in matched}
 
 
@@ -106,6 +109,12 @@ def _qualified(name: str) -> list[str]:
 def _wordnet(name: str) -> list[str]:
     """For an ImageNet id: CLIP's name, WordNet's first word, WordNet's whole entry, and its other words."""
     return _imagenet().get(name, []) if _WORDNET_ID.fullmatch(name) else []
+
+
+def _thousand() -> set[str]:
+    from timm.data import ImageNetInfo
+
+    return set(ImageNetInfo().label_names())
 
 
 @cache

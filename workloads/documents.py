@@ -86,7 +86,7 @@ def parse_table(path: Place, text: str) -> Table:
         try:
             for cells in reader:
                 cells = [cell.strip() for cell in cells]
-                while cells and not cells[-1]:
+                while strict and cells and not cells[-1]:
                     cells.pop()
                 if cells:
                     found.append((reader.line_num, cells))

@@ -1,8 +1,8 @@
 """Listing WebDataset shards that someone else wrote. They are read where they lie, and packed as any source is."""
 
-import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO
@@ -11,13 +11,13 @@ import numpy as np
 
 from cbm.errors import Damaged, InputError
 from workloads import tars
-from workloads.class_lists import class_at, read_class_list
+from workloads.class_lists import label_names
 from workloads.documents import whole_number
 from workloads.hashing import named
 from workloads.home import Home, Value
 from workloads.image_folders import is_image
-from workloads.listings import SPLITS, Listing, Placed, checked_classes, listing_of, splits_by_name
-from workloads.places import Place, state
+from workloads.listings import SPLIT_NAMES, SPLITS, Listing, Placed, checked_classes, listing_of, splits_by_name
+from workloads.places import Place, scan, state
 from workloads.text_files import read_text
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
@@ -33,22 +33,16 @@ class _Index(Value):
 
 def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place | None) -> Listing:
     """The shards' own `classnames.txt` wins over the dataset's list, which may be its bank's."""
-    own = next((folder / CLASS_NAMES for folder in (root, root.parent) if (folder / CLASS_NAMES).is_file()), None)
-    class_list = own or class_list
-    names = read_class_list(class_list) if class_list else None
+    folders = (root, root.parent) if root.name.lower() in SPLIT_NAMES else (root,)
+    class_list = next((folder / CLASS_NAMES for folder in folders if (folder / CLASS_NAMES).is_file()), class_list)
     _check_counts(root, files)
-    found = []
+    indexes = {file: _index(home, root / file).samples for file in files}
+    numbers = {label: str(root / file) for file in files for _, label, _, _ in indexes[file] if isinstance(label, int)}
+    names, found = label_names(numbers, class_list) if numbers else [], []
     for file, split in zip(files, splits_by_name(root, files), strict=True):
-        for member, label, start, size in _index(home, root / file).samples:
-            if isinstance(label, int):
-                if names is None:
-                    raise InputError(
-                        f"{root / file} gives its classes as numbers. Set the dataset's `classes` to the file that "
-                        "names them, one a line, in that order."
-                    )
-                label = class_at(names, label, class_list, f"{member!r} in {root / file}")
-            path = f"{split}/{label}/{file}-{member}".replace("\\", "-")
-            found.append((Placed(split, label, path, file), (start, size)))
+        for member, label, start, size in indexes[file]:
+            name = names[label] if isinstance(label, int) else label
+            found.append((Placed(split, name, f"{split}/{name}/{file}-{member}", file), (start, size)))
     found.sort(key=lambda image: SPLITS.index(image[0].split))
     images, spans = [image for image, _ in found], np.array([span for _, span in found])
     listing = listing_of(root, checked_classes(root, images), images)
@@ -56,8 +50,14 @@ def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place
 
 
 def _check_counts(root: Place, files: Sequence[str]) -> None:
-    for folder, own in itertools.groupby(files, lambda file: file.rpartition("/")[0]):
-        promised, count = root / folder / "nshards.txt", len(list(own))
+    counts = Counter(file.rpartition("/")[0] for file in files)
+    empty = [
+        name
+        for name in SPLIT_NAMES
+        if (root / name).is_dir() and not any(n.endswith(SUFFIXES) for n in scan(root / name))
+    ]
+    for folder, count in (dict.fromkeys(empty, 0) | counts).items():
+        promised = root / folder / "nshards.txt"
         if promised.is_file() and whole_number(expected := read_text(promised, "count").strip()) != count:
             raise InputError(
                 f"{promised} says {expected!r}, but {count} shards are given. Fetch the rest, or remove it."
@@ -72,6 +72,9 @@ def _index(home: Home, shard: Place) -> _Index:
             return home.local.read(name, _Index)
         except Damaged:
             with shard.open("rb") as file:
+                if file.read(4).startswith((b"BZh", b"\xfd7zX")):
+                    raise InputError(f"{shard} is compressed in another way than gzip. Decompress it.") from None
+                file.seek(0)
                 index = _Index(samples=list(_samples(shard, file)))
     except tars.DAMAGE as error:
         raise InputError(f"the shard {shard} is cut short, or is no tar. Fetch it again.") from error
@@ -112,7 +115,7 @@ def _label(shard: Place, name: str, content: IO[bytes]) -> str | int | None:
     try:
         text = content.read(_MOST_LABEL_BYTES).decode("utf-8-sig").strip()
         if name.lower().endswith(".cls"):
-            label = int(text) if re.fullmatch(r"-?\d{1,9}", text) else text
+            label = text
         else:
             facts = json.loads(text)
             label = (
@@ -122,4 +125,4 @@ def _label(shard: Place, name: str, content: IO[bytes]) -> str | int | None:
         raise InputError(f"{name!r} in {shard} cannot be read as a label.") from error
     if label is not None and (type(label) not in (str, int) or label == ""):
         raise InputError(f"{name!r} in {shard} has the label {str(label)[:40]!r}. It should be one name or number.")
-    return label
+    return int(label) if isinstance(label, str) and re.fullmatch(r"-?(0|[1-9]\d{0,8})", label) else label

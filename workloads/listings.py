@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 UNSPLIT = "all"
 SPLITS = ("train", "val", "test", UNSPLIT)
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SPLIT_NAMES |= {"training": "train", "testing": "test"}
 
 
 @dataclass(frozen=True)
@@ -108,16 +109,18 @@ def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[Placed]) 
 
 
 def splits_by_name(root: Place, files: Sequence[str]) -> list[str]:
-    """The split that each file's name has as a word, or else its nearest folder's."""
+    """The split that each file or its folders have as a word. The root's name counts only where none has one."""
 
-    def split(file: str) -> str:
-        for part in reversed([root.name, *file.split("/")]):
-            named = {SPLIT_NAMES[word] for word in re.split("[^a-z]+", part.lower()) if word in SPLIT_NAMES}
-            if len(named) == 1:
-                return named.pop()
-        return UNSPLIT
+    def split(path: str) -> str:
+        words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", path).lower())
+        stems = (re.sub("(set|data|labels)$", "", word) for word in words)
+        named = {SPLIT_NAMES[stem] for stem in stems if stem in SPLIT_NAMES}
+        if len(named) > 1:
+            raise InputError(f"{root}: the name {path!r} has more than one split in it. Rename it.")
+        return named.pop() if named else UNSPLIT
 
-    return list(map(split, files))
+    splits = list(map(split, files))
+    return [SPLIT_NAMES.get(root.name.lower(), UNSPLIT)] * len(files) if set(splits) == {UNSPLIT} else splits
 
 
 def checked_classes(origin: Place, images: Sequence[Placed]) -> tuple[str, ...]:
@@ -132,6 +135,8 @@ def checked_classes(origin: Place, images: Sequence[Placed]) -> tuple[str, ...]:
     if len(classes) < 2:
         raise InputError(f"{origin} needs training images of two or more classes, and has {len(classes)}.")
     limits.within(len(classes), limits.CLASSES, "classes", origin)
+    if alike := [name for name, count in Counter(name.casefold() for name in classes).items() if count > 1]:
+        log.warning("%s has classes that differ only in case, and they are kept apart: %s.", origin, listed(alike))
     for split, names in present.items():
         if unknown := sorted(names - classes):
             raise InputError(

@@ -41,3 +41,10 @@ def lines_of(text: str) -> list[str]:
 
 def read_lines(path: Place, what: str) -> list[str]:
     return lines_of(read_text(path, what))
+
+
+def without_running_numbers(lines: list[str]) -> list[str]:
+    """As in `1 001.Black_footed_Albatross`. A number is a running one only if every line has the next."""
+    found = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})(?:[.:)]?\s+|[,;]\s*)(.+)", line))]
+    running = [int(match[1]) for match in found] in (list(range(len(lines))), list(range(1, len(lines) + 1)))
+    return [match[2] for match in found] if running else lines

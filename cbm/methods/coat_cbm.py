@@ -160,6 +160,8 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
         rate=lambda done: (1 + math.cos(math.pi * done / epochs)) / 2,
         remedy="Lower learning_rate or raise temperature",
     ).run()
+    if config.module != "attention":
+        model.caveat = f"the variant with {'LoRA' if config.module == 'lora' else 'an adapter'} in place of attention"
     return model
 
 

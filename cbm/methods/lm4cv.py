@@ -42,10 +42,11 @@ def check(config: Lm4cvConfig, bank: Bank) -> None:
 
 
 def mahalanobis(pool_ME: Tensor) -> Callable[[Tensor], Tensor]:
-    """Squared distances from the pool. A small one has a singular covariance, hence the ridge."""
+    """Squared distances from the pool. One with too few vectors to span the space gets a ridge of its mean variance."""
     mean_E, identity_EE = pool_ME.mean(0), torch.eye(pool_ME.shape[1], device=pool_ME.device)
     covariance_EE = (pool_ME - mean_E).T @ (pool_ME - mean_E) / max(1, len(pool_ME) - 1)
-    precision_EE = torch.linalg.inv(covariance_EE + (_RIDGE * covariance_EE.diag().mean() + 1e-12) * identity_EE)
+    ridge = (_RIDGE if len(pool_ME) > len(mean_E) else 1) * covariance_EE.diag().mean()
+    precision_EE = torch.linalg.inv(covariance_EE + (ridge + 1e-12) * identity_EE)
     return lambda vectors_ME: ((vectors_ME - mean_E) @ precision_EE * (vectors_ME - mean_E)).sum(1)
 
 
@@ -72,7 +73,7 @@ def fit(config: Lm4cvConfig, task: Task) -> Model:
     head = StandardisingHead(count, classes).to(task.device)
 
     def penalty() -> Tensor | float:
-        if config.distance_power is None:
+        if config.distance_power is None or len(concepts) == 1:
             return 0.0
         return (distances(normalize(free.learned_ME, dim=1)).mean() - typical).abs() / typical**config.distance_power
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,10 +10,12 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from cbm.heads import on_scores, validator
-from cbm.interface import PIXELS, Config, Method, Model, Needs, Task, seeded
+from cbm.heads import validator
+from cbm.interface import PIXELS, Config, Method, Model, Needs, Split, Task, seeded
 from cbm.lora import Lora
 from cbm.methods import linear_probe
+from cbm.rows import Mapped
+from cbm.spilling import spilled
 from cbm.training import Batch, Training, descending
 
 
@@ -50,7 +53,9 @@ def fit(config: LoraLpConfig, task: Task) -> Model:
     tower = task.tower()
     with seeded(task.seed):
         lora = Lora.started(tower, config.lora_rank, config.lora_layers).to(task.device)
-    with on_scores(task, lambda pixels: lora(pixels)["pooled"]) as frozen:
+    pixels = Mapped(lambda some: lora(some)["pooled"], task.train.features, task.device)
+    with spilled(pixels, task.scratch) as pooled_ND:
+        frozen = replace(task, train=Split(task.train.labels_N, pooled_ND))
         probe = linear_probe.fit(linear_probe.LinearProbeConfig(inverse_penalty=config.inverse_penalty), frozen)
     model = LoraLp(probe.head.in_features, len(task.classes), lora.arguments).to(task.device)
     model.lora, model.head = lora, probe.head

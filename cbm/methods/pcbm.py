@@ -16,7 +16,6 @@ from cbm.interface import Config, Method, Needs, Task
 from cbm.rows import Feed, Mapped, Rows
 
 _MOST_SCORES = 2**27
-_STREAMED_PASSES = 5
 
 
 class PcbmConfig(Config):
@@ -64,10 +63,18 @@ def _classifier(config: PcbmConfig, task: Task, scores_NM: Rows) -> tuple[Any, b
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             head.fit(scores_NM[torch.arange(count)].cpu().numpy(), labels_N.numpy())
         return head, head.n_iter_ < config.max_passes
-    generator = torch.Generator().manual_seed(task.seed)
-    for _ in range(min(config.max_passes, _STREAMED_PASSES)):
+    # In parts, and with scikit-learn's own rule for stopping.
+    generator, classes, best, stalled = torch.Generator().manual_seed(task.seed), len(task.classes), math.inf, 0
+    for _ in range(config.max_passes):
+        loss = 0.0
         for index in shuffled_batches(count, math.ceil(_MOST_SCORES / width), generator):
-            head.partial_fit(scores_NM[index].cpu().numpy(), labels_N[index].numpy(), np.arange(len(task.classes)))
+            scores_BM, labels_B = scores_NM[index].cpu().numpy(), labels_N[index].numpy()
+            margins = head.partial_fit(scores_BM, labels_B, np.arange(classes)).decision_function(scores_BM)
+            truth = labels_B == 1 if classes == 2 else labels_B[:, None] == np.arange(classes)
+            loss += np.logaddexp(0, np.where(truth, -margins, margins)).mean() * len(index) / count
+        stalled, best = stalled + 1 if loss > best - head.tol else 0, min(best, loss)
+        if stalled == head.n_iter_no_change:
+            return head, True
     return head, False
 
 

@@ -1,6 +1,7 @@
 """Res-CBM, from "Incremental Residual Concept Bottleneck Models".
 
-Free vectors learn what the bank misses, and one by one each gives way to a word that is discovered for it.
+Free vectors learn what the bank misses, and one by one each gives way to a word. A word is found from the named
+concepts' loss alone, so the free vectors only show what is there to gain.
 """
 
 from collections.abc import Callable, Sequence
@@ -86,22 +87,25 @@ def fit(config: ResCbmConfig, task: Task) -> Model:
     heads = [text_ME.new_zeros(classes, *width) for width in ((len(names),), (), (config.residuals,), ())]
     now = _Round(text_ME, text_ME[:0], free_DE, heads)
     _train(config, task, now, config.epochs, lambda done: 0.6 ** (done // 10), "residuals")
+    with_residuals = validator(task, lambda images_BE: now.joined(*now.cosines(images_BE)))()
+    no_residuals = [now.free_CD[:, :0], now.free_C]
     for number in range(config.residuals):
         words_WE, new_1E = unit_texts(task, words), text_ME.mean(0, keepdim=True) + _NOISE * noise_DE[number]
         named_CM = torch.cat([now.named_CM, classes_CE @ normalize(new_1E, dim=1).T], dim=1)
-        now = _Round(text_ME, new_1E, now.free_DE[1:], [named_CM, now.named_C, now.free_CD[:, 1:], now.free_C])
+        now = _Round(text_ME, new_1E, text_ME[:0], [named_CM, now.named_C, *no_residuals])
         _train(config, task, now, config.discovery_epochs, _halving, f"word-{number + 1}", words_WE)
         nearest = int((words_WE @ now.new_QE[0]).argmax())
         names.append(words.pop(nearest))
         text_ME = torch.cat([text_ME, words_WE[nearest, None]])
     # The head last saw a free vector where the last word now stands.
-    now = _Round(text_ME, text_ME[:0], text_ME[:0], [now.named_CM, now.named_C, now.free_CD, now.free_C])
+    now = _Round(text_ME, text_ME[:0], text_ME[:0], [now.named_CM, now.named_C, *no_residuals])
     _train(config, task, now, config.discovery_epochs, _halving, None)
 
     model = ResCbm(text_ME.shape[1], classes, names, unit=True).to(task.device)
     model.set_vectors(text_ME)
     model.membership_CM[:, : len(task.bank.concepts)] = task.bank.membership_CM(classes)
     model.head.load_state_dict({"weight": now.named_CM, "bias": now.named_C})
+    model.facts["val_accuracy_with_residuals"] = with_residuals
     return model
 
 

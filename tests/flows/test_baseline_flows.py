@@ -51,8 +51,8 @@ def test_pixels_pools_and_detections_reach_their_methods_and_the_models_predict(
         rows = orchestration.run(study, home=home.root).set_index("row")
     assert f"  {second['detector']}: 0 images" in plan_study(load_study(study), home)
     assert not list(home.root.glob("features/*/detections/test-*"))
-    assert rows.accuracy.min() > 0.5
-    assert rows.note.dropna().index.tolist() == ["hybrid-cbm"]
+    assert (rows.accuracy > 0.5).all()
+    assert sorted(rows.note.dropna().index) == ["coat-cbm", "hybrid-cbm"]
     files = sorted(Path(dataset["source"]).glob("test/*/*"))
     for row in rows.itertuples():
         found = load_model(row.model).predict(files)

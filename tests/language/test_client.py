@@ -72,6 +72,15 @@ def test_a_failure_is_named_without_the_key_and_earlier_answers_are_kept(home, m
         ("<think>- hmm</think>\n**Body:**\n- fur\n- " + "x" * 40, ["fur"]),
         ("I'm sorry, but I can't help with that.", []),
         ("", []),
+        ("The text does not describe its appearance.", []),
+        ("As a language model, I cannot see images.", []),
+        ("- None", []),
+        ("1. **Colour**\n   - brown fur", ["brown fur"]),
+        (
+            'Here you go:\n{"class": "cat", "concepts": ["fur", "a [bent] tail"], "sure": "yes"}',
+            ["fur", "a [bent] tail"],
+        ),
+        ("hmm</think>4 legs\n2 - 3 stripes\n\nWould you like more?", ["4 legs", "2 - 3 stripes"]),
     ],
 )
 def test_concepts_are_read_out_of_lists_fences_and_chatter(text, expected):
@@ -86,6 +95,18 @@ def test_a_cut_off_answer_loses_only_its_unfinished_concept(text):
 def test_only_a_plain_yes_or_no_is_a_verdict():
     expected = dict.fromkeys(["Yes", "yes.", "**Yes**, there is no doubt", "Answer: YES", "Yes\nIt has"], True)
     expected |= dict.fromkeys(["No", "no, it is not", "<think>yes</think>No."], False)
-    expected |= dict.fromkeys(["", "No idea", "Yes and no", "yes/no", "Yes, no.", "Nothing", "Maybe yes", "Yesterday"])
+    expected |= dict.fromkeys(
+        [
+            "",
+            "No idea",
+            "No, I cannot see the image.",
+            "Yes and no",
+            "yes/no",
+            "Yes, no.",
+            "Nothing",
+            "Maybe yes",
+            "Yesterday",
+        ]
+    )
     assert {text: verdict(Answer(text=text, ending="whole")) for text in expected} == expected
     assert verdict(Answer(text="No.", ending="refused")) is None

@@ -70,13 +70,16 @@ def test_a_bank_from_exemplars_sees_only_each_seeds_own_shots(place, tiny_encode
     assert "Generate" not in plan_study(load_study(study), home)
     assert table.bank.tolist() == ["written by m from images"] * 2 and table.accuracy.notna().all()
     shown = [[which(image, train) for image in asked.images] for asked in chat.asked]
-    assert [len(files) for files in shown] == [1] * 16 + [4] * 8
-    assert len({file for files in shown[16:] for file in files} - {None}) == 32
-    few = read_histories(home, stored_study(home, "seen"))[0].cell
-    for fold, asked in zip((few.search, *few.confirmations), (shown[:8], shown[8:16]), strict=True):
+    assert [len(files) for files in shown[-8:]] == [4] * 8
+    assert len({file for files in shown[-8:] for file in files} - {None}) == 32
+    few, shots = read_histories(home, stored_study(home, "seen"))[0].cell, set()
+    for fold in (few.search, *few.confirmations):
         data = JobData(home, few.job(few.first, fold))
-        assert {file for (file,) in asked} == {list(train)[row] for row in data.rows.train}
-        assert {f"like {file.stem}" for (file,) in asked} < set(data.bank.texts)
+        own = {list(train)[row] for row in data.rows.train}
+        described = {(data.classes[o], t) for t, o in zip(data.bank.texts, data.bank.owners, strict=True) if "0" in t}
+        assert described == {(file.parent.name, f"like {file.stem}") for file in own}
+        shots |= own
+    assert {file for (file,) in shown[:-8]} == shots and len(shots) > 8
 
 
 def test_words_are_chosen_and_a_bank_is_checked_against_images_from_the_command_line(place, tiny_encoder, tmp_path):

@@ -38,12 +38,13 @@ def test_pcbm_is_scikit_learns_classifier_on_products_with_unit_texts(classes):
     assert ours.tolist() == theirs.predict((held_out.features.float() @ texts.T).numpy()).tolist()
 
 
-def test_pcbm_learns_from_scores_that_are_too_many_for_memory_and_says_that_it_stopped(monkeypatch):
+def test_pcbm_learns_from_scores_that_are_too_many_for_memory(monkeypatch):
     monkeypatch.setattr(pcbm, "_MOST_SCORES", 200)
     config, task, held_out = planted("pcbm")
     model = fitted("pcbm", config, task)
     assert accuracy(model.logits(held_out.features).argmax(1), held_out.labels_N) > 0.95
-    assert not model.facts["converged"]
+    assert model.facts["converged"]
+    assert not fitted("pcbm", config.model_copy(update={"max_passes": 2}), task).facts["converged"]
 
 
 def test_pcbm_h_is_pcbm_but_for_a_residual_that_sees_what_the_concepts_miss():
@@ -95,8 +96,8 @@ def test_labo_prefers_concepts_of_one_class_and_mixes_them_with_positive_weights
     similarity = random(5, 3).abs()
     joint = [[similarity[j, c] / (3 * similarity[:, c].sum()) for c in range(3)] for j in range(5)]
     expected = [sum(n * math.log(3 * n / sum(row)) for n in row) for row in np.array(joint)]
-    assert submodular.discriminability(similarity).tolist() == pytest.approx(expected)
-    assert submodular.discriminability(-similarity).isfinite().all()
+    assert submodular.discriminability(similarity, torch.eye(3).double()).tolist() == pytest.approx(expected)
+    assert submodular.discriminability(-similarity, torch.eye(3).double()).isfinite().all()
     config, task, _ = planted("labo")
     model = fitted("labo", config, task)
     assert model.membership_CM.sum(1).tolist() == [3, 2, 2, 1]
@@ -110,6 +111,7 @@ def test_lm4cv_ends_on_distinct_attributes_of_the_pool():
     precision = np.linalg.inv(np.cov(pool.T.numpy()))
     expected = [mahalanobis(vector, pool.mean(0), precision) ** 2 for vector in vectors]
     assert lm4cv.mahalanobis(pool)(vectors).tolist() == pytest.approx(expected, rel=5e-3)
+    assert lm4cv.mahalanobis(normalize(random(10, 512)))(normalize(random(4, 512, seed=1))).max() < 1000
     assert lm4cv.assign(torch.tensor([[1.0, 0.2, 0.1], [1, 0.1, 0.2], [1, 0, 0]]), torch.eye(3)) == [0, 2, 1]
     config, task, _ = planted("lm4cv")
     model = fitted("lm4cv", config, task)

@@ -50,7 +50,7 @@ def test_spare_classes_are_left_out_with_a_warning(tmp_path, caplog):
         ({**INDEXED, "concepts_to_class": [0, "one", 1, 1]}, "dog\ncat", "a whole number"),
         ({"cat": ["fur\0"], "dog": ["fur"]}, None, "control character"),
         (INDEXED, "dog\ncat", "from 0 to 1"),
-        (INDEXED, "Classes\ndog\ncat\nbird", "names 4 classes"),
+        (INDEXED, "Animals\ndog\ncat\nbird", "names 4 classes"),
         (INDEXED, "dog\ncat\ndog", "no concepts for 'dog'. Its names that match no class are 'dog #1', 'dog #2'"),
         ({**INDEXED, "concepts": ["fur"]}, "dog\ncat\nbird", "lists of one length"),
         ({"cats": ["fur"], "dog": ["fur"]}, None, "Is 'cats' meant for 'cat'"),
@@ -130,6 +130,9 @@ def test_a_flat_list_keeps_its_quotes_and_gains_no_empty_concept(tmp_path):
         ("b.csv", "label,concept\n0,fur\n1,paws", "gives its classes as numbers"),
         ("b.txt", "cat: fur, paws\ndog: fur", "on a line that ends in a colon"),
         ("b.txt", "мягкая шерсть".encode("cp1251"), "Save it as UTF-8"),
+        ("b.txt", "cat\n  fur\ndog\n  snout", "on a line that ends in a colon"),
+        ("b.csv", "class,label,description\ncat,0,fur\ndog,1,snout", "no `concept` column"),
+        ("b.yaml", "0: fur\n1: tail", "a list of concepts"),
         ("b.txt", "x" * 2001, "more than 2,000 characters"),
         (
             "b.yaml",
@@ -153,6 +156,8 @@ def test_an_ambiguous_or_oversized_file_is_refused_by_name(tmp_path, name, conte
         ("c.txt", "1 707-320\n2 F/A-18\n"),
         ("c.csv", "Class,Label\nF/A-18,1\n707-320,0\n"),
         ("c.json", '{"1": "F/A-18", "0": "707-320"}'),
+        ("c.txt", "Classes:\n0,707-320\n1,F/A-18"),
+        ("c.csv", "idx,name\n1,F/A-18\n0,707-320"),
         ("c.yaml", "- 707-320\n- F/A-18"),
     ],
 )

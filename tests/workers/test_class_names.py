@@ -21,6 +21,7 @@ from workloads.class_names import match_names, spoken
         ("1-11", "11-1", False),
         ("crane(bird)", "crane(machine)", False),
         ("crane(bird)", "crane", False),
+        ("n02012849", "crane(machine)", False),
         ("3 wood", "wood", False),
         ("A-", "A", False),
         ("C++", "C", False),

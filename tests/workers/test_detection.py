@@ -68,6 +68,7 @@ def test_the_authors_annotations_are_joined_by_name_and_never_by_a_bare_number(t
         stored()
     (folder / "images.txt").write_text("red/000.png\ngreen/000.png\nblue/000.png\ngrey/000.png\n")
     assert stored() == [[0, 0, 0.75], [0.0625, 0.375, 0], [0, 0, 0], [0.5, 0, 0.75]]
-    (folder / "3.json").unlink()
-    with pytest.raises(InputError, match="annotation of the image 'train/grey/000"):
+    write_images(tmp_path / "in", {"val": 1})
+    listing = list_images(tmp_path / "in")
+    with pytest.raises(InputError, match="no annotation that is surely of 'train/blue/000"):
         stored()

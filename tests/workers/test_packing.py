@@ -45,7 +45,7 @@ def test_a_class_may_be_called_train(tmp_path):
         (["train/cat/1.jpg", "train/dog/1.jpg", "test/cats/1.jpg"], "Did you mean 'cat'"),
         (["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "valid/a/2.jpg"], "one split twice"),
         (["train/a/1.jpg", "train/b/1.jpg", "test/1.jpg"], "in no class's folder"),
-        (["Training/a/1.jpg", "Testing/a/1.jpg"], "a folder where only images should be"),
+        (["Learn/a/1.jpg", "Exam/a/1.jpg"], "a folder where only images should be"),
         (["train/1.jpg", "test/1.jpg"], "no class folders"),
         (["test/a/1.jpg", "test/b/1.jpg"], "no train folder"),
         (["only/1.jpg"], "two or more classes"),

@@ -10,11 +10,15 @@ import zlib
 
 import pytest
 from generated import TINTS, write_images
+from scripted import histories_of
 
 from cbm.errors import InputError
 from orchestration.drafts import draft_cells
+from orchestration.leaderboard import leaderboard
 from orchestration.study_files import load_study
+from orchestration.tables import as_markdown
 from workloads.images import decode
+from workloads.listings import splits_by_name
 from workloads.manifests import pack
 from workloads.shards import read_shard
 
@@ -77,7 +81,7 @@ def test_clip_benchmarks_layout(tmp_path, home, clean, sliced):
         for number, part in enumerate((members[:4], members[4:])):
             write_tar(tmp_path / f"wds/{split}/{number}.tar", part)
         (tmp_path / f"wds/{split}/nshards.txt").write_text("2\n")
-    with pytest.raises(InputError, match=r"0\.tar gives its classes as numbers"):
+    with pytest.raises(InputError, match=r"0\.tar gives its class as a number"):
         sliced("wds")
     (tmp_path / "wds/classnames.txt").write_text("\n".join(NAMES))
     assert packed(home, sliced("wds")) == truth(clean)
@@ -163,12 +167,43 @@ def test_ham10000s_ids_and_a_table_for_each_split(tmp_path, home, clean, sliced)
             sliced("ham/*.csv")
 
 
+def test_a_table_keeps_the_splits_of_its_paths_and_never_shifts_or_shares_a_list_of_names(
+    tmp_path, home, clean, sliced
+):
+    rows = [f"{'/'.join(file.parts[-3:])},{NAMES.index(file.parent.name)}" for file in clean]
+    (tmp_path / "in/t.csv").write_text("\n".join(["path,label", *rows]))
+    names, theirs, bank = tmp_path / "names.txt", tmp_path / "theirs.txt", tmp_path / "bank.json"
+    names.write_text("\n".join(["Colour", *NAMES]))
+    with pytest.raises(InputError, match="names 'grey', which no image has"):
+        sliced("in/t.csv", classes=names)
+    names.write_text("\n".join(NAMES))
+    theirs.write_text("\n".join(sorted(NAMES)))
+    bank.write_text(json.dumps({"concepts": sorted(NAMES), "concepts_to_class": [0, 1, 2, 3]}))
+    with pytest.raises(InputError, match="name them in the dataset's `label_names`"):
+        sliced("in/t.csv", classes=theirs, concepts=bank)
+    part = sliced("in/t.csv", classes=theirs, concepts=bank, label_names=names)
+    assert (packed(home, part), part.banks[0].texts) == (truth(clean), part.classes)
+    clean[0].unlink()
+    with pytest.raises(InputError, match="no image 'test/blue/000"):
+        sliced("in/t.csv", classes=names)
+
+
+def test_a_split_is_read_from_a_name_unless_that_is_ambiguous(tmp_path):
+    names = ["training/0.tar", "testLabels.csv", "valset.csv", "a.tar"]
+    assert splits_by_name(tmp_path / "train_data", names) == ["train", "test", "val", "all"]
+    with pytest.raises(InputError, match="more than one split"):
+        splits_by_name(tmp_path, ["test/train.tar"])
+
+
+def test_a_bank_from_images_is_refused_where_they_could_be_test_images(tmp_path, sliced):
+    write_images(tmp_path / "in", {"": 10})
+    made = {"made": {"training_images": 28, "seed": 1}, "concepts": {name: ["x"] for name in NAMES}}
+    (tmp_path / "bank.json").write_text(json.dumps(made))
+    with pytest.raises(InputError, match="test images at seed 0"):
+        sliced("in", concepts=tmp_path / "bank.json")
+
+
 def test_skipped_images_are_counted_listed_and_recorded(tmp_path, home, clean, sliced, caplog):
-    from scripted import histories_of
-
-    from orchestration.leaderboard import leaderboard
-    from orchestration.tables import as_markdown
-
     clean[0].write_bytes(clean[0].read_bytes()[:200])
     assert packed(home, sliced("in", bad_images="skip")) == truth(clean[1:])
     assert "1 images cannot be decoded, and are skipped: 'test/blue/000.png'" in caplog.text

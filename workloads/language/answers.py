@@ -7,10 +7,15 @@ from contextlib import suppress
 
 from workloads.language.client import Answer
 
-_MARKER = re.compile(r"[-*+–—]\s+|[•·]\s*|\(?\d{1,3}[.)](?!\d)\s*|\d{1,3}\s*[:–-]\s+")
+_MARKER = re.compile(r"[-*+–—]\s+|[•·]\s*|\(?\d{1,3}[.)](?!\d)\s*|\d{1,3}\s*[:–-]\s+(?!\d)")
 _CHATTER = re.compile(
     r"(sure|certainly|of course|okay|ok|absolutely|note)\s*[,!.:]|(sorry|unfortunately|as an ai|here (is|are)|here['’]s"
     r"|let me|hope|feel free|please|these (are|features|concepts)|based on)\b|i(['’]\w+)? ",
+    re.IGNORECASE,
+)
+_DECLINING = re.compile(
+    r"^(none|n/a|nothing|unknown)\W*$|\b(i|text|passage) (can ?not|can['’]t|am unable|do(es)? not|do(es)?n['’]t)\b"
+    r"|\blanguage model\b|\?$",
     re.IGNORECASE,
 )
 
@@ -33,16 +38,15 @@ def verdict(answer: Answer) -> bool | None:
     """None for all but a plain yes or no. "No idea" is not a no."""
     text = re.sub(r"[*_`\"'“”]|^\W*answer\W*", "", _said(answer).lower()).strip()
     found = re.match(r"(yes|no)[ \t]*($|[.,!:;\n]|\s[-–—]\s)(?!\W*(or\W+|and\W+)?(yes|no)\W*$)", text)
-    return found and found[1] == "yes"
+    return None if not found or re.search(r"\bi (can ?not|cant|am unable)\b", text) else found[1] == "yes"
 
 
 def _said(answer: Answer) -> str:
-    return "" if answer.ending == "refused" else re.sub(r"<think>.*?(</think>|\Z)", "", answer.text, flags=re.DOTALL)
+    return "" if answer.ending == "refused" else answer.text.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def _json_items(text: str) -> list[str]:
-    if not re.match(r'\s*[\[{]\s*["{]', text):
-        return []
+    text = " ".join(re.findall(r'\[\s*(?=["{])(?:[^"\]]|"(?:[^"\\]|\\.)*")*', text))
     with suppress(ValueError, RecursionError):
         # Whole strings that are no keys, which a list that was cut off has too.
         return [json.loads(item) for item, key in re.findall(r'("(?:[^"\\]|\\.)*")(\s*:)?', text) if not key]
@@ -50,9 +54,14 @@ def _json_items(text: str) -> list[str]:
 
 
 def _items(text: str, cut_off: bool) -> list[str]:
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    raw = [line.rstrip() for line in text.split("\n") if line.strip()]
+    depths = [len(line) - len(line.lstrip()) for line in raw]
+    # An item with items under it is a heading.
+    heads = {n for n in range(len(raw) - 1) if depths[n + 1] > depths[n] and _MARKER.match(raw[n + 1].lstrip())}
+    lines = [line.lstrip() for n, line in enumerate(raw) if n not in heads]
     marked = [line[marker.end() :] for line in lines if (marker := _MARKER.match(line))]
     items = marked or [line for line in lines if not _CHATTER.match(line) and not line.startswith("#")]
+    items = [item for item in items if not _DECLINING.search(item)]
     if cut_off and items and not text.endswith("\n") and lines[-1].endswith(items[-1]):
         last = items.pop()
         items += re.split("[,;]", last)[:-1] if not items and not marked else []

@@ -84,13 +84,19 @@ class LanguageModel:
         asked = (given.endpoint, model or given.model, given.max_tokens, given.temperature)
         return f"answers/{digest(*asked, question.text, question.images, question.turn)}.json"
 
+    def _secret(self) -> str:
+        key = os.environ.get(self.endpoint.api_key_variable, "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{self.endpoint.api_key_variable} holds characters that no key has. Set it again.")
+        return key
+
     def _client(self) -> Any:
         """It backs off on 429 and 5xx, and honours Retry-After."""
         import openai
 
         return openai.OpenAI(
             base_url=self.endpoint.endpoint,
-            api_key=os.environ.get(self.endpoint.api_key_variable) or "none",
+            api_key=self._secret() or "none",
             timeout=self.endpoint.timeout_seconds,
             max_retries=self.endpoint.retries,
             # A redirect would send the images somewhere that the user has not named.
@@ -131,7 +137,7 @@ class LanguageModel:
             return InputError(
                 f"{given.endpoint} refuses the key ({status}). Set {given.api_key_variable} to a valid one."
             )
-        said = " ".join(str(error).replace(os.environ.get(given.api_key_variable) or "\0", "***").split())[:300]
+        said = " ".join(str(error).replace(self._secret() or "\0", "***").split())[:300]
         if status is None or status in (408, 429) or status >= 500:
             return Unavailable(
                 f"{given.endpoint} still fails after {given.retries} retries ({said}). Its answers are kept."

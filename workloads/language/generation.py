@@ -93,8 +93,8 @@ def answered(
         answer = last[bare[0]]
         raise InputError(
             f"{model.endpoint.model} gave no concept for {listed(bare)} in {how.attempts} attempts. Its last answer "
-            f"for {bare[0]!r} was {answer.ending}: {answer.text[:200]!r}. Raise `attempts`, `max_characters` or "
-            "`max_tokens`, or change the prompt. The other classes' answers are kept."
+            f"for {bare[0]!r} was {answer.ending}: {answer.text[:200]!r}. The other classes' answers are kept, and "
+            "serve if you raise `attempts`. Another prompt, `max_characters` or `max_tokens` asks for all again."
         )
     return concepts
 
