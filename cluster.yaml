@@ -1,18 +1,17 @@
 # cbmlab on AWS: a CPU head, and GPU workers that come and go with the work. docs/cluster.md has every step.
 
 provider:
-  # ---- Set these three. ----
+  # ---- Set these four. ----
   region: us-east-1
   yours:
     # An Ubuntu image of that region with Docker and NVIDIA's driver.
     image: &image ami-00000000000000000
-    # The bucket that cluster/aws-account.yaml made.
+    # The firewall and the bucket that cluster/aws-account.yaml made there. Ray's own group would open SSH to the world.
+    firewall: &firewall sg-00000000000000000
     home: &home --env=CBMLAB_HOME=s3://YOUR-BUCKET/cbmlab
   # --------------------------
   type: aws
   cache_stopped_nodes: false
-  # Ray would open SSH to the world in a group of its own making, but leaves this one as it is.
-  security_group: {GroupName: cbmlab}
 
 cluster_name: cbmlab
 auth_mode: token
@@ -44,6 +43,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.2xlarge
       ImageId: *image
+      SecurityGroupIds: [*firewall]
       IamInstanceProfile: {Name: cbmlab-head}
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings: &disk
@@ -55,10 +55,12 @@ available_node_types:
     node_config: &worker
       InstanceType: g6.4xlarge
       ImageId: *image
+      SecurityGroupIds: [*firewall]
       IamInstanceProfile: {Name: cbmlab-worker}
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings: *disk
   gpu-spot:
+    priority: 1
     min_workers: 0
     max_workers: 6
     resources: *gpu

@@ -20,7 +20,6 @@ Resources:
   Firewall:
     Type: AWS::EC2::SecurityGroup
     Properties:
-      GroupName: cbmlab
       GroupDescription: SSH from one address, and anything between the nodes
       SecurityGroupIngress: [{IpProtocol: tcp, FromPort: 22, ToPort: 22, CidrIp: {Ref: SshFrom}}]
   BetweenNodes:
@@ -76,3 +75,6 @@ Resources:
           - Effect: Allow
             Action: [s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
             Resource: [{Fn::Sub: "arn:aws:s3:::${BucketName}"}, {Fn::Sub: "arn:aws:s3:::${BucketName}/*"}]
+
+Outputs:
+  Firewall: {Value: {Fn::GetAtt: [Firewall, GroupId]}}

@@ -8,7 +8,8 @@ provider:
   worker_ips: [192.0.2.11, 192.0.2.12]
 auth:
   ssh_user: YOUR-USER
-  ssh_private_key: ~/.ssh/id_ed25519
+  # A key for this cluster alone, with no passphrase. Ray copies it to the head, which logs in to the workers.
+  ssh_private_key: ~/.ssh/cbmlab
 initialization_commands:
   # On S3, or a folder that all machines mount. Keys go in each machine's ~/.aws, never here.
   - echo "export CBMLAB_HOME=s3://YOUR-BUCKET/cbmlab" > ~/cbmlab.env
@@ -39,8 +40,9 @@ head_start_ray_commands:
     --backend-store-uri sqlite:///$HOME/mlflow.db --artifacts-destination $HOME/mlflow-artifacts
     >> ~/mlflow.log 2>&1 < /dev/null &
     timeout 300 bash -c "until (: > /dev/tcp/127.0.0.1/5000) 2> /dev/null; do sleep 1; done"
+  # The newer autoscaler counts the head among the workers, and so would leave one machine out.
   - >-
-    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop

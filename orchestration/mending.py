@@ -44,7 +44,7 @@ def check_models(histories: Sequence[History]) -> None:
 
 def sweep(home: Home) -> None:
     """Delete the half-written files that killed processes left behind."""
-    for pattern in ("*/.*.partial", "features/*/*/.*.partial"):
+    for pattern in ("*/.*.partial", "features/*/*/.*.partial", "cache/unpack/*"):
         for partial in home.on_disk("").glob(pattern):
             with suppress(OSError):
                 if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:

@@ -3,14 +3,14 @@
 import logging
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from cbm.errors import InputError, listed
 from search_spaces import limits
 from workloads.class_lists import CLASS_COLUMNS, class_at, read_class_list
-from workloads.class_names import match_names
+from workloads.class_names import folded, match_names
 from workloads.documents import Table, column, is_nested, is_table, parse_nested, parse_table, whole_number
 from workloads.places import Place
 from workloads.seals import FORMAT
@@ -133,7 +133,9 @@ def _of_table(table: Table, classes: Sequence[str]) -> Listed:
         if len(header) > len(places):
             raise InputError(f"{table.path} has no `class` column among {listed(header)}. Rename one, or remove them.")
         return [cell for _, cells in table.rows for cell in cells if cell]
-    return _by_first(table.path, [(line, [cells[owner], *(cells[p] for p in places)]) for line, cells in table.rows])
+    return _by_first(
+        table.path, [(line, [cells[owner], *(cells[p] for p in places)]) for line, cells in table.rows], classes
+    )
 
 
 def _of_bare_table(table: Table, classes: Sequence[str]) -> Listed:
@@ -143,7 +145,7 @@ def _of_bare_table(table: Table, classes: Sequence[str]) -> Listed:
     rows = table.rows[next(place for place, (_, cells) in enumerate(table.rows) if len(cells) > 1) :]
     down, across = (len(match_names(classes, [*{*names}])) for names in ([cells[0] for _, cells in rows], rows[0][1]))
     if down > across:
-        return _by_first(table.path, rows)
+        return _by_first(table.path, rows, classes)
     if down == across:
         raise InputError(f"{table.path} does not say which cells are classes. Give it the header `class,concept`.")
     header = rows[0][1]
@@ -152,11 +154,14 @@ def _of_bare_table(table: Table, classes: Sequence[str]) -> Listed:
     return {name: [c for _, cells in rows[1:] for c in cells[p : p + 1] if c] for p, name in enumerate(header)}
 
 
-def _by_first(path: Place, rows: Sequence[tuple[int, list[str]]]) -> dict[str, list[str]]:
-    by_name: dict[str, list[str]] = {}
+def _by_first(path: Place, rows: Sequence[tuple[int, list[str]]], classes: Sequence[str]) -> dict[str, list[str]]:
+    """Rows that differ in case or spacing are one class, unless the dataset has both."""
+    counts = Counter(map(folded, classes))
+    by_name, spellings = dict[str, list[str]](), {folded(c): c for c in classes if counts[folded(c)] == 1}
     for line, (name, *cells) in rows:
         if not name:
             raise InputError(f"{path}, line {line}: the class is empty. Name it on every row.")
+        name = name if name in classes else spellings.setdefault(folded(name), name)
         by_name.setdefault(name, []).extend(part for cell in cells for part in lines_of(cell))
     lone = [own[0] for own in by_name.values() if len(own) == 1]
     if len(lone) == len(by_name) and 2 * sum(bool(re.search("[;,|]", text)) for text in lone) > len(lone):

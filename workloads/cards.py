@@ -77,18 +77,18 @@ def stow(home: Home, encoder: EncoderRef) -> None:
             shutil.copyfile(file, folder / file.name)
 
     if encoder.name.startswith(LOCAL):
-        keep(home, _stowed(encoder), copy)
+        keep(home, stowed(encoder.card.fingerprint), copy)
 
 
 def whereabouts(home: Home, encoder: EncoderRef) -> str:
     """The name by which this node loads those very weights."""
-    if encoder.name.startswith(LOCAL) and is_kept(home, _stowed(encoder)):
-        return f"{LOCAL}{kept_folder(home, _stowed(encoder))}"
+    if encoder.name.startswith(LOCAL) and is_kept(home, stowed(encoder.card.fingerprint)):
+        return f"{LOCAL}{kept_folder(home, stowed(encoder.card.fingerprint))}"
     return encoder.name
 
 
-def _stowed(encoder: EncoderRef) -> str:
-    return f"encoders/files-{encoder.card.fingerprint}"
+def stowed(fingerprint: str) -> str:
+    return f"encoders/files-{fingerprint}"
 
 
 def write_card(home: Home, name: str, card: Card, projection_DE: Tensor | None) -> None:

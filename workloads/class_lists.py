@@ -76,7 +76,7 @@ def _of_table(path: Place, text: str) -> list[str]:
         for name, own in zip(header or map(str, range(len(columns))), columns, strict=False)
         if own not in numbers
     }
-    if len(texts) > 1:
+    if len(texts) > 1 and numbers:
         texts = {name: own for name, own in texts.items() if name in CLASS_COLUMNS}
     if len(texts) != 1 or len(set(numbers)) > 1:
         raise InputError(f"{path} should have one column of names, called `class`, and at most one of their numbers.")

@@ -57,7 +57,7 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
     def words(part: slice) -> Callable[[str], Iterable[str]]:
         return lambda name: map(squashed, _wordnet(name)[part])
 
-    for reading in (str, _folded, squashed):
+    for reading in (str, folded, squashed):
         matched |= pairs(alone(reading), alone(reading))
     matched |= pairs(lambda name: [squashed(plain_class[name])], said)
     if any(map(_WORDNET_ID.fullmatch, classes)):
@@ -82,11 +82,11 @@ def shared_name(name: str) -> str | None:
 
 def squashed(name: str) -> str:
     """Without case, and without what only parts words. What parts two digits stays, so `1-11` is not `11-1`."""
-    parted = re.sub(r"(?<=\d)[\s_\-./]+(?=\d)", "\0", _folded(name))
+    parted = re.sub(r"(?<=\d)[\s_\-./]+(?=\d)", "\0", folded(name))
     return re.sub(r"[\s_,.'’()]|(?<=\w)[\s\-/]+(?=\w)", "", parted)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from cbm.errors import InputError
-from workloads.cards import LOCAL, Card, EncoderRef
+from workloads.cards import LOCAL, Card, EncoderRef, stowed
 from workloads.hashing import digest, file_digest, named
 from workloads.home import Home, Value
 from workloads.kept_folders import is_kept, keep, kept_folder
@@ -65,13 +65,13 @@ def stow_detector(home: Home, detector: Detector) -> None:
             shutil.copyfile(file, folder / file.name)
 
     if detector.name.startswith(LOCAL):
-        keep(home, f"encoders/files-{detector.fingerprint}", copy)
+        keep(home, stowed(detector.fingerprint), copy)
 
 
 def weights_of(home: Home, detector: Detector) -> Path:
     """The folder of those very weights, on this node."""
-    stowed = f"encoders/files-{detector.fingerprint}"
-    folder = kept_folder(home, stowed) if is_kept(home, stowed) else model_folder(detector.name)
+    copy = stowed(detector.fingerprint)
+    folder = kept_folder(home, copy) if is_kept(home, copy) else model_folder(detector.name)
     if _fingerprint(folder) != detector.fingerprint:
         raise InputError(
             f"{detector.name!r} has changed. To detect again, delete {home.path(detector_file(detector.name))}."

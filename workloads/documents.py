@@ -94,16 +94,17 @@ def parse_table(path: Place, text: str) -> Table:
             raise InputError(f"{path}, line {reader.line_num}: not a table ({error}). Check its quotes.") from error
         return found
 
+    text = re.sub(r"(?m)^```\w*$", "", text)
     text = re.sub(r'\A"?sep=."?(?=\n)', "", text)
     sample = "\n".join(line[:4000] for line in text.split("\n", _ROWS_TO_SAMPLE)[:_ROWS_TO_SAMPLE])
     delimiter = max("\t;,|", key=lambda mark: sum(len(cells) > 1 for _, cells in rows(mark, sample, False)))
     found = rows(delimiter, re.sub(rf'" +(?=[{delimiter}\n])', '"', text), True)
-    margin = min((next(place for place, cell in enumerate(cells) if cell) for _, cells in found), default=0)
-    return Table(path, [(line, cells[margin:]) for line, cells in found])
+    used = {place for _, cells in found for place, cell in enumerate(cells) if cell}
+    return Table(path, [(line, [c for place, c in enumerate(cells) if place in used]) for line, cells in found])
 
 
 def whole_number(value: Any) -> int | None:
     """Also as a spreadsheet or YAML gives it."""
     if isinstance(value, str) and re.fullmatch(r"\d{1,9}([.,]0+)?", value):
         return int(re.split("[.,]", value)[0])
-    return value if type(value) is int else None
+    return int(value) if type(value) is int or (type(value) is float and value.is_integer()) else None

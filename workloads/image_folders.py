@@ -4,7 +4,7 @@ import logging
 
 from cbm.errors import InputError, listed
 from workloads.listings import SPLIT_NAMES, UNSPLIT, Listing, Placed, checked_classes, listing_of
-from workloads.places import Place, scan
+from workloads.places import Place, reading, scan
 from workloads.trees import walk
 
 log = logging.getLogger(__name__)
@@ -16,22 +16,18 @@ _LAYOUTS = "Arrange the images as <split>/<class>/<image> or as <class>/<image>.
 
 def has_split_folders(root: Place) -> bool:
     """Whether it is laid out as `<split>/<class>`."""
-    try:
+    with reading():
         named = [name for name, is_folder in _entries(root).items() if is_folder and name.lower() in SPLIT_NAMES]
         return any(any(_entries(root / name).values()) for name in named)
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
 
 
 def list_images(root: Place) -> Listing:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. {_LAYOUTS}")
     strays: list[str] = []
-    try:
+    with reading():
         folders = _split_folders(root)
         by_split = {split: _classes(folder, strays) for split, folder in folders.items()}
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
     if strays:
         log.warning("Left out, as not %s files: %s.", ", ".join(EXTENSIONS), listed(strays, 3))
     images = []

@@ -17,7 +17,7 @@ from workloads.label_tables import list_tables
 from workloads.listings import Listing
 from workloads.manifests import cut_into_shards
 from workloads.patterns import expand, is_pattern
-from workloads.places import Place, scan
+from workloads.places import Place
 from workloads.trees import walk
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def list_given(home: Home, given: Place, class_list: Place | None, images: Place
 def _shards_in(root: Place) -> list[str]:
     """None in a folder that has images too, whose tars are then what those were unpacked from."""
     shards: list[str] = []
-    for folder, names in walk(root) if scan(root) else ():
+    for folder, names in walk(root):
         if folder and any(map(is_image, names)):
             return []
         shards += [folder + name for name in names if name.lower().endswith(SUFFIXES)]

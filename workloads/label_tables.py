@@ -1,6 +1,7 @@
 """Listing images from tables of paths and labels."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -8,6 +9,7 @@ from pathlib import PurePosixPath
 
 from cbm.errors import InputError, listed
 from workloads.class_lists import CLASS_COLUMNS, label_names
+from workloads.class_names import squashed
 from workloads.documents import column, parse_table, whole_number
 from workloads.image_folders import is_image
 from workloads.listings import (
@@ -43,6 +45,10 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
     if class_list and all(whole_number(row[1]) is not None for row in rows):
         names = label_names({whole_number(row[1]) or 0: row[4] for row in rows}, class_list)
         rows = [(row[0], names[whole_number(row[1]) or 0], *row[2:]) for row in rows]
+    spellings: dict[str, str] = {}
+    for _, label, _, _, where in rows:
+        if spellings.setdefault(squashed(label), label) != label:
+            raise InputError(f"{where}: {label!a} is nearly {spellings[squashed(label)]!a}. Spell each class one way.")
     counts, images = Counter(row[:3] for row in rows), []
     for split, label, name, file, _ in sorted(rows, key=lambda row: (SPLITS.index(row[0]), *row[1:])):
         path = f"{label}/{name if counts[split, label, name] == 1 else file.replace('/', '-')}"
@@ -59,7 +65,11 @@ def _rows(path: Place) -> Iterator[tuple[str, str, str, str | None]]:
         raise InputError(f"{path} needs a header with a `path` or `image_id`, and a `class` or `label`.")
     header, table = headed
     image, rows = column(header, *_PATH_COLUMNS) or 0, [cells for _, cells in table.rows]
-    labels = {name: tuple(cells[header.index(name)] for cells in rows) for name in _LABEL_COLUMNS if name in header}
+    labels = {
+        name: tuple(unicodedata.normalize("NFC", cells[header.index(name)]) for cells in rows)
+        for name in _LABEL_COLUMNS
+        if name in header
+    }
     worded = {name: own for name, own in labels.items() if any(whole_number(cell) is None for cell in own)}
     if len(set(worded.values())) > 1:
         raise InputError(f"{path} has the columns {listed(list(worded))}. Keep one for the class, and rename the rest.")

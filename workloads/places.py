@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cbm.errors import InputError
@@ -28,6 +30,14 @@ def source(given: str) -> Place:
 
 def without_secrets(url: str) -> str:
     return re.sub(r"://.*@", "://", url).partition("?")[0]
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
 
 
 def scan(folder: Place) -> dict[str, bool]:

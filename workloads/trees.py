@@ -4,17 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from cbm.errors import InputError
-from workloads.places import Place, scan
+from workloads.places import Place, reading, scan
 
 _DEEPEST = 6
 
 
 def walk(root: Place, folder: str = "", depth: int = 0) -> Iterator[tuple[str, list[str]]]:
     """Each folder, as a relative path that is empty or ends in a slash, with its files' names. Follows links."""
-    try:
+    with reading():
         entries = scan(root / folder)
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
     yield folder, [name for name, is_folder in entries.items() if not is_folder]
     folders = [name for name, is_folder in entries.items() if is_folder and name != "lost+found"]
     for name in folders if depth < _DEEPEST else []:
@@ -44,10 +42,8 @@ class Index:
         name = ending.rpartition("/")[2]
         found = [folder + name for folder in self._folders.get(name, []) if f"/{folder}{name}".endswith(f"/{ending}")]
         for other in found[1:]:
-            try:
+            with reading():
                 same = (self._root / found[0]).read_bytes() == (self._root / other).read_bytes()
-            except OSError as error:
-                raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
             if not same:
                 raise InputError(
                     f"{self._root} holds two versions of {name}: {found[0]} and {other}. "

@@ -32,6 +32,8 @@ boto3.client("cloudformation").create_stack(
 ec2, iam = boto3.client("ec2"), boto3.client("iam")
 text = open(sys.argv[1] + "/cluster.yaml").read()
 text = text.replace("ami-00000000000000000", ec2.describe_images()["Images"][0]["ImageId"])
+(firewall,) = boto3.client("cloudformation").describe_stacks()["Stacks"][0]["Outputs"]
+text = text.replace("sg-00000000000000000", firewall["OutputValue"])
 config = _bootstrap_config(yaml.safe_load(text), no_config_cache=True)
 provider = _get_node_provider(config["provider"], config["cluster_name"])
 for name, kind in config["available_node_types"].items():

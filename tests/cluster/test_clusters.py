@@ -34,6 +34,7 @@ from workloads.home import Home
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 SMALL = ["--object-store-memory=100000000", "--disable-usage-stats"]
+OTHER_PORTS = ["--dashboard-agent-listen-port=0", "--min-worker-port=20000", "--max-worker-port=21000"]
 SUBMIT = ["ray", "job", "submit", "--address=http://127.0.0.1:8265", "--working-dir=project", "--"]
 
 
@@ -75,12 +76,7 @@ def test_a_job_runs_on_nodes_that_come_and_go_with_s3_and_mlflow_on_postgres(boo
         start_head(head, "--num-cpus=1")
         second = boot("second", **settings)
         joining = ["ray", "start", f"--address={head.address}:6379", f"--node-ip-address={second.address}", *SMALL]
-        joining += [
-            "--num-cpus=1",
-            "--dashboard-agent-listen-port=0",
-            "--min-worker-port=20000",
-            "--max-worker-port=21000",
-        ]
+        joining += ["--num-cpus=1", *OTHER_PORTS]
 
         log = servers.enter_context((tmp_path / "log").open("w"))
         job = psutil.Popen(
@@ -129,21 +125,22 @@ def test_a_job_runs_on_nodes_that_come_and_go_with_s3_and_mlflow_on_postgres(boo
 
 
 def test_ray_up_starts_the_machines_of_the_example_and_a_job_runs_there(boot, tmp_path, tiny_encoder):
-    head, laptop = boot("head"), boot("second")
-    key = laptop.disk / "key"
-    for file in (key, head.disk / "host-key"):
-        subprocess.run([program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", file], check=True)
-    shutil.copy(key.with_suffix(".pub"), head.disk / "allowed")
-    (head.disk / "sshd").write_text(
-        f"ListenAddress {head.address}\nHostKey {head.home}/host-key\nAuthorizedKeysFile {head.home}/allowed\n"
-        f"StrictModes no\nPasswordAuthentication no\nPidFile none\n"
-        f"SetEnv PATH={Path(program('rsync')).parent}:/usr/bin:/bin TMPDIR={head.home}/tmp\n"
-    )
-    head.run("bash", "-c", "mount -t tmpfs none /var && mkdir /var/empty")  # sshd insists on that folder.
-    head.run(program("sshd"), "-f", head.home / "sshd")
+    head, laptop, worker = boot("head"), boot("second"), boot("third")
+    keygen = [program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f"]
+    subprocess.run([*keygen, laptop.disk / "key"], check=True)
+    for machine in (head, worker):
+        subprocess.run([*keygen, machine.disk / "host-key"], check=True)
+        shutil.copy(laptop.disk / "key.pub", machine.disk / "allowed")
+        (machine.disk / "sshd").write_text(
+            f"ListenAddress {machine.address}\nHostKey {machine.home}/host-key\nAuthorizedKeysFile {machine.home}/allowed\n"
+            f"StrictModes no\nPasswordAuthentication no\nPidFile none\n"
+            f"SetEnv PATH={Path(program('rsync')).parent}:/usr/bin:/bin TMPDIR={machine.home}/tmp\n"
+        )
+        machine.run("bash", "-c", "mount -t tmpfs none /var && mkdir /var/empty")  # sshd insists on that folder.
+        machine.run(program("sshd"), "-f", machine.home / "sshd")
 
     config = yaml.safe_load((ROOT / "cluster/own-machines.yaml").read_text())
-    config["provider"] |= {"head_ip": head.address, "worker_ips": []}
+    config["provider"] |= {"head_ip": head.address, "worker_ips": [worker.address]}
     config["auth"] = {"ssh_user": "root", "ssh_private_key": f"{laptop.home}/key"}
     config["initialization_commands"] = [
         config["initialization_commands"][0].replace("s3://YOUR-BUCKET", str(head.home))
@@ -152,7 +149,10 @@ def test_ray_up_starts_the_machines_of_the_example_and_a_job_runs_there(boot, tm
     config["setup_commands"][0] = f"ln -sfn {sys.prefix} ~/cbmlab-venv"
     for commands in ("head_start_ray_commands", "worker_start_ray_commands"):
         config[commands].remove("ray stop")
-    config["head_start_ray_commands"][-1] += f" {SMALL[0]}"
+    config["head_start_ray_commands"][-1] += f" {SMALL[0]} --num-cpus=1 --node-ip-address={head.address}"
+    config["worker_start_ray_commands"][-1] += (
+        f" {SMALL[0]} --num-cpus=1 --node-ip-address={worker.address} {' '.join(OTHER_PORTS)}"
+    )
     (laptop.disk / "own.yaml").write_text(yaml.safe_dump(config))
     (laptop.disk / "dist").mkdir()
     laptop.run("ray", "up", "--yes", "--disable-usage-stats", "own.yaml")
@@ -172,6 +172,13 @@ def test_ray_up_starts_the_machines_of_the_example_and_a_job_runs_there(boot, tm
     for private in (".env", "key.pem", ".venv/pyvenv.cfg", ".aws/credentials"):
         (laptop.disk / "project" / private).parent.mkdir(exist_ok=True)
         (laptop.disk / "project" / private).write_text(SECRET)
+    count = "import ray; ray.init(); print('cores', ray.cluster_resources()['CPU'])"
+    python = ["bash", "-c", f'. ~/cbmlab.env; RAY_AUTH_MODE=token RAY_ADDRESS={head.address}:6379 python -c "{count}"']
+    wait_until(lambda: "cores 2.0" in head.run(*python), 300, pause=5)
+    refusal = laptop.run(*SUBMIT, "cbmlab", "run", "study.yaml", check=False, RAY_AUTH_MODE="token")
+    assert "the node third cannot see the home" in refusal and not (head.disk / "cbmlab/shards").exists()
+    worker.power_off()
+    wait_until(lambda: "cores 1.0" in head.run(*python), 300, pause=5)
     job = f"! grep -rq {SECRET} . && python -m orchestration run study.yaml"
     assert "Authentication" in laptop.run(*SUBMIT, "true", check=False, RAY_AUTH_MODE="disabled")
     assert "d: 4 classes" in laptop.run(*SUBMIT, "bash", "-c", job, RAY_AUTH_MODE="token")

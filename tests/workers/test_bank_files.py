@@ -99,6 +99,7 @@ QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=15
         ("b.CSV", "My concepts;\n;\nConcept;Class Name\ncafé fur;007\n\n4 legs, short ;007\nfur;No\n;\n"),
         ("b.csv", 'sep=,\n007,café fur,"4 legs, short"\nno,fur,\n'),
         ("b.csv", 'class;concepts\n007;"café fur\n4 legs, short"\nno;fur\n'),
+        ("b.csv", 'class,,concept\n007,,café fur\n007,,"4 legs, short"\nNo\xa0,,fur'),
         ("b.tsv", "\tno\t007\n\tfur\tcafé fur\n\t\t4 legs, short\n"),
         ("b.txt", "007\tcafé fur\n007\t4 legs, short\nno\tfur"),
         ("b.txt", "007:\n- café fur\n- 4 legs, short\n\nno:\n  fur\n"),

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 import torch
 
 from cbm.errors import InputError
+from orchestration.mending import mending, sweep
 from workloads.hashing import named
 from workloads.home import Home
 from workloads.sampling import Sampling
@@ -44,3 +47,21 @@ def test_the_home_is_the_argument_then_the_variable(tmp_path, monkeypatch):
     assert (Home.locate().root, Home.locate(tmp_path / "b").root) == (tmp_path / "a", tmp_path / "b")
     with pytest.raises(InputError, match="neither a path nor an s3:// address"):
         Home.locate("gs://bucket/home")
+
+
+def test_only_long_abandoned_partial_files_are_swept(home):
+    home.write_bytes("shards/kept.tar", b"")
+    for name in (".old.partial", ".new.partial"):
+        home.path(f"shards/{name}").touch()
+    for name in (".old.partial", "kept.tar"):
+        os.utime(home.path(f"shards/{name}"), (0, 0))
+    sweep(home)
+    assert sorted(path.name for path in home.path("shards").iterdir()) == [".new.partial", "kept.tar"]
+
+
+def test_a_file_that_is_damaged_again_ends_the_mending(home):
+    def work():
+        raise home.damaged("trials/a.json", "it is cut short")
+
+    with pytest.raises(InputError, match="still damaged"):
+        mending(home, work)
