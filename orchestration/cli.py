@@ -145,9 +145,8 @@ def datasets() -> None:
 
     for name, entry in entries().items():
         sizes = ", ".join(f"{count:,} {split}" for split, count in entry.sizes.items())
-        print(
-            f"{name:10}  {'downloads' if entry.downloads else 'by hand':9}  {entry.classes:,} classes; {sizes} ({entry.credit})"
-        )
+        how = "downloads" if entry.downloads else "by hand"
+        print(f"{name:10}  {how:9}  {entry.classes:,} classes; {sizes} ({entry.credit})")
 
 
 @app.command()

@@ -183,18 +183,16 @@ def seaweed_server(folder):
 
 @contextmanager
 def postgres_server():
-    """It refuses to run as root."""
-    port, user = free_port(), {"user": "nobody"} if os.geteuid() == 0 else {}
-    programs = Path(program("initdb")).parent
+    """It refuses to run as root, so it is shown another number for the same user."""
+    port, programs = free_port(), Path(program("initdb")).parent
+    user = ["unshare", "--user", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
     with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, "nobody")
         Path(folder, "password").write_text(SECRET)
         made = [programs / "initdb", "-D", "data", "-U", "tests", "--pwfile=password", "-A", "scram-sha-256", "-N"]
-        subprocess.run([*made, "-E", "UTF8"], check=True, capture_output=True, cwd=folder, **user)
-        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"]
+        subprocess.run([*user, *made, "-E", "UTF8"], check=True, capture_output=True, cwd=folder)
+        command = [*user, programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"]
         ready = [programs / "pg_isready", "-qh", "127.0.0.1", "-p", str(port), "-U", "tests"]
-        with running(command, lambda: not subprocess.call(ready), cwd=folder, **user):
+        with running(command, lambda: not subprocess.call(ready), cwd=folder):
             yield f"postgresql+psycopg2://tests:{SECRET}@127.0.0.1:{port}/postgres"
 
 

@@ -128,15 +128,16 @@ def test_ray_up_starts_the_machines_of_the_example_and_a_job_runs_there(boot, tm
     head, laptop, worker = boot("head"), boot("second"), boot("third")
     keygen = [program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f"]
     subprocess.run([*keygen, laptop.disk / "key"], check=True)
+    Path("/var/empty").mkdir(exist_ok=True)  # sshd insists on it.
     for machine in (head, worker):
         subprocess.run([*keygen, machine.disk / "host-key"], check=True)
         shutil.copy(laptop.disk / "key.pub", machine.disk / "allowed")
         (machine.disk / "sshd").write_text(
-            f"ListenAddress {machine.address}\nHostKey {machine.home}/host-key\nAuthorizedKeysFile {machine.home}/allowed\n"
+            f"ListenAddress {machine.address}\nHostKey {machine.home}/host-key\n"
+            f"AuthorizedKeysFile {machine.home}/allowed\n"
             f"StrictModes no\nPasswordAuthentication no\nPidFile none\n"
             f"SetEnv PATH={Path(program('rsync')).parent}:/usr/bin:/bin TMPDIR={machine.home}/tmp\n"
         )
-        machine.run("bash", "-c", "mount -t tmpfs none /var && mkdir /var/empty")  # sshd insists on that folder.
         machine.run(program("sshd"), "-f", machine.home / "sshd")
 
     config = yaml.safe_load((ROOT / "cluster/own-machines.yaml").read_text())
