@@ -138,6 +138,7 @@ def test_ray_up_starts_the_machines_of_the_example_and_a_job_runs_there(boot, tm
             f"StrictModes no\nPasswordAuthentication no\nPidFile none\n"
             f"SetEnv PATH={Path(program('rsync')).parent}:/usr/bin:/bin TMPDIR={machine.home}/tmp\n"
         )
+        (machine.disk / ".bashrc").write_text(f"export PATH={Path(program('rsync')).parent}:$PATH\n")
         machine.run(program("sshd"), "-f", machine.home / "sshd")
 
     config = yaml.safe_load((ROOT / "cluster/own-machines.yaml").read_text())
@@ -175,7 +176,11 @@ def test_ray_up_starts_the_machines_of_the_example_and_a_job_runs_there(boot, tm
         (laptop.disk / "project" / private).write_text(SECRET)
     count = "import ray; ray.init(); print('cores', ray.cluster_resources()['CPU'])"
     python = ["bash", "-c", f'. ~/cbmlab.env; RAY_AUTH_MODE=token RAY_ADDRESS={head.address}:6379 python -c "{count}"']
-    wait_until(lambda: "cores 2.0" in head.run(*python), 300, pause=5)
+
+    def autoscaler_logs():
+        return "".join(log.read_text()[-4000:] for log in head.disk.glob("tmp/ray/session_2*/logs/monitor.*"))
+
+    wait_until(lambda: "cores 2.0" in head.run(*python), 300, autoscaler_logs, pause=10)
     refusal = laptop.run(*SUBMIT, "cbmlab", "run", "study.yaml", check=False, RAY_AUTH_MODE="token")
     assert "the node third cannot see the home" in refusal and not (head.disk / "cbmlab/shards").exists()
     worker.power_off()
