@@ -20,7 +20,7 @@ QUICK = {
     "coat-cbm": {"query_dim": 16, "batch_size": 16, "learning_rate": 0.01},
     "lf-cbm": {"steps": 150, "learning_rate": 0.02},
     "labo": {"epochs": 60, "learning_rate": 0.05, "batch_size": 25},
-    "lm4cv": {"attributes": 6, "batch_size": 25, "learning_rate": 0.03},
+    "lm4cv": {"batch_size": 25, "learning_rate": 0.03},
     "res-cbm": {"residuals": 2, "epochs": 10, "discovery_epochs": 3, "batch_size": 25},
     "hybrid-cbm": {"dynamic_per_class": 2, "epochs": 30, "batch_size": 50, "learning_rate": 0.1},
     "dn-cbm": {"expansion": 2, "autoencoder_epochs": 30, "autoencoder_batch_size": 50, "learning_rate": 0.05},

@@ -113,7 +113,7 @@ def test_lm4cv_ends_on_distinct_attributes_of_the_pool():
     assert lm4cv.mahalanobis(pool)(vectors).tolist() == pytest.approx(expected, rel=5e-3)
     assert lm4cv.mahalanobis(normalize(random(10, 512)))(normalize(random(4, 512, seed=1))).max() < 1000
     assert lm4cv.assign(torch.tensor([[1.0, 0.2, 0.1], [1, 0.1, 0.2], [1, 0, 0]]), torch.eye(3)) == [0, 2, 1]
-    config, task, _ = planted("lm4cv")
+    config, task, _ = planted("lm4cv", attributes=6)
     model = fitted("lm4cv", config, task)
     assert len(set(model.concepts)) == 6
     torch.testing.assert_close(normalize(model.fixed_ME), normalize(stacked(task.text_vectors, model.concepts)))
