@@ -42,6 +42,8 @@ class Cell(Value):
     detector: str | None = None
     split: str | None
     skipped: tuple[str, ...]
+    caveats: tuple[str, ...] = ()
+    """What its bank or pool knows beyond its training images."""
     fingerprint: str
     """Of the training, validation and test images, before any shots are drawn."""
     search: Fold
@@ -136,6 +138,7 @@ def resolve(
                 detector=draft.detector,
                 split=part.split,
                 skipped=part.skipped,
+                caveats=tuple(_caveats(draft, manifests[part.dataset], pool)),
                 fingerprint=fingerprint,
                 search=search,
                 confirmations=tuple(confirmations),
@@ -179,6 +182,14 @@ def sole_writer(home: Home, name: str) -> Iterator[Callable[[], None]]:
 
 def _bank_name(bank: Bank) -> str:
     return named((*bank.texts, *bank.words)[0], bank.texts, bank.owners, bank.words)
+
+
+def _caveats(draft: Draft, manifest: Manifest, pool: Manifest | None) -> Iterator[str]:
+    part, method = draft.slice, METHODS[draft.row.method]
+    if part.bank_caveat and (method.uses_bank or (method.uses_words and not part.words)):
+        yield part.bank_caveat
+    if pool and (extra := set(pool.hashes).intersection(manifest.hashes) - set(manifest.hashes[part.draws[0].train])):
+        yield f"its pool holds {len(extra):,} of the dataset's images that are not among its training images"
 
 
 def _shown_bank(study: Study, draft: Draft) -> str | None:

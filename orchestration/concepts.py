@@ -80,10 +80,13 @@ def check(study: Study, home: Home, with_images: bool) -> dict[str, Any]:
 
     ((name, dataset),) = study.datasets.items()
     path, class_list = place(str(dataset.concepts)), place(dataset.classes) if dataset.classes else None
-    classes = origin_of(study, name).listing(home)[0].classes if with_images else ()
+    if with_images:
+        classes = origin_of(study, name).listing(home)[0].classes
+    else:
+        classes = tuple(read_class_list(class_list)) if class_list else ()
     found = read_bank_file(path, class_list, classes)
     flat, theirs = (found, {}) if isinstance(found, list) else ([], found)
-    classes = classes or tuple(read_class_list(class_list) if class_list else theirs)
+    classes = classes or tuple(theirs)
     matched = names_in_bank(path, classes, list(theirs))
     by_class, spare = {c: theirs[matched[c]] if c in matched else [] for c in classes}, theirs.keys() - matched.values()
     findings = text_findings(by_class, flat)

@@ -36,6 +36,7 @@ MEANS = {
 }
 """The fields that are means over the confirmation seeds, and each one's name in records and MLflow."""
 ROLES = ("bottleneck", "black box", "control")
+_COMPARED_ON = ("dataset", "fingerprint", "shots", "encoder", "encoder_fingerprint")
 _CONTROLS = {
     "shuffled": "a control, in which every class has another's concepts",
     "random-words": "a control, with random words for concepts",
@@ -96,7 +97,7 @@ def _right_answers(history: History) -> np.ndarray | None:
 def comparable(rows: Sequence[Row]) -> list[list[Row]]:
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
-        groups.setdefault(tuple(row[key] for key in ("dataset", "fingerprint", "shots", "encoder")), []).append(row)
+        groups.setdefault(tuple(row[key] for key in _COMPARED_ON), []).append(row)
     return list(groups.values())
 
 
@@ -126,6 +127,7 @@ def cell_row(history: History) -> Row:
         "row": cell.row,
         "method": cell.setup.method,
         "encoder": cell.setup.encoder.name,
+        "encoder_fingerprint": cell.setup.encoder.card.fingerprint,
         "scorer": cell.setup.scorer.name if cell.setup.scorer else None,
         "bank": cell.bank_name,
         "detector": cell.detector,
@@ -171,7 +173,7 @@ def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None
     if failed := [run for run in runs if run.status != "complete"]:
         return "failed", f"{len(failed)} of {seeds} seeds gave no model: {failed[0].reason}"
     notes = [_CONTROLS[history.cell.control]] if history.cell.control else []
-    notes += filter(None, [runs[0].caveat])
+    notes += filter(None, [runs[0].caveat, *history.cell.caveats])
     if history.cell.confirmations[0].test is None:
         notes.append("no test score, because the dataset has no test split")
     if any(run.facts.get("converged") == 0 for run in runs):

@@ -68,7 +68,7 @@ def _alike(rows: Sequence[Row]) -> list[list[list[Row]]]:
     alike: dict[tuple[Any, ...], list[list[Row]]] = {}
     seen = Counter[tuple[Any, ...]]()
     for group in comparable(rows):
-        conditions = tuple(group[0][key] for key in ("class_count", "shots", "encoder"))
+        conditions = tuple(group[0][key] for key in ("class_count", "shots", "encoder", "encoder_fingerprint"))
         alike.setdefault((*conditions, seen[*conditions, group[0]["dataset"]]), []).append(group)
         seen[*conditions, group[0]["dataset"]] += 1
     return list(alike.values())
@@ -211,7 +211,7 @@ def _caveats(group: Sequence[Row]) -> list[str]:
     for key in ("bank", "scorer"):
         values = _values(group, key)
         for value in values if len(values) > 1 else []:
-            notes.append(f"{key.title()} of {', '.join(row['row'] for row in group if row[key] == value)}: {value}.")
+            notes.append(f"{key.title()} of {_rows_with(group, key, value)}: {value}.")
     notes += [f"Detector of {row['row']}: {row['detector']}." for row in group if row["detector"]]
     if len({row["budget"] for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
@@ -224,7 +224,11 @@ def _caveats(group: Sequence[Row]) -> list[str]:
     if group[0]["shots"] != "all":
         notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
     notes += [_judged(row["row"], metric, found) for row in group for metric, found in (row["judged"] or {}).items()]
-    return notes + [f"Note on {row['row']}: {row['note']}." for row in group if row["note"]]
+    return notes + [f"Note on {_rows_with(group, 'note', note)}: {note}." for note in _values(group, "note")]
+
+
+def _rows_with(group: Sequence[Row], key: str, value: str) -> str:
+    return ", ".join(row["row"] for row in group if row[key] == value)
 
 
 def _judged(name: str, metric: str, found: dict[str, Any]) -> str:

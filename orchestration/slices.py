@@ -17,6 +17,7 @@ from search_spaces.sections import Generation
 from search_spaces.study import Study
 from workloads.bank_files import bank_of
 from workloads.bank_forms import how_made, read_words
+from workloads.catalog.schema import Published
 from workloads.class_names import spoken
 from workloads.hashing import derive_seed
 from workloads.home import Home
@@ -51,6 +52,7 @@ class Slice:
     pool: Listing | None = None
     skipped: tuple[str, ...] = ()
     """The images that could not be decoded."""
+    bank_caveat: str | None = None
     all_wishes: tuple[Wish, ...] = ()
     """Where the banks are generated, each seed's."""
     wishes: tuple[Wish, ...] = ()
@@ -85,8 +87,10 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
         with blaming(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as bar:
             listing, skipped = without_bad_images(home, listing, bar.advance)
     bank, bank_name = origin.read_bank(home, listing.classes)
-    if isinstance(origin.bank, Place):
-        _check_what_it_saw(study, name, listing, how_made(origin.bank))
+    made = how_made(origin.bank) if isinstance(origin.bank, Place) else {}
+    caveat = _other_training_images(study, name, listing, made)
+    # The published banks were written from eight training images of each class.
+    saw_images = "training_images" in made or isinstance(origin.bank, Published)
     with blaming(name, "words"):
         words = read_words(place(dataset.words)) if dataset.words else ()
     with blaming(name, "pool"):
@@ -109,7 +113,9 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
                     "%s: at %d shots, %s have fewer training images and use them all.", name, shots, listed(short)
                 )
             sampling = Sampling(seed=study.seed, class_count=count, shots=shots)
-            slices.append(Slice(name, listing, sampling, whole, seeds, banks, bank_name, split, words, pool, skipped))
+            part = Slice(name, listing, sampling, whole, seeds, banks, bank_name, split, words, pool, skipped)
+            beyond = "its bank was made from more images than the shots" if shots and saw_images else None
+            slices.append(replace(part, bank_caveat=caveat or beyond))
     if isinstance(how := dataset.concepts, Generation):
         with blaming(name, "concepts"):
             knowledge = read_knowledge(source(how.knowledge), listing.classes) if how.knowledge else {}
@@ -117,14 +123,20 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     return slices
 
 
-def _check_what_it_saw(study: Study, name: str, listing: Listing, made: Mapping[str, Any]) -> None:
-    if "training_images" in made and UNSPLIT in listing.splits and made.get("seed") != study.seed:
-        raise InputError(
-            f"datasets.{name}.concepts was generated from the training images of seed {made.get('seed')}, some of "
-            f"which are test images at seed {study.seed}. Use that seed, or generate the bank in the study."
-        )
-    if "training_images" in made and any(study.shots):
-        log.warning("%s: its bank saw more training images than `shots`. Generate it in the study instead.", name)
+def _other_training_images(study: Study, name: str, listing: Listing, made: Mapping[str, Any]) -> str | None:
+    """Another seed, or one image more or less, draws the splits anew. Where test is drawn, such a bank is refused."""
+    if "training_images" not in made:
+        return None
+    if made.get("training_paths") == listing.digest_of(draw(listing, Sampling(seed=study.seed), study.seed).train):
+        return None
+    if UNSPLIT not in listing.splits:
+        return "its bank was made from other training images than this study's"
+    cause = "the images have changed since" if made.get("seed") == study.seed else f"the study's seed is {study.seed}"
+    raise InputError(
+        f"datasets.{name}.concepts was generated from the training images of seed {made.get('seed')}, but {cause}, "
+        "so some may now be test images. Generate it again, or in the study. If it was made from other images "
+        'altogether, delete its "made".'
+    )
 
 
 def _with_generated_banks(

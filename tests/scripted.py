@@ -6,6 +6,7 @@ import time
 from orchestration.cells import resolve, store
 from orchestration.drafts import draft_cells
 from orchestration.leaderboard import read_histories
+from orchestration.plan import listings_of
 from orchestration.schedule import Schedule
 from orchestration.study_files import load_study
 from workloads.cards import Card, EncoderRef
@@ -22,7 +23,7 @@ def histories_of(home, dataset, methods, **keys):
         name: EncoderRef(name=name, card=Card(id=name, fingerprint=name, shapes={}, weight_bytes=0))
         for name in [*study.encoder, study.scorer or "lite"]
     }
-    snapshot = resolve(study, drafts, {d.slice.dataset: pack(home, d.slice.listing) for d in drafts}, encoders)
+    snapshot = resolve(study, drafts, {name: pack(home, own) for name, own in listings_of(drafts).items()}, encoders)
     store(home, snapshot, drafts)
     return read_histories(home, snapshot)
 

@@ -62,6 +62,10 @@ class Listing:
             except OSError as error:
                 raise InputError(f"cannot read {self.root / name}: {error.strerror or error}.") from error
 
+    def digest_of(self, rows: np.ndarray) -> str:
+        """A hash of these images' paths, which a copy of the source shares."""
+        return digest(sorted(self.paths[row] for row in rows))
+
     def only(self, rows: np.ndarray) -> "Listing":
         trained = np.isin(self.splits[rows], ("train", UNSPLIT))
         if lost := sorted(set(self.classes) - {self.classes[label] for label in self.labels[rows[trained]]}):

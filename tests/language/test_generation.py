@@ -3,14 +3,16 @@ import json
 import pytest
 import torch
 from chat import chat_server
-from generated import BANK, write_dataset
+from generated import BANK, TINTS, write_dataset
 from typer.testing import CliRunner
 
 from cbm.errors import InputError
 from cbm.grounding import closest_words, diverse
 from orchestration.cli import app
+from orchestration.slices import dataset_slices
 from orchestration.study_files import load_study
 from workloads.bank_files import read_bank
+from workloads.home import Home
 from workloads.language.knowledge import passages
 
 
@@ -37,6 +39,42 @@ def test_a_bank_from_names_says_how_it_was_made_and_reads_back(concepts, tmp_pat
     made = json.loads((tmp_path / "bank.json").read_text())["made"]
     assert made.items() >= {"from": "names", "model": "m", "concepts_are": "model-written"}.items()
     assert read_bank(tmp_path / "bank.json", ["ant {count}", "sea lion"]).by_class(2) == [["Fur", "6 legs"], ["Fur"]]
+
+
+def test_a_stored_bank_is_joined_by_name_to_the_same_classes_in_another_order(concepts, tmp_path):
+    (tmp_path / "classes.txt").write_text("blue\nred\ngrey\ngreen")
+    with chat_server(lambda asked: "\n".join(next(BANK[name] for name in TINTS if f": {name}?" in asked.text))) as chat:
+        assert concepts(*generating(chat)).exit_code == 0
+    study = {"name": "s", "datasets": {"d": write_dataset(tmp_path) | {"concepts": {"generate": "names"}}}}
+    study |= {"methods": {"pcbm": {}}, "language_model": {"endpoint": chat.url, "model": "m"}}
+    (part,) = dataset_slices(load_study(study), Home(tmp_path / "home"), "d")
+    assert dict(zip(part.classes, part.banks[0].by_class(4), strict=True)) == BANK
+
+
+@pytest.mark.parametrize("split", ["", "train"])
+def test_a_bank_that_saw_other_images_is_refused_where_test_is_drawn_and_else_noted(
+    concepts, tmp_path, home, tiny_encoder, split
+):
+    dataset = write_dataset(tmp_path, {split: 12}) | {"concepts": str(tmp_path / "made.json")}
+    with chat_server(lambda asked: "fur") as chat:
+        how = ["--from=images", "--exemplars=random", "--endpoint", chat.url, "--model=m", "--output=made.json"]
+        assert concepts("generate", dataset["source"], *how, "--encoder", tiny_encoder).exit_code == 0
+
+    def caveats(**keys):
+        study = load_study({"name": "s", "datasets": {"d": dataset}, "methods": {"pcbm": {}}} | keys)
+        try:
+            return [part.bank_caveat for part in dataset_slices(study, home, "d")]
+        except InputError as error:
+            return str(error)
+
+    assert caveats(shots=[1, "all"]) == ["its bank was made from more images than the shots", None]
+    assert caveats(class_counts=2) == [None]
+    noted = ["its bank was made from other training images than this study's"]
+    assert (
+        caveats(seed=1) == noted if split else "but the study's seed is 1, so some may now be test" in caveats(seed=1)
+    )
+    (tmp_path / "images" / split / "red/000.png").unlink()
+    assert caveats() == noted if split else "but the images have changed since" in caveats()
 
 
 @pytest.mark.parametrize(
@@ -132,3 +170,10 @@ def test_a_check_finds_gaps_repeats_giveaways_and_long_texts(concepts, tmp_path,
     assert found["name_the_class"] == [{"class": "red", "concept": "Reds"}]
     assert found["cut_by_the_tokenizer"] == [fits + "b"]
     assert "Classes with no concept: 1\n  'grey'" in concepts("check", "bank.json", "--encoder", tiny_encoder).stdout
+
+
+def test_a_check_without_images_reads_the_bank_by_the_class_list(concepts, tmp_path, tiny_encoder):
+    (tmp_path / "classes.txt").write_text("red\ngreen")
+    (tmp_path / "bank.csv").write_text("red,warm,brick\ngreen,leaf,cool")
+    done = concepts("check", "bank.csv", "--classes", "classes.txt", "--encoder", tiny_encoder)
+    assert done.stdout.startswith("2 classes, 4 entries")

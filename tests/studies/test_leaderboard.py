@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from generated import write_dataset
+from generated import BANK, write_dataset
 from scripted import complete, histories_of, play
 
 from orchestration.leaderboard import leaderboard
@@ -125,6 +125,30 @@ def test_joined_studies_share_a_table_only_where_the_data_agree(cells, home, tmp
     assert [row["row"] for row in rows] == ["majority (a)", "majority (b)", "majority (c)"]
     assert "on 2 datasets" not in FORMATS["markdown"](rows)
     assert FORMATS["markdown"](rows).count("different budgets") == 1
+
+
+def test_joined_studies_are_not_ranked_together_where_one_name_meant_other_weights(cells):
+    (first,), (second,) = cells({"majority": {}}, name="a"), cells({"zero-shot": {}}, name="b")
+    play([first, second], lambda job: complete(job, 0.9, test=0.2 if job.setup.method == "majority" else 0.8))
+    assert [row["rank"] for row in leaderboard([first, second])] == [1, 2]
+    encoder = second.cell.setup.encoder
+    other = encoder.model_copy(update={"card": encoder.card.model_copy(update={"fingerprint": "retrained"})})
+    second.cell = second.cell.model_copy(update={"setup": second.cell.setup.model_copy(update={"encoder": other})})
+    assert [row["rank"] for row in leaderboard([first, second])] == [1, 1]
+
+
+def test_a_row_says_when_its_bank_or_pool_knows_more_than_its_training_images(home, tmp_path):
+    dataset = write_dataset(tmp_path) | {"pool": str(tmp_path / "images/train")}
+    methods = {"majority": {}, "pcbm": {}, "labo": {}, "dn-cbm": {}}
+    histories = histories_of(home, dataset, methods, shots=[2, "all"], trials=1)
+    play(histories, lambda job: complete(job, 0.9))
+    assert {(row["row"], row["shots"], row["note"]) for row in leaderboard(histories) if row["note"]} == {
+        ("dn-cbm", 2, "its pool holds 40 of the dataset's images that are not among its training images")
+    }
+    (tmp_path / "bank.json").write_text(json.dumps({"made": {"training_images": 9}, "concepts": BANK}))
+    table = FORMATS["markdown"](leaderboard(histories_of(home, dataset, methods, shots=[2, "all"], trials=1)))
+    assert table.count("Note on pcbm, labo: its bank was made from other training images") == 1
+    assert "Note on majority" not in table
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from cbm.submodular import class_means
 from search_spaces.sections import Endpoint, Generation
 from workloads.cards import Card, card_file
 from workloads.feature_store import read_texts
-from workloads.hashing import derive_seed, named
+from workloads.hashing import derive_seed, digest, named
 from workloads.home import Home
 from workloads.language import generation
 from workloads.language.client import LanguageModel, Question
@@ -46,7 +46,11 @@ class Wish:
 
     def granted(self) -> GeneratedBank | None:
         name = self._file()
-        return self.home.find(name, GeneratedBank) if name else None
+        if not (found := self.home.find(name, GeneratedBank) if name else None):
+            return None
+        # One stored bank serves its classes in any order, and its images under any names.
+        seen = {"training_paths": self.listing.digest_of(self.rows)} if self.listing and self.rows is not None else {}
+        return GeneratedBank(made=found.made | seen, concepts={name: found.concepts[name] for name in self.spoken})
 
     def stand_in(self) -> Bank:
         """Of about the size to come, for a plan to count with."""
@@ -76,7 +80,7 @@ class Wish:
             ]
         return asked
 
-    def grant(self, model: LanguageModel | None, advance: Callable[[int], None]) -> GeneratedBank:
+    def grant(self, model: LanguageModel | None, advance: Callable[[int], None]) -> None:
         if self.how.generate == "words":
             concepts = self._chosen_words()
         else:
@@ -85,9 +89,11 @@ class Wish:
         made = generation.provenance(self.how, self.endpoint)
         if self.rows is not None:
             made |= {"training_images": len(self.rows), "seed": self.seed}
-        bank = GeneratedBank(made=made | ({"scorer": self.scorer} if self.needs_embeddings else {}), concepts=concepts)
-        self.home.write(str(self._file()), bank)
-        return bank
+        if self.needs_embeddings:
+            made["scorer"] = self.scorer
+        if given := self.words or dict(self.knowledge):
+            made[f"{self.how.generate}_digest"] = digest(given)
+        self.home.write(str(self._file()), GeneratedBank(made=made, concepts=concepts))
 
     def _chosen_words(self) -> dict[str, list[str]]:
         manifest, card = self._data()
