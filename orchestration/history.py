@@ -29,7 +29,8 @@ class History:
         self.trials = sorted(home.read_all(home.names(self._folder), Trial), key=lambda t: t.number)
         """All of them, also those of an earlier space or a larger budget."""
         self.budget = int(min(study.trials, size(cell.space)))
-        self.pareto = study.objective == "pareto" and METHODS[cell.setup.method].model.bottleneck
+        self._counts_concepts = study.objective != "accuracy" and METHODS[cell.setup.method].model.bottleneck
+        self.pareto = self._counts_concepts and study.objective == "pareto"
         self._aim = digest(study.objective, {name: part.model_dump() for name, part in cell.space.items()})
         self._confirmed: dict[str, Record | None] = {}
         self.counted: list[Record] = []
@@ -47,8 +48,8 @@ class History:
         self.counted.append(record)
 
     def hopeless(self, curve: Sequence[Point]) -> str | None:
-        """A Pareto cell prunes nothing, since a less accurate trial may be on its front."""
-        return None if self.pareto else hopeless(curve, self.complete, self.cell.val_images)
+        """Nothing is pruned where the objective counts concepts, since a less accurate trial may then be better."""
+        return None if self._counts_concepts else hopeless(curve, self.complete, self.cell.val_images)
 
     def inherited(self) -> int:
         """How many counted trials were drawn for another space or objective, unless all points were tried."""

@@ -103,6 +103,12 @@ def test_hopeless_trials_are_pruned_spend_budget_and_get_no_score(cells):
     assert all(r.settings["cco_weight"] < 0.5 and r.metrics == {} and len(r.curve) == 3 for r in pruned)
 
 
+def test_a_search_for_cea_prunes_no_trial_for_its_accuracy(cells):
+    histories = cells(COAT, trials=12, objective="cea")
+    play(histories, learning)
+    assert len(histories[0].complete) == 12
+
+
 def test_a_trial_within_noise_of_the_median_is_not_pruned(cells):
     def close(job):
         top = 0.8 + 0.05 * job.settings["cco_weight"]
