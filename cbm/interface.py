@@ -154,6 +154,9 @@ class Model(nn.Module):
         """A model that reads pixels is saved without the image tower, and takes a fresh one once it is loaded."""
         raise NotImplementedError
 
+    def trained_weights(self) -> int:
+        return sum(weight.numel() for weight in self.parameters())
+
     def scores(self, features: Tensor) -> Tensor:
         return features
 

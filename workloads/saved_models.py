@@ -60,8 +60,11 @@ def save_model(
 
 def read_model(home: Home, folder: str) -> tuple[ModelCard, Model]:
     card = home.read(f"{folder}/model.json", ModelCard)
-    if card.method not in METHODS:
-        raise InputError(f"{home.path(folder)} is a model of {card.method!r}, which this cbmlab lacks. Upgrade it.")
+    if card.method not in METHODS or card.revision > METHODS[card.method].revision:
+        raise InputError(
+            f"{home.path(folder)} is a model of {card.method!r} at revision {card.revision}, which this cbmlab lacks. "
+            "Upgrade it."
+        )
     model = METHODS[card.method].model(**card.arguments)
     model.load_state_dict(home.read_tensors(f"{folder}/model.safetensors")[0])
     return card, model.eval().requires_grad_(False)

@@ -117,7 +117,7 @@ def _fit(
     try:
         model = data.method.fit(data.config, task).eval()
         metrics = {"fit_seconds": time.time() - checkpoints.started, **evaluate(model, task.val, "val").metrics}
-        metrics["parameters"] = sum(weight.numel() for weight in model.parameters())
+        metrics["parameters"] = model.trained_weights()
         if peak := peak_memory():
             metrics["peak_memory"] = peak
         if model.bottleneck:

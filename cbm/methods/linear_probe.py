@@ -58,7 +58,10 @@ def fit(config: LinearProbeConfig, task: Task) -> Model:
     optimizer.step(objective)
     model = Model(width, len(task.classes)).to(task.device)
     model.set_head(weight_CD, bias_C, mean_D, torch.ones_like(mean_D))
-    model.facts = {"passes": len(losses)}
+    capped = (
+        optimizer.state[weight_CD]["n_iter"] >= config.max_iterations or len(losses) >= optimizer.defaults["max_eval"]
+    )
+    model.facts = {"passes": len(losses), "converged": not capped}
     return model
 
 

@@ -32,6 +32,9 @@ class ZeroShot(Model):
         super().__init__(width, classes, concepts)
         self.register_buffer("text_ME", torch.zeros(len(concepts or ()), width))
 
+    def trained_weights(self) -> int:
+        return 0
+
     def concept_scores(self, scores_BM: Tensor) -> Tensor:
         return scores_BM @ self.text_ME.T
 

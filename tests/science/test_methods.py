@@ -223,6 +223,12 @@ def test_the_probe_equals_scikit_learns(device):
     torch.testing.assert_close(ours, torch.tensor(theirs.predict_proba(held_out.features.double())), atol=2e-3, rtol=0)
 
 
+def test_the_probe_says_when_it_stopped_at_its_cap():
+    for cap, converged in ((3, False), (1000, True)):
+        config, task, _ = planted("linear-probe", noise=3.0, max_iterations=cap)
+        assert fitted("linear-probe", config, task).facts["converged"] == converged
+
+
 def test_a_solver_with_few_passes_owes_nothing_to_an_earlier_trial():
     config, task, _ = planted("ps-cbm", noise=2.0, max_passes=5)
     shared = replace(task, stages=Memory())

@@ -28,6 +28,7 @@ from orchestration.study_files import load_study
 from workloads.encoders import register
 from workloads.encoding import EncodingWorker
 from workloads.home import Home
+from workloads.saved_models import ModelCard
 from workloads.trial import run_trial
 
 ODD = "<b>$\\frac$ & [red]"
@@ -159,6 +160,18 @@ def test_a_copied_model_works_with_its_own_weights_and_no_others(fitted, tmp_pat
     assert workloads.load_model(copy, encoder=moved).predict(images / "red") == expected
     with pytest.raises(InputError, match="is not the one of this model"):
         workloads.load_model(copy, encoder=write_checkpoint(tmp_path / "other", "vit", seed=1)).predict(images)
+
+
+def test_a_model_of_a_later_revision_is_refused(fitted, home):
+    shutil.copytree(fitted[0]["majority"]["model"], home.path("models/m"))
+    card = home.read("models/m/model.json", ModelCard)
+    home.write("models/m/model.json", card.model_copy(update={"revision": card.revision + 1}))
+    with pytest.raises(InputError, match=r"at revision \d+, which this cbmlab lacks"):
+        workloads.load_model(home.path("models/m"))
+
+
+def test_only_trained_weights_count_as_parameters(fitted):
+    assert [fitted[0][name]["parameters"] for name in ("zero-shot", "linear-probe")] == [0, 4 * (32 + 1)]
 
 
 def test_the_report_explains_test_images_and_keeps_concepts_as_text(fitted):
