@@ -17,6 +17,16 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _ABANDONED_SECONDS = 24 * 3600
+_WRITTEN_TO = (
+    "*",
+    "cache/stages",
+    "cache/checkpoints/*",
+    "downloads/*",
+    "features/*/*",
+    "models/*",
+    "studies/*",
+    "studies/*/*",
+)
 
 
 def mending(home: Home, work: Callable[[], T]) -> T:
@@ -44,7 +54,7 @@ def check_models(histories: Sequence[History]) -> None:
 
 def sweep(home: Home) -> None:
     """Delete the half-written files that killed processes left behind."""
-    for pattern in ("*/.*.partial", "features/*/*/.*.partial", "cache/unpack/*"):
+    for pattern in (*(f"{folder}/.*.partial" for folder in _WRITTEN_TO), "cache/unpack/*"):
         for partial in home.on_disk("").glob(pattern):
             with suppress(OSError):
                 if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:

@@ -11,8 +11,9 @@ from pandas import DataFrame
 from cbm.errors import InputError
 from workloads import load_model
 from workloads.places import Place, place, scan
+from workloads.seals import seal, unseal
 
-_HOME_HINT = "home.txt"
+_HOME_HINT = "home.json"
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def as_mlflow_model(model: Place, home: Place) -> Iterator[Path]:
         data.mkdir()
         for name in scan(model).keys() - {"test.safetensors"}:
             (data / name).write_bytes((model / name).read_bytes())
-        (data / _HOME_HINT).write_text(str(home), encoding="utf-8")
+        (data / _HOME_HINT).write_text(seal({"home": str(home)}), encoding="utf-8")
         # cbmlab is not listed as a requirement, since an index might hold a stranger's package of that name.
         mlflow.pyfunc.save_model(Path(folder, "model"), __name__, str(data), pip_requirements=[])
         yield Path(folder, "model")
@@ -32,7 +33,7 @@ def as_mlflow_model(model: Place, home: Place) -> Iterator[Path]:
 
 class _Served:
     def __init__(self, folder: Path) -> None:
-        home = (folder / _HOME_HINT).read_text(encoding="utf-8")
+        home = unseal(folder / _HOME_HINT, (folder / _HOME_HINT).read_bytes())["home"]
         self._classifier = load_model(folder, home=home if place(home).is_dir() else None)
 
     def predict(self, model_input: Any, params: Any = None) -> DataFrame:

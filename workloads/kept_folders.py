@@ -30,7 +30,7 @@ def keep(home: Home, name: str, fill: Callable[[Path], None]) -> None:
 
     if is_kept(home, name):
         return
-    with holding(home, "encoders/.lock"):
+    with holding(home, _lock(name)):
         if is_kept(home, name):
             return
         if not home.remote:
@@ -51,7 +51,7 @@ def kept_folder(home: Home, name: str) -> Path:
         return home.on_disk(name)
     packed = home.path(f"{name}.tar")
     own = f"{name}-{digest(state(packed))}"
-    with holding(home.local, "encoders/.lock"):
+    with holding(home.local, _lock(name)):
         if not _is_whole(home.on_disk(own)):
             home.local.remove(own)
             with home.publishing_folder(own) as folder, packed.open("rb") as file:
@@ -65,6 +65,10 @@ def kept_folder(home: Home, name: str) -> Path:
     return home.on_disk(own)
 
 
+def _lock(name: str) -> str:
+    return f"{name.partition('/')[0]}/.lock"
+
+
 def _is_whole(folder: Path) -> bool:
     try:
         return unseal(folder / _SEAL, (folder / _SEAL).read_bytes())["files"] == _checksums(folder)
@@ -73,7 +77,7 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _checksums(folder: Path) -> dict[str, int]:
-    sums = dict.fromkeys((path.name for path in folder.glob("[!.]*")), 0)
+    sums = {path.relative_to(folder).as_posix(): 0 for path in folder.rglob("[!.]*") if path.is_file()}
     for name in sums:
         with (folder / name).open("rb") as file:
             while block := file.read(2**22):

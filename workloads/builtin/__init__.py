@@ -7,6 +7,7 @@ from PIL import Image
 
 from workloads.builtin import digits, scenes
 from workloads.home import Home
+from workloads.kept_folders import keep, kept_folder
 
 _IMAGES: dict[str, Callable[[], Iterator[tuple[str, Image.Image]]]] = {
     "digits": digits.images,
@@ -22,11 +23,10 @@ def bank_path(name: str) -> Path:
 
 
 def source_folder(home: Home, name: str) -> Path:
-    folder = home.on_disk(f"sources/{name}-{_REVISION}")
-    if folder.exists():
-        return folder
-    with home.publishing_folder(f"sources/{name}-{_REVISION}") as partial:
+    def fill(folder: Path) -> None:
         for number, (label, image) in enumerate(_IMAGES[name]()):
-            (partial / label).mkdir(exist_ok=True)
-            image.save(partial / label / f"{number:04d}.png")
-    return folder
+            (folder / label).mkdir(exist_ok=True)
+            image.save(folder / label / f"{number:04d}.png")
+
+    keep(home.local, f"sources/{name}-{_REVISION}", fill)
+    return kept_folder(home.local, f"sources/{name}-{_REVISION}")

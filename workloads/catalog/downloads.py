@@ -25,7 +25,7 @@ def address(remote: Remote) -> str:
     if not mirror:
         return remote.url
     if not mirror.startswith(("http://", "https://")):
-        raise InputError(f"{MIRROR} is {mirror!r}. Give an http:// or https:// address, or unset it.")
+        raise InputError(f"{MIRROR} is {without_secrets(mirror)!r}. Give an http:// or https:// address, or unset it.")
     return f"{mirror.rstrip('/')}/{remote.url.partition('://')[2]}"
 
 
