@@ -195,6 +195,27 @@ print([path.name for path in home.root.rglob(".*")], home.names("shards"))
 
 
 @pytest.mark.slow
+def test_a_disk_that_fills_in_mid_search_stops_the_study_and_the_same_command_finishes_it(sound, tmp_path):
+    require_namespaces()
+    (tmp_path / "study.yaml").write_text(json.dumps(sound[0]))
+    script = """
+mkdir small && mount -t tmpfs -o size=40m none small
+cbmlab run study.yaml --home small 2> errors &
+until [ -n "$(ls small/trials)" ] || ! kill -0 $!; do sleep 0.02; done
+while kill -0 $!; do cat /dev/zero >> small/ballast; sleep 0.02; done
+wait $!
+echo $? > status
+rm small/ballast && cbmlab run study.yaml --home small && cp -r small after
+"""
+    done = subprocess.run(["unshare", "--mount", "bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    errors = (tmp_path / "errors").read_text()
+    assert ((tmp_path / "status").read_text(), "Traceback" in errors) == ("2\n", False), errors
+    assert f"the disk of {tmp_path}/small is full" in errors
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert_same(Home(tmp_path / "after"), sound)
+
+
+@pytest.mark.slow
 def test_a_study_goes_on_while_mlflow_is_down_and_mlflow_catches_up(sound, tmp_path, monkeypatch, caplog):
     home, made, down = copied(sound, tmp_path, "studies", "confirmations"), [], [True]
 
