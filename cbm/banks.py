@@ -22,13 +22,13 @@ class Bank:
         """The distinct texts, in order of first appearance."""
         return tuple(dict.fromkeys(self.texts))
 
-    def membership_CM(self, classes: int) -> Tensor:
-        """Which classes list each of `concepts`."""
+    def membership_CM(self, classes: int, texts: Sequence[str] | None = None) -> Tensor:
+        """Which classes list each of these texts, or of `concepts`."""
         column = {text: index for index, text in enumerate(self.concepts)}
         membership_CM = torch.zeros(classes, len(column), dtype=torch.bool)
         if self.owners:
             membership_CM[list(self.owners), [column[text] for text in self.texts]] = True
-        return membership_CM
+        return membership_CM if texts is None else membership_CM[:, [column[text] for text in texts]]
 
     def by_class(self, classes: int) -> list[list[str]]:
         """Each class's distinct texts."""

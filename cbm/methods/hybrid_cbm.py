@@ -61,7 +61,7 @@ def discrimination(
 def fit(config: HybridCbmConfig, task: Task) -> Model:
     assert task.bank is not None
     labo, classes = LaboConfig(), len(task.classes)
-    texts, owners_M = choose(task, config.static_per_class, labo.discriminability_weight, labo.coverage_weight)
+    texts, _ = choose(task, config.static_per_class, labo.discriminability_weight, labo.coverage_weight)
     static_ME, names_CE = stacked(task.text_vectors, texts).to(task.device), unit_texts(task, task.classes)
     fixed_ME, width = normalize(static_ME, dim=1), static_ME.shape[1]
     each, facts = _dynamic_per_class(config, task, len(texts), width)
@@ -111,8 +111,8 @@ def fit(config: HybridCbmConfig, task: Task) -> Model:
     names = [*texts, *nearest_words(task, vectors_ME()[len(texts) :], task.bank.concepts)]
     model = Projecting(width, classes, names, learned=classes * each).to(task.device)
     model.set_vectors(vectors_ME())
-    owners_M = torch.cat([owners_M, torch.arange(classes).repeat_interleave(each)])
-    model.membership_CM[owners_M, torch.arange(len(names))] = True
+    own_CM = torch.eye(classes, dtype=torch.bool).repeat_interleave(each, dim=1)
+    model.membership_CM.copy_(torch.cat([task.bank.membership_CM(classes, texts), own_CM], dim=1))
     model.head.load_state_dict(head.state_dict())
     model.facts = facts | {"dynamic_share": classes * each / len(names)}
     model.caveat = f"{model.facts['dynamic_share']:.0%} of its concepts are learned vectors with no text of their own"

@@ -33,16 +33,18 @@ class LaboConfig(MixtureConfig):
 
 
 def fit(config: LaboConfig, task: Task) -> Model:
+    assert task.bank is not None
     texts, owners_M = choose(task, config.per_class, config.discriminability_weight, config.coverage_weight)
-    return fit_mixtures(config, task, texts, stacked(task.text_vectors, texts), owners_M)
+    model = fit_mixtures(config, task, texts, stacked(task.text_vectors, texts), owners_M)
+    model.membership_CM.copy_(task.bank.membership_CM(len(task.classes), texts))
+    return model
 
 
 def fit_mixtures(config: MixtureConfig, task: Task, texts: Sequence[str], text_ME: Tensor, owners_M: Tensor) -> Model:
     """Logits are 100·(v·Tᵀ)·softmax(W)ᵀ. The classes' vectors are formed first, so no concept is scored."""
     model = Projecting(text_ME.shape[1], len(task.classes), texts).to(task.device)
     model.set_vectors(text_ME)
-    model.membership_CM[owners_M, torch.arange(len(texts))] = True
-    association = nn.ParameterList([model.membership_CM.float()])
+    association = nn.ParameterList([(torch.arange(len(task.classes))[:, None] == owners_M).float()]).to(task.device)
     model.facts["best_epoch"] = train_classifier(
         task,
         association,

@@ -1,7 +1,7 @@
 """LF-CBM, from "Label-free Concept Bottleneck Models": a linear map that imitates the scorer, and a sparse head."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -12,9 +12,9 @@ from cbm.banks import Bank
 from cbm.batches import batch_count
 from cbm.concept_maps import Projecting
 from cbm.errors import FitError
-from cbm.heads import fit_sparse_head
+from cbm.heads import fit_sparse_head, moments
 from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked
-from cbm.rows import Feed, chunks
+from cbm.rows import Feed, Mapped, chunks
 from cbm.selection import Quantile, Threshold
 from cbm.training import Batch, Training
 
@@ -36,6 +36,19 @@ class LfCbmConfig(Config):
     batch_size: int = Field(default=50_000, ge=2)
     steps: int = Field(default=1000, ge=1)
     max_passes: int = Field(default=10_000, ge=1)
+
+
+class LfCbm(Projecting):
+    """Scores are standardised. The loss is blind to each one's mean and scale, so raw ones could not be ranked."""
+
+    mean_M: Tensor
+
+    def __init__(self, width: int, classes: int, concepts: Sequence[str], **more: Any) -> None:
+        super().__init__(width, classes, concepts, **more)
+        self.register_buffer("mean_M", torch.zeros(len(concepts)))
+
+    def scores(self, features: Tensor) -> Tensor:
+        return super().scores(features) - self.mean_M
 
 
 def cubed_cosines(ours_BM: Tensor, theirs_BM: Tensor) -> Tensor:
@@ -72,9 +85,12 @@ def fit(config: LfCbmConfig, task: Task) -> Model:
         raise FitError(f"no concept is kept: the best has {agreement_M.max():.3g}, under interpretability_threshold")
     kept, concepts = kept[faithful_M].cpu(), task.bank.concepts
     names = [concepts[index] for index in kept.tolist()]
-    model = Projecting(weight_MD.shape[1], len(task.classes), names, learned=len(names)).to(task.device)
+    model = LfCbm(weight_MD.shape[1], len(task.classes), names, learned=len(names)).to(task.device)
     model.set_vectors(weight_MD[faithful_M])
-    model.membership_CM.copy_(task.bank.membership_CM(len(task.classes))[:, kept])
+    mean_M, deviation_M = moments(Mapped(model.scores, Feed(task.train.features, task.device), task.device))
+    model.set_vectors(weight_MD[faithful_M] / deviation_M[:, None])
+    model.mean_M.copy_(mean_M / deviation_M)
+    model.membership_CM.copy_(task.bank.membership_CM(len(task.classes), names))
     model.facts = {"activation_threshold": threshold}
     fit_sparse_head(model, task, config.sparsity, config.l1_ratio, config.max_passes)
     return model
@@ -131,4 +147,4 @@ def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> 
     return found["weight"], found["agreement"]
 
 
-METHOD = Method(config=LfCbmConfig, model=Projecting, needs=needs, fit=fit, needs_follow=("features",), uses_bank=True)
+METHOD = Method(config=LfCbmConfig, model=LfCbm, needs=needs, fit=fit, needs_follow=("features",), uses_bank=True)

@@ -61,7 +61,10 @@ def fit(config: V2cCbmConfig, task: Task) -> Model:
     )
     winners = tally(config, Feed(pool, task.device), guides_CE, words_WE)
     kept, owners_M = torch.cat(winners), torch.repeat_interleave(torch.tensor(list(map(len, winners))))
-    model = fit_mixtures(config, task, [task.bank.words[index] for index in kept.tolist()], words_WE[kept], owners_M)
+    texts = tuple(task.bank.words[index] for index in kept.tolist())
+    model = fit_mixtures(config, task, texts, words_WE[kept], owners_M)
+    # A word that several classes won has equal scores in each of its places, so all of them own every place.
+    model.membership_CM.copy_(Bank(texts, tuple(owners_M.tolist())).membership_CM(len(task.classes), texts))
     if task.pool_NE is None:
         model.caveat = "a variant, whose pool is the training images"
     return model

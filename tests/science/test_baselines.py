@@ -100,10 +100,31 @@ def test_labo_prefers_concepts_of_one_class_and_mixes_them_with_positive_weights
     assert submodular.discriminability(-similarity, torch.eye(3).double()).isfinite().all()
     config, task, _ = planted("labo")
     model = fitted("labo", config, task)
-    assert model.membership_CM.sum(1).tolist() == [3, 2, 2, 1]
+    assert submodular.choose(task, 50, 1e7, 1)[1].bincount().tolist() == [3, 2, 2, 1]
     assert model.head.weight.min() > 0 and not model.head.bias.any()
     assert model.head.weight.sum(1).tolist() == pytest.approx([100] * 4)
     assert len(fitted("labo", config.model_copy(update={"per_class": 1}), task).concepts) == 4
+
+
+@pytest.mark.parametrize("name", ["labo", "hybrid-cbm"])
+def test_a_text_that_one_class_chose_belongs_to_all_that_list_it(name):
+    model = fitted(name, *planted(name, epochs=10)[:2])
+    owned = [{int(model.concepts[n][-1]) for n in range(8) if row[n]} for row in model.membership_CM]
+    assert owned == [set(OWNED[label]) for label in range(4)]
+
+
+def test_every_copy_of_a_word_that_v2c_cbm_repeats_has_the_same_owners():
+    model = fitted("v2c-cbm", *planted("v2c-cbm", epochs=10)[:2])
+    first = [model.concepts.index(word) for word in model.concepts]
+    assert len(set(first)) < len(first)
+    assert torch.equal(model.membership_CM, model.membership_CM[:, first])
+    assert model.membership_CM.sum(0).tolist() == list(map(model.concepts.count, model.concepts))
+
+
+def test_lf_cbms_scores_are_standardised():
+    config, task, _ = planted("lf-cbm")
+    deviations, means = torch.std_mean(fitted("lf-cbm", config, task).scores(task.train.features.float()), 0, False)
+    assert means.abs().max() < 1e-4 and (deviations - 1).abs().max() < 1e-4
 
 
 def test_lm4cv_ends_on_distinct_attributes_of_the_pool():
