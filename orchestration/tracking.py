@@ -141,7 +141,7 @@ class Tracker:
         cell, row = history.cell, cell_row(history)
         finished = row["status"] != "unfinished"
         judge = self._study.judge and [self._study.judge.model_dump(), self._study.metrics]
-        result = digest([job.key for job in history.confirmation_jobs()], judge) if finished else None
+        result = digest([(run.key, run.started) for run in history.confirmations()], judge) if finished else None
         run = self._runs.get(cell.id)
         if run and run.tags.get(_RESULT, result) != result and (finished or not running):
             # A run's settings cannot be changed, so a new result needs a new run.
@@ -173,7 +173,7 @@ class Tracker:
 
     def _sync_fit(self, cell: Cell, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
         """`standing` holds the tags that can change as the study does."""
-        name = f"{cell.id}/{record.key}/{record.status}/{len(record.curve)}/{'+'.join(record.measures)}"
+        name = f"{cell.id}/{record.key}/{record.started}/{'+'.join(record.measures)}"
         run = self._runs.get(name)
         if run is None:
             tags = {

@@ -63,6 +63,15 @@ def test_every_fit_is_a_run_with_its_true_status_under_its_cell(cells, home):
     assert {run.info.run_id for run in mirrored(home, histories)[1]} == {run.info.run_id for run in runs}
 
 
+def test_a_confirmation_that_is_fitted_again_replaces_its_run(cells, home):
+    for score in (0.25, 0.75):
+        histories = cells({"zero-shot": {"templates": {"value": ["again {}"]}}}, name="refitted", seeds=1)
+        play(histories, lambda job, score=score: complete(job, 0.5, test=score))
+        runs = mirrored(home, histories)[1]
+        assert [run.data.metrics["test/accuracy"] for run in runs if run.data.tags["kind"] != "trial"] == [score] * 2
+        home.remove(histories[0].confirmation_jobs()[0].record_file)
+
+
 def test_an_extended_study_has_one_leaderboard_run_with_the_new_result(cells, home):
     for budget, chosen in ((1, "0.5"), (8, "0.8")):
         histories = cells(COAT, name="extended", trials=budget)
