@@ -114,7 +114,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
                 )
             sampling = Sampling(seed=study.seed, class_count=count, shots=shots)
             part = Slice(name, listing, sampling, whole, seeds, banks, bank_name, split, words, pool, skipped)
-            beyond = "its bank was made from more images than the shots" if shots and saw_images else None
+            beyond = "its bank was made from training images outside its shots" if shots and saw_images else None
             slices.append(replace(part, bank_caveat=caveat or beyond))
     if isinstance(how := dataset.concepts, Generation):
         with blaming(name, "concepts"):

@@ -114,7 +114,7 @@ def test_a_study_runs_from_names_alone(mirror, home, tiny_encoder):
     assert sorted(table["dataset"]) == ["aircraft", "aircraft", "cifar10", "cifar10"]
     assert table["accuracy"].notna().all()
     few = orchestration.run(study | {"name": "few", "trials": 1, "seeds": 1, "shots": 1}, home=home.root)
-    assert few[few.note.str.contains("more images than the shots", na=False)].row.tolist() == ["coat-cbm"] * 2
+    assert few[few.note.str.contains("images outside its shots", na=False)].row.tolist() == ["coat-cbm"] * 2
     mirror.requests.clear()
     assert orchestration.run(study | {"trials": 1, "seeds": 1}, home=home.root)["accuracy"].equals(table["accuracy"])
     assert mirror.requests == []

@@ -67,7 +67,7 @@ def test_a_bank_that_saw_other_images_is_refused_where_test_is_drawn_and_else_no
         except InputError as error:
             return str(error)
 
-    assert caveats(shots=[1, "all"]) == ["its bank was made from more images than the shots", None]
+    assert caveats(shots=[1, "all"]) == ["its bank was made from training images outside its shots", None]
     assert caveats(class_counts=2) == [None]
     noted = ["its bank was made from other training images than this study's"]
     assert (
