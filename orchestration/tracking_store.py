@@ -78,6 +78,7 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     from mlflow import MlflowClient
 
     logging.getLogger("alembic").setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
     uri = tracking_uri(home)
     own = not os.environ.get("MLFLOW_TRACKING_URI")
     try:
@@ -104,6 +105,11 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     return client, experiment.experiment_id
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """MLflow prints a database's error at length and then raises it. We report the one that is raised."""
+    return not record.exc_info
 
 
 def _check_store(file: Path) -> None:
