@@ -199,7 +199,7 @@ def test_a_bank_from_images_is_refused_where_they_could_be_test_images(tmp_path,
     write_images(tmp_path / "in", {"": 10})
     made = {"made": {"training_images": 28, "seed": 1}, "concepts": {name: ["x"] for name in NAMES}}
     (tmp_path / "bank.json").write_text(json.dumps(made))
-    with pytest.raises(InputError, match="test images at seed 0"):
+    with pytest.raises(InputError, match="of seed 1, but the study's seed is 0, so some may now be test images"):
         sliced("in", concepts=tmp_path / "bank.json")
 
 
