@@ -236,6 +236,11 @@ def _images(classes):
     return zip(np.random.RandomState(0).permutation(len(places)).tolist(), places, strict=True)
 
 
+def path_in_archive(name, listed):
+    """Where the publisher's archive has an image that a split list names."""
+    return _FILES[name][1].format(own=listed.rpartition("_")[0]) + listed.removesuffix(".jpg") + ".jpg"
+
+
 def _files(name, made, lists):
     archive, top, classes, written = _FILES[name]
     for number, (split, known) in _images(classes):
@@ -262,12 +267,18 @@ def _cifar(name, made, lists):
 
 
 def imagenet_names():
-    """WordNet's first word for each id, or else a name made up, as the published list makes up some."""
+    """WordNet's first word for each id, or where two share one, the published list's name."""
     from timm.data import ImageNetInfo
 
     words = {wnid: text.split(",")[0].lower() for wnid, text in ImageNetInfo().label_descriptions(as_dict=True).items()}
-    taken = list(words.values())
-    return {wnid: word if taken.count(word) == 1 else f"{word}({wnid})" for wnid, word in words.items()}
+    return words | {
+        "n02012849": "crane(bird)",
+        "n03126707": "crane(machine)",
+        "n02113186": "cardigan welsh corgi",
+        "n02963159": "cardigan(cloth)",
+        "n03710637": "maillot(tights for dancers)",
+        "n03710721": "maillot(tank suit)",
+    }
 
 
 def _imagenet(mirror, made, lists):

@@ -11,7 +11,6 @@ from publishers import archive_of, imagenet_names, miniature, write_files
 
 from cbm.errors import InputError
 from workloads import catalog
-from workloads.catalog.imagenet import wordnet_ids
 from workloads.image_folders import list_images
 from workloads.manifests import pack
 from workloads.shards import read_shard, shard_file
@@ -136,9 +135,13 @@ def test_imagenet_takes_validation_from_train_and_checks_its_folders(mirror, sli
         sliced("imagenet", source=source)
 
 
-def test_imagenet_names_out_of_order_are_refused():
-    with pytest.raises(InputError, match="not in the order"):
-        wordnet_ids(sorted(imagenet_names().values()))
+def test_an_imagenet_class_without_an_id_is_refused_before_anything_is_unpacked(mirror, sliced, home, tmp_path):
+    made = miniature(mirror, "imagenet")
+    names = ["unicorn" if name == "tench" else name for name in imagenet_names().values()]
+    mirror.publish("imagenet", names, {name: ["a shape"] for name in names}, {"test": {name: [] for name in names}})
+    with pytest.raises(InputError, match="'unicorn' have no WordNet id"):
+        sliced("imagenet", source=made.write_archives(tmp_path / "archives"))
+    assert not home.exists("sources")
 
 
 @pytest.mark.parametrize("name", catalog.entries())

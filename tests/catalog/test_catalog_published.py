@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from publishers import cifar_batches, imagenet_names, write_files
+from publishers import cifar_batches, imagenet_names, path_in_archive, write_files
 from torchvision import datasets
 
 from orchestration.origins import origin_of
@@ -96,34 +96,50 @@ def test_each_real_bank_gives_each_class_its_own_concepts(mirror, reference, hom
         }
 
 
-def test_wordnets_words_fix_all_but_twelve_of_imagenets_real_names(reference):
-    real = set((reference / "data/banks/ImageNet_classes.txt").read_text().split("\n"))
-    words = imagenet_names()
-    others = sorted(real - set(words.values()))
-    assert len(others) == 12
-    names = [word if word in real else others.pop() for word in words.values()]
-    ids = wordnet_ids(names)
-    assert (ids["missile"], ids["projectile"], ids["sunglass"]) == ("n03773504", "n04008634", "n04355933")
+def test_imagenets_real_lists_give_each_image_and_concept_to_its_wordnet_id(mirror, reference, sliced, tmp_path):
+    listed = serve_real(mirror, reference, "imagenet")["test"]
+    mirror.replace("imagenet", sizes={"train": 2000, "test": 50_000})
+    train = {f"train/{wnid}/{wnid}_{number}.JPEG": b"" for wnid in imagenet_names() for number in (1, 2)}
+    source = write_files(tmp_path / "in", train | {file: b"" for files in listed.values() for file in files})
+    part = sliced("imagenet", source=source)
+    listing = part.listing
+    class_of = {Path(file).stem: part.classes[label] for file, label in zip(listing.files, listing.labels, strict=True)}
+    assert (len(part.classes), len(part.whole.test)) == (1000, 50_000)
+    # ILSVRC's own labels. The last five are among the classes that the published list has out of order.
+    truth = {1: "n01751748", 2: "n09193705", 20: "n03126707", 389: "n02012849", 997: "n02113186", 61: "n02963159"}
+    truth |= {236: "n01443537", 651: "n01530575", 329: "n01514668", 570: "n01531178", 247: "n01534433"}
+    for number, wnid in truth.items():
+        assert class_of[f"ILSVRC2012_val_{number:08d}"] == class_of[f"{wnid}_1"]
+    assert [class_of[f"{wnid}_1"] for wnid in ("n01443537", "n03773504", "n04008634", "n04355933")] == [
+        "goldfish",
+        "missile",
+        "projectile",
+        "sunglass",
+    ]
+    assert any("fin" in text for text in part.banks[0].by_class(1000)[part.classes.index("goldfish")])
+    assert wordnet_ids(list(listed)) == wordnet_ids(sorted(listed))
 
 
-@pytest.mark.parametrize("name", [pytest.param("cifar100", marks=pytest.mark.slow), "dtd", "flowers102"])
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("cifar" in n)) for n in PUBLISHED if n != "imagenet"]
+)
 def test_the_real_split_lists_apply(mirror, reference, sliced, tmp_path, name):
-    lists = serve_real(mirror, reference, name)
+    if not (lists := serve_real(mirror, reference, name)):
+        pytest.skip(f"the reference data has no split lists of {name}")
     listed = [(split, known, file) for split in lists for known, files in lists[split].items() for file in files]
-    if name == "cifar100":
+    if "cifar" in name:
         official = {"train": [], "test": []}
         for number, (split, known, file) in enumerate(listed):
             pixels = np.full((32, 32, 3), (number // 256, number % 256, 0), np.uint8)
             official["test" if split == "test" else "train"].append((known, file, pixels))
         members = cifar_batches(name, sorted(lists["train"]), **official)
     else:
-        form = "dtd/images/{}" if name == "dtd" else "jpg/{}.jpg"
-        members = {form.format(file): str(number).encode() for number, (_, _, file) in enumerate(listed)}
+        members = {path_in_archive(name, file): str(number).encode() for number, (_, _, file) in enumerate(listed)}
     part = sliced(name, source=write_files(tmp_path / "in", members))
     listing = part.listing
 
     def number_in(path):
-        if name != "cifar100":
+        if "cifar" not in name:
             return int(path.read_bytes())
         high, low, _ = Image.open(path).getpixel((0, 0))
         return 256 * high + low
@@ -135,6 +151,7 @@ def test_the_real_split_lists_apply(mirror, reference, sliced, tmp_path, name):
         assert len(rows) == catalog.entries()[name].sizes[split]
         assert all(listed[numbers[row]][:2] == (split, part.classes[listing.labels[row]]) for row in rows)
     assert part.split == "papers"
+    assert all(part.banks[0].by_class(len(part.classes)))
 
 
 def test_a_real_subset_keeps_its_splits_and_takes_the_published_bank(mirror, reference, sliced, tmp_path):

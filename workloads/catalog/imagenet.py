@@ -1,10 +1,11 @@
 """ImageNet: training folders by WordNet id, and the official validation set as test."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from cbm.errors import InputError, listed
 from workloads.catalog.papers_split import Incomplete, Lists, place
+from workloads.class_names import match_names
 from workloads.listings import Placed
 from workloads.places import Place
 from workloads.trees import Index, walk
@@ -14,22 +15,20 @@ _ID = re.compile(r"n\d{8}")
 
 
 def wordnet_ids(names: Sequence[str]) -> dict[str, str]:
-    """Each name's id, given the names in the order of the published list, which is that of the ids.
-
-    All but twelve of the names are the first word that WordNet has for their id, which checks the order.
-    """
+    """Each published class name's id. They are joined by name, since the published lists are in other orders."""
     from timm.data import ImageNetInfo
 
-    info, known = ImageNetInfo(), set(names)
-    ids = info.label_names()
-    words = [info.label_name_to_description(wnid).partition(",")[0].lower() for wnid in ids]
-    if len(names) != len(ids) or any(word in known and word != name for word, name in zip(words, names, strict=True)):
-        raise InputError("the published list of ImageNet's classes is not in the order of timm's WordNet ids.")
-    return dict(zip(names, ids, strict=True))
+    ids = ImageNetInfo().label_names()
+    name_of = match_names(ids, names)
+    if unknown := sorted({*names} - {*name_of.values()}):
+        raise InputError(f"ImageNet's published classes {listed(unknown, 3)} have no WordNet id in timm. Upgrade timm.")
+    if absent := [wnid for wnid in ids if wnid not in name_of]:
+        raise InputError(f"ImageNet's published list has no class for {listed(absent, 3)}.")
+    return {name: wnid for wnid, name in name_of.items()}
 
 
-def place_images(root: Place, lists: Lists, train_size: int) -> Iterator[Placed]:
-    ids = wordnet_ids(list(lists["test"]))
+def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: int) -> Iterator[Placed]:
+    """`ids` is the result of `wordnet_ids`."""
     train: dict[str, tuple[str, list[str]]] = {}
     validation = Index(root)
     for folder, names in walk(root):

@@ -28,10 +28,12 @@ def list_source(home: Home, source: Source, progress: Progress) -> tuple[Listing
         return listing, _own_split(entry, listing)
     assert entry.published
     lists = split_lists(home, entry.published)
-    root = image_folder(home, source, progress)
     if entry.images.layout == "imagenet":
-        images, split = imagenet.place_images(root, lists, entry.sizes["train"]), imagenet.SPLIT
+        ids = imagenet.wordnet_ids(list(lists["test"]))  # Before the hours of unpacking.
+        root = image_folder(home, source, progress)
+        images, split = imagenet.place_images(root, lists, ids, entry.sizes["train"]), imagenet.SPLIT
     else:
+        root = image_folder(home, source, progress)
         index, split = Index.of(root), PAPERS
         batches = entry.images.layout == "cifar"
         images = place(root, lists, lambda *image: index.find(cifar.image_file(*image) if batches else image[-1]))
