@@ -6,14 +6,17 @@ from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any
 
+from pydantic import ValidationInfo, field_validator
+
 from cbm.banks import Bank
 from cbm.controls import Control
 from cbm.errors import InputError, suggestion
+from cbm.late import key_fields
 from cbm.methods import METHODS
 from orchestration.detections import detection_of
 from orchestration.drafts import Draft
 from orchestration.slices import Slice
-from search_spaces.dimensions import Settings, Space
+from search_spaces.dimensions import Choice, Settings, Space
 from search_spaces.sections import Judge
 from search_spaces.study import Metric, Objective, Study
 from workloads.cards import EncoderRef
@@ -49,10 +52,17 @@ class Cell(Value):
     search: Fold
     confirmations: tuple[Fold, ...]
 
+    @field_validator("space")
+    @classmethod
+    def _with_late_settings(cls, space: Space, info: ValidationInfo) -> Space:
+        """A study that was stored before a setting was added has it fixed, at the value that it had in effect."""
+        late = info.data["setup"].completed({}) if "setup" in info.data else {}
+        return space | {name: Choice(values=(value,)) for name, value in late.items() if name not in space}
+
     @cached_property
     def id(self) -> str:
         """Leaves out the space and the test images, so that trials outlive a change to either."""
-        sampling = self.setup.sampling.model_dump()
+        sampling = key_fields(self.setup.sampling)
         return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
 
     def job(self, settings: Settings, fold: Fold) -> Job:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cbm.late import late_values
 from cbm.methods import METHODS
 from orchestration.cells import Cell, Snapshot
 from orchestration.pruning import hopeless
-from search_spaces.dimensions import contains, size
+from search_spaces.dimensions import Choice, contains, size
 from workloads.hashing import digest
 from workloads.home import Home, Value
 from workloads.language.judges import JUDGED, Judgement, judgement_file, model_for, summed_up
@@ -26,12 +27,15 @@ class History:
     def __init__(self, home: Home, study: Snapshot, cell: Cell) -> None:
         self.home, self.study, self.cell = home, study, cell
         self._folder = f"{study.folder}/{cell.id}"
-        self.trials = sorted(home.read_all(home.names(self._folder), Trial), key=lambda t: t.number)
+        stored = sorted(home.read_all(home.names(self._folder), Trial), key=lambda t: t.number)
+        self.trials = [trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for trial in stored]
         """All of them, also those of an earlier space or a larger budget."""
         self.budget = int(min(study.trials, size(cell.space)))
         self._counts_concepts = study.objective != "accuracy" and METHODS[cell.setup.method].model.bottleneck
         self.pareto = self._counts_concepts and study.objective == "pareto"
-        self._aim = digest(study.objective, {name: part.model_dump() for name, part in cell.space.items()})
+        as_before = {name: Choice(values=(value,)) for name, value in late_values(cell.setup.config).items()}
+        space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
+        self._aim = digest(study.objective, space)
         self._confirmed: dict[str, Record | None] = {}
         self.counted: list[Record] = []
         for record in (trial.record for trial in self.trials):

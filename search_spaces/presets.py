@@ -11,7 +11,12 @@ from search_spaces.yaml_text import parse_yaml
 
 _SCORER = "ViT-B-16/openai"
 _SEARCHED = ("merge_threshold", "max_exclusive", "sparsity")
-_PAPERS_SPACE = {"confidence_threshold": 0.2, "merge_threshold": [0.9996, 0.9997, 0.9998, 0.9999], "patience": None}
+_PAPERS_SPACE = {
+    "confidence_threshold": 0.2,
+    "merge_threshold": [0.9996, 0.9997, 0.9998, 0.9999],
+    "patience": None,
+    "keep": "last",
+}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,13 @@
 """What a fit is given, and the record that it leaves."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
+from pydantic import ValidationInfo, field_validator
+
+from cbm.interface import Config
+from cbm.late import for_key, key_fields, late_values
+from cbm.methods import METHODS
 from workloads.cards import Card, EncoderRef
 from workloads.hashing import named
 from workloads.home import Home, Value
@@ -40,6 +46,15 @@ class Setup(Value):
     """If not, the scorer gives only the CLIP score of a confirmed model."""
     pool: Pool | None = None
 
+    @property
+    def config(self) -> type[Config]:
+        """The method's, or a bare one for a method that this version lacks."""
+        return METHODS[self.method].config if self.method in METHODS else Config
+
+    def completed(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Stored settings, and for each that was added since, the value that it had in effect."""
+        return {**settings, **{name: v for name, v in late_values(self.config).items() if name not in settings}}
+
 
 class Fold(Value):
     """A seed, and the fingerprints of the images that go with it. Only a confirmation has test images."""
@@ -61,10 +76,15 @@ class Job(Value):
     measures: tuple[str, ...] = ()
     """Dear metrics that a confirmation is asked for. They are no part of its key, and are added to its record."""
 
+    @field_validator("settings")
+    @classmethod
+    def _completed(cls, settings: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        return info.data["setup"].completed(settings) if "setup" in info.data else settings
+
     @property
     def key(self) -> str:
         """Names the job by all that its result depends on."""
-        return named(self.setup.method, context(self.setup, self.fold), self.settings)
+        return named(self.setup.method, context(self.setup, self.fold), for_key(self.setup.config, self.settings))
 
     @property
     def record_file(self) -> str:
@@ -73,7 +93,9 @@ class Job(Value):
     def stored(self, home: Home) -> "Record | None":
         """Its record, if that leaves nothing to do."""
         record = home.find(self.record_file, Record)
-        return record if record and (record.status != "complete" or {*self.measures} <= {*record.measures}) else None
+        if record is None or (record.status == "complete" and not {*self.measures} <= {*record.measures}):
+            return None
+        return record.completed(self.setup)
 
 
 class Record(Value):
@@ -98,12 +120,17 @@ class Record(Value):
     node: str
     version: str
 
+    def completed(self, setup: Setup) -> "Record":
+        """With the settings that its method has gained since."""
+        return self.model_copy(update={"settings": setup.completed(self.settings)})
+
 
 def context(setup: Setup, fold: Fold) -> list[Any]:
     """What results depend on besides the settings. The manifest is left out: its name covers test images."""
     scorer = setup.scorer.card.id if setup.scorer and (setup.fits_with_scorer or fold.confirms) else None
     pool = setup.pool and setup.pool.fingerprint
-    return [setup.method, setup.revision, setup.encoder.card.id, scorer, pool, fold.model_dump()]
+    late = {name: value for name, value in key_fields(setup).items() if name in late_values(type(setup))}
+    return [setup.method, setup.revision, setup.encoder.card.id, scorer, pool, key_fields(fold) | late]
 
 
 def bank_file(name: str) -> str:

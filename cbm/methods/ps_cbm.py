@@ -7,7 +7,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -20,6 +20,7 @@ from cbm.concept_maps import Detecting
 from cbm.elastic_net import ElasticNet, SparseLayer
 from cbm.errors import FitError
 from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded, stacked
+from cbm.late import Late
 from cbm.rows import Feed, Mapped, chunks
 from cbm.selection import (
     Affinities,
@@ -68,6 +69,8 @@ class PsCbmConfig(Config):
     """The concept layer stops at the first of the two. With neither, at 3,000 steps or 30 epochs, the later."""
     patience: int | None = Field(default=10, ge=1)
     """Stop after this many checks of the validation loss without a new best. None never stops early."""
+    keep: Annotated[Literal["best", "last"], Late("best")] = "best"
+    """The concept layer's weights: those of the best validation loss, or as in the authors' code the last."""
     max_passes: int = Field(default=_AMPLE_PASSES, ge=1)
 
     def idle(self) -> set[str]:
@@ -192,7 +195,7 @@ def _labeller(split: Split, selection: Selection, text_ME: Tensor, device: torch
 
 
 def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: Selection, text_ME: Tensor) -> Tensor:
-    """Equation 1. Leaves the weights of the best validation loss, and returns rows of step and losses."""
+    """Equation 1. Leaves the weights that `keep` names, and returns rows of step and losses."""
     train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
     train_labels, val_labels = (_labeller(part, selection, text_ME, task.device) for part in (task.train, task.val))
     count = train.shape[0]
@@ -230,7 +233,8 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
             best_loss, best_weights, stalled = val_loss, copy.deepcopy(layer.state_dict()), 0
         if stalled == config.patience:
             break
-    layer.load_state_dict(best_weights)
+    if config.keep == "best":
+        layer.load_state_dict(best_weights)
     return torch.tensor(curve, dtype=torch.float64)
 
 

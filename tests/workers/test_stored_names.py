@@ -2,6 +2,7 @@
 
 import pytest
 
+from cbm.late import late_values
 from cbm.methods import METHODS
 from workloads.cards import Card, EncoderRef
 from workloads.feature_store import feature_file
@@ -31,7 +32,9 @@ SETTINGS = {
     "vlg-cbm": "394ddb53f58c32f3ece6",
     "dcbm": "c6818230cc1deb97e466",
 }
-"""The hash of each method's setting names, all of which are part of a trial's key."""
+"""The hash of the names of each method's released settings. Any other must be marked `Late`."""
+LATE = {"ps-cbm": {"keep": "best"}}
+"""The values at which late settings are left out of a key."""
 RECORD = (
     '{"format": 1, "checksum": 839984684, "key": "k", "status": "complete", "reason": null, "settings": {"a": '
     '0.5}, "seed": 0, "metrics": {"val/accuracy": 0.75}, "measures": [], "facts": {}, "caveat": null, "curve": '
@@ -42,7 +45,10 @@ RECORD = (
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_method_keeps_the_settings_that_its_trials_were_stored_under(name):
-    assert digest(sorted(METHODS[name].config.model_fields)) == SETTINGS[name]
+    config = METHODS[name].config
+    assert digest(sorted(config.model_fields.keys() - late_values(config).keys())) == SETTINGS[name]
+    assert late_values(config) == LATE.get(name, {})
+    assert config.model_validate(late_values(config)).model_dump(include={*late_values(config)}) == late_values(config)
 
 
 def test_shards_features_seeds_and_trials_keep_their_names(home):
