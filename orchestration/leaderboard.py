@@ -10,6 +10,7 @@ import numpy as np
 from cbm.methods import METHODS
 from orchestration.cells import Snapshot
 from orchestration.history import History
+from orchestration.row_notes import row_notes
 from orchestration.significance import lead_interval
 from search_spaces.dimensions import searched
 from search_spaces.ready import published_accuracy
@@ -37,10 +38,6 @@ MEANS = {
 """The fields that are means over the confirmation seeds, and each one's name in records and MLflow."""
 ROLES = ("bottleneck", "black box", "control")
 _COMPARED_ON = ("dataset", "fingerprint", "shots", "encoder", "encoder_fingerprint")
-_CONTROLS = {
-    "shuffled": "a control, in which every class has another's concepts",
-    "random-words": "a control, with random words for concepts",
-}
 
 
 def read_histories(home: Home, study: Snapshot) -> list[History]:
@@ -172,18 +169,7 @@ def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None
         return "unfinished", f"{len(runs)} of {seeds} seeds are confirmed"
     if failed := [run for run in runs if run.status != "complete"]:
         return "failed", f"{len(failed)} of {seeds} seeds gave no model: {failed[0].reason}"
-    notes = [_CONTROLS[history.cell.control]] if history.cell.control else []
-    notes += filter(None, [runs[0].caveat, *history.cell.caveats])
-    if history.cell.confirmations[0].test is None:
-        notes.append("no test score, because the dataset has no test split")
-    if any(run.facts.get("converged") == 0 for run in runs):
-        notes.append("its solver stopped before it converged")
-    if inherited := history.inherited():
-        notes.append(
-            f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective; "
-            "rename the study to search afresh"
-        )
-    return "complete", "; ".join(notes) or None
+    return "complete", "; ".join(row_notes(history, runs)) or None
 
 
 def _front(history: History) -> list[dict[str, Any]] | None:
