@@ -21,6 +21,17 @@ def shuffled_batches(count: int, batch_size: int, generator: torch.Generator) ->
     return torch.randperm(count, generator=generator).tensor_split(batch_count(count, batch_size))
 
 
+def shuffled_classes(labels_N: Tensor, seed: int) -> tuple[Tensor, ...]:
+    """Each class's rows, in a seeded order."""
+    shuffled_N = torch.randperm(len(labels_N), generator=torch.Generator().manual_seed(seed))
+    return shuffled_N[labels_N[shuffled_N].argsort(stable=True)].split(labels_N.bincount().tolist())
+
+
+def few_of_each(labels_N: Tensor, count: int, seed: int) -> Tensor:
+    """Ascending rows: a seeded choice of at most so many from each class."""
+    return torch.cat([rows[:count] for rows in shuffled_classes(labels_N, seed)]).sort().values
+
+
 def shuffled_windows(shape: Sequence[int], batch_size: int, generator: torch.Generator) -> list[Sequence[Tensor]]:
     """One epoch as windows of batches, for `Feed.stream`.
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-_TINY = 1e-12
+_TINY, _RIDGE = 1e-12, 0.01
 _CHUNK_VALUES = 2**25
 
 Scorer = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -41,6 +41,24 @@ class ConceptAttention(nn.Module):
     def probes_DG(self) -> Tensor:
         """W_K·Qᵀ/√d_k, whose product with the tokens gives the attention logits."""
         return self.key_DK @ self.queries_GK.T / math.sqrt(self.key_DK.shape[1])
+
+    @torch.no_grad()
+    def favour_class_token(self, tokens_BTD: Tensor, share: float) -> None:
+        """Shift the queries so that each gives about that share of its attention to the first token.
+
+        CLIP ties only that token to text, and a few images are too few to learn to look there. Nothing changes if
+        it does not stand apart from the patches of these images, as when it is their mean.
+        """
+        first_BD, patches_XD = tokens_BTD[:, 0].double(), tokens_BTD[:, 1:].flatten(0, 1).double()
+        key_DK = self.key_DK.double() / math.sqrt(self.key_DK.shape[1])
+        # Fisher's discriminant of the two, among the probes that the keys can form.
+        gap_K = (first_BD.mean(0) - patches_XD.mean(0)) @ key_DK
+        noise_KK = key_DK.T @ (first_BD.T.cov(correction=0) + patches_XD.T.cov(correction=0)) @ key_DK
+        noise_KK.diagonal().add_(_RIDGE * noise_KK.diagonal().mean() + _TINY)
+        query_K = torch.linalg.solve(noise_KK, gap_K)
+        lead = math.log(share / (1 - share) * (tokens_BTD.shape[1] - 1))
+        if query_K @ gap_K > max(1, lead**2):  # Otherwise it would scatter the other logits by more than 1.
+            self.queries_GK.add_((lead - self.queries_GK.double() @ gap_K).outer(query_K) / (query_K @ gap_K))
 
     def forward(self, tokens_BTD: Tensor, probes_DG: Tensor | None = None) -> Tensor:
         """`probes_DG` saves forming them again while the weights stand still."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import batch_norm, cross_entropy
+from torch.nn.functional import cross_entropy
 
 from cbm.elastic_net import ElasticNet
 from cbm.interface import Model, Split, Task
@@ -14,29 +14,6 @@ from cbm.metrics import accuracy
 from cbm.rows import Feed, Mapped, Rows, chunks, map_rows
 from cbm.spilling import worked_out_once
 from cbm.training import Batch, Training, descending
-
-
-class StandardisingHead(nn.Module):
-    """A linear classifier of scores that are standardised by the batch: raw cosines span too narrow a range."""
-
-    def __init__(self, concepts: int, classes: int) -> None:
-        super().__init__()
-        self.norm = nn.BatchNorm1d(concepts, affine=False)
-        self.linear = zeroed(nn.Linear(concepts, classes))
-
-    def forward(self, scores_BM: Tensor) -> Tensor:
-        return self.linear(batch_norm(scores_BM, None, None, training=True))
-
-    def track(self, scores_BM: Tensor, step: int) -> None:
-        """Update the running statistics. It is apart from `forward`, since a step may be tried twice."""
-        # A plain mean at first, or the initial variance of 1 would swamp the true one for many steps.
-        self.norm.momentum = max(0.1, 1 / step)
-        self.norm(scores_BM.detach())
-
-    def fold_into(self, model: Model) -> None:
-        assert self.norm.running_mean is not None and self.norm.running_var is not None
-        deviation_M = (self.norm.running_var + self.norm.eps).sqrt()
-        model.set_head(self.linear.weight, self.linear.bias, self.norm.running_mean, deviation_M)
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:

@@ -47,6 +47,8 @@ class Needs:
     """Embedded by the encoder."""
     scorer_texts: tuple[str, ...] = ()
     """Embedded by the scorer, which then embeds the training and validation images too."""
+    region_images: int = 0
+    """In how many training images of each class regions are proposed."""
 
     @property
     def stored(self) -> Input | None:
@@ -205,6 +207,8 @@ class Method:
     """Whether a flat bank will not do."""
     uses_words: bool = False
     """Whether it needs the bank's `words`."""
+    uses_phrases: bool = False
+    """Whether words that are taken from the bank include its whole concepts."""
     uses_pool: bool = False
     detects: Literal["concepts", "regions"] | None = None
     """What a second model must find in the images first."""

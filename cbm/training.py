@@ -15,6 +15,8 @@ from cbm.errors import FitError
 from cbm.interface import Task
 from cbm.rows import Feed
 
+_LEAST_STALLED_STEPS = 100
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -65,7 +67,9 @@ class Training:
     epochs: int
     batch_size: int
     patience: int | None = None
-    """In checks."""
+    """In checks without a new best."""
+    least_stalled_steps: int = _LEAST_STALLED_STEPS
+    """The steps without one that stopping early takes too. With few images an epoch is a single step."""
     check_every: int = 1
     rate: Callable[[float], float] = lambda epochs: 1.0
     """The factor on every learning rate after so many epochs."""
@@ -81,7 +85,7 @@ class Training:
         rates = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
         generator = torch.Generator().manual_seed(task.seed)
         at, best = self._resume(generator)
-        while at.epoch <= self.epochs and at.stalled != self.patience:
+        while at.epoch <= self.epochs and not self._has_stalled(at, per_epoch):
             order, loss = generator.get_state(), torch.tensor(at.loss, device=task.device)
             windows = _without(shuffled_windows(feed.shape, self.batch_size, generator), at.batches)
             for index_B, features in feed.stream(windows):
@@ -101,6 +105,10 @@ class Training:
         if best:
             self.state.load_state_dict(best)
         return at.best_epoch if best else self.epochs
+
+    def _has_stalled(self, at: _Progress, per_epoch: int) -> bool:
+        steps = at.stalled * self.check_every * per_epoch
+        return self.patience is not None and at.stalled >= self.patience and steps >= self.least_stalled_steps
 
     def _check(self, at: _Progress, loss: Tensor) -> bool:
         """Whether the weights are the best so far."""

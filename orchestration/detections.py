@@ -10,7 +10,7 @@ from cbm.methods import METHODS
 from orchestration.demand import Demand, missing_jobs
 from orchestration.drafts import Draft
 from workloads.cards import EncoderRef
-from workloads.detection import IMAGES_WITH_REGIONS, KIND, Detection, Detector
+from workloads.detection import KIND, Detection, Detector
 from workloads.encoding import EncodeJob
 from workloads.home import Home
 from workloads.manifests import Manifest
@@ -36,7 +36,8 @@ def rows_to_detect(draft: Draft) -> list[np.ndarray]:
     """For each seed. No test image is among them."""
     part = draft.slice
     if METHODS[draft.row.method].detects == "regions":
-        return [few(part.listing, part.sampling, seed, IMAGES_WITH_REGIONS) for seed in part.seeds]
+        most = max(needs.region_images for needs in draft.needs)
+        return [few(part.listing, part.sampling, seed, most) for seed in part.seeds]
     return [np.concatenate([drawn.train, drawn.val]) for drawn in part.draws]
 
 

@@ -95,7 +95,8 @@ def _given(study: Study, part: Slice, row: Row, bank: Bank | None) -> Bank | Non
     own = bank if method.uses_bank or method.accepts_bank else None
     if not method.uses_words:
         return own
-    words = part.words or words_of(bank.concepts if bank else ())
+    concepts = bank.concepts if bank else ()
+    words = part.words or tuple(dict.fromkeys((*words_of(concepts), *(concepts if method.uses_phrases else ()))))
     if not words:
         raise InputError(f"{part.bank_name} has no words to choose from. Give the dataset a list as `words`.")
     return replace(own or Bank((), ()), words=words)

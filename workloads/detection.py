@@ -11,8 +11,8 @@ from workloads.kept_folders import is_kept, keep, kept_folder
 from workloads.seals import FORMAT
 
 KIND = "detections"
-REGIONS, IMAGES_WITH_REGIONS = 8, 50
-"""DCBM's most regions of an image, and its images of each class."""
+REGIONS = 8
+"""DCBM's most regions of an image."""
 
 
 class Detector(Value):

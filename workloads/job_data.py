@@ -12,7 +12,7 @@ from cbm.interface import PIXELS, Model, Split
 from cbm.methods import METHODS
 from cbm.rows import Rows
 from workloads.class_names import spoken
-from workloads.detection import IMAGES_WITH_REGIONS, KIND
+from workloads.detection import KIND
 from workloads.home import Home
 from workloads.manifests import read_manifest
 from workloads.records import Job, StoredBank, bank_file
@@ -58,7 +58,7 @@ class JobData:
     def regions(self) -> Rows | None:
         if self.method.detects != "regions":
             return None
-        return self._detections(few(self.manifest, self._setup.sampling, self._fold.seed, IMAGES_WITH_REGIONS))
+        return self._detections(few(self.manifest, self._setup.sampling, self._fold.seed, self.needs.region_images))
 
     def tower(self) -> nn.Module:
         return self._encoder.fresh_tower()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import torch
 from pydantic import Field
@@ -15,23 +15,25 @@ from cbm.batches import batch_count
 from cbm.concept_adapter import ConceptAdapter
 from cbm.concept_attention import ConceptAttention, group_concepts
 from cbm.concept_losses import ConceptLoss, LossName
-from cbm.heads import StandardisingHead
 from cbm.interface import PIXELS, Config, Method, Model, Needs, Task, seeded, stacked, tokens
+from cbm.late import Late
 from cbm.lora import Lora
 from cbm.metrics import accuracy
 from cbm.rows import Feed, map_rows
+from cbm.standardising import StandardisingHead
 from cbm.training import Batch, Training
+from cbm.whitening import Ridge
 
 _EPOCHS = 20
 _FEWEST_STEPS = 400
-_FIRST_LOGIT_SPREAD = 0.7
 _LEAST_CHUNK_VALUES = 2**12
+_OF_ATTENTION = ("query_dim", "query_ratio", "patch_grid", "global_share", "logit_spread")
 
 T = TypeVar("T")
 
 
 class CoatCbmConfig(Config):
-    """The defaults of the temperature and of the training budget are ours. The rest are the paper's."""
+    """`query_dim`, `cco_weight` and the kinds of loss and module are the paper's. The other defaults are ours."""
 
     query_dim: int = Field(default=2048, ge=1)
     """d_k of Equation 1."""
@@ -48,6 +50,12 @@ class CoatCbmConfig(Config):
     """Queries for each concept. Below 1, concepts with similar texts share one."""
     patch_grid: int | None = Field(default=None, ge=1, le=64)
     """Average the patches down to a grid of this side before they are stored. None keeps them all."""
+    global_share: Annotated[float, Late(0.0)] = Field(default=0.5, ge=0, lt=1)
+    """About how much of each concept's attention starts on the class token, if there is one. 0 favours none."""
+    logit_spread: Annotated[float, Late(0.7)] = Field(default=0.05, gt=0)
+    """The deviation of each concept's attention logits over an image's patches, at the start."""
+    whitening: Ridge = 0.01
+    """The ridge with which the head's scores are whitened in training."""
     batch_size: int = Field(default=64, ge=2)
     learning_rate: float = Field(default=1e-3, gt=0)
     head_learning_rate: float = Field(default=1e-3, gt=0)
@@ -58,7 +66,7 @@ class CoatCbmConfig(Config):
     """Stop after this many checks of validation accuracy without a new best. None never stops early."""
 
     def idle(self) -> set[str]:
-        idle = {"query_dim", "query_ratio", "patch_grid"} if self.module != "attention" else set()
+        idle = set() if self.module == "attention" else set(_OF_ATTENTION)
         if self.concept_loss == "none":
             return idle | {"cco_weight", "temperature"}
         return idle | {"temperature", "concept_loss"} if self.cco_weight == 0 else idle
@@ -117,7 +125,8 @@ def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank | None) -> N
 def fit(config: CoatCbmConfig, task: Task) -> Model:
     assert task.bank is not None
     model = _initial_model(config, task, task.bank).to(task.device)
-    head = StandardisingHead(len(task.bank.concepts), len(task.classes)).to(task.device)
+    head = StandardisingHead(task, model.module.text_ME, config.whitening)
+    _within_memory(model, lambda: head.start(model.still_scores()))
     concept_loss = ConceptLoss(config.concept_loss, config.temperature, model.membership_CM)
     val = Feed(task.val.features, task.device)
 
@@ -128,22 +137,21 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
     )
     optimizer.add_param_group({"params": [*head.parameters(), concept_loss.bias], "lr": config.head_learning_rate})
 
-    def differentiate(features: Tensor, labels_B: Tensor) -> tuple[Tensor, Tensor]:
+    def differentiate(features: Tensor, labels_B: Tensor) -> Tensor:
         optimizer.zero_grad()
         scores_BM = model.scores(features)
         loss = cross_entropy(head(scores_BM), labels_B) + config.cco_weight * concept_loss(scores_BM, labels_B)
         loss.backward()
-        return scores_BM.detach(), loss.detach()
+        return loss.detach()
 
     def step(batch: Batch) -> Tensor:
-        scores_BM, loss = _within_memory(model, partial(differentiate, batch.features, batch.labels_B))
-        head.track(scores_BM, batch.number)
+        loss = _within_memory(model, partial(differentiate, batch.features, batch.labels_B))
         optimizer.step()
         return loss
 
     def validate() -> float:
-        head.fold_into(model)
         scores = model.still_scores()
+        head.fold_into(model, scores)
         return accuracy(map_rows(lambda rows: model.head(scores(rows)).argmax(1), val, task.device), task.val.labels_N)
 
     model.facts["best_epoch"] = Training(
@@ -156,7 +164,7 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
         batch_size=config.batch_size,
         patience=config.patience,
         # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
-        check_every=1 if config.epochs else epochs // _EPOCHS,
+        check_every=max(1, min(epochs // _EPOCHS, _FEWEST_STEPS // _EPOCHS // per_epoch)),
         rate=lambda done: (1 + math.cos(math.pi * done / epochs)) / 2,
         remedy="Lower learning_rate or raise temperature",
     ).run()
@@ -189,19 +197,20 @@ def _initial_model(config: CoatCbmConfig, task: Task, bank: Bank) -> CoatCbm:
     model.membership_CM.copy_(bank.membership_CM(len(task.classes)))
     model.module.text_ME.copy_(text_ME)
     if isinstance(model.module, ConceptAttention):
-        _start_attention(model.module, task)
+        _start_attention(config, model.module, task)
     return model
 
 
-def _start_attention(attention: ConceptAttention, task: Task) -> None:
+def _start_attention(config: CoatCbmConfig, attention: ConceptAttention, task: Task) -> None:
     if attention.group_M is not None:
         attention.group_M.copy_(group_concepts(attention.text_ME, len(attention.queries_GK), task.seed))
-    # Concepts must start out looking at different places, but not each at a single patch: much smaller or
-    # larger queries both cost accuracy. Encoders' tokens differ in scale, so the queries are set by theirs.
     count = len(task.train.labels_N)
-    spread = float(task.train.features[torch.arange(0, count, math.ceil(count / 64))].float().var(1).mean().sqrt())
-    if spread > 0:
-        attention.queries_GK.mul_(_FIRST_LOGIT_SPREAD / spread)
+    tokens_BTD = task.train.features[torch.arange(0, count, math.ceil(count / 64))].float().cpu()
+    # Encoders' tokens differ in scale, so the queries are set by theirs.
+    if (spread := float(tokens_BTD.var(1).mean().sqrt())) > 0:
+        attention.queries_GK.mul_(config.logit_spread / spread)
+    if config.global_share:
+        attention.favour_class_token(tokens_BTD, config.global_share)
     if task.projection_DE is not None:
         # The encoder's projection grounds the scores in text from the first step. Cosines ignore its
         # scale, so it takes that of the random start, and one learning rate suits every encoder.
@@ -217,4 +226,5 @@ METHOD = Method(
     needs_follow=("module", "patch_grid"),
     uses_bank=True,
     uses_owners=True,
+    revision=2,
 )

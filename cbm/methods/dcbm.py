@@ -1,6 +1,7 @@
 """DCBM, from "DCBM: Data-Efficient Visual Concept Bottleneck Models": concepts are clusters of image regions."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -12,12 +13,17 @@ from cbm.concept_maps import Projecting, nearest_words
 from cbm.errors import FitError
 from cbm.heads import moments, on_scores, train_classifier, zeroed
 from cbm.interface import Config, Method, Model, Needs, Task
+from cbm.late import Late
 from cbm.rows import chunks
+
+_AUTHORS_IMAGES = 50
 
 
 class DcbmConfig(Config):
     """The patience is ours."""
 
+    region_images: Annotated[int, Late(50)] = Field(default=_AUTHORS_IMAGES, ge=1, le=1000)
+    """The training images of each class in which regions are proposed."""
     clusters: int = Field(default=2048, ge=2)
     """k, or as many as there are distinct regions."""
     sparsity: float = Field(default=1e-4, ge=0)
@@ -35,32 +41,34 @@ class Dcbm(Projecting):
 
 def needs(config: DcbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
     assert bank is not None
-    return Needs("embedding", texts=bank.words)
+    return Needs("embedding", texts=bank.words, region_images=config.region_images)
 
 
 def prototypes(crops_XE: Tensor, clusters: int, seed: int) -> Tensor:
-    """Of each cluster by k-means, the member that is nearest in L1 to its median."""
+    """Of each cluster of directions by k-means, the member that is nearest in L1 to its median."""
     from sklearn.cluster import KMeans
 
     crops_XE = crops_XE.unique(dim=0)
-    groups_X = torch.from_numpy(KMeans(min(clusters, len(crops_XE)), n_init=1, random_state=seed).fit_predict(crops_XE))
+    k_means = KMeans(min(clusters, len(crops_XE)), n_init=1, random_state=seed)
+    groups_X = torch.from_numpy(k_means.fit_predict(normalize(crops_XE, dim=1)))
     members = crops_XE[groups_X.argsort(stable=True)].split(groups_X.bincount().tolist())
     return torch.stack([own[(own - own.quantile(0.5, dim=0)).abs().sum(1).argmin()] for own in members if len(own)])
 
 
 def fit(config: DcbmConfig, task: Task) -> Model:
     assert task.bank is not None and task.regions_NRE is not None
-    found = task.stages.get("prototypes", {"clusters": config.clusters})
+    stage = config.model_dump(include={"clusters", "region_images"})
+    found = task.stages.get("prototypes", stage)
     if found is None:
         parts = (task.regions_NRE[index].flatten(0, 1) for index in chunks(task.regions_NRE))
-        crops_XE = normalize(torch.cat([part[part.any(1)] for part in parts]).float(), dim=1)
+        crops_XE = torch.cat([part[part.any(1)] for part in parts]).float()
         if len(crops_XE) < 2:
             raise FitError("the proposer found no regions in the training images")
         found = {"vectors": prototypes(crops_XE, config.clusters, task.seed)}
-        task.stages.put("prototypes", {"clusters": config.clusters}, found)
+        task.stages.put("prototypes", stage, found)
     vectors_ME = found["vectors"].to(task.device)
     model = Dcbm(vectors_ME.shape[1], len(task.classes), nearest_words(task, vectors_ME, task.bank.words))
-    model.to(task.device).set_vectors(vectors_ME)
+    model.to(task.device).set_vectors(vectors_ME / vectors_ME.square().sum(1, keepdim=True))
     head = zeroed(nn.Linear(len(vectors_ME), len(task.classes))).to(task.device)
     with on_scores(task, model.scores) as scored:
         mean_M, deviation_M = moments(scored.train.features)
@@ -75,7 +83,18 @@ def fit(config: DcbmConfig, task: Task) -> Model:
             patience=config.patience,
         )
     model.set_head(head.weight, head.bias, mean_M, deviation_M)
+    if config.region_images < _AUTHORS_IMAGES:
+        model.caveat = f"its regions are from {config.region_images} images a class, and not {_AUTHORS_IMAGES}"
     return model
 
 
-METHOD = Method(config=DcbmConfig, model=Dcbm, needs=needs, fit=fit, uses_words=True, detects="regions")
+METHOD = Method(
+    config=DcbmConfig,
+    model=Dcbm,
+    needs=needs,
+    fit=fit,
+    needs_follow=("region_images",),
+    uses_words=True,
+    detects="regions",
+    revision=2,
+)

@@ -13,24 +13,24 @@ from cbm.batches import batch_count
 from cbm.concept_maps import nearest_words
 from cbm.heads import moments, on_scores, train_classifier, zeroed
 from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded
-from cbm.rows import Feed, Rows, chunks
+from cbm.rows import Feed, Rows, chunks, map_rows
 from cbm.training import Batch, Training, descending
 
 _EPOCHS_BETWEEN_REVIVALS, _REVIVED_LENGTH = 10, 0.2
 
 
 class DnCbmConfig(Config):
-    """The patience is ours."""
+    """The expansion and the autoencoder's sparsity are the authors'. Their other settings suit millions of images."""
 
     expansion: int = Field(default=8, ge=1)
     """Units for each dimension of the embedding."""
     autoencoder_sparsity: float = Field(default=3e-5, ge=0)
-    autoencoder_learning_rate: float = Field(default=5e-4, gt=0)
-    autoencoder_batch_size: int = Field(default=4096, ge=1)
-    autoencoder_epochs: int = Field(default=200, ge=1)
-    sparsity: float = Field(default=0.1, ge=0)
+    autoencoder_learning_rate: float = Field(default=1e-3, gt=0)
+    autoencoder_batch_size: int = Field(default=512, ge=1)
+    autoencoder_epochs: int = Field(default=20, ge=1)
+    sparsity: float = Field(default=0.01, ge=0)
     """On the mean size of the head's weights."""
-    learning_rate: float = Field(default=0.01, gt=0)
+    learning_rate: float = Field(default=0.1, gt=0)
     batch_size: int = Field(default=512, ge=1)
     epochs: int = Field(default=200, ge=1)
     patience: int | None = Field(default=20, ge=1)
@@ -93,17 +93,19 @@ def fit(config: DnCbmConfig, task: Task) -> Model:
     with on_scores(task, model.scores) as scored:
         units_NM = scored.train.features
         model.facts["units_that_fire"] = int(torch.stack([units_NM[i].any(0) for i in chunks(units_NM)]).any(0).sum())
+        # Activations grow with the encoder's embeddings. At one length, one learning rate suits every encoder.
+        length = float(map_rows(lambda units_BM: units_BM.norm(dim=1), units_NM, task.device).mean()) or 1.0
         model.facts["best_epoch"] = train_classifier(
             scored,
             head,
-            head,
-            lambda: config.sparsity * head.weight.abs().mean(),
+            lambda units_BM: head(units_BM) / length,
+            lambda: config.sparsity * head.weight.abs().mean() / length,
             learning_rate=config.learning_rate,
             batch_size=config.batch_size,
             epochs=config.epochs,
             patience=config.patience,
         )
-    model.head.load_state_dict({"weight": head.weight, "bias": torch.zeros(len(task.classes))})
+    model.head.load_state_dict({"weight": head.weight / length, "bias": torch.zeros(len(task.classes))})
     if task.pool_NE is None:
         model.caveat = "a variant, whose autoencoder was fitted on the training images"
     return model
@@ -142,4 +144,4 @@ def _autoencoder(config: DnCbmConfig, task: Task, pool_NE: Rows) -> Autoencoder:
     return coder
 
 
-METHOD = Method(config=DnCbmConfig, model=DnCbm, needs=needs, fit=fit, uses_words=True, uses_pool=True)
+METHOD = Method(config=DnCbmConfig, model=DnCbm, needs=needs, fit=fit, uses_words=True, uses_pool=True, revision=2)

@@ -14,10 +14,12 @@ from torch.nn.functional import cross_entropy, normalize
 from cbm.banks import Bank
 from cbm.concept_losses import ConceptLoss
 from cbm.concept_maps import unit_texts
-from cbm.heads import StandardisingHead, validator
+from cbm.heads import validator
 from cbm.interface import Config, Method, Model, Needs, Task, seeded, tokens
+from cbm.standardising import StandardisingHead
 from cbm.training import Batch, Training, descending
 from cbm.transport import plan
+from cbm.whitening import Ridge
 
 _TEMPERATURE = 0.1
 
@@ -31,6 +33,7 @@ class DotCbmConfig(Config):
     """Of the transport's entropy. Below 0.04 its kernel would underflow."""
     iterations: int = Field(default=50, ge=1)
     patch_grid: int | None = Field(default=None, ge=1, le=64)
+    whitening: Ridge = None
     learning_rate: float = Field(default=1e-3, gt=0)
     batch_size: int = Field(default=64, ge=2)
     epochs: int = Field(default=30, ge=1)
@@ -86,7 +89,7 @@ def needs(config: DotCbmConfig, classes: Sequence[str], bank: Bank | None) -> Ne
 def fit(config: DotCbmConfig, task: Task) -> Model:
     assert task.bank is not None
     model = _initial_model(config, task, task.bank).to(task.device)
-    head = StandardisingHead(len(task.bank.concepts), len(task.classes)).to(task.device)
+    head = StandardisingHead(task, model.text_ME, config.whitening)
     concept_loss, measure = ConceptLoss("bce", _TEMPERATURE, model.membership_CM), validator(task, model)
     state = nn.ModuleList([model, head, concept_loss])
     optimizer = torch.optim.AdamW(state.parameters(), lr=config.learning_rate, fused=True)
@@ -94,7 +97,6 @@ def fit(config: DotCbmConfig, task: Task) -> Model:
     def loss(batch: Batch) -> Tensor:
         sides = model.sides(batch.features)
         scores_BM = torch.mul(*model.received(batch.features, *sides)).sum(1)
-        head.track(scores_BM, batch.number)
         return (
             cross_entropy(head(scores_BM), batch.labels_B)
             + config.concept_weight * concept_loss(scores_BM, batch.labels_B)
@@ -102,7 +104,7 @@ def fit(config: DotCbmConfig, task: Task) -> Model:
         )
 
     def validate() -> float:
-        head.fold_into(model)
+        head.fold_into(model, model.scores)
         return measure()
 
     model.facts["best_epoch"] = Training(
@@ -144,4 +146,5 @@ METHOD = Method(
     needs_follow=("patch_grid",),
     uses_bank=True,
     uses_owners=True,
+    revision=2,
 )

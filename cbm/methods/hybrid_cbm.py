@@ -129,4 +129,6 @@ def _dynamic_per_class(config: HybridCbmConfig, task: Task, static: int, width: 
     return max(1, round((theirs - classes * (static + 1)) / (classes * (width + classes)))), {"coat_parameters": theirs}
 
 
-METHOD = Method(config=HybridCbmConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True, uses_owners=True)
+METHOD = Method(
+    config=HybridCbmConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True, uses_owners=True, revision=2
+)

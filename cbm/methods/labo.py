@@ -16,14 +16,14 @@ _SCALE, _EPOCHS_BETWEEN_CHECKS = 100, 10
 
 
 class MixtureConfig(Config):
-    """The patience is ours."""
+    """The learning rate and the patience are ours. The authors take 1e-5 to 5e-4, for 5,000 epochs or more."""
 
     per_class: int = Field(default=50, ge=1)
     """k: the most concepts of a class."""
-    learning_rate: float = Field(default=1e-4, gt=0)
+    learning_rate: float = Field(default=1e-2, gt=0)
     batch_size: int = Field(default=512, ge=1)
     epochs: int = Field(default=5000, ge=1)
-    patience: int | None = Field(default=20, ge=1)
+    patience: int | None = Field(default=10, ge=1)
     """In checks, which are ten epochs apart."""
 
 
@@ -59,4 +59,4 @@ def fit_mixtures(config: MixtureConfig, task: Task, texts: Sequence[str], text_M
     return model
 
 
-METHOD = Method(config=LaboConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True, uses_owners=True)
+METHOD = Method(config=LaboConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True, uses_owners=True, revision=2)

@@ -140,6 +140,7 @@ def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> 
         epochs=max(1, config.steps // per_epoch),
         batch_size=config.batch_size,
         patience=1,
+        least_stalled_steps=0,  # Its checks are already spaced by steps.
         check_every=max(1, _STEPS_BETWEEN_CHECKS // per_epoch),
     ).run()
     found = {"weight": layer.weight.detach(), "agreement": agreement()}

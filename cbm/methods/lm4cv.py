@@ -13,20 +13,26 @@ from torch.nn.functional import cross_entropy, normalize
 from cbm.banks import Bank
 from cbm.concept_maps import Projecting, unit_texts
 from cbm.errors import InputError
-from cbm.heads import StandardisingHead, validator
+from cbm.heads import validator
 from cbm.interface import Config, Method, Model, Needs, Task, seeded
+from cbm.standardising import StandardisingHead
 from cbm.training import Batch, Training, descending
+from cbm.whitening import Ridge
 
 _PER_CLASS, _RIDGE = 5, 1e-3
 
 
 class Lm4cvConfig(Config):
+    """The whitening and the batch size are ours."""
+
     attributes: int | None = Field(default=None, ge=1, le=100_000)
     """K. None is five for each class, or all that the bank has."""
     distance_power: int | None = Field(default=3, ge=0)
     """p of the Mahalanobis term. None leaves the term out."""
+    whitening: Ridge = 0.01
+    """The ridge with which the chosen attributes' scores are whitened for a new head. None trains the first on."""
     learning_rate: float = Field(default=0.01, gt=0)
-    batch_size: int = Field(default=4096, ge=2)
+    batch_size: int = Field(default=512, ge=2)
     epochs: int = Field(default=5000, ge=1)
     patience: int | None = Field(default=10, ge=1)
 
@@ -70,7 +76,7 @@ def fit(config: Lm4cvConfig, task: Task) -> Model:
         start_KE = nn.Linear(pool_ME.shape[1], count).weight
     free = Projecting(pool_ME.shape[1], classes, [""] * count, unit=True, learned=count).to(task.device)
     free.set_vectors(start_KE)
-    head = StandardisingHead(count, classes).to(task.device)
+    head = StandardisingHead(task, start_KE, None)
 
     def penalty() -> Tensor | float:
         if config.distance_power is None or len(concepts) == 1:
@@ -78,10 +84,12 @@ def fit(config: Lm4cvConfig, task: Task) -> Model:
         return (distances(normalize(free.learned_ME, dim=1)).mean() - typical).abs() / typical**config.distance_power
 
     _train(config, task, free, head, penalty, "free")
-    learned_KE = free.learned_ME.detach()
-    taken = assign(learned_KE, pool_ME)
+    taken = assign(free.learned_ME.detach(), pool_ME)
     model = Projecting(pool_ME.shape[1], classes, [concepts[index] for index in taken], unit=True).to(task.device)
-    model.set_vectors(pool_ME[taken] * learned_KE.norm(dim=1, keepdim=True))
+    model.set_vectors(pool_ME[taken])
+    if config.whitening:
+        head = StandardisingHead(task, model.fixed_ME, config.whitening)
+        head.start(model.scores)
     model.membership_CM.copy_(task.bank.membership_CM(classes)[:, taken])
     model.facts["best_epoch"] = _train(config, task, model, head, lambda: 0.0, None)
     return model
@@ -99,12 +107,10 @@ def _train(
     measure = validator(task, model)
 
     def loss(batch: Batch) -> Tensor:
-        scores_BM = model.scores(batch.features)
-        head.track(scores_BM, batch.number)
-        return cross_entropy(head(scores_BM), batch.labels_B) + penalty()
+        return cross_entropy(head(model.scores(batch.features)), batch.labels_B) + penalty()
 
     def validate() -> float:
-        head.fold_into(model)
+        head.fold_into(model, model.scores)
         return measure()
 
     return Training(
@@ -120,4 +126,4 @@ def _train(
     ).run()
 
 
-METHOD = Method(config=Lm4cvConfig, model=Projecting, needs=needs, check=check, fit=fit, uses_bank=True)
+METHOD = Method(config=Lm4cvConfig, model=Projecting, needs=needs, check=check, fit=fit, uses_bank=True, revision=2)

@@ -79,4 +79,6 @@ def fit(config: LoraLpConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(config=LoraLpConfig, model=LoraLp, needs=lambda config, classes, bank: Needs(PIXELS), fit=fit)
+METHOD = Method(
+    config=LoraLpConfig, model=LoraLp, needs=lambda config, classes, bank: Needs(PIXELS), fit=fit, revision=2
+)

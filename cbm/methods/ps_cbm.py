@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cbm.banks import Bank
-from cbm.batches import batch_count, shuffled_batches
+from cbm.batches import batch_count, shuffled_batches, shuffled_classes
 from cbm.concept_maps import Detecting
 from cbm.elastic_net import ElasticNet, SparseLayer
 from cbm.errors import FitError
@@ -171,10 +171,8 @@ def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) 
 
 def _sample(labels_N: Tensor, share: float, seed: int) -> Tensor:
     """Marks a seeded share of each class's images, and at least one."""
-    shuffled_N = torch.randperm(len(labels_N), generator=torch.Generator().manual_seed(seed))
-    by_class_N = shuffled_N[labels_N[shuffled_N].argsort(stable=True)]
     marked_N = torch.zeros(len(labels_N), dtype=torch.bool)
-    for rows in by_class_N.split(labels_N.bincount().tolist()):
+    for rows in shuffled_classes(labels_N, seed):
         marked_N[rows[: max(1, round(share * len(rows)))]] = True
     return marked_N
 

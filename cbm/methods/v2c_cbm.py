@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from cbm.banks import Bank
 from cbm.concept_maps import Projecting, unit_texts
-from cbm.interface import Method, Model, Needs, Task
+from cbm.interface import Method, Model, Needs, Task, stacked
 from cbm.methods.labo import MixtureConfig, fit_mixtures
 from cbm.rows import Feed, chunks
 from cbm.submodular import class_means
@@ -62,7 +62,7 @@ def fit(config: V2cCbmConfig, task: Task) -> Model:
     winners = tally(config, Feed(pool, task.device), guides_CE, words_WE)
     kept, owners_M = torch.cat(winners), torch.repeat_interleave(torch.tensor(list(map(len, winners))))
     texts = tuple(task.bank.words[index] for index in kept.tolist())
-    model = fit_mixtures(config, task, texts, words_WE[kept], owners_M)
+    model = fit_mixtures(config, task, texts, stacked(task.text_vectors, texts), owners_M)
     # A word that several classes won has equal scores in each of its places, so all of them own every place.
     model.membership_CM.copy_(Bank(texts, tuple(owners_M.tolist())).membership_CM(len(task.classes), texts))
     if task.pool_NE is None:
@@ -70,4 +70,13 @@ def fit(config: V2cCbmConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(config=V2cCbmConfig, model=Projecting, needs=needs, fit=fit, uses_words=True, uses_pool=True)
+METHOD = Method(
+    config=V2cCbmConfig,
+    model=Projecting,
+    needs=needs,
+    fit=fit,
+    uses_words=True,
+    uses_phrases=True,
+    uses_pool=True,
+    revision=2,
+)

@@ -5,7 +5,7 @@ reads it.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -17,14 +17,16 @@ from cbm.concept_maps import Detecting
 from cbm.errors import FitError
 from cbm.heads import fit_sparse_head
 from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded
-from cbm.rows import Feed, chunks
+from cbm.rows import Feed, Rows, chunks
+from cbm.selection import Quantile
 from cbm.training import Batch, Training, descending
 
 
 class VlgCbmConfig(Config):
-    """The authors' settings for CIFAR. The patience is ours."""
+    """The authors' settings for CIFAR. The patience and the first default are ours."""
 
-    box_threshold: float = Field(default=0.15, ge=0, le=1)
+    box_threshold: Annotated[float, Field(ge=0, le=1)] | Quantile = Quantile(quantile=0.25)
+    """The score that labels an image. The authors' 0.15 suits Grounding DINO, and OWL-ViT's scores stay far below."""
     positive_weight: float = Field(default=0.2, gt=0)
     """Times each concept's negatives for a positive."""
     sparsity: float = Field(default=7e-4, gt=0)
@@ -61,14 +63,27 @@ def labeller(task: Task, split: Split, threshold: float) -> Callable[[Tensor], T
     return label
 
 
+def _raw_threshold(given: float | Quantile, detections_NW: Rows) -> float:
+    """A quantile ranks among the training images' scores. Zeros are padding, or concepts with no box."""
+    if not isinstance(given, Quantile):
+        return given
+    scores = torch.cat([part[part > 0] for part in (detections_NW[index] for index in chunks(detections_NW))]).float()
+    below = min(int(given.quantile * len(scores)), len(scores) - 1)
+    return float(scores.kthvalue(below + 1).values.nextafter(torch.zeros(()))) if len(scores) else 0.0
+
+
 def fit(config: VlgCbmConfig, task: Task) -> Model:
-    assert task.bank is not None
-    labels, val_labels = (labeller(task, split, config.box_threshold) for split in (task.train, task.val))
+    assert task.bank is not None and task.train.detections_NW is not None
+    threshold = _raw_threshold(config.box_threshold, task.train.detections_NW)
+    labels, val_labels = (labeller(task, split, threshold) for split in (task.train, task.val))
     count, val = len(task.train.labels_N), Feed(task.val.features, task.device)
     positives_M = torch.stack([labels(index).sum(0) for index in chunks(task.train.features)]).sum(0)
     kept, concepts = positives_M.nonzero()[:, 0], task.bank.concepts
     if not len(kept):
-        raise FitError(f"no concept is kept: the detector found none above box_threshold, {config.box_threshold}")
+        raise FitError(
+            f"no concept is kept: the detector found none above box_threshold, {threshold:.4g}. "
+            "Lower it, or give it as {quantile: 0.25}"
+        )
     with seeded(task.seed):
         model = Detecting(val.shape[1], len(task.classes), [concepts[index] for index in kept.tolist()], config.layers)
     model.membership_CM.copy_(task.bank.membership_CM(len(task.classes))[:, kept.cpu()])
@@ -104,6 +119,7 @@ def fit(config: VlgCbmConfig, task: Task) -> Model:
             patience=config.patience,
         ).run()
         task.stages.put("concept-layer", stage, layer.state_dict())
+    model.facts = {"box_threshold": threshold}
     fit_sparse_head(model, task, config.sparsity, config.l1_ratio, config.max_passes)
     return model
 
@@ -117,4 +133,5 @@ METHOD = Method(
     uses_bank=True,
     uses_owners=True,
     detects="concepts",
+    revision=2,
 )

@@ -240,12 +240,30 @@ def test_vlg_cbm_learns_what_the_detector_saw_and_drops_what_it_never_did():
     assert torch.equal(shown, held_out.labels_N == 0)
 
 
+def test_vlg_cbms_threshold_follows_a_detector_whose_scores_are_low():
+    config, task, _ = planted("vlg-cbm", epochs=1)
+    for split in (task.train, task.val):
+        split.detections_NW.copy_(torch.tensor([0.0, 0.02, 0.03]))
+    task.train.detections_NW[:49, 1] = 0.01
+    assert 0.0199 < fitted("vlg-cbm", config, task).facts["box_threshold"] < 0.02
+    with pytest.raises(FitError, match=r"none above box_threshold, 0\.15\. Lower it"):
+        fitted("vlg-cbm", config.model_copy(update={"box_threshold": 0.15}), task)
+
+
+def test_v2c_cbms_head_reads_texts_at_their_own_length_as_labos_does():
+    config, task, _ = planted("v2c-cbm", epochs=10)
+    model = fitted("v2c-cbm", config, task)
+    assert torch.equal(model.fixed_ME, stacked(task.text_vectors, model.concepts))
+
+
 def test_dcbms_concepts_are_the_regions_nearest_to_their_clusters_medians():
-    crops = torch.tensor([[0.0, 0], [1, 0], [5, 0], [100, 100], [100, 101], [100, 109], [100, 109]])
-    assert sorted(dcbm.prototypes(crops, 2, seed=0).tolist()) == [[1, 0], [100, 101]]
+    crops = torch.tensor([[1.0, 0], [2, 0.25], [500, 1], [100, 100], [100, 101], [100, 109], [100, 109]])
+    assert sorted(dcbm.prototypes(crops, 2, seed=0).tolist()) == [[2, 0.25], [100, 101]]
     assert len(dcbm.prototypes(crops, 2048, seed=0)) == 6
     config, task, held_out = planted("dcbm", noise=0.1)
     model = fitted("dcbm", config, task)
     assert sorted(model.concepts) == [f"≈ {word}" for word in WORDS[:8]]
-    assert (model.fixed_ME @ normalize(task.regions_NRE.flatten(0, 1)).T).amax(1).tolist() == pytest.approx([1] * 8)
+    regions = task.regions_NRE.flatten(0, 1)
+    own = regions[(model.fixed_ME @ normalize(regions).T).argmax(1)]
+    torch.testing.assert_close(model.fixed_ME, own / own.square().sum(1, keepdim=True))
     assert model.scores(held_out.features.float()).sum(1).tolist() == pytest.approx([1] * 50)

@@ -201,6 +201,37 @@ def test_ps_cbm_keeps_the_layer_of_the_best_validation_loss():
     assert torch.equal(long.layer[2].weight, short.layer[2].weight)
 
 
+def test_ps_cbm_can_keep_the_last_step_as_its_authors_do():
+    config, task, _ = planted("ps-cbm", noise=3.0, steps=600, patience=None, keep="last")
+    losses = []
+    model = fitted("ps-cbm", config, replace(task, report=lambda step, m: losses.append(m["val/concept_loss"])))
+    best = fitted("ps-cbm", config.model_copy(update={"keep": "best"}), task)
+    assert losses[-1] > min(losses)
+    assert model.layer[2].weight.norm() > best.layer[2].weight.norm()
+
+
+@pytest.mark.parametrize("name", ["coat-cbm", "lm4cv", "dot-cbm", "hybrid-cbm"])
+def test_patience_waits_for_enough_steps_where_an_epoch_is_one(name):
+    config, task, _ = planted(name, epochs=400, patience=1)
+    train, steps = Split(*(part[:4] for part in vars(task.train).values())), []
+    model = fitted(name, config, replace(task, train=train, report=lambda step, metrics: steps.append(step)))
+    assert steps[-1] == model.facts["best_epoch"] + 100
+
+
+@pytest.mark.parametrize("share", [0.3, 0.8])
+def test_coat_cbm_starts_on_a_class_token_and_ignores_a_mean_in_its_place(share):
+    config, task, _ = planted("coat-cbm", global_share=share)
+    tokens = task.train.features.float()
+
+    def first_tokens_share(first):
+        given = torch.cat([first, tokens[:, 1:]], 1)
+        model = coat_cbm._initial_model(config, replace(task, train=Split(task.train.labels_N, given)), BANK)
+        return model.attention(given, torch.arange(8))[:, 0].mean(0).tolist()
+
+    assert first_tokens_share(tokens[:, :1] + 5) == pytest.approx([share] * 8, abs=0.03)
+    assert first_tokens_share(tokens[:, 1:].mean(1, keepdim=True)) == pytest.approx([1 / 6] * 8, abs=0.01)
+
+
 def test_coat_cbm_keeps_the_epoch_of_the_best_validation_accuracy():
     config, task, _ = planted("coat-cbm", noise=4.0, epochs=30, learning_rate=0.03, patience=None)
     curve = []
@@ -209,8 +240,8 @@ def test_coat_cbm_keeps_the_epoch_of_the_best_validation_accuracy():
 
 
 @pytest.mark.parametrize("scale", [0.05, 20])
-def test_coat_cbm_starts_with_attention_neither_flat_nor_peaked_at_any_scale_of_tokens(scale):
-    config, task, _ = planted("coat-cbm", query_dim=256)
+def test_coat_cbm_starts_with_its_logit_spread_at_any_scale_of_tokens(scale):
+    config, task, _ = planted("coat-cbm", query_dim=256, logit_spread=0.7, global_share=0.0)
     tokens = scale * task.train.features.float()
     model = coat_cbm._initial_model(config, replace(task, train=Split(task.train.labels_N, tokens)), BANK)
     assert 0.5 < (tokens @ model.module.probes_DG()).var(1).mean().sqrt() < 1

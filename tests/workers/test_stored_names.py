@@ -33,7 +33,13 @@ SETTINGS = {
     "dcbm": "c6818230cc1deb97e466",
 }
 """The hash of the names of each method's released settings. Any other must be marked `Late`."""
-LATE = {"ps-cbm": {"keep": "best"}}
+LATE = {
+    "ps-cbm": {"keep": "best"},
+    "coat-cbm": {"global_share": 0.0, "logit_spread": 0.7, "whitening": None},
+    "lm4cv": {"whitening": None},
+    "dot-cbm": {"whitening": None},
+    "dcbm": {"region_images": 50},
+}
 """The values at which late settings are left out of a key."""
 RECORD = (
     '{"format": 1, "checksum": 839984684, "key": "k", "status": "complete", "reason": null, "settings": {"a": '
