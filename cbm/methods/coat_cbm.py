@@ -27,7 +27,7 @@ from cbm.whitening import Ridge
 _EPOCHS = 20
 _FEWEST_STEPS = 400
 _LEAST_CHUNK_VALUES = 2**12
-_OF_ATTENTION = ("query_dim", "query_ratio", "patch_grid", "global_share", "logit_spread")
+_OF_ATTENTION = ("query_dim", "query_ratio", "patch_grid", "global_share", "logit_spread", "attention_warmup")
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class CoatCbmConfig(Config):
     """d_k of Equation 1."""
     cco_weight: float = Field(default=0.5, ge=0)
     """λ, the weight of Equation 3 beside the classification loss."""
-    temperature: float = Field(default=0.1, gt=0)
+    temperature: float = Field(default=0.02, gt=0)
     """τ of Equation 3."""
     concept_loss: LossName = "contrastive"
     module: Literal["attention", "adapter", "lora"] = "attention"
@@ -50,16 +50,21 @@ class CoatCbmConfig(Config):
     """Queries for each concept. Below 1, concepts with similar texts share one."""
     patch_grid: int | None = Field(default=None, ge=1, le=64)
     """Average the patches down to a grid of this side before they are stored. None keeps them all."""
-    global_share: Annotated[float, Late(0.0)] = Field(default=0.5, ge=0, lt=1)
+    global_share: Annotated[float, Late(0.0)] = Field(default=0.6, ge=0, lt=1)
     """About how much of each concept's attention starts on the class token, if there is one. 0 favours none."""
-    logit_spread: Annotated[float, Late(0.7)] = Field(default=0.05, gt=0)
+    logit_spread: Annotated[float, Late(0.7)] = Field(default=0.02, gt=0)
     """The deviation of each concept's attention logits over an image's patches, at the start."""
-    whitening: Ridge = 0.01
+    whitening: Ridge = 0.003
     """The ridge with which the head's scores are whitened in training."""
     batch_size: int = Field(default=64, ge=2)
     learning_rate: float = Field(default=1e-3, gt=0)
     head_learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
+    attention_warmup: Annotated[int, Late(0)] = Field(default=1000, ge=0)
+    """The steps over which the rate of the queries and keys rises from 0, divided by the images of a class.
+
+    At their full rate they overfit a few images within a few steps.
+    """
     epochs: int | None = Field(default=None, ge=1)
     """None is 20, or more where that would come to fewer than 400 steps."""
     patience: int | None = Field(default=8, ge=1)
@@ -132,10 +137,14 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
 
     per_epoch = batch_count(len(task.train.labels_N), config.batch_size)
     epochs = config.epochs or max(_EPOCHS, math.ceil(_FEWEST_STEPS / per_epoch))
-    optimizer = torch.optim.AdamW(
-        model.module.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
-    )
-    optimizer.add_param_group({"params": [*head.parameters(), concept_loss.bias], "lr": config.head_learning_rate})
+    warmup = config.attention_warmup * len(task.classes) / len(task.train.labels_N)
+    weights = dict(model.module.named_parameters())
+    groups: list[dict[str, Any]] = [
+        {"params": [weights.pop(name) for name in ("queries_GK", "key_DK") if name in weights]},
+        {"params": list(weights.values())},
+        {"params": [*head.parameters(), concept_loss.bias], "lr": config.head_learning_rate},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=config.learning_rate, weight_decay=config.weight_decay, fused=True)
 
     def differentiate(features: Tensor, labels_B: Tensor) -> Tensor:
         optimizer.zero_grad()
@@ -146,6 +155,8 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
 
     def step(batch: Batch) -> Tensor:
         loss = _within_memory(model, partial(differentiate, batch.features, batch.labels_B))
+        # Training sets each group's rate afresh before every step.
+        optimizer.param_groups[0]["lr"] *= (batch.number / max(batch.number, warmup)) ** 2
         optimizer.step()
         return loss
 

@@ -33,7 +33,7 @@ class DotCbmConfig(Config):
     """Of the transport's entropy. Below 0.04 its kernel would underflow."""
     iterations: int = Field(default=50, ge=1)
     patch_grid: int | None = Field(default=None, ge=1, le=64)
-    whitening: Ridge = None
+    whitening: Ridge = 0.003
     learning_rate: float = Field(default=1e-3, gt=0)
     batch_size: int = Field(default=64, ge=2)
     epochs: int = Field(default=30, ge=1)

@@ -21,7 +21,7 @@ _SCALE, _NAME_COSINE, _BLUR = 0.1, 0.85, 0.1
 
 
 class HybridCbmConfig(Config):
-    """The sample and the patience are ours."""
+    """The sample, the learning rate and the patience are ours."""
 
     static_per_class: int = Field(default=10, ge=1)
     dynamic_per_class: int = Field(default=10, ge=1)
@@ -36,7 +36,7 @@ class HybridCbmConfig(Config):
     alignment_weight: float = Field(default=0.01, ge=0)
     sample: int = Field(default=256, ge=2)
     """The most vectors of each bank over which a step compares the two."""
-    learning_rate: float = Field(default=1e-3, gt=0)
+    learning_rate: float = Field(default=1e-2, gt=0)
     batch_size: int = Field(default=256, ge=1)
     epochs: int = Field(default=1000, ge=1)
     patience: int | None = Field(default=50, ge=1)

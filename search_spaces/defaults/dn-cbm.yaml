@@ -1,2 +1,2 @@
-sparsity: {low: 0.01, high: 10, log: true}
-learning_rate: {low: 1e-3, high: 1e-1, log: true}
+sparsity: {low: 1e-3, high: 1, log: true}
+learning_rate: {low: 1e-2, high: 1, log: true}

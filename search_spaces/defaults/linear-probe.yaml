@@ -1,1 +1,1 @@
-inverse_penalty: {low: 1e-3, high: 1e3, log: true}
+inverse_penalty: {low: 1e-3, high: 1e6, log: true}

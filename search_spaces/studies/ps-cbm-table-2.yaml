@@ -21,12 +21,12 @@ datasets:
 methods:
   ps-cbm: {}
   lf-cbm: {activation_threshold: 0.25}
-  labo: {}
+  labo: {coverage_weight: 1}  # It has no effect: these banks are kept whole.
   dn-cbm: {}
   v2c-cbm: {}
   lm4cv: {}
   res-cbm: {}
-  vlg-cbm: {}
+  vlg-cbm: {box_threshold: [0.15, {quantile: 0.25}]}  # The authors', and one that suits any detector.
   dcbm: {}
   linear-probe: {features: embedding}
   probe-before-projection: {method: linear-probe, features: pooled}
