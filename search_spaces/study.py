@@ -121,6 +121,12 @@ class Study(Section):
             return datasets
         return {name: {} if entry is None else entry for name, entry in datasets.items()}
 
+    @field_validator("methods", mode="before")
+    @classmethod
+    def _without_rows_that_are_off(cls, methods: Any) -> Any:
+        """`false` leaves a row out, as in `--set methods.vlg-cbm=false`."""
+        return {name: row for name, row in methods.items() if row is not False} if type(methods) is dict else methods
+
     @field_validator("encoder", mode="before")
     @classmethod
     def _one_or_each(cls, given: Any) -> tuple[str, ...]:

@@ -23,17 +23,17 @@ _CHUNK_VALUES = 2**19
 
 
 class LfCbmConfig(Config):
-    """The first default is ours, since the authors' 0.25 suits OpenAI's ViT-B/16 alone."""
+    """The sparsity and batch size are ours, and so is the first default: the authors' 0.25 suits one scorer."""
 
     activation_threshold: Threshold = Quantile(quantile=0.1)
     """What the mean of a concept's five highest cosines must reach."""
     interpretability_threshold: float = Field(default=0.45, ge=-1, le=1)
     """What its cubed cosine with the scorer must exceed on validation."""
-    sparsity: float = Field(default=7e-4, gt=0)
+    sparsity: float = Field(default=1e-4, gt=0)
     l1_ratio: float = Field(default=0.99, ge=0, le=1)
     features: Literal["pooled", "embedding"] = "pooled"
     learning_rate: float = Field(default=1e-3, gt=0)
-    batch_size: int = Field(default=50_000, ge=2)
+    batch_size: int = Field(default=512, ge=2)
     steps: int = Field(default=1000, ge=1)
     max_passes: int = Field(default=10_000, ge=1)
 

@@ -1,1 +1,1 @@
-sparsity: {low: 1e-4, high: 1e-2, log: true}
+sparsity: {low: 1e-5, high: 1e-2, log: true}

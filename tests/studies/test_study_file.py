@@ -154,3 +154,10 @@ def test_ready_studies_load_by_name():
         load_study("nowhere.yaml")
     with pytest.raises(InputError, match="Did you mean 'ps-cbm-table-2'"):
         load_study("ps-cbm-table2")
+
+
+def test_false_leaves_a_row_out():
+    whole, cut = (load_study("ps-cbm-table-2", given) for given in ([], ["methods.vlg-cbm=false"]))
+    assert whole.methods.keys() - cut.methods.keys() == {"vlg-cbm"}
+    with pytest.raises(InputError, match="methods"):
+        load_study({"name": "s", "datasets": {"digits": {}}, "methods": {"majority": False}})
