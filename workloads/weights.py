@@ -76,11 +76,15 @@ def load_tokenizer(home: Home, name: str) -> Any:
 
 
 def cut_texts(tokenizer: Any, texts: Sequence[str]) -> list[str]:
-    """Given one more place, these would fill it."""
-    wider = tokenizer.context_length + 1
-    (padding,) = tokenizer([""], context_length=wider)[:, -1]
-    ends = (tokenizer(list(texts[n : n + 1024]), context_length=wider)[:, -1] for n in range(0, len(texts), 1024))
-    return [text for text, end in zip(texts, (end for part in ends for end in part), strict=True) if end != padding]
+    """The texts that the tokenizer would cut short."""
+    # A cut text's last place holds the end token, where with one more place it holds a word. Padding cannot
+    # tell, since SigLIP pads with its end token.
+    length, cut = tokenizer.context_length, []
+    for start in range(0, len(texts), 1024):
+        some = list(texts[start : start + 1024])
+        differs = tokenizer(some)[:, -1] != tokenizer(some, context_length=length + 1)[:, length - 1]
+        cut += [text for text, is_cut in zip(some, differs, strict=True) if is_cut]
+    return cut
 
 
 def _split(name: str) -> tuple[str, str | None]:

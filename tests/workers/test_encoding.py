@@ -22,6 +22,7 @@ from workloads.image_folders import list_images
 from workloads.images import decode
 from workloads.shards import Sample
 from workloads.stored_rows import StoredRows
+from workloads.weights import cut_texts
 
 KINDS = ("embedding", "pooled", "tokens")
 
@@ -145,3 +146,15 @@ def test_images_are_decoded_as_a_person_sees_them():
     sideways = Image.Exif()
     sideways[0x0112] = 6
     assert decode(encoded(Image.new("L", (4, 2)), "JPEG", exif=sideways)).size == (2, 4)
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_cut_texts_are_found_even_where_the_end_token_pads_as_in_siglip(padding):
+    class Tokenizer:
+        context_length = 4
+
+        def __call__(self, texts, context_length=4):
+            rows = [[*map(ord, text[: context_length - 1]), 1] for text in texts]
+            return torch.tensor([row + [padding] * (context_length - len(row)) for row in rows])
+
+    assert cut_texts(Tokenizer(), ["", "ab", "abc", "abcd", "abcdefg"]) == ["abcd", "abcdefg"]
