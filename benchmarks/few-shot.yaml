@@ -1,18 +1,11 @@
 # docs/results.md has this study's figures, and describes the files that it expects in data/.
 name: few-shot
-encoder: lite
+encoder: ViT-B-16/openai
 datasets:
-  cifar10:
-    source: data/cifar10
-    concepts: data/banks/CIFAR10_concepts_gpt-4o_final.json
-    classes: data/banks/CIFAR10_classes.txt
-  flowers102:
-    source: data/flowers102
-    concepts: data/banks/Flower102_concepts_gpt-4o_final.json
-    classes: data/banks/Flower102_classes.txt
+  birds50: {source: data/birds50, concepts: data/birds50-bank.json}
 methods:
-  coat-cbm: {query_dim: 512}
+  coat-cbm: {query_dim: 512, cco_weight: 0.5, temperature: 0.02}
   linear-probe: {}
-shots: [1, 2, 4, 8, all]
-trials: 1
-seeds: 2
+shots: [1, 4]
+trials: 8
+seeds: 3

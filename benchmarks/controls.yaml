@@ -1,0 +1,12 @@
+# docs/results.md has this study's figures, and describes the files that it expects in data/.
+name: controls
+encoder: ViT-B-16/openai
+datasets:
+  birds50: {source: data/birds50, concepts: data/birds50-bank.json}
+methods:
+  ps-cbm: {control: &banks {each: [none, shuffled, random-words]}}
+  coat-cbm: {query_dim: 512, patch_grid: 4, control: *banks}
+  linear-probe: {}
+metrics: [clip_score, concept_precision]
+trials: 1
+seeds: 2
