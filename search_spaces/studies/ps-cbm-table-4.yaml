@@ -1,5 +1,5 @@
 # PS-CBM, Table 4: CLIP score on three specialised datasets.
-# With one trial, every setting is its authors' own. dn-cbm has no CLIP score, since no class owns its units.
+# With one trial, every setting is the authors' preset or the default. dn-cbm has no CLIP score, since no class owns its units.
 # Every row draws on PS-CBM's banks, where the paper's rivals had banks and vocabularies of their own.
 version: 1
 name: ps-cbm-table-4
