@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import linear, normalize
 
 from cbm.banks import Bank
 from cbm.concept_maps import Projecting, nearest_words
@@ -14,22 +14,25 @@ from cbm.errors import FitError
 from cbm.heads import moments, on_scores, train_classifier, zeroed
 from cbm.interface import Config, Method, Model, Needs, Task
 from cbm.late import Late
-from cbm.rows import chunks
+from cbm.rows import Mapped, chunks
+from cbm.whitening import Ridge, Whitening
 
 _AUTHORS_IMAGES = 50
 
 
 class DcbmConfig(Config):
-    """The patience is ours."""
+    """The numbers of images and clusters are the authors'. The head's defaults are ours."""
 
     region_images: Annotated[int, Late(50)] = Field(default=_AUTHORS_IMAGES, ge=1, le=1000)
     """The training images of each class in which regions are proposed."""
     clusters: int = Field(default=2048, ge=2)
     """k, or as many as there are distinct regions."""
-    sparsity: float = Field(default=1e-4, ge=0)
+    sparsity: float = Field(default=1e-5, ge=0)
     """On the sum of the sizes of the head's weights."""
-    learning_rate: float = Field(default=1e-4, gt=0)
-    batch_size: int = Field(default=32, ge=1)
+    whitening: Ridge = 0.01
+    """The ridge with which the head's scores are whitened in training, by the regions' Gram matrix."""
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: int = Field(default=256, ge=1)
     epochs: int = Field(default=200, ge=1)
     patience: int | None = Field(default=20, ge=1)
 
@@ -70,19 +73,26 @@ def fit(config: DcbmConfig, task: Task) -> Model:
     model = Dcbm(vectors_ME.shape[1], len(task.classes), nearest_words(task, vectors_ME, task.bank.words))
     model.to(task.device).set_vectors(vectors_ME / vectors_ME.square().sum(1, keepdim=True))
     head = zeroed(nn.Linear(len(vectors_ME), len(task.classes))).to(task.device)
+    whiten = Whitening(vectors_ME, config.whitening).to(task.device) if config.whitening else nn.Identity()
     with on_scores(task, model.scores) as scored:
         mean_M, deviation_M = moments(scored.train.features)
+        white = Mapped(lambda scores_BM: whiten((scores_BM - mean_M) / deviation_M), scored.train.features, task.device)
+        scale = moments(white)[1].square().mean().sqrt()
+
+        def weight_CM() -> Tensor:
+            return whiten(head.weight) / scale
+
         model.facts["best_epoch"] = train_classifier(
             scored,
             head,
-            lambda scores_BM: head((scores_BM - mean_M) / deviation_M),
-            lambda: config.sparsity * head.weight.abs().sum(),
+            lambda scores_BM: linear((scores_BM - mean_M) / deviation_M, weight_CM(), head.bias),
+            lambda: config.sparsity * weight_CM().abs().sum(),
             learning_rate=config.learning_rate,
             batch_size=config.batch_size,
             epochs=config.epochs,
             patience=config.patience,
         )
-    model.set_head(head.weight, head.bias, mean_M, deviation_M)
+    model.set_head(weight_CM(), head.bias, mean_M, deviation_M)
     if config.region_images < _AUTHORS_IMAGES:
         model.caveat = f"its regions are from {config.region_images} images a class, and not {_AUTHORS_IMAGES}"
     return model

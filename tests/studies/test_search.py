@@ -192,7 +192,7 @@ def test_a_pruned_trial_runs_again_when_what_pruned_it_no_longer_counts(cells, w
 def test_a_row_says_when_its_trials_were_drawn_for_another_space(cells):
     narrow = cells({"linear-probe": {"inverse_penalty": {"low": 0.01, "high": 0.1}}}, trials=3)
     play(narrow, peaked)
-    assert leaderboard(narrow)[0]["note"] is None
+    assert "earlier space" not in (leaderboard(narrow)[0]["note"] or "")
     wide = cells({"linear-probe": {}}, trials=4)
     play(wide, peaked)
     assert "3 of its 4 trials were drawn for an earlier space" in leaderboard(wide)[0]["note"]

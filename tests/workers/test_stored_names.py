@@ -38,7 +38,7 @@ LATE = {
     "coat-cbm": {"global_share": 0.0, "logit_spread": 0.7, "whitening": None, "attention_warmup": 0},
     "lm4cv": {"whitening": None},
     "dot-cbm": {"whitening": None},
-    "dcbm": {"region_images": 50},
+    "dcbm": {"region_images": 50, "whitening": None},
 }
 """The values at which late settings are left out of a key."""
 RECORD = (
