@@ -70,6 +70,8 @@ class Training:
     """In checks without a new best."""
     least_stalled_steps: int = _LEAST_STALLED_STEPS
     """The steps without one that stopping early takes too. With few images an epoch is a single step."""
+    latest_of_equals: bool = False
+    """Whether a check that equals the best takes its place. It does not renew the patience."""
     check_every: int = 1
     rate: Callable[[float], float] = lambda epochs: 1.0
     """The factor on every learning rate after so many epochs."""
@@ -120,7 +122,9 @@ class Training:
         at.stalled += 1
         if at.best is None or metrics[self.measure] > at.best:
             at.best, at.best_epoch, at.stalled = metrics[self.measure], at.epoch, 0
-        return at.stalled == 0
+        elif self.latest_of_equals and metrics[self.measure] == at.best:
+            at.best_epoch = at.epoch
+        return at.best_epoch == at.epoch
 
     def _save(self, at: _Progress, best: dict[str, Tensor], order: Tensor) -> None:
         parts = {"state": self.state.state_dict(), "best": best, "order": {"generator": order}}

@@ -174,6 +174,7 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
         epochs=epochs,
         batch_size=config.batch_size,
         patience=config.patience,
+        latest_of_equals=True,  # The head starts out accurate, long before the concept loss has done its work.
         # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
         check_every=max(1, min(epochs // _EPOCHS, _FEWEST_STEPS // _EPOCHS // per_epoch)),
         rate=lambda done: (1 + math.cos(math.pi * done / epochs)) / 2,

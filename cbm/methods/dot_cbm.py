@@ -90,6 +90,7 @@ def fit(config: DotCbmConfig, task: Task) -> Model:
     assert task.bank is not None
     model = _initial_model(config, task, task.bank).to(task.device)
     head = StandardisingHead(task, model.text_ME, config.whitening)
+    head.start(model.scores)
     concept_loss, measure = ConceptLoss("bce", _TEMPERATURE, model.membership_CM), validator(task, model)
     state = nn.ModuleList([model, head, concept_loss])
     optimizer = torch.optim.AdamW(state.parameters(), lr=config.learning_rate, fused=True)

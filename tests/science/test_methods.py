@@ -188,7 +188,7 @@ def test_each_metric_is_given_only_where_it_applies():
     assert metrics("majority") == {"accuracy": 0.4, "balanced_accuracy": 0.25}
     assert metrics("zero-shot").keys() == always | {"concept_precision"}
     assert metrics("ps-cbm", sharing="global").keys() == always | {"cea"}
-    assert metrics("coat-cbm", concept_loss="per-positive")["concept_precision"] > 0.95
+    assert metrics("coat-cbm", concept_loss="per-positive", temperature=0.1)["concept_precision"] > 0.95
 
 
 def test_ps_cbm_keeps_the_layer_of_the_best_validation_loss():
@@ -213,9 +213,10 @@ def test_ps_cbm_can_keep_the_last_step_as_its_authors_do():
 @pytest.mark.parametrize("name", ["coat-cbm", "lm4cv", "dot-cbm", "hybrid-cbm"])
 def test_patience_waits_for_enough_steps_where_an_epoch_is_one(name):
     config, task, _ = planted(name, epochs=400, patience=1)
-    train, steps = Split(*(part[:4] for part in vars(task.train).values())), []
-    model = fitted(name, config, replace(task, train=train, report=lambda step, metrics: steps.append(step)))
-    assert steps[-1] == model.facts["best_epoch"] + 100
+    train, curve = Split(*(part[:4] for part in vars(task.train).values())), []
+    fitted(name, config, replace(task, train=train, report=lambda *point: curve.append(point)))
+    accuracies = {step: metrics["val/accuracy"] for step, metrics in curve if "val/accuracy" in metrics}
+    assert max(accuracies) == max(accuracies, key=accuracies.get) + 100
 
 
 @pytest.mark.parametrize("share", [0.3, 0.8])
