@@ -1,4 +1,4 @@
-"""The settings that PS-CBM's authors publish for each dataset and backbone, and when they apply."""
+"""The settings that suit one encoder or dataset, most of them published by PS-CBM's authors, and when they apply."""
 
 import csv
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from search_spaces.yaml_text import parse_yaml
 
 _SCORER = "ViT-B-16/openai"
 _SEARCHED = ("merge_threshold", "max_exclusive", "sparsity")
+_FIRST = {("linear-probe", "RN50/openai"): {"inverse_penalty": 300.0}}
+"""By method and encoder. RN50's features are short, and the probe's default penalty costs them up to 16 points."""
 _PAPERS_SPACE = {
     "confidence_threshold": 0.2,
     "merge_threshold": [0.9996, 0.9997, 0.9998, 0.9999],
@@ -31,7 +33,7 @@ def preset(method: str, dataset: str, encoder: str, scorer: str) -> Preset:
     """The thresholds are cosines of the authors' scorer, so with another only K and λ carry over."""
     settings = _authors().get((plain_name(encoder), dataset)) if method == "ps-cbm" else None
     if settings is None:
-        return Preset()
+        return Preset(_FIRST.get((method, plain_name(encoder)), {}))
     if plain_name(scorer) != _SCORER:
         return Preset({name: settings[name] for name in ("max_exclusive", "sparsity")})
     fixed = {name: value for name, value in settings.items() if name not in _SEARCHED}

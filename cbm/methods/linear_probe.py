@@ -12,8 +12,8 @@ from cbm.rows import Feed
 
 
 class LinearProbeConfig(Config):
-    inverse_penalty: float = Field(default=300.0, gt=0)
-    """C in ½‖W‖² + C·Σ CE, as in scikit-learn. RN50's short embeddings need far more than a ViT's."""
+    inverse_penalty: float = Field(default=0.316, gt=0)
+    """C in ½‖W‖² + C·Σ CE, as in scikit-learn. The default is that of CLIP's own example."""
     features: Literal["pooled", "embedding"] = "pooled"
     max_iterations: int = Field(default=1000, ge=1)
 

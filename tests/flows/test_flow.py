@@ -221,19 +221,19 @@ def test_failed_and_pruned_trials_end_as_such_on_reused_actors(finished, monkeyp
     methods = {
         "ps-cbm": {**METHODS["ps-cbm"], "confidence_threshold": 1.0},
         # One rate too small to leave the head's zeros, which answer with the first class.
-        "coat-cbm": {**METHODS["coat-cbm"], "epochs": 12, "query_dim": 8, "temperature": 0.1}
-        | {"cco_weight": [0.3, 0.4, 0.5, 0.6, 0.7], "head_learning_rate": [0.05, 0.06, 0.07, 1e-300]},
+        "lm4cv": {"epochs": 12, "batch_size": 8, "whitening": None}
+        | {"distance_power": [1, 2, 3, 4, 5], "learning_rate": [0.05, 0.06, 0.07, 1e-300]},
     }
     study = {**study, "name": "mixed", "datasets": {"split": study["datasets"]["split"]}, "methods": methods}
     actors = len(ray._private.state.actors())
     table = orchestration.run(study | {"trials": 20, "resources": {"concurrent_trials": 1}}, home=home.root)
     assert len(ray._private.state.actors()) == actors + 1
-    assert table.set_index("row").status.to_dict() == {"coat-cbm": "complete", "ps-cbm": "failed"}
-    ps, coat = histories(home, "mixed")
+    assert table.set_index("row").status.to_dict() == {"lm4cv": "complete", "ps-cbm": "failed"}
+    ps, lm4cv = histories(home, "mixed")
     assert [record.reason[:18] for record in ps.counted] == ["no concept is kept"] * 20
-    pruned = [record for record in coat.counted if record.status == "pruned"]
-    assert len(coat.counted) == 20
-    assert 1e-300 in {record.settings["head_learning_rate"] for record in pruned}
+    pruned = [record for record in lm4cv.counted if record.status == "pruned"]
+    assert len(lm4cv.counted) == 20
+    assert 1e-300 in {record.settings["learning_rate"] for record in pruned}
     assert not any(home.exists(f"trials/{record.key}.json") for record in pruned)
 
 

@@ -91,3 +91,9 @@ def test_published_figures_belong_to_their_studys_encoder_datasets_and_shots():
     assert "ps-cbm-table-2,RN50/openai,cifar10,all,ps-cbm,cea,0.685" in printed
     ours = [float(line.split(",")[-1]) for line in printed if ",ps-cbm,accuracy," in line]
     assert (len(ours), round(statistics.fmean(ours), 3)) == (11, 0.784)
+
+
+def test_the_probe_starts_from_a_weaker_penalty_with_rn50_alone():
+    study = load_study("ps-cbm-table-2", ["encoder={each: [RN50/openai, ViT-B-16/openai]}"])
+    rows = [row for encoder in study.encoder for row in study.rows("dtd", encoder) if row.name == "linear-probe"]
+    assert [row.first["inverse_penalty"] for row in rows] == [300, 0.316]

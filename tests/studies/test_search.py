@@ -43,7 +43,7 @@ def test_a_small_space_is_exhausted_with_no_setting_run_twice(cells):
 def test_the_defaults_go_first_and_the_search_then_closes_in(cells):
     probe = {"linear-probe": {"inverse_penalty": {"low": 1e-3, "high": 1e3, "log": True}}}
     settings = [point["inverse_penalty"] for point in trials(play(cells(probe, trials=40), peaked))]
-    assert settings[0] == 300
+    assert settings[0] == 0.316
     # Uniform draws would be a median 2 decades from the peak.
     assert statistics.median(abs(math.log10(value) - 2) for value in settings[20:]) < 0.7
 
