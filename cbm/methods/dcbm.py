@@ -94,7 +94,7 @@ def fit(config: DcbmConfig, task: Task) -> Model:
         )
     model.set_head(weight_CM(), head.bias, mean_M, deviation_M)
     if config.region_images < _AUTHORS_IMAGES:
-        model.caveat = f"its regions are from {config.region_images} images a class, and not {_AUTHORS_IMAGES}"
+        model.caveat = f"its regions are from {config.region_images} of each class's images, and not {_AUTHORS_IMAGES}"
     return model
 
 
