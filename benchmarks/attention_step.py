@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from cbm.concept_attention import ConceptAttention
 from cbm.concept_losses import ConceptLoss
-from workloads.peak_memory import watch_memory
+from workloads.trials.peak_memory import watch_memory
 
 TOKENS, WIDTH, QUERY_DIM, TEXT_WIDTH, CLASSES = 257, 1024, 2048, 768, 100
 

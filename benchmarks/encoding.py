@@ -10,18 +10,18 @@ import torch
 from measuring import real_dataset, real_home, report, scratch_home, timed
 from PIL import Image
 
-from orchestration.admission import issuing_ticket
-from orchestration.cluster import Cluster
-from orchestration.resources import encoding_pool
+from orchestration.planning.resources import encoding_pool
+from orchestration.runtime.cluster import Cluster
+from orchestration.runtime.node_checks import issuing_ticket
 from search_spaces.sections import Resources
-from workloads.cards import EncoderRef
-from workloads.encoders import register
-from workloads.encoding import EncodeJob
-from workloads.home import Home
-from workloads.image_folders import list_images
-from workloads.manifests import pack
-from workloads.stored_rows import StoredRows
-from workloads.weights import load_checkpoint
+from workloads.datasets.manifests import pack
+from workloads.encoders.encoder import register
+from workloads.encoders.info import EncoderRef
+from workloads.encoders.weights import load_checkpoint
+from workloads.features.encoding import EncodeJob
+from workloads.features.stored_rows import StoredRows
+from workloads.sources.image_folders import list_images
+from workloads.storage.home import Home
 
 BASELINE_IMAGES = 384
 
@@ -61,7 +61,7 @@ if __name__ == "__main__":
         theirs, setting, expected = baseline(home, [listing.root / path for path in listing.files[:BASELINE_IMAGES]])
 
         cluster.connect()
-        from orchestration.encode import encode
+        from orchestration.runtime.ray_data import encode
 
         sizes = dict(zip(manifest.shards, np.diff(manifest.starts).tolist(), strict=True))
         jobs = [EncodeJob(shard=shard, images=count, inputs=("embedding",)) for shard, count in sizes.items()]

@@ -21,11 +21,11 @@ from measuring import skip
 from PIL import Image
 from safetensors.torch import save_file
 
-from workloads.cards import EncoderRef
-from workloads.encoders import Encoder, register
-from workloads.encoding import EncodeJob, EncodingWorker
-from workloads.home import Home
-from workloads.shards import Sample, write_shard
+from workloads.datasets.shards import Sample, write_shard
+from workloads.encoders.encoder import Encoder, register
+from workloads.encoders.info import EncoderRef
+from workloads.features.encoding import EncodeJob, EncodingWorker
+from workloads.storage.home import Home
 
 SHARDS, IMAGES, BATCH, JOBS_AT_ONCE = 22, 512, 128, 2
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from workloads.home import Home
+from workloads.storage.home import Home
 
 BANKS = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "flowers102": "Flower102"}
 

@@ -10,13 +10,13 @@ import torch
 from measuring import report, scratch_home, timed
 from PIL import Image
 
-from orchestration.cells import stored_study
-from orchestration.cluster import Cluster
-from orchestration.flow import encode_study, run_study
-from orchestration.leaderboard import read_histories
-from orchestration.study_files import load_study
-from workloads.home import Home
-from workloads.trial import run_trial
+from orchestration.planning.study_files import load_study
+from orchestration.results.leaderboard import read_histories
+from orchestration.runtime.cluster import Cluster
+from orchestration.search.cells import stored_study
+from orchestration.stages.flow import encode_study, run_study
+from workloads.storage.home import Home
+from workloads.trials.trial import run_trial
 
 RERUN = "import sys, orchestration; orchestration.run(sys.argv[1], sys.argv[2]); print('ray' in sys.modules)"
 

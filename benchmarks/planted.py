@@ -8,14 +8,14 @@ import torch
 from torch.nn.functional import normalize
 
 from cbm.methods import METHODS
-from workloads.cards import Card, EncoderRef, Shapes, write_card
-from workloads.feature_store import write_features, write_texts
-from workloads.hashing import digest, named
-from workloads.home import Home
-from workloads.manifests import write_manifest
-from workloads.records import Fold, Job, Setup, StoredBank, bank_file
-from workloads.sampling import Sampling
-from workloads.seals import FORMAT
+from workloads.datasets.manifests import write_manifest
+from workloads.datasets.sampling import Sampling
+from workloads.encoders.info import Card, EncoderRef, Shapes, write_card
+from workloads.features.store import write_features, write_texts
+from workloads.storage.checksums import FORMAT
+from workloads.storage.hashing import digest, named
+from workloads.storage.home import Home
+from workloads.trials.records import Fold, Job, Setup, StoredBank, bank_file
 
 CLASSES, ENTRIES, CONCEPTS = 1000, 12_162, 7_408
 """ImageNet's, with the published bank."""

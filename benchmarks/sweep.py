@@ -6,13 +6,13 @@ from functools import partial
 import torch
 from measuring import real_dataset, real_home, report, scratch_home, timed
 
-from orchestration.cells import resolve, store
-from orchestration.flow import encode_study
-from orchestration.plan import make_plan
-from orchestration.resources import NodeType
-from orchestration.study_files import load_study
+from orchestration.planning.plan import make_plan
+from orchestration.planning.resources import NodeType
+from orchestration.planning.study_files import load_study
+from orchestration.search.cells import resolve, store
+from orchestration.stages.flow import encode_study
 from search_spaces.dimensions import points
-from workloads.trial import run_trial
+from workloads.trials.trial import run_trial
 
 GRID = {
     "merge_threshold": {"quantile": [0.7, 0.9]},

@@ -19,8 +19,8 @@ def run(study: str | os.PathLike[str] | Mapping[str, Any], home: str | os.PathLi
     # Imported here, so that `cbmlab --help` does not wait for torch.
     from pandas import DataFrame
 
-    from orchestration.flow import run_study
-    from orchestration.study_files import load_study
-    from workloads.home import Home
+    from orchestration.planning.study_files import load_study
+    from orchestration.stages.flow import run_study
+    from workloads.storage.home import Home
 
     return DataFrame(run_study(load_study(study), Home.locate(home)))

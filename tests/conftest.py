@@ -33,7 +33,7 @@ def device(request):
 
 @pytest.fixture
 def home(tmp_path):
-    from workloads.home import Home
+    from workloads.storage.home import Home
 
     return Home(tmp_path / "home")
 

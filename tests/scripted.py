@@ -3,15 +3,15 @@
 import math
 import time
 
-from orchestration.cells import resolve, store
-from orchestration.drafts import draft_cells
-from orchestration.leaderboard import read_histories
-from orchestration.plan import listings_of
-from orchestration.schedule import Schedule
-from orchestration.study_files import load_study
-from workloads.cards import Card, EncoderRef
-from workloads.manifests import pack
-from workloads.trial import new_record
+from orchestration.planning.plan import listings_of
+from orchestration.planning.planned_cells import draft_cells
+from orchestration.planning.study_files import load_study
+from orchestration.results.leaderboard import read_histories
+from orchestration.search.cells import resolve, store
+from orchestration.search.schedule import Schedule
+from workloads.datasets.manifests import pack
+from workloads.encoders.info import Card, EncoderRef
+from workloads.trials.trial import new_record
 
 
 def histories_of(home, dataset, methods, **keys):

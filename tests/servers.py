@@ -149,7 +149,7 @@ def new_bucket():
 
 
 def upload(folder, address):
-    from workloads.places import place
+    from workloads.storage.places import place
 
     for file in folder.rglob("*"):
         if file.is_file():

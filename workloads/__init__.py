@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from workloads.classifier import Classifier
+    from workloads.inference.classifier import Classifier
 
 __all__ = ["load_model"]
 
@@ -21,6 +21,6 @@ def load_model(
     `home` is where `lite` is kept, if the model has left its own. `encoder` names the same weights in another
     place. The device is a GPU if there is one. A mistake raises ValueError.
     """
-    from workloads.classifier import Classifier  # Imported here, so that the package does not wait for torch.
+    from workloads.inference.classifier import Classifier  # Imported here, so that the package does not wait for torch.
 
     return Classifier(model, home, encoder, device)

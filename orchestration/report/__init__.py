@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 
-from orchestration.history import History
-from orchestration.leaderboard import Row
-from workloads.hashing import digest
-from workloads.home import Home
-from workloads.places import Place
+from orchestration.results.leaderboard import Row
+from orchestration.search.history import History
+from workloads.storage.hashing import digest
+from workloads.storage.home import Home
+from workloads.storage.places import Place
 
 
 def report_file(home: Home, folder: str) -> Place:

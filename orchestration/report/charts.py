@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from workloads.drawing import wrapped
+from workloads.inference.drawing import wrapped
 
 SYMBOLS = {
     "max_exclusive": "K",

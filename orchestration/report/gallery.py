@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from cbm.explanations import Levels
 from cbm.interface import Model
-from orchestration.history import History
 from orchestration.report.charts import data_url
-from workloads.explanation import explained, terms
-from workloads.images import decode
-from workloads.manifests import read_manifest
-from workloads.sampling import draw
-from workloads.saved_models import Outcomes
-from workloads.shards import read_shard, shard_file
+from orchestration.search.history import History
+from workloads.datasets.images import decode
+from workloads.datasets.manifests import read_manifest
+from workloads.datasets.sampling import draw
+from workloads.datasets.shards import read_shard, shard_file
+from workloads.inference.explanation import explained, terms
+from workloads.trials.saved_models import Outcomes
 
 _SIDE, _TOP = 160, 4
 

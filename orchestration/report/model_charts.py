@@ -12,7 +12,7 @@ from torch.nn.functional import adaptive_max_pool2d
 from cbm.explanations import Levels
 from cbm.interface import Model
 from orchestration.report.charts import Chart, chart
-from workloads.drawing import wrapped
+from workloads.inference.drawing import wrapped
 
 _MOST_NAMED_CLASSES, _MOST_NAMED_CONCEPTS, _MOST_CELLS = 30, 100, (250, 400)
 

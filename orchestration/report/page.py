@@ -7,14 +7,14 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from orchestration.history import History
-from orchestration.leaderboard import Row, comparable
 from orchestration.report import model_charts, result_charts, search_charts
 from orchestration.report.charts import Chart
 from orchestration.report.gallery import Example, examples
-from orchestration.sheets import Sheet, overviews, results
-from workloads.drawing import style
-from workloads.saved_models import read_levels, read_model, read_outcomes
+from orchestration.results.leaderboard import Row, comparable
+from orchestration.results.tables import Sheet, overviews, results
+from orchestration.search.history import History
+from workloads.inference.drawing import style
+from workloads.trials.saved_models import read_levels, read_model, read_outcomes
 
 _MOST_SEARCHES = 6
 

@@ -4,10 +4,10 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from orchestration.history import History
-from orchestration.leaderboard import Row
 from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
-from orchestration.sheets import FIGURES, asked_fields
+from orchestration.results.leaderboard import Row
+from orchestration.results.tables import FIGURES, asked_fields
+from orchestration.search.history import History
 from search_spaces.rows import spell
 
 Lines = dict[str, list[tuple[float, Row]]]

@@ -7,12 +7,12 @@ from typing import Any
 
 import optuna
 
-from orchestration.cell_search import CellSearch
-from orchestration.history import History
 from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
+from orchestration.search.cell_search import CellSearch
+from orchestration.search.history import History
 from search_spaces.dimensions import Range, searched
 from search_spaces.rows import spell
-from workloads.drawing import FOR, NEUTRAL, wrapped
+from workloads.inference.drawing import FOR, NEUTRAL, wrapped
 
 _FEWEST_FOR_IMPORTANCE = 10
 

@@ -1,8 +1,8 @@
 import pytest
 from publishers import serving
 
-from orchestration.drafts import draft_cells
-from orchestration.study_files import load_study
+from orchestration.planning.planned_cells import draft_cells
+from orchestration.planning.study_files import load_study
 
 
 @pytest.fixture(autouse=True)

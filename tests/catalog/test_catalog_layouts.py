@@ -11,9 +11,9 @@ from publishers import archive_of, imagenet_names, miniature, write_files
 
 from cbm.errors import InputError
 from workloads import catalog
-from workloads.image_folders import list_images
-from workloads.manifests import pack
-from workloads.shards import read_shard, shard_file
+from workloads.datasets.manifests import pack
+from workloads.datasets.shards import read_shard, shard_file
+from workloads.sources.image_folders import list_images
 
 PUBLISHED = [name for name, entry in catalog.entries().items() if entry.published]
 DOWNLOADS = [name for name, entry in catalog.entries().items() if entry.downloads]

@@ -13,8 +13,8 @@ from PIL import Image
 from publishers import cifar_batches, imagenet_names, path_in_archive, write_files
 from torchvision import datasets
 
-from orchestration.origins import origin_of
-from orchestration.study_files import load_study
+from orchestration.planning.dataset_locations import origin_of
+from orchestration.planning.study_files import load_study
 from workloads import catalog
 from workloads.catalog.imagenet import wordnet_ids
 from workloads.catalog.pickles import read_pickle

@@ -27,9 +27,9 @@ from servers import (
     wait_until,
 )
 
-from orchestration.cells import stored_study
-from orchestration.leaderboard import leaderboard, read_histories
-from workloads.home import Home
+from orchestration.results.leaderboard import leaderboard, read_histories
+from orchestration.search.cells import stored_study
+from workloads.storage.home import Home
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]

@@ -11,9 +11,9 @@ from machines import private_network
 from mlflow import MlflowClient
 from servers import end, program, wait_until
 
-from orchestration.cells import stored_study
-from orchestration.leaderboard import read_histories
-from orchestration.tracking_store import tracking_uri
+from orchestration.results.leaderboard import read_histories
+from orchestration.search.cells import stored_study
+from orchestration.tracking.store import tracking_uri
 
 
 @pytest.mark.slow

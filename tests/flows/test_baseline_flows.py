@@ -9,9 +9,9 @@ from generated import write_dataset, write_detector, write_images
 
 import orchestration
 from cbm.errors import InputError
-from orchestration.cluster import Cluster
-from orchestration.flow import plan_study
-from orchestration.study_files import load_study
+from orchestration.planning.study_files import load_study
+from orchestration.runtime.cluster import Cluster
+from orchestration.stages.flow import plan_study
 from workloads import load_model
 
 

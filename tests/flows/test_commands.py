@@ -70,7 +70,7 @@ def test_plan_counts_only_the_shots_that_will_be_used(study, home):
 
 
 def test_a_study_that_the_disk_cannot_hold_is_refused_before_anything_is_packed(study, home, monkeypatch):
-    monkeypatch.setattr("orchestration.disk.free_bytes", lambda home: 100_000)
+    monkeypatch.setattr("orchestration.planning.disk.free_bytes", lambda home: 100_000)
     planned = re.search(
         r"The home needs (\S+ kB) more", CliRunner().invoke(app, ["plan", str(study), "--home", str(home.root)]).stdout
     )[1]

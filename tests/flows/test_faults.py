@@ -20,15 +20,17 @@ from servers import SECRET, faulty, mlflow_server, upload
 
 import orchestration
 from cbm.errors import InputError, WorkerLost
-from orchestration import encode, tracking, tuner
-from orchestration.cells import stored_study
-from orchestration.cluster import Cluster
-from orchestration.leaderboard import read_histories
-from orchestration.schedule import Schedule
-from orchestration.tracking_store import tracking_uri
+from orchestration.results.leaderboard import read_histories
+from orchestration.runtime import ray_data as encode
+from orchestration.runtime import ray_tune as tuner
+from orchestration.runtime.cluster import Cluster
+from orchestration.search.cells import stored_study
+from orchestration.search.schedule import Schedule
+from orchestration.tracking import tracker as tracking
+from orchestration.tracking.store import tracking_uri
 from workloads import load_model
-from workloads.home import Home
-from workloads.records import Job
+from workloads.storage.home import Home
+from workloads.trials.records import Job
 
 METHODS = {"coat-cbm": {"query_dim": 8, "epochs": 12, "batch_size": 8, "patience": None}, "linear-probe": {}}
 
@@ -174,9 +176,9 @@ def test_a_full_disk_is_named_and_costs_no_finished_work(sound, tmp_path):
     script = """
 import subprocess, sys, torch
 from pathlib import Path
-from workloads.home import Home
-from workloads.image_folders import list_images
-from workloads.manifests import pack
+from workloads.storage.home import Home
+from workloads.sources.image_folders import list_images
+from workloads.datasets.manifests import pack
 
 home, listing = Home(Path(sys.argv[1])), list_images(Path(sys.argv[2]))
 for options in ("size=200k", "remount,size=9m"):

@@ -15,18 +15,18 @@ import orchestration
 from cbm.errors import InputError
 from cbm.evaluation import evaluate
 from cbm.rows import room
-from orchestration.cells import sole_writer, stored_study
-from orchestration.cluster import Cluster
-from orchestration.flow import encode_study, plan_study
-from orchestration.leaderboard import read_histories
-from orchestration.study_files import load_study
-from orchestration.tracking_store import tracking_uri
-from workloads.home import Home
-from workloads.manifests import read_manifest
-from workloads.sampling import draw
-from workloads.saved_models import read_model
-from workloads.stored_rows import StoredRows
-from workloads.trial import run_trial
+from orchestration.planning.study_files import load_study
+from orchestration.results.leaderboard import read_histories
+from orchestration.runtime.cluster import Cluster
+from orchestration.search.cells import sole_writer, stored_study
+from orchestration.stages.flow import encode_study, plan_study
+from orchestration.tracking.store import tracking_uri
+from workloads.datasets.manifests import read_manifest
+from workloads.datasets.sampling import draw
+from workloads.features.stored_rows import StoredRows
+from workloads.storage.home import Home
+from workloads.trials.saved_models import read_model
+from workloads.trials.trial import run_trial
 
 SIZES = {"train": 30, "val": 15, "test": 25}
 METHODS = {
@@ -131,7 +131,7 @@ def test_a_fit_that_runs_out_of_memory_starts_again_with_nothing_resident(finish
             raise torch.OutOfMemoryError
         return evaluate(model, split, name)
 
-    monkeypatch.setattr("workloads.trial.evaluate", cramped)
+    monkeypatch.setattr("workloads.trials.trial.evaluate", cramped)
     record = run_trial(copy, job, expected.device, points.append)
     assert rooms[0] > 0 == rooms[1]
     assert [step for step, _ in points] == [step for step, _ in expected.curve]
@@ -154,8 +154,8 @@ def test_a_rerun_does_nothing_and_an_extension_only_what_is_new(finished, monkey
     study, home, table = finished
     before = stamps(home, "shards", "features", "trials", "confirmations", "models")
     with monkeypatch.context() as patch:
-        patch.setattr("orchestration.encode.encode", None)
-        patch.setattr("orchestration.tuner.run_schedule", None)
+        patch.setattr("orchestration.runtime.ray_data.encode", None)
+        patch.setattr("orchestration.runtime.ray_tune.run_schedule", None)
         assert orchestration.run(study, home=home.root).equals(table)
     assert "  split: 0 trials and 0 confirmation fits to run" in plan_study(load_study(study), home)
 

@@ -4,8 +4,10 @@ import ray
 from generated import write_dataset
 
 import orchestration
-from orchestration import cluster, encode, resources
-from orchestration.resources import NodeType, Pool
+from orchestration.planning import resources
+from orchestration.planning.resources import NodeType, Pool
+from orchestration.runtime import cluster
+from orchestration.runtime import ray_data as encode
 
 
 def test_encoders_take_whole_gpus_and_trials_share_them(tmp_path, tiny_encoder, monkeypatch):

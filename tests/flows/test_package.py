@@ -31,6 +31,6 @@ def test_the_wheel_holds_every_file_and_plans_the_ready_studies(tmp_path):
         return subprocess.check_output([sys.executable, *command], cwd=tmp_path, env=variables, text=True)
 
     code = "import sys, orchestration.cli as cli; print(cli.__file__, {'torch', 'ray', 'mlflow'} & sys.modules.keys())"
-    assert run("-c", code) == f"{site}/orchestration/cli.py set()\n"
+    assert run("-c", code) == f"{site}/orchestration/cli/__init__.py set()\n"
     assert version("cbmlab") in run(site / "bin/cbmlab", "--version")
     assert "cifar10: at most" in run(site / "bin/cbmlab", "plan", "cifar10-quickstart")

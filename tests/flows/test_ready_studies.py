@@ -5,11 +5,11 @@ import json
 import pytest
 from generated import write_dataset, write_detector
 
-from orchestration.cluster import Cluster
-from orchestration.flow import run_study
-from orchestration.study_files import load_study
+from orchestration.planning.study_files import load_study
+from orchestration.runtime.cluster import Cluster
+from orchestration.stages.flow import run_study
 from search_spaces.ready import ready_studies
-from workloads.home import Home
+from workloads.storage.home import Home
 
 QUICK = {
     "ps-cbm": ["steps=30"],

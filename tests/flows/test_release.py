@@ -44,7 +44,8 @@ app(["leaderboard", "unchanged", "revised", "--home", "home", "--format", "json"
 mlflow.set_tracking_uri("sqlite:///home/mlflow.db")
 runs = mlflow.search_runs(search_all_experiments=True, filter_string="tags.kind = 'leaderboard'").set_index("tags.row")
 answers = {row: workloads.load_model(model).predict("images/test") for row, model in runs["tags.model"].items()}
-answers["served"] = mlflow.pyfunc.load_model(runs["tags.model_uri"]["coat-cbm"]).predict("images/test").to_dict("records")
+served = mlflow.pyfunc.load_model(runs["tags.model_uri"]["coat-cbm"])
+answers["served"] = served.predict("images/test").to_dict("records")
 told = workloads.load_model(runs["tags.model"]["ps-cbm"]).explain("images/test/red/000.png")
 json.dump([orchestration.__file__, answers, told], open("answers.json", "w"))
 """

@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 from cbm.errors import InputError
 from cbm.grounding import closest_words, diverse
 from orchestration.cli import app
-from orchestration.slices import dataset_slices
-from orchestration.study_files import load_study
-from workloads.bank_files import read_bank
-from workloads.home import Home
+from orchestration.planning.slices import dataset_slices
+from orchestration.planning.study_files import load_study
+from workloads.banks.joining import read_bank
 from workloads.language.knowledge import passages
+from workloads.storage.home import Home
 
 
 @pytest.fixture

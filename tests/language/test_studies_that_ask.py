@@ -16,16 +16,16 @@ from small_model import write_gguf
 from typer.testing import CliRunner
 
 import orchestration
-from orchestration.cells import stored_study
 from orchestration.cli import app
-from orchestration.cluster import Cluster
-from orchestration.flow import plan_study
-from orchestration.leaderboard import read_histories
-from orchestration.study_files import load_study
-from orchestration.tracking_store import tracking_uri
-from workloads.home import Home
-from workloads.job_data import JobData
+from orchestration.planning.study_files import load_study
+from orchestration.results.leaderboard import read_histories
+from orchestration.runtime.cluster import Cluster
+from orchestration.search.cells import stored_study
+from orchestration.stages.flow import plan_study
+from orchestration.tracking.store import tracking_uri
 from workloads.language.judges import Judgement, summed_up
+from workloads.storage.home import Home
+from workloads.trials.job_data import JobData
 
 
 @pytest.fixture(scope="module")

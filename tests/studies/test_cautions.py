@@ -7,14 +7,14 @@ import pytest
 from generated import BANK, write_dataset
 
 from cbm.errors import Damaged
-from orchestration.cautions import check_repeats, warn_of_cut_texts
-from orchestration.flow import pack_study
-from orchestration.plan import make_plan
-from orchestration.resources import NodeType
-from orchestration.study_files import load_study
+from orchestration.planning.plan import make_plan
+from orchestration.planning.resources import NodeType
+from orchestration.planning.study_files import load_study
+from orchestration.stages.flow import pack_study
+from orchestration.stages.warnings import check_repeats, warn_of_cut_texts
 from workloads.builtin import source_folder
-from workloads.encoders import register
-from workloads.encoding import EncodingWorker
+from workloads.encoders.encoder import register
+from workloads.features.encoding import EncodingWorker
 
 
 def test_repeats_missing_classes_too_few_shots_and_cut_texts_are_named(home, tmp_path, tiny_encoder, caplog):

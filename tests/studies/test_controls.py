@@ -3,8 +3,8 @@ from generated import BANK
 from scripted import complete, play
 
 from cbm.errors import InputError
-from orchestration.leaderboard import leaderboard
-from workloads.records import StoredBank, bank_file
+from orchestration.results.leaderboard import leaderboard
+from workloads.trials.records import StoredBank, bank_file
 
 ALL = {"coat-cbm": {"control": {"each": ["none", "shuffled", "random-words"]}}}
 

@@ -10,10 +10,10 @@ from scripted import complete, play
 from cbm.late import Late
 from cbm.methods import METHODS
 from cbm.methods.linear_probe import LinearProbeConfig
-from orchestration.cells import stored_study
-from orchestration.leaderboard import leaderboard, read_histories
+from orchestration.results.leaderboard import leaderboard, read_histories
+from orchestration.search.cells import stored_study
 from search_spaces.rows import default_space
-from workloads.records import Fold, Setup, context
+from workloads.trials.records import Fold, Setup, context
 
 PROBE = {"inverse_penalty": {"low": 0.1, "high": 10}}
 

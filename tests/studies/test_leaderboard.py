@@ -8,10 +8,10 @@ import pytest
 from generated import BANK, write_dataset
 from scripted import complete, histories_of, play
 
-from orchestration.leaderboard import leaderboard
-from orchestration.sheets import overviews
-from orchestration.significance import lead_interval
-from orchestration.tables import FORMATS, print_table
+from orchestration.results.formats import FORMATS, print_table
+from orchestration.results.leaderboard import leaderboard
+from orchestration.results.significance import lead_interval
+from orchestration.results.tables import overviews
 
 FAILED = {"status": "failed", "reason": "it diverged"}
 

@@ -7,7 +7,7 @@ from scripted import complete, histories_of, play, trials
 from typer.testing import CliRunner
 
 from orchestration.cli import app
-from orchestration.study_files import load_study
+from orchestration.planning.study_files import load_study
 from search_spaces.dimensions import searched
 from search_spaces.ready import published_figures, ready_studies
 

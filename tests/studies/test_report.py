@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 from scripted import complete, play
 
-from orchestration.leaderboard import leaderboard
 from orchestration.report import report_file, update_report
 from orchestration.report.search_charts import _importance
-from workloads.drawing import wrapped
+from orchestration.results.leaderboard import leaderboard
+from workloads.inference.drawing import wrapped
 
 
 def charts(histories):

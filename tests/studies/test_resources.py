@@ -1,7 +1,7 @@
 import pytest
 
 from cbm.errors import InputError
-from orchestration.resources import NodeType, Pool, encoding_pool, trial_pool
+from orchestration.planning.resources import NodeType, Pool, encoding_pool, trial_pool
 from search_spaces.sections import Resources
 
 LAPTOP = [NodeType(cpus=8, gpus=0, memory=16 * 2**30)]

@@ -2,7 +2,7 @@ import pytest
 from scripted import complete, play
 
 from cbm.methods import METHODS
-from orchestration.leaderboard import leaderboard
+from orchestration.results.leaderboard import leaderboard
 from search_spaces.edges import edges
 from search_spaces.rows import resolve_rows
 

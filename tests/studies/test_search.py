@@ -9,13 +9,13 @@ from scripted import complete, histories_of, play, trials
 
 from cbm.errors import WorkerLost
 from cbm.methods import METHODS
-from orchestration.cell_search import MOST_IN_FLIGHT
-from orchestration.demand import demands
-from orchestration.drafts import draft_cells
-from orchestration.leaderboard import leaderboard
-from orchestration.schedule import Schedule
-from orchestration.study_files import load_study
-from workloads.home import Home
+from orchestration.planning.missing_features import demands
+from orchestration.planning.planned_cells import draft_cells
+from orchestration.planning.study_files import load_study
+from orchestration.results.leaderboard import leaderboard
+from orchestration.search.cell_search import MOST_IN_FLIGHT
+from orchestration.search.schedule import Schedule
+from workloads.storage.home import Home
 
 GRID = {"merge_threshold": [0.9, {"quantile": 0.5}], "max_exclusive": {"low": 0, "high": 8}, "sparsity": [0.1, 0.01]}
 COAT = {"coat-cbm": {"query_dim": 8, "temperature": 0.1, "cco_weight": {"low": 0, "high": 1}}}

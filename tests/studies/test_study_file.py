@@ -4,7 +4,7 @@ import pytest
 
 from cbm.errors import InputError
 from cbm.methods import METHODS
-from orchestration.study_files import load_study
+from orchestration.planning.study_files import load_study
 from search_spaces.dimensions import Choice, Range, contains, searched, size
 from search_spaces.ready import ready_studies
 

@@ -7,9 +7,9 @@ from mlflow.entities import ViewType
 from scripted import complete, histories_of, play
 
 from cbm.errors import InputError
-from orchestration.tracking import Tracker
-from orchestration.tracking_store import tracking_uri
-from workloads.home import Home
+from orchestration.tracking.store import tracking_uri
+from orchestration.tracking.tracker import Tracker
+from workloads.storage.home import Home
 
 COAT = {"coat-cbm": {"query_dim": 8, "temperature": 0.1, "cco_weight": [0.0, 0.1, 0.2, 0.3, 0.5, 0.6, 0.7, 0.8]}}
 

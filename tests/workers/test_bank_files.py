@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbm.errors import InputError
-from workloads.bank_files import read_bank
-from workloads.class_lists import read_class_list
+from workloads.banks.joining import read_bank
+from workloads.parsing.class_lists import read_class_list
 
 INDEXED = {"concepts": ["fur", "wings", "fur", "a beak"], "concepts_to_class": [0, 2, 1, 2]}
 

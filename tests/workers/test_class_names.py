@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from open_clip import IMAGENET_CLASSNAMES
 from timm.data import ImageNetInfo
 
-from workloads.bank_files import names_in_bank
-from workloads.class_names import match_names, spoken
+from workloads.banks.joining import names_in_bank
+from workloads.parsing.class_names import match_names, spoken
 
 
 @pytest.mark.parametrize(

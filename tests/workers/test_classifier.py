@@ -16,20 +16,20 @@ from typer.testing import CliRunner
 
 import workloads
 from cbm.errors import InputError
-from orchestration.cells import resolve, store
 from orchestration.cli import app
-from orchestration.flow import pack_study
-from orchestration.leaderboard import leaderboard, read_histories
-from orchestration.plan import make_plan
+from orchestration.planning.plan import make_plan
+from orchestration.planning.resources import NodeType
+from orchestration.planning.study_files import load_study
 from orchestration.report import report_file, update_report
-from orchestration.resources import NodeType
-from orchestration.schedule import Schedule
-from orchestration.study_files import load_study
-from workloads.encoders import register
-from workloads.encoding import EncodingWorker
-from workloads.home import Home
-from workloads.saved_models import ModelCard
-from workloads.trial import run_trial
+from orchestration.results.leaderboard import leaderboard, read_histories
+from orchestration.search.cells import resolve, store
+from orchestration.search.schedule import Schedule
+from orchestration.stages.flow import pack_study
+from workloads.encoders.encoder import register
+from workloads.features.encoding import EncodingWorker
+from workloads.storage.home import Home
+from workloads.trials.saved_models import ModelCard
+from workloads.trials.trial import run_trial
 
 ODD = "<b>$\\frac$ & [red]"
 BANK = {name: [f"{text} {ODD}" for text in texts] for name, texts in PLAIN.items()}

@@ -7,13 +7,13 @@ from generated import BANK, write_detector, write_images
 from PIL import Image, ImageDraw
 
 from cbm.errors import InputError
-from workloads import annotations
-from workloads.detection import KIND, Detection, model_folder
-from workloads.detectors import Grounder, Proposer
-from workloads.encoding import EncodeJob
-from workloads.image_folders import list_images
-from workloads.manifests import pack
-from workloads.stored_rows import StoredRows
+from workloads.datasets.manifests import pack
+from workloads.detection import annotations
+from workloads.detection.detectors import Grounder, Proposer
+from workloads.detection.info import KIND, Detection, model_folder
+from workloads.features.encoding import EncodeJob
+from workloads.features.stored_rows import StoredRows
+from workloads.sources.image_folders import list_images
 
 IMAGE = Image.fromarray(np.random.RandomState(0).randint(256, size=(40, 50, 3), dtype=np.uint8))
 

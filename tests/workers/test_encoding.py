@@ -12,17 +12,17 @@ from safetensors.torch import save_file
 from torchvision.transforms import CenterCrop
 
 from cbm.errors import InputError
-from workloads import manifests
-from workloads.cards import EncoderRef, card_file, read_projection
-from workloads.decoders import Decoders
-from workloads.encoders import Encoder, expected_shapes, register
-from workloads.encoding import EncodeJob, EncodingWorker
-from workloads.feature_store import feature_file, read_texts
-from workloads.image_folders import list_images
-from workloads.images import decode
-from workloads.shards import Sample
-from workloads.stored_rows import StoredRows
-from workloads.weights import cut_texts
+from workloads.datasets import manifests
+from workloads.datasets.images import decode
+from workloads.datasets.shards import Sample
+from workloads.encoders.encoder import Encoder, expected_shapes, register
+from workloads.encoders.info import EncoderRef, card_file, read_projection
+from workloads.encoders.weights import cut_texts
+from workloads.features.decoders import Decoders
+from workloads.features.encoding import EncodeJob, EncodingWorker
+from workloads.features.store import feature_file, read_texts
+from workloads.features.stored_rows import StoredRows
+from workloads.sources.image_folders import list_images
 
 KINDS = ("embedding", "pooled", "tokens")
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from cbm.errors import InputError
-from orchestration.mending import mending, sweep
-from workloads.hashing import named
-from workloads.home import Home
-from workloads.sampling import Sampling
+from orchestration.stages.recovery import mending, sweep
+from workloads.datasets.sampling import Sampling
+from workloads.storage.hashing import named
+from workloads.storage.home import Home
 
 
 def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(home):

@@ -5,12 +5,12 @@ from generated import write_checkpoint, write_images
 
 from cbm.errors import Damaged
 from cbm.lora import Lora
-from workloads.encoders import Encoder
-from workloads.image_folders import list_images
-from workloads.images import decode
-from workloads.manifests import pack
-from workloads.shard_rows import PixelRows
-from workloads.shards import shard_file
+from workloads.datasets.images import decode
+from workloads.datasets.manifests import pack
+from workloads.datasets.shard_rows import PixelRows
+from workloads.datasets.shards import shard_file
+from workloads.encoders.encoder import Encoder
+from workloads.sources.image_folders import list_images
 
 
 @pytest.mark.parametrize(("tower", "targets"), [("vit", 2), ("resnet", 7), ("timm-vit", 6), ("timm-resnet", 10)])

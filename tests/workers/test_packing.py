@@ -9,10 +9,10 @@ import webdataset
 from generated import write_images
 
 from cbm.errors import InputError
-from workloads.image_folders import list_images
-from workloads.manifests import find_manifest, pack
-from workloads.sampling import Sampling, draw
-from workloads.shards import read_shard, shard_file
+from workloads.datasets.manifests import find_manifest, pack
+from workloads.datasets.sampling import Sampling, draw
+from workloads.datasets.shards import read_shard, shard_file
+from workloads.sources.image_folders import list_images
 
 
 def touch(root, *paths):

@@ -13,18 +13,18 @@ from generated import write_images
 from servers import SECRET, faulty, free_port, upload
 
 from cbm.errors import Damaged, InputError, Unavailable
-from orchestration.demand import Demand, missing_jobs
-from workloads import locks, s3
-from workloads.cards import EncoderRef, stow, whereabouts
-from workloads.encoders import register
-from workloads.encoding import EncodingWorker
-from workloads.home import Home
-from workloads.image_folders import list_images
-from workloads.locks import Busy, holding
-from workloads.manifests import find_manifest, pack
-from workloads.places import place, source
-from workloads.sampling import Sampling
-from workloads.stored_rows import StoredRows
+from orchestration.planning.missing_features import Demand, missing_jobs
+from workloads.datasets.manifests import find_manifest, pack
+from workloads.datasets.sampling import Sampling
+from workloads.encoders.encoder import register
+from workloads.encoders.info import EncoderRef, stow, whereabouts
+from workloads.features.encoding import EncodingWorker
+from workloads.features.stored_rows import StoredRows
+from workloads.sources.image_folders import list_images
+from workloads.storage import locks, s3
+from workloads.storage.home import Home
+from workloads.storage.locks import Busy, holding
+from workloads.storage.places import place, source
 
 
 def test_a_listing_goes_past_a_thousand_keys(bucket):

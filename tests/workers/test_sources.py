@@ -13,14 +13,14 @@ from generated import TINTS, write_images
 from scripted import histories_of
 
 from cbm.errors import InputError
-from orchestration.drafts import draft_cells
-from orchestration.leaderboard import leaderboard
-from orchestration.study_files import load_study
-from orchestration.tables import as_markdown
-from workloads.images import decode
-from workloads.listings import splits_by_name
-from workloads.manifests import pack
-from workloads.shards import read_shard
+from orchestration.planning.planned_cells import draft_cells
+from orchestration.planning.study_files import load_study
+from orchestration.results.formats import as_markdown
+from orchestration.results.leaderboard import leaderboard
+from workloads.datasets.images import decode
+from workloads.datasets.listings import splits_by_name
+from workloads.datasets.manifests import pack
+from workloads.datasets.shards import read_shard
 
 NAMES = list(TINTS)
 

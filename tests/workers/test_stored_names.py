@@ -4,12 +4,12 @@ import pytest
 
 from cbm.late import late_values
 from cbm.methods import METHODS
-from workloads.cards import Card, EncoderRef
-from workloads.feature_store import feature_file
-from workloads.hashing import derive_seed, digest
-from workloads.records import Fold, Job, Record, Setup
-from workloads.sampling import Sampling
-from workloads.shards import Sample, write_shard
+from workloads.datasets.sampling import Sampling
+from workloads.datasets.shards import Sample, write_shard
+from workloads.encoders.info import Card, EncoderRef
+from workloads.features.store import feature_file
+from workloads.storage.hashing import derive_seed, digest
+from workloads.trials.records import Fold, Job, Record, Setup
 
 CARD = Card(id="encoder", fingerprint="weights", shapes={}, weight_bytes=0)
 SETTINGS = {

@@ -8,14 +8,16 @@ import torch
 from generated import write_images
 
 from cbm.errors import InputError
-from orchestration.demand import Demand, missing_jobs
-from workloads import manifests, node_cache, stored_rows
-from workloads.cards import EncoderRef
-from workloads.encoders import Encoder, register
-from workloads.encoding import EncodingWorker
-from workloads.home import Home
-from workloads.image_folders import list_images
-from workloads.stored_rows import StoredRows
+from orchestration.planning.missing_features import Demand, missing_jobs
+from workloads.datasets import manifests
+from workloads.encoders.encoder import Encoder, register
+from workloads.encoders.info import EncoderRef
+from workloads.features import stored_rows
+from workloads.features.encoding import EncodingWorker
+from workloads.features.stored_rows import StoredRows
+from workloads.sources.image_folders import list_images
+from workloads.storage import node_cache
+from workloads.storage.home import Home
 
 ALL = np.arange(96)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from PIL import Image
 
 from workloads.builtin import digits, scenes
-from workloads.home import Home
-from workloads.kept_folders import keep, kept_folder
+from workloads.storage.folders import keep, kept_folder
+from workloads.storage.home import Home
 
 _IMAGES: dict[str, Callable[[], Iterator[tuple[str, Image.Image]]]] = {
     "digits": digits.images,

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from cbm.errors import InputError, Unavailable
-from workloads import tars
-from workloads.places import Place, state
+from workloads.parsing import tars
+from workloads.storage.places import Place, state
 
 _DAMAGE = (*tars.DAMAGE, zipfile.BadZipFile, RuntimeError, ValueError)
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from cbm.errors import InputError
 from workloads.catalog.schema import Remote
-from workloads.hashing import digest
-from workloads.home import Home
-from workloads.places import without_secrets
+from workloads.storage.hashing import digest
+from workloads.storage.home import Home
+from workloads.storage.places import without_secrets
 
 MIRROR = "CBMLAB_MIRROR"
 _SILENT_SECONDS = 60

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cbm.errors import InputError, listed
 from workloads.catalog.papers_split import Incomplete, Lists, place
-from workloads.class_names import match_names
-from workloads.listings import Placed
-from workloads.places import Place
-from workloads.trees import Index, walk
+from workloads.datasets.listings import Placed
+from workloads.parsing.class_names import match_names
+from workloads.parsing.file_trees import Index, walk
+from workloads.storage.places import Place
 
 SPLIT = "test is the official validation set, and validation is a tenth of train"
 _ID = re.compile(r"n\d{8}")

@@ -8,11 +8,11 @@ from workloads.catalog.papers_split import Incomplete, place
 from workloads.catalog.published import class_names, split_lists
 from workloads.catalog.schema import Entry
 from workloads.catalog.sources import Progress, Source, by_hand, image_folder
-from workloads.home import Home
-from workloads.image_folders import list_images
-from workloads.listings import UNSPLIT, Listing, listing_of
-from workloads.places import Place, scan
-from workloads.trees import Index
+from workloads.datasets.listings import UNSPLIT, Listing, listing_of
+from workloads.parsing.file_trees import Index
+from workloads.sources.image_folders import list_images
+from workloads.storage.home import Home
+from workloads.storage.places import Place, scan
 
 log = logging.getLogger(__name__)
 

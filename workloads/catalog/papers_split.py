@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from cbm.errors import InputError, listed
-from workloads.listings import Placed
-from workloads.places import Place
+from workloads.datasets.listings import Placed
+from workloads.storage.places import Place
 
 Lists = Mapping[str, Mapping[str, Sequence[str]]]
 """By split and class."""

@@ -6,10 +6,10 @@ from cbm.errors import InputError
 from workloads.catalog.downloads import downloaded, has_checksum
 from workloads.catalog.pickles import read_pickle
 from workloads.catalog.schema import Published, PublishedFile
-from workloads.class_lists import read_class_list
-from workloads.class_names import match_names
-from workloads.home import Home, Value
-from workloads.locks import holding
+from workloads.parsing.class_lists import read_class_list
+from workloads.parsing.class_names import match_names
+from workloads.storage.home import Home, Value
+from workloads.storage.locks import holding
 
 
 class SplitList(Value):

@@ -11,13 +11,13 @@ from workloads.catalog import cifar
 from workloads.catalog.archives import unpack
 from workloads.catalog.downloads import downloaded
 from workloads.catalog.schema import Entry, Remote
-from workloads.hashing import named
-from workloads.home import Home
-from workloads.image_folders import has_split_folders
-from workloads.locks import holding
-from workloads.places import Place, state
-from workloads.seals import FORMAT
-from workloads.trees import walk
+from workloads.parsing.file_trees import walk
+from workloads.sources.image_folders import has_split_folders
+from workloads.storage.checksums import FORMAT
+from workloads.storage.hashing import named
+from workloads.storage.home import Home
+from workloads.storage.locks import holding
+from workloads.storage.places import Place, state
 
 
 class _Meter(Protocol):

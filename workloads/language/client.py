@@ -14,8 +14,8 @@ from PIL import Image
 
 from cbm.errors import InputError, Unavailable
 from search_spaces.sections import Endpoint
-from workloads.hashing import digest
-from workloads.home import Home, Value
+from workloads.storage.hashing import digest
+from workloads.storage.home import Home, Value
 
 _SIDES = (224, 512)
 """The range of the longer side at which an image is sent."""

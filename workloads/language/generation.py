@@ -8,12 +8,12 @@ from typing import Any
 
 from cbm.errors import InputError, listed
 from search_spaces.sections import Endpoint, Generation
-from workloads.class_names import squashed
-from workloads.home import Value
 from workloads.language.answers import concepts_in
 from workloads.language.client import LanguageModel, Question, filled
 from workloads.language.knowledge import passages
-from workloads.seals import FORMAT
+from workloads.parsing.class_names import squashed
+from workloads.storage.checksums import FORMAT
+from workloads.storage.home import Value
 
 EXEMPLARS, TURNS = 8, 2
 _FORM = (

@@ -11,13 +11,13 @@ import torch
 
 from cbm.rows import chunks
 from search_spaces.sections import Judge
-from workloads.hashing import derive_seed, digest
-from workloads.home import Home, Value
-from workloads.job_data import JobData
+from workloads.datasets.shard_rows import read_images
 from workloads.language.answers import verdict
 from workloads.language.client import Answer, Question, filled
-from workloads.records import Job
-from workloads.shard_rows import read_images
+from workloads.storage.hashing import derive_seed, digest
+from workloads.storage.home import Home, Value
+from workloads.trials.job_data import JobData
+from workloads.trials.records import Job
 
 JUDGED = ("cdr", "cc")
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from cbm.errors import InputError, listed
-from workloads.bank_files import names_in_bank, nearest
-from workloads.documents import parse_nested
-from workloads.places import Place
-from workloads.text_files import read_text
-from workloads.trees import walk
+from workloads.banks.joining import names_in_bank, nearest
+from workloads.parsing.documents import parse_nested
+from workloads.parsing.file_trees import walk
+from workloads.parsing.text_files import read_text
+from workloads.storage.places import Place
 
 _SUFFIXES = (".txt", ".md", ".markdown")
 

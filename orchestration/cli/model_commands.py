@@ -1,0 +1,74 @@
+"""The commands that use a saved model. They need no Ray and no MLflow."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import typer
+
+from orchestration.cli.errors import reporting
+from orchestration.cli.options import Form
+from workloads import load_model
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A leaderboard row's `model`.")]
+Images = Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
+On = Annotated[list[str] | None, typer.Option("--on", metavar="CONCEPT", help="Turn a concept on. Repeatable.")]
+Off = Annotated[list[str] | None, typer.Option("--off", metavar="CONCEPT", help="Turn a concept off. Repeatable.")]
+LiteHome = Annotated[
+    str | None, typer.Option("--home", metavar="FOLDER", help="Where lite is kept. Default: the model's own home.")
+]
+Encoder = Annotated[str | None, typer.Option(metavar="NAME", help="The model's encoder, if it has moved.")]
+
+
+def predict(
+    model: Model,
+    images: Images,
+    form: Form = "text",
+    on: On = None,
+    off: Off = None,
+    home: LiteHome = None,
+    encoder: Encoder = None,
+) -> None:
+    """Classify images with a confirmed model."""
+    with reporting():
+        found = load_model(model, home=home, encoder=encoder).predict(images, on=on or (), off=off or ())
+        _print(
+            found, form, [f"{_plain(one['image'])}\t{_plain(one['class'])}\t{one['probability']:.1%}" for one in found]
+        )
+
+
+def explain(
+    model: Model,
+    images: Images,
+    form: Form = "text",
+    top: Annotated[int, typer.Option(min=1, help="How many concepts to name.")] = 5,
+    picture: Annotated[str | None, typer.Option(metavar="FILE", help="Also draw it, as PNG, SVG, PDF or JPG.")] = None,
+    on: On = None,
+    off: Off = None,
+    home: LiteHome = None,
+    encoder: Encoder = None,
+) -> None:
+    """Show which concepts made each prediction."""
+    with reporting():
+        from workloads.inference.explanation import terms
+
+        classifier = load_model(model, home=home, encoder=encoder)
+        options: dict[str, Any] = {"top": top, "on": on or (), "off": off or ()}
+        found = classifier.draw(images, picture, **options) if picture else classifier.explain(images, **options)
+        lines = []
+        for one in found:
+            before = one.get("before")
+            change = f"; without the change, {_plain(before['class'])} ({before['probability']:.1%})" if before else ""
+            lines.append(f"{_plain(one['image'])}: {_plain(one['class'])} ({one['probability']:.1%}){change}")
+            lines += [f"  {value:+8.3f}  {_plain(name)}" for name, value in terms(one)]
+            lines += [f"= {one['logit']:+8.3f}  logit", ""]
+        _print(found, form, lines[:-1])
+
+
+def _print(found: list[dict[str, Any]], form: str, lines: list[str]) -> None:
+    print(json.dumps(found, indent=2, ensure_ascii=False) if form == "json" else "\n".join(lines))
+
+
+def _plain(text: str) -> str:
+    """A file's name may hold characters that would steer the terminal, or break a line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)

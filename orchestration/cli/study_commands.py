@@ -1,0 +1,203 @@
+"""The `cbmlab` command. Results go to standard output and progress to standard error.
+
+Each command imports what it needs when it runs, so that `--help` does not wait for torch.
+"""
+
+import io
+import shlex
+import shutil
+import sys
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from orchestration.cli import concept_commands, model_commands
+from orchestration.cli.errors import reporting
+from orchestration.cli.options import HomeOption, SetOption
+
+if TYPE_CHECKING:
+    from search_spaces.study import Study
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or the name of a ready study.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"cbmlab {version('cbmlab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def cbmlab(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Search, confirm and compare concept bottleneck models on Ray."""
+
+
+@app.command()
+def demo(home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Run a small study on built-in data, with the lite encoder."""
+    with reporting():
+        from orchestration.planning.study_files import load_ready_study
+
+        _run(load_ready_study("demo", overrides or []), home)
+
+
+@app.command()
+def run(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Pack, encode, search and confirm, skipping whatever is done."""
+    with reporting():
+        _run(_load(study, overrides), home)
+
+
+@app.command()
+def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Check a study and count the work left. Starts nothing."""
+    with reporting():
+        from orchestration.stages.flow import plan_study
+        from workloads.storage.home import Home
+
+        print("\n".join(plan_study(_load(study, overrides), Home.locate(home))))
+
+
+@app.command()
+def pack(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Pack a study's images into WebDataset shards."""
+    with reporting():
+        from orchestration.stages.flow import pack_study
+        from workloads.storage.home import Home
+
+        located = Home.locate(home)
+        for name, manifest in pack_study(_load(study, overrides), located).items():
+            shards = f"{len(manifest.shards):,} shards, in {located.path('shards')}"
+            print(f"{name}: {len(manifest.labels):,} images in {shards}")
+
+
+@app.command()
+def encode(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
+    """Pack, then store the features that a study's methods need."""
+    with reporting():
+        from orchestration.stages.flow import encode_study
+        from workloads.storage.home import Home
+
+        located = Home.locate(home)
+        for name, encoder in encode_study(_load(study, overrides), located).items():
+            print(f"{name}: features in {located.path(f'features/{encoder.card.id}')}")
+
+
+@app.command()
+def leaderboard(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="A study's name, or several to join.")],
+    home: HomeOption = None,
+    form: Annotated[Literal["table", "json", "csv", "markdown", "latex"], typer.Option("--format")] = "table",
+) -> None:
+    """Print a study's leaderboard, also while it runs."""
+    with reporting():
+        from orchestration.results.formats import FORMATS, print_table
+        from orchestration.results.leaderboard import leaderboard, read_histories
+        from orchestration.search.cells import stored_study
+        from workloads.storage.home import Home
+
+        located = Home.locate(home)
+        rows = leaderboard(
+            [h for name in dict.fromkeys(names) for h in read_histories(located, stored_study(located, name))]
+        )
+        if form == "table":
+            print_table(rows)
+        else:
+            print(FORMATS[form](rows))
+
+
+@app.command()
+def studies(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print this one's file.")] = None,
+    published: Annotated[bool, typer.Option("--published", help="Print the papers' own figures, as CSV.")] = False,
+) -> None:
+    """List the ready studies: each table and figure of the two papers, and more."""
+    with reporting():
+        from cbm.errors import InputError, suggestion
+        from search_spaces.ready import published_figures, ready_studies
+
+        ready = ready_studies()
+        if name is not None and name not in ready:
+            raise InputError(f"there is no ready study {name!r}. {suggestion(name, ready)}")
+        if published:
+            figures = [figure for figure in published_figures() if name in (None, figure["study"])]
+            if not figures:
+                raise InputError(f"no paper prints figures for {name!r}. Only the tables have them.")
+            print("\n".join(",".join(line) for line in (figures[0], *(figure.values() for figure in figures))))
+        elif name is not None:
+            print(ready[name], end="")
+        else:
+            for known, text in ready.items():
+                print(f"{known:{max(map(len, ready))}}  {text.splitlines()[0].removeprefix('# ')}")
+
+
+@app.command()
+def datasets() -> None:
+    """List the datasets that a study can name."""
+    from workloads.catalog import entries
+
+    for name, entry in entries().items():
+        sizes = ", ".join(f"{count:,} {split}" for split, count in entry.sizes.items())
+        how = "downloads" if entry.downloads else "by hand"
+        print(f"{name:10}  {how:9}  {entry.classes:,} classes; {sizes} ({entry.credit})")
+
+
+@app.command()
+def ui(
+    home: HomeOption = None, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
+) -> None:
+    """Bring MLflow up to date from the home, and serve its UI."""
+    with reporting():
+        from orchestration.tracking.ui import open_ui
+        from workloads.storage.home import Home
+
+        open_ui(Home.locate(home), port)
+
+
+app.command()(model_commands.predict)
+app.command()(model_commands.explain)
+app.add_typer(concept_commands.app, name="concepts")
+
+
+def _load(study: str, overrides: list[str] | None) -> "Study":
+    from orchestration.planning.study_files import load_study
+
+    return load_study(study, overrides or [])
+
+
+def _run(study: "Study", home: str | None) -> None:
+    from orchestration.report import report_file
+    from orchestration.results.formats import print_table
+    from orchestration.search.cells import study_folder
+    from orchestration.stages.flow import run_study
+    from workloads.storage.home import Home
+
+    located = Home.locate(home)
+    rows = run_study(study, located)
+    print_table(rows)
+    print(f"\nFigures and explanations: {report_file(located, study_folder(study.name))}")
+    print(f"Open it in MLflow: {shlex.join([*_program(), 'ui', '--home', str(located.root)])}")
+    if all(row["status"] == "failed" for row in rows):
+        print("error: no row of the study has a result. The notes above say why.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _program() -> list[str]:
+    """This command as the user can type it, also where its environment is not activated."""
+    if sys.argv[0].endswith("__main__.py"):
+        return [sys.executable, "-m", "orchestration"]
+    return ["cbmlab" if shutil.which("cbmlab") == sys.argv[0] else sys.argv[0]]
+
+
+def main() -> None:
+    # Results hold users' text, which a bare locale or a Windows code page could not write.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    app(prog_name="cbmlab")

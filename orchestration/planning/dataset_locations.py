@@ -1,0 +1,162 @@
+"""Where each of a study's datasets gets its images and its bank. Deciding that downloads and writes nothing."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from cbm.banks import Bank
+from cbm.errors import Damaged, InputError, listed, suggestion
+from cbm.methods import METHODS
+from orchestration.progress import progress
+from search_spaces.sections import Generation
+from search_spaces.study import Study
+from workloads import builtin, catalog
+from workloads.banks.formats import Numbered, read_bank_file
+from workloads.banks.joining import read_bank
+from workloads.catalog.listings import list_source
+from workloads.catalog.published import fetch, kept_file
+from workloads.catalog.schema import Published, PublishedFile
+from workloads.catalog.sources import Source, by_hand, locate
+from workloads.datasets.listings import Listing
+from workloads.sources.image_sources import is_no_archive, list_given
+from workloads.storage.home import Home
+from workloads.storage.places import Place, place, source
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    images: Source | Place | None
+    """A dataset of the catalog, any other folder, or None for a built-in one."""
+    bank: Published | Generation | Place | None
+    class_list: Place | None
+    image_root: Place | None = None
+    """Where a table's images are, if not beside it."""
+    label_names: Place | None = None
+
+    def _labels(self) -> Place | None:
+        """One list for both a source's numbers and a bank's would join them by position."""
+        if self.label_names or not (self.class_list and isinstance(self.bank, Place)):
+            return self.label_names or self.class_list
+        try:
+            read_bank_file(self.bank)
+        except Numbered:
+            return None
+        except InputError:
+            pass  # Reading the bank for the dataset's classes reports what is still wrong.
+        return self.class_list
+
+    def missing_files(self, home: Home) -> list[tuple[Published, PublishedFile]]:
+        """The published files that it needs, and that the home lacks."""
+        needed: dict[str, tuple[Published, PublishedFile]] = {}
+        if isinstance(self.bank, Published):
+            needed |= {kept_file(file): (self.bank, file) for file in (self.bank.bank, self.bank.class_list)}
+        if published := self.published_split:
+            needed |= {
+                kept_file(file): (published, file) for file in (published.class_list, *published.splits.values())
+            }
+        return [wanted for name, wanted in needed.items() if not home.local.exists(name)]
+
+    @property
+    def published_split(self) -> Published | None:
+        return self.images.entry.published if isinstance(self.images, Source) and not self.images.ordinary else None
+
+    def is_ready(self, home: Home) -> bool:
+        """Whether it can be read with nothing downloaded or unpacked."""
+        return not self.missing_files(home) and (not isinstance(self.images, Source) or self.images.is_ready(home))
+
+    def fetch_files(self, home: Home) -> None:
+        with blaming(self.name):
+            for published, file in self.missing_files(home):
+                fetch(home, published, file)
+
+    def listing(self, home: Home) -> tuple[Listing, str | None]:
+        """With it, for a dataset of the catalog, which split that is."""
+        with blaming(self.name, "source"):
+            if isinstance(self.images, Source):
+                return list_source(home, self.images, progress)
+            given = self.images or builtin.source_folder(home, self.name)
+            return list_given(home, given, self._labels(), self.image_root), None
+
+    def read_bank(self, home: Home, classes: Sequence[str]) -> tuple[Bank, str] | tuple[None, None]:
+        """With its file's name."""
+        if self.bank is None or isinstance(self.bank, Generation):
+            return None, None
+        published = entry.published if (entry := catalog.entries().get(self.name)) else None
+        with blaming(self.name, "concepts"):
+            if isinstance(self.bank, Place):
+                path, class_list = self.bank, self.class_list
+            else:
+                path, class_list = (fetch(home, self.bank, file) for file in (self.bank.bank, self.bank.class_list))
+            own = isinstance(self.bank, Place)
+            remedy = None if own else "Name the folders as the published bank does, or give a bank as `concepts`."
+            return read_bank(path, classes, class_list, published.aliases if published else None, remedy), path.name
+
+
+def check_sources(study: Study) -> None:
+    """Name all the datasets that lack a source at once, since each may take a day to get."""
+    known, faults = catalog.entries(), []
+    for name, dataset in study.datasets.items():
+        if dataset.source or name in builtin.NAMES:
+            continue
+        if name not in known:
+            hint = suggestion(name, [*known, *builtin.NAMES])
+            faults.append(
+                f"datasets.{name}.source is missing, and no dataset of that name is in the catalog or built in. "
+                f"{hint} Or give the folder of its images."
+            )
+        elif not known[name].downloads:
+            faults.append(f"datasets.{name}.source is missing. {by_hand(known[name])}.")
+    if faults:
+        raise InputError(" ".join(faults))
+
+
+def origin_of(study: Study, name: str) -> Origin:
+    """The published bank serves a row that needs a bank, and any dataset whose images are the publisher's.
+
+    What the home holds plays no part, so a study means the same on every machine.
+    """
+    dataset, entry = study.datasets[name], catalog.entries().get(name)
+    rows_with_bank = [
+        row.name
+        for row in study.rows(name)
+        if METHODS[row.method].uses_bank or (METHODS[row.method].uses_words and not dataset.words)
+    ]
+    concepts = place(dataset.concepts) if isinstance(dataset.concepts, str) else dataset.concepts
+    class_list = place(dataset.classes) if dataset.classes else None
+    given = source(dataset.source) if dataset.source else None
+    if given is None:
+        check_sources(study)
+    images: Source | Place | None = given
+    bank: Published | Generation | Place | None = concepts
+    if entry:
+        with blaming(name, "source"):
+            images = given if given and is_no_archive(given) else locate(entry, given)
+        if concepts is None and (rows_with_bank or (isinstance(images, Source) and not images.ordinary)):
+            bank = entry.published
+    elif given is None:
+        bank = concepts or builtin.bank_path(name)
+    if rows_with_bank and bank is None:
+        cause = f", and none is published for {entry.title}" if entry else ""
+        raise InputError(
+            f"datasets.{name}.concepts is missing{cause}. Give a concept bank for {listed(rows_with_bank)}, "
+            "or have one generated."
+        )
+    if class_list and isinstance(bank, Published) and isinstance(images, Source):
+        # A list in another order would hand each class another's concepts.
+        raise InputError(
+            f"datasets.{name}.classes is given without `concepts`, but the published bank has its own class list. "
+            "Remove it, or give the bank that it belongs to."
+        )
+    root, labels = (source(path) if path else None for path in (dataset.images, dataset.label_names))
+    return Origin(name, images, bank, class_list, root, labels)
+
+
+@contextmanager
+def blaming(name: str, key: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Damaged:
+        raise
+    except InputError as error:
+        raise InputError(f"datasets.{name}{f'.{key}' if key else ''}: {error}") from error

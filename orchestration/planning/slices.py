@@ -1,0 +1,172 @@
+"""A study's dataset at each class count and number of shots. Slicing checks the data, and fetches any it lacks."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cbm.banks import Bank
+from cbm.errors import InputError, listed
+from orchestration.planning.dataset_locations import blaming, origin_of
+from orchestration.progress import progress
+from search_spaces.refusals import refusal
+from search_spaces.sections import Generation
+from search_spaces.study import Study
+from workloads.banks.formats import how_made, read_words
+from workloads.banks.joining import bank_of
+from workloads.catalog.schema import Published
+from workloads.datasets.listings import UNSPLIT, Listing
+from workloads.datasets.sampling import Draw, Sampling, draw
+from workloads.language.bank_requests import Wish
+from workloads.language.knowledge import read_knowledge
+from workloads.parsing.class_names import spoken
+from workloads.sources.image_folders import list_pool
+from workloads.sources.image_sources import without_bad_images
+from workloads.storage.hashing import derive_seed
+from workloads.storage.home import Home
+from workloads.storage.places import Place, place, source
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """A dataset at one class count and number of shots. Every method gets the same images from it."""
+
+    dataset: str
+    listing: Listing
+    sampling: Sampling
+    whole: Draw
+    """Before any shots are drawn."""
+    seeds: tuple[int, ...]
+    """The search's, then each confirmation's."""
+    banks: tuple[Bank | None, ...]
+    """One for each seed."""
+    bank_name: str | None
+    split: str | None = None
+    """For a dataset of the catalog: "papers" if it has the papers' split, and otherwise what it has."""
+    words: tuple[str, ...] = ()
+    pool: Listing | None = None
+    skipped: tuple[str, ...] = ()
+    """The images that could not be decoded."""
+    bank_caveat: str | None = None
+    all_wishes: tuple[Wish, ...] = ()
+    """Where the banks are generated, each seed's."""
+    wishes: tuple[Wish, ...] = ()
+    """Those of them that are still to generate, whose banks are stand-ins."""
+
+    @property
+    def pool_name(self) -> str:
+        return f"{self.dataset}'s pool"
+
+    @cached_property
+    def spoken(self) -> tuple[str, ...]:
+        names = spoken(self.listing.classes)
+        return tuple(names[label] for label in self.whole.classes)
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.listing.classes[label] for label in self.whole.classes)
+
+    @cached_property
+    def draws(self) -> tuple[Draw, ...]:
+        """One for each seed."""
+        if self.sampling.shots is None:
+            return (self.whole,) * len(self.seeds)
+        return tuple(draw(self.listing, self.sampling, seed) for seed in self.seeds)
+
+
+def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
+    origin, dataset = origin_of(study, name), study.datasets[name]
+    listing, split = origin.listing(home)
+    skipped: tuple[str, ...] = ()
+    if dataset.bad_images == "skip":
+        with blaming(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as bar:
+            listing, skipped = without_bad_images(home, listing, bar.advance)
+    bank, bank_name = origin.read_bank(home, listing.classes)
+    made = how_made(origin.bank) if isinstance(origin.bank, Place) else {}
+    caveat = _other_training_images(study, name, listing, made)
+    # The published banks were written from eight training images of each class.
+    saw_images = "training_images" in made or isinstance(origin.bank, Published)
+    with blaming(name, "words"):
+        words = read_words(place(dataset.words)) if dataset.words else ()
+    with blaming(name, "pool"):
+        pool = list_pool(source(dataset.pool)) if dataset.pool else None
+
+    seeds = (
+        derive_seed(study.seed, "search"),
+        *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)),
+    )
+    slices = []
+    for count in class_counts(study, name, len(listing.classes)):
+        whole = draw(listing, Sampling(seed=study.seed, class_count=count), study.seed)
+        if not len(whole.val):
+            raise InputError(f"datasets.{name}: no image is left for validation. Add images, or a val folder.")
+        sizes = np.bincount(listing.labels[whole.train])
+        banks = (bank and bank.restricted(whole.classes.tolist()),) * len(seeds)
+        for shots in study.shots:
+            if shots and (short := [listing.classes[label] for label in whole.classes if sizes[label] < shots]):
+                log.warning(
+                    "%s: at %d shots, %s have fewer training images and use them all.", name, shots, listed(short)
+                )
+            sampling = Sampling(seed=study.seed, class_count=count, shots=shots)
+            part = Slice(name, listing, sampling, whole, seeds, banks, bank_name, split, words, pool, skipped)
+            beyond = "its bank was made from training images outside its shots" if shots and saw_images else None
+            slices.append(replace(part, bank_caveat=caveat or beyond))
+    if isinstance(how := dataset.concepts, Generation):
+        with blaming(name, "concepts"):
+            knowledge = read_knowledge(source(how.knowledge), listing.classes) if how.knowledge else {}
+        return [_with_generated_banks(study, home, part, how, knowledge) for part in slices]
+    return slices
+
+
+def _other_training_images(study: Study, name: str, listing: Listing, made: Mapping[str, Any]) -> str | None:
+    """Another seed, or one image more or less, draws the splits anew. Where test is drawn, such a bank is refused."""
+    if "training_images" not in made:
+        return None
+    if made.get("training_paths") == listing.digest_of(draw(listing, Sampling(seed=study.seed), study.seed).train):
+        return None
+    if UNSPLIT not in listing.splits:
+        return "its bank was made from other training images than this study's"
+    cause = "the images have changed since" if made.get("seed") == study.seed else f"the study's seed is {study.seed}"
+    raise InputError(
+        f"datasets.{name}.concepts was generated from the training images of seed {made.get('seed')}, but {cause}, "
+        "so some may now be test images. Generate it again, or in the study. If it was made from other images "
+        'altogether, delete its "made".'
+    )
+
+
+def _with_generated_banks(
+    study: Study, home: Home, part: Slice, how: Generation, knowledge: Mapping[str, str]
+) -> Slice:
+    """A way that looks at images sees only a seed's own shots, so each seed then has its own bank."""
+    said, own = dict(zip(part.classes, part.spoken, strict=True)), {c: knowledge[c] for c in part.classes if knowledge}
+    wish = Wish(home, how, study.language_model, said, own, scorer=study.scorer or study.encoder[0], seed=study.seed)
+    wishes = [wish] * len(part.seeds)
+    if how.generate in ("images", "words"):
+        wish = replace(wish, listing=part.listing, words=part.words if how.generate == "words" else ())
+        distinct = {id(drawn): replace(wish, rows=drawn.train) for drawn in part.draws}
+        wishes = [distinct[id(drawn)] for drawn in part.draws]
+    granted = {wish: wish.granted() for wish in dict.fromkeys(wishes)}
+    banks = {wish: bank_of(found.concepts) if found else wish.stand_in() for wish, found in granted.items()}
+    writer = (
+        f"written by {study.language_model.model}" if study.language_model and how.generate != "words" else "chosen"
+    )
+    return replace(
+        part,
+        banks=tuple(map(banks.__getitem__, wishes)),
+        bank_name=f"{writer} from {how.generate}",
+        all_wishes=tuple(wishes),
+        wishes=tuple(wish for wish, found in granted.items() if not found),
+    )
+
+
+def class_counts(study: Study, name: str, classes: int) -> list[int | None]:
+    """The study's, for a dataset of so many classes. None is all."""
+    for count in study.class_counts:
+        if count is not None and count > classes:
+            raise refusal("class_counts", count, f"{name!r} has only {classes} classes. Lower it.")
+    return list(dict.fromkeys(None if count == classes else count for count in study.class_counts))

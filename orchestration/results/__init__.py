@@ -1,0 +1,1 @@
+"""The leaderboard: its rows, its tables and their text formats."""

@@ -1,0 +1,135 @@
+"""The leaderboard as text. Whatever a user wrote stays text in every format."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from orchestration.results.leaderboard import Row
+from orchestration.results.tables import Sheet, sheets
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "[": "{[}",
+    "*": "{*}",
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+}
+
+
+def print_table(rows: Sequence[Row]) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    for sheet in sheets(rows, wide=False):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for place, heading in enumerate(sheet.headings):
+            numeric = place in sheet.figures
+            table.add_column(heading, justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
+        for line, cells in enumerate(sheet.lines):
+            if line in sheet.sections:
+                table.add_row(Text(sheet.sections[line], style="dim italic"))
+            styles = ({1: "bold", 2: "underline"}.get(sheet.marks.get((line, n), 0), "") for n in range(len(cells)))
+            table.add_row(*map(Text, cells, styles))
+        console.print()
+        console.print(Text(sheet.title, style="bold"))
+        console.print(table)
+        for note in sheet.notes:
+            console.print(Text(note, style="dim"))
+
+
+def as_json(rows: Sequence[Row]) -> str:
+    return json.dumps(rows, indent=2, ensure_ascii=False)
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    def field(value: Any) -> Any:
+        if isinstance(value, list | dict):
+            return json.dumps(value, ensure_ascii=False)
+        # A spreadsheet would run these as formulas.
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([list(rows[0]), *([field(value) for value in row.values()] for row in rows)])
+    return text.getvalue().rstrip("\n")
+
+
+def as_markdown(rows: Sequence[Row]) -> str:
+    return "\n\n".join(map(markdown, sheets(rows)))
+
+
+def markdown(sheet: Sheet) -> str:
+    """The best is bold, and the second in italics."""
+
+    def escaped(text: str) -> str:
+        # An underscore within a word is plain already, and most settings have one.
+        return re.sub(r"([\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
+
+    table = [
+        list(map(escaped, sheet.headings)),
+        ["--:" if n in sheet.figures else "---" for n in range(len(sheet.headings))],
+    ]
+    for line, cells in enumerate(_marked(sheet, escaped, "**{}**", "*{}*")):
+        if line in sheet.sections:
+            table.append([f"*{sheet.sections[line]}*", *[""] * (len(cells) - 1)])
+        table.append(cells)
+    # A note may start with a user's name, which must not start a list.
+    notes = [re.sub(r"^\s*(\d*)([-+.)])", r"\1\\\2", escaped(note)) for note in sheet.notes]
+    return "\n\n".join(
+        [f"**{escaped(sheet.title.strip())}**", "\n".join(f"| {' | '.join(c)} |" for c in table), *notes]
+    )
+
+
+def _marked(sheet: Sheet, escaped: Callable[[str], str], best: str, second: str) -> list[list[str]]:
+    forms = {1: best, 2: second}
+    return [
+        [forms.get(sheet.marks.get((line, n), 0), "{}").format(escaped(cell)) for n, cell in enumerate(cells)]
+        for line, cells in enumerate(sheet.lines)
+    ]
+
+
+def as_latex(rows: Sequence[Row]) -> str:
+    """Needs the booktabs package."""
+
+    def escaped(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in text)
+
+    tables = []
+    for sheet in sheets(rows):
+        caption = escaped(" ".join([f"{sheet.title}.", *sheet.notes]))
+        head = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{caption}}}",
+            rf"\begin{{tabular}}{{l{'r' * len(sheet.figures)}}}",
+            r"\toprule",
+        ]
+        marked, width = _marked(sheet, escaped, r"\textbf{{{}}}", r"\underline{{{}}}"), sheet.figures.stop
+        body = [" & ".join(map(escaped, sheet.headings[:width])) + r" \\", r"\midrule"]
+        for line, cells in enumerate(marked):
+            if line in sheet.sections:
+                body += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{sheet.sections[line]}}}}} \\"]
+            body.append(" & ".join(cells[:width]) + r" \\")
+        tables.append("\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]))
+    return "\n\n".join(tables)
+
+
+FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
+    "json": as_json,
+    "csv": as_csv,
+    "markdown": as_markdown,
+    "latex": as_latex,
+}

@@ -1,0 +1,43 @@
+"""What a reader must know about a finished row before trusting its figures."""
+
+from collections.abc import Iterator, Sequence
+
+from orchestration.search.history import History
+from search_spaces.edges import edges
+from workloads.trials.records import Record
+
+_NEAR_CHANCE = 0.05
+_CONTROLS = {
+    "shuffled": "a control, in which every class has another's concepts",
+    "random-words": "a control, with random words for concepts",
+}
+
+
+def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
+    """`runs` are its confirmations, all of them complete."""
+    cell, best = history.cell, history.best()
+    if cell.control:
+        yield _CONTROLS[cell.control]
+    yield from filter(None, [runs[0].caveat, *cell.caveats])
+    if cell.confirmations[0].test is None:
+        yield "no test score, because the dataset has no test split"
+    if near := sum(_is_near_chance(run, cell.classes) for run in runs):
+        seeds = "" if near == len(runs) else f" with {near} of {len(runs)} seeds"
+        yield f"it is near chance{seeds}, which is {1 / cell.classes:.1%} for {cell.classes} classes"
+    if any(run.facts.get("converged") == 0 for run in runs):
+        yield "its solver stopped before it converged"
+    if best and len(history.counted) > 1 and (found := edges(cell.setup.config, cell.space, best.settings)):
+        names = " and ".join(f"{name} ({edge})" for name, edge in found.items())
+        yield f"its search ended at the edge of the range of {names}, so a wider one may do better"
+    if inherited := history.inherited():
+        yield (
+            f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective; "
+            "rename the study to search afresh"
+        )
+
+
+def _is_near_chance(run: Record, classes: int) -> bool:
+    """Balanced accuracy counts too, since always answering a large class can score well above 1 / classes."""
+    split = "test" if "test/accuracy" in run.metrics else "val"
+    scores = (run.metrics.get(f"{split}/{name}", 1.0) for name in ("accuracy", "balanced_accuracy"))
+    return min(scores) < 1 / classes + _NEAR_CHANCE

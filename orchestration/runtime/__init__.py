@@ -1,0 +1,1 @@
+"""Where encoding and fits run: on Ray, or in this process."""

@@ -1,0 +1,95 @@
+"""Whether a cluster's nodes can do a study's work: each must see its home, and run the driver's cbmlab."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from cbm.errors import InputError
+from cbm.methods import METHODS
+from orchestration.runtime.worker_errors import packed, unpacked
+from workloads.storage.home import Home, Value
+
+_JOB_FOLDERS = "runtime_resources/working_dir_files"
+_SECONDS_TO_ANSWER = 120
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A file that the driver has just written. Every worker looks for it first, since one may join at any time."""
+
+    home: Home
+    name: str
+    release: str
+
+    @cache  # noqa: B019 - a worker meets few tickets.
+    def check(self) -> None:
+        node = f"the node {socket.gethostname()}"
+        if _release() != self.release:
+            raise InputError(f"{node} has another cbmlab than the driver. Install the same one on every node.")
+        try:
+            seen = self.home.find(self.name, Value) is not None
+        except InputError as error:
+            raise InputError(f"{node} cannot reach the home: {error}") from error
+        except OSError:
+            seen = False
+        if not seen:
+            raise InputError(
+                f"{node} cannot see the home {self.home.root}. Give an s3:// home that all nodes reach at one "
+                "endpoint, or a folder that they all mount at that path."
+            )
+
+
+def refuse_a_jobs_own_folder(home: Home) -> None:
+    store = os.environ.get("MLFLOW_TRACKING_URI", "")
+    relative = store.startswith("sqlite:///") and not store.startswith("sqlite:////")
+    if _JOB_FOLDERS in str(home.root) or (relative and _JOB_FOLDERS in str(Path.cwd())):
+        what = "the home" if _JOB_FOLDERS in str(home.root) else "MLFLOW_TRACKING_URI"
+        raise InputError(f"{what} lies in the job's temporary folder, which Ray deletes. Give one that lasts.")
+
+
+@contextmanager
+def issuing_ticket(home: Home) -> Iterator[Ticket]:
+    with home.scratch("tickets") as folder:
+        home.write(f"{folder}/ticket.json", Value())
+        yield Ticket(home, f"{folder}/ticket.json", _release())
+
+
+def check_nodes(ticket: Ticket) -> None:
+    """Ask every live node that has CPUs to give. One that does not answer is asked again by its first worker."""
+    import ray
+    from ray.exceptions import RayError, RayTaskError
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    ask = ray.remote(num_cpus=0, max_retries=0)(_answer)
+    asked = {
+        ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(ticket): node
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("CPU")
+    }
+    for answer in ray.wait(list(asked), num_returns=len(asked), timeout=_SECONDS_TO_ANSWER)[0] if asked else ():
+        try:
+            message = ray.get(answer)
+        except RayTaskError as error:
+            name, cause = asked[answer]["NodeManagerHostname"], str(error).strip().splitlines()[-1]
+            raise InputError(f"the node {name} cannot run cbmlab ({cause}). Install it on every node.") from error
+        except RayError:
+            continue
+        if message:
+            raise unpacked(message, "A check of the home")
+
+
+def _answer(ticket: Ticket) -> str | None:
+    try:
+        ticket.check()
+    except Exception as error:
+        return packed(error)
+    return None
+
+
+def _release() -> str:
+    return f"{version('cbmlab')} {[(name, method.revision) for name, method in METHODS.items()]}"

@@ -1,0 +1,169 @@
+"""Running a schedule on Ray Tune: one Tuner and one pool of reused actors for all cells."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from ray import tune
+from ray.tune.experiment import Trial
+
+from cbm.errors import InputError, Unavailable, WorkerLost
+from orchestration.planning.resources import Pool
+from orchestration.runtime.cluster import environment
+from orchestration.runtime.node_checks import Ticket
+from orchestration.runtime.worker_errors import packed, unpacked
+from orchestration.search.schedule import Fit, Schedule
+from workloads.trials.records import Job, Point, Record
+from workloads.trials.trial import run_trial
+
+_MOST_PENDING = 256
+"""Tune would ask Ray for one trial's resources at a time, and an autoscaler sees only what is asked for."""
+
+
+def run_schedule(
+    ticket: Ticket, schedule: Schedule, pool: Pool, size: Callable[[], int], checkpoint_seconds: float
+) -> None:
+    """`size` says how many fits there is room for now, which changes as nodes come and go."""
+    driver = _Driver(schedule)
+    with (
+        tempfile.TemporaryDirectory(prefix="cbmlab-tune-", ignore_cleanup_errors=True) as unused,
+        environment({"TUNE_MAX_PENDING_TRIALS_PG": str(_MOST_PENDING)}),
+    ):
+        tune.Tuner(
+            tune.with_resources(partial(_fit, ticket, pool, checkpoint_seconds), {"cpu": pool.cpus, "gpu": pool.gpus}),
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(driver, size),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=Path(unused).name,
+                storage_path=unused,
+                stop=_Stopper(driver),
+                callbacks=[_Reconciler(driver)],
+                verbose=0,
+            ),
+        ).fit()
+    if driver.error:
+        raise driver.error
+    if schedule.has_work():
+        raise WorkerLost("Ray Tune stopped before the search was done. Run the study again to go on.")
+
+
+def _fit(ticket: Ticket, pool: Pool, checkpoint_seconds: float, config: dict[str, Any]) -> None:
+    """Runs on a worker. Messages are JSON text, which Tune neither flattens nor takes for a metric."""
+    torch.set_num_threads(pool.cpus)
+    torch.set_flush_denormal(True)
+    job = Job.model_validate_json(config["job"])
+
+    def send(**message: Any) -> None:
+        tune.report({"message": json.dumps(message)})
+
+    def report(point: Point) -> None:
+        if not job.fold.confirms:
+            send(point=point)
+
+    try:
+        ticket.check()
+        run_trial(ticket.home, job, pool.device, report, checkpoint_seconds)
+    except torch.OutOfMemoryError:
+        remedy = "Raise resources.trial_gpus, or lower its batch_size."
+        send(error=packed(InputError(f"{job.setup.method} ran out of GPU memory. {remedy}")))
+    except Exception as error:
+        send(error=packed(error))
+    else:
+        send(done=True)
+
+
+class _Driver:
+    """The state that Tune's three hooks share."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.fits: dict[str, Fit] = {}
+        self.error: Exception | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tune pickles its hooks for a restore that is never used: a rerun starts from the records.
+        return object, ()
+
+    def receive(self, trial_id: str, message: dict[str, Any]) -> bool:
+        """True if the trial is over."""
+        fit = self.fits[trial_id]
+        if "point" in message:
+            if not self.schedule.report(fit, tuple(message["point"])):
+                return False
+        elif "done" in message:
+            self.schedule.finish(fit, fit.search.history.home.read(fit.job.record_file, Record))
+        else:
+            self.error = unpacked(message["error"], fit)
+        del self.fits[trial_id]
+        return True
+
+
+class _Searcher(tune.search.Searcher):
+    def __init__(self, driver: _Driver, size: Callable[[], int]) -> None:
+        super().__init__()
+        self._driver, self._size = driver, size
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def suggest(self, trial_id: str) -> Any:
+        driver = self._driver
+        if driver.error or not driver.schedule.has_work():
+            return self.FINISHED
+        fit = driver.schedule.next() if len(driver.fits) < self._size() else None
+        if fit is None:
+            return None
+        driver.fits[trial_id] = fit
+        return {"job": fit.job.model_dump_json()}
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """Results reach the stopper first, and lost workers are the reconciler's."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """The records are the state."""
+
+
+class _Stopper(tune.Stopper):
+    def __init__(self, driver: _Driver) -> None:
+        self._driver = driver
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        try:
+            return self._driver.receive(trial_id, json.loads(result["message"]))
+        except Exception as error:  # Tune would take it for the trial's own.
+            self._driver.error = error
+            return True
+
+    def stop_all(self) -> bool:
+        return self._driver.error is not None
+
+
+class _Reconciler(tune.Callback):
+    """Finds trials that ended without a word. A failed actor reset reaches no other hook."""
+
+    def __init__(self, driver: _Driver) -> None:
+        self._driver = driver
+        self._seen = 0
+        self._open: list[Trial] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        driver = self._driver
+        self._open = [trial for trial in (*self._open, *trials[self._seen :]) if trial.trial_id in driver.fits]
+        self._seen = len(trials)
+        for trial in self._open:
+            if trial.is_finished() and not driver.error:
+                try:
+                    driver.schedule.lose(driver.fits.pop(trial.trial_id))
+                except (InputError, Unavailable) as error:
+                    driver.error = error

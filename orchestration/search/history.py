@@ -1,0 +1,132 @@
+"""What a cell's records say: which trials count, which is best, and how it was confirmed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cbm.late import late_values
+from cbm.methods import METHODS
+from orchestration.search.cells import Cell, Snapshot
+from orchestration.search.pruning import hopeless
+from search_spaces.dimensions import Choice, contains, size
+from workloads.language.judges import JUDGED, Judgement, judgement_file, model_for, summed_up
+from workloads.storage.hashing import digest
+from workloads.storage.home import Home, Value
+from workloads.trials.records import Job, Point, Record
+
+
+class Trial(Value):
+    """A record as one cell's own. Numbers give the order in which its trials ended."""
+
+    number: int
+    aim: str
+    """A hash of the space and the objective that it was drawn for."""
+    record: Record
+
+
+class History:
+    def __init__(self, home: Home, study: Snapshot, cell: Cell) -> None:
+        self.home, self.study, self.cell = home, study, cell
+        self._folder = f"{study.folder}/{cell.id}"
+        stored = sorted(home.read_all(home.names(self._folder), Trial), key=lambda t: t.number)
+        self.trials = [trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for trial in stored]
+        """All of them, also those of an earlier space or a larger budget."""
+        self.budget = int(min(study.trials, size(cell.space)))
+        self._counts_concepts = study.objective != "accuracy" and METHODS[cell.setup.method].model.bottleneck
+        self.pareto = self._counts_concepts and study.objective == "pareto"
+        as_before = {name: Choice(values=(value,)) for name, value in late_values(cell.setup.config).items()}
+        space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
+        self._aim = digest(study.objective, space)
+        self._confirmed: dict[str, Record | None] = {}
+        self.counted: list[Record] = []
+        for record in (trial.record for trial in self.trials):
+            if self.searched:
+                break
+            # A pruned trial stays pruned only while trials that still count would prune it.
+            if contains(cell.space, record.settings) and (record.status != "pruned" or self.hopeless(record.curve)):
+                self.counted.append(record)
+
+    def add(self, record: Record) -> None:
+        trial = Trial(number=self.trials[-1].number + 1 if self.trials else 1, aim=self._aim, record=record)
+        self.home.write(f"{self._folder}/{record.key}.json", trial)
+        self.trials = [*(earlier for earlier in self.trials if earlier.record.key != record.key), trial]
+        self.counted.append(record)
+
+    def hopeless(self, curve: Sequence[Point]) -> str | None:
+        """Nothing is pruned where the objective counts concepts, since a less accurate trial may then be better."""
+        return None if self._counts_concepts else hopeless(curve, self.complete, self.cell.val_images)
+
+    def inherited(self) -> int:
+        """How many counted trials were drawn for another space or objective, unless all points were tried."""
+        if len(self.counted) == size(self.cell.space):
+            return 0
+        keys = {record.key for record in self.counted}
+        return sum(trial.aim != self._aim for trial in self.trials if trial.record.key in keys)
+
+    @property
+    def searched(self) -> bool:
+        return len(self.counted) == self.budget
+
+    @property
+    def complete(self) -> list[Record]:
+        return [record for record in self.counted if record.status == "complete"]
+
+    def goal(self, record: Record) -> float:
+        """What the search maximises. A method without concepts has no CEA, and is judged by accuracy."""
+        by_cea = self.study.objective == "cea" and "val/cea" in record.metrics
+        return record.metrics["val/cea" if by_cea else "val/accuracy"]
+
+    def best(self) -> Record | None:
+        """On a Pareto front, the most accurate point. Ties go to fewer concepts, then to the earlier trial."""
+        return max(self.complete, key=lambda r: (self.goal(r), -r.metrics.get("concepts", 0)), default=None)
+
+    def front(self) -> list[Record]:
+        """The trials that none matches in accuracy with fewer concepts, or beats with as many."""
+        front: list[Record] = []
+        for record in sorted(self.complete, key=lambda r: (r.metrics.get("concepts", 0), -r.metrics["val/accuracy"])):
+            if not front or record.metrics["val/accuracy"] > front[-1].metrics["val/accuracy"]:
+                front.append(record)
+        return front
+
+    def confirmation_jobs(self) -> list[Job]:
+        """None until the search is over, so that test data is met only once the choice is made."""
+        best = self.best() if self.searched else None
+        return [self.cell.job(best.settings, fold) for fold in self.cell.confirmations] if best else []
+
+    def confirmations(self) -> list[Record]:
+        jobs = {job.key: job for job in self.confirmation_jobs()}
+        self._confirmed = {key: self._confirmed.get(key) or job.stored(self.home) for key, job in jobs.items()}
+        return [record for record in self._confirmed.values() if record]
+
+    def unjudged(self) -> list[tuple[Job, str, list[str]]]:
+        """Each confirmed model that still lacks a judgement: its job, its folder and the metrics."""
+        lacking = [
+            (job, folder, [m for m, file in files.items() if not self.home.exists(file)])
+            for job, folder, files in self._judged()
+        ]
+        return [(job, folder, metrics) for job, folder, metrics in lacking if metrics and self.home.exists(folder)]
+
+    def judged(self) -> dict[str, dict[str, Any]]:
+        """By metric, once every seed's model has been."""
+        models, found = self._judged(), {}
+        for metric in models[0][2] if len(models) == len(self.cell.confirmations) else ():
+            judgements = [one for _, _, files in models if (one := self.home.find(files[metric], Judgement))]
+            if self.study.judge and len(judgements) == len(models) and (summary := summed_up(judgements)):
+                found[metric] = {"judge": model_for(self.study.judge, metric), **summary}
+        return found
+
+    def _judged(self) -> list[tuple[Job, str, dict[str, str]]]:
+        judge, metrics = self.study.judge, [metric for metric in JUDGED if metric in self.study.metrics]
+        if judge is None or not self.cell.search.bank:
+            return []
+        folders = {record.key: record.model for record in self.confirmations()}
+        return [
+            (job, folder, {metric: judgement_file(job, judge, metric) for metric in metrics})
+            for job in self.confirmation_jobs()
+            if job.fold.test and (folder := folders.get(job.key))
+        ]
+
+    def fits_left(self) -> tuple[int, int]:
+        """Trials, and confirmations. While trials are left the best may change, so all of those count."""
+        if not self.searched:
+            return self.budget - len(self.counted), len(self.cell.confirmations)
+        return 0, len(self.confirmation_jobs()) - len(self.confirmations())

@@ -1,0 +1,72 @@
+"""Recovering from damaged files. All that the home holds follows from a study's inputs, so it can be made again."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from cbm.errors import Damaged, InputError
+from orchestration.search.history import History
+from workloads.storage.home import Home
+from workloads.storage.places import place, remove
+from workloads.trials.saved_models import check_model
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_ABANDONED_SECONDS = 24 * 3600
+_WRITTEN_TO = (
+    "*",
+    "cache/stages",
+    "cache/checkpoints/*",
+    "downloads/*",
+    "features/*/*",
+    "models/*",
+    "studies/*",
+    "studies/*/*",
+)
+
+
+def mending(home: Home, work: Callable[[], T]) -> T:
+    """Each damaged file that the work meets is removed, and the work goes on from what is left."""
+    mended = set()
+    while True:
+        try:
+            return work()
+        except Damaged as error:
+            if error.place in mended:
+                raise InputError(
+                    f"{error.place} is still damaged ({error.cause}) after it was made again. Check the storage."
+                ) from error
+            mended.add(error.place)
+            log.warning("%s is damaged (%s), and is made again.", error.place, error.cause)
+            _discard(home, error.place)
+
+
+def check_models(histories: Sequence[History]) -> None:
+    for history in histories:
+        for record in history.confirmations():
+            if record.model:
+                check_model(history.home, record.model, history.cell.confirmations[0].test is not None)
+
+
+def sweep(home: Home) -> None:
+    """Delete the half-written files that killed processes left behind."""
+    for pattern in (*(f"{folder}/.*.partial" for folder in _WRITTEN_TO), "cache/unpack/*"):
+        for partial in home.on_disk("").glob(pattern):
+            with suppress(OSError):
+                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                    remove(partial)
+
+
+def _discard(home: Home, where: str) -> None:
+    damaged = place(where)
+    if isinstance(damaged, Path) and damaged.name == "mlflow.db":
+        damaged.replace(damaged.with_name("mlflow.db.damaged"))  # It may hold notes and runs of the user's own.
+        return
+    if damaged.parent.parent == home.path("models"):
+        home.remove(f"confirmations/{damaged.parent.name}.json")
+        damaged = damaged.parent
+    remove(damaged)

@@ -1,0 +1,1 @@
+"""Mirroring a study's records into MLflow, and serving its UI."""

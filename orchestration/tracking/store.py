@@ -1,0 +1,126 @@
+"""Opening MLflow: the user's tracking server, or a SQLite file in the home, and nothing else."""
+
+import json
+import logging
+import os
+import sqlite3
+import uuid
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cbm.errors import Damaged, InputError
+from workloads.storage.hashing import named
+from workloads.storage.home import Home, Value, filling
+from workloads.storage.locks import holding
+from workloads.storage.places import without_secrets
+from workloads.storage.s3 import keep_boto_local
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    # The default backs off for minutes, during which no trial would be handed out.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+
+
+_COLUMNS = ("test/accuracy", "test/accuracy_std", "test/cea", "val/accuracy", "concepts")
+_VIEW = {"selectedColumns": ["tags.`row`", *(f"metrics.`{metric}`" for metric in _COLUMNS)]}
+
+
+def experiment_page(experiment: str) -> str:
+    """The runs with their main metrics. A new browser would open MLflow's view of traces, whatever the experiment."""
+    return f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey=cbmlab"
+
+
+def report_page(experiment: str, run: str) -> str:
+    return f"#/experiments/{experiment}/runs/{run}/artifacts/report.html?workflowType=machine_learning"
+
+
+def keep_mlflow_local() -> None:
+    """MLflow reads these on import, and so does a server that is started from here."""
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    keep_boto_local()
+
+
+def tracking_uri(home: Home) -> str:
+    # In a URL, these two characters of a path would start an escape and a query.
+    path = str(home.on_disk("mlflow.db")).replace("%", "%25").replace("?", "%3F")
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{path}"
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://", "databricks"))
+
+
+class _Identity(Value):
+    id: str
+
+
+def home_id(home: Home) -> str:
+    """Marks a home's runs, so that homes which share a server leave each other's alone."""
+    if not home.exists("home.json"):
+        with holding(home, ".identity.lock"):
+            if not home.exists("home.json"):
+                home.write("home.json", _Identity(id=uuid.uuid4().hex))
+    return home.read("home.json", _Identity).id
+
+
+def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
+    keep_mlflow_local()
+    from mlflow import MlflowClient
+
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
+    uri = tracking_uri(home)
+    own = not os.environ.get("MLFLOW_TRACKING_URI")
+    try:
+        # Processes that create one SQLite store at the same time leave it broken for good.
+        with holding(home.local, ".mlflow.lock"), filling(home.local.root):
+            if own:
+                _check_store(home.on_disk("mlflow.db"))
+            client = MlflowClient(uri)
+            experiment = client.get_experiment_by_name(name)
+    except Exception as error:
+        if own or isinstance(error, InputError):
+            raise
+        cause = f"it needs the package {error.name}" if isinstance(error, ImportError) else type(error).__name__
+        raise InputError(
+            f"MLFLOW_TRACKING_URI is {without_secrets(uri)!r}, where MLflow does not answer "
+            f"({cause}). Start the server, or unset it to log to the home."
+        ) from None
+    if experiment is None:
+        # MLflow would otherwise keep artifacts under whichever folder happens to be current.
+        folder = (home.local if own else home).path(f"mlflow-artifacts/{named(name, name)}")
+        artifacts = None if is_server(uri) else folder.as_uri() if isinstance(folder, Path) else str(folder)
+        tags = {"mlflow.experimentKind": "custom_model_development", "mlflow.sharedViewState.cbmlab": json.dumps(_VIEW)}
+        return client, client.create_experiment(name, artifacts, tags)
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    return client, experiment.experiment_id
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """MLflow prints a database's error at length and then raises it. We report the one that is raised."""
+    return not record.exc_info
+
+
+def _check_store(file: Path) -> None:
+    """MLflow would try a damaged one again and again, for minutes."""
+    if file.exists():
+        try:
+            with closing(sqlite3.connect(file, timeout=60)) as store:
+                (finding,) = store.execute("pragma quick_check(1)").fetchone()
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError as error:
+            finding = str(error)
+        if finding != "ok":
+            raise Damaged(file, " ".join(finding.split()))

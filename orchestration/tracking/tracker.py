@@ -1,0 +1,266 @@
+"""MLflow as a mirror of the records: an experiment a study, a run a cell, and its fits nested under it."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from orchestration.report import report_file, update_report
+from orchestration.results.leaderboard import MEANS, Row, cell_row, leaderboard
+from orchestration.search.cells import Cell, Snapshot
+from orchestration.search.history import History
+from orchestration.tracking.store import experiment_page, home_id, open_experiment, report_page
+from orchestration.tracking.summary import description
+from search_spaces.rows import spell
+from workloads.storage.hashing import digest
+from workloads.storage.home import Home
+from workloads.storage.places import place
+from workloads.trials.records import Fold, Record
+
+log = logging.getLogger(__name__)
+
+_HOME, _ID, _RESULT, _PARENT = "cbmlab.home", "cbmlab.id", "cbmlab.result", "mlflow.parentRunId"
+_STATUSES = {"complete": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
+_ROW_METRICS = {
+    **{metric: field for field, metric in MEANS.items()},
+    "test/accuracy_std": "accuracy_std",
+    "val/accuracy": "val_accuracy",
+    "trials": "trials",
+    "seeds": "seeds",
+}
+_SECONDS_BETWEEN_TRIES = 60
+
+
+@dataclass
+class _Run:
+    id: str
+    status: str
+    tags: dict[str, str]
+
+
+class Tracker:
+    """Every write can be repeated, so a run that was cut short is finished and never doubled."""
+
+    def __init__(self, home: Home, study: Snapshot) -> None:
+        self._home, self._study = home, study
+        self._client, self._experiment = open_experiment(home, study.name)
+        self._home_id = home_id(home)
+        self._runs: dict[str, _Run] = {}
+        self._resume_at = 0.0
+        self._behind: dict[History, None] = {}
+        self._load()
+
+    def follow(self, histories: Sequence[History], running: bool = True) -> None:
+        """Keep up with a live study, which must not stop because MLflow has."""
+        self._behind |= dict.fromkeys(histories)
+        if running and time.monotonic() < self._resume_at:
+            return
+        try:
+            if self._resume_at:
+                self._load()
+            for history in list(self._behind):
+                self._sync(history, running)
+                del self._behind[history]
+            self._resume_at = 0.0
+        except Exception as error:
+            log.warning("MLflow is behind, and catches up later: %s", type(error).__name__)
+            self._resume_at = time.monotonic() + _SECONDS_BETWEEN_TRIES
+
+    def mirror(self, histories: Sequence[History]) -> None:
+        """Bring a study at rest up to date. Runs that are no longer its own go to MLflow's deleted runs."""
+        rows = leaderboard(histories)
+        stamp = update_report(histories, rows)
+        self._load()
+        wanted = {name for history in histories for name in self._sync(history, running=False)}
+        for history in histories:
+            self._sync_model(self._runs[history.cell.id])
+        wanted.add(self._sync_summary(rows, stamp))
+        for name in self._runs.keys() - wanted:
+            self._client.delete_run(self._runs.pop(name).id)
+
+    def pages(self) -> dict[str, str]:
+        """Where in MLflow's UI the study's runs are, and its report if it has one."""
+        pages = {"runs": experiment_page(self._experiment)}
+        for run in self._runs.values():
+            if run.tags.get("kind") == "summary":
+                pages["report"] = report_page(self._experiment, run.id)
+        return pages
+
+    def _sync_summary(self, rows: Sequence[Row], stamp: str) -> str:
+        """It is made last, so that it heads a list of the newest runs."""
+        name = f"summary/{stamp}"
+        tags = {"kind": "summary", "cbmlab_version": version("cbmlab")}
+        run = self._runs.get(name) or self._create(name, "Leaderboard and report", tags, time.time())
+        if run.status == "RUNNING":
+            note = description(rows, report_page(self._experiment, run.id))
+            self._log(run, {}, [], {"mlflow.note.content": note}, time.time())
+            page = report_file(self._home, self._study.folder)
+            self._client.log_text(run.id, page.read_bytes().decode(), page.name)
+            self._set_status(run, "FINISHED", time.time())
+        return name
+
+    def _sync_model(self, run: _Run) -> None:
+        if run.tags.get("model") and "model_uri" not in run.tags and place(run.tags["model"]).exists():
+            from orchestration.served_model import as_mlflow_model
+
+            with as_mlflow_model(place(run.tags["model"]), self._home.root) as folder:
+                self._client.log_artifacts(run.id, str(folder), "model")
+            self._log(run, {}, [], {"model_uri": f"runs:/{run.id}/model"}, time.time())
+
+    def _load(self) -> None:
+        found, token = [], None
+        while True:
+            page = self._client.search_runs([self._experiment], page_token=token)
+            found += [run for run in page if run.data.tags.get(_HOME) == self._home_id]
+            if not (token := page.token):
+                break
+        self._runs = {}
+        # A request that is sent again, after its answer was lost, makes a run twice. The one that was used stays.
+        for run in sorted(found, key=lambda run: (run.info.status == "RUNNING", -len(run.data.tags))):
+            if run.data.tags[_ID] in self._runs:
+                self._client.delete_run(run.info.run_id)
+            else:
+                self._runs[run.data.tags[_ID]] = _Run(run.info.run_id, run.info.status, run.data.tags)
+
+    def _sync(self, history: History, running: bool) -> list[str]:
+        cell = history.cell
+        parent = self._sync_cell(history, running)
+        fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
+        folds = {fold.seed: (number, fold) for number, fold in enumerate(cell.confirmations, 1)}
+        fits += [(f"seed {folds[run.seed][0]}", run, folds[run.seed][1]) for run in history.confirmations()]
+        counted = {record.key for record in history.counted}
+        names = [cell.id]
+        for title, record, fold in fits:
+            standing = {_PARENT: parent, "counted": str(fold.confirms or record.key in counted).lower()}
+            names.append(self._sync_fit(cell, standing, title, record, fold))
+        return names
+
+    def _sync_cell(self, history: History, running: bool) -> str:
+        cell, row = history.cell, cell_row(history)
+        finished = row["status"] != "unfinished"
+        judge = self._study.judge and [self._study.judge.model_dump(), self._study.metrics]
+        result = digest([(run.key, run.started) for run in history.confirmations()], judge) if finished else None
+        run = self._runs.get(cell.id)
+        if run and run.tags.get(_RESULT, result) != result and (finished or not running):
+            # A run's settings cannot be changed, so a new result needs a new run.
+            self._client.delete_run(self._runs.pop(cell.id).id)
+        tags = {
+            **_cell_tags(cell),
+            "kind": "leaderboard",
+            "status": row["status"],
+            "seed": str(self._study.seed),
+            "data_fingerprint": cell.fingerprint,
+            # A count of the trials so far would cost a write for each of them.
+            "reason": (row["note"] or "") if finished or not running else "",
+        }
+        run = self._runs.get(cell.id) or self._create(cell.id, _cell_name(cell, self._study), tags, time.time())
+        metrics: list[tuple[str, float, int]] = []
+        if finished:
+            tags |= {_RESULT: str(result), "model": row["model"] or "", "cbmlab.row": digest(row)}
+            metrics = [(name, row[key], 0) for name, key in _ROW_METRICS.items() if row[key] is not None]
+            for metric, found in (row["judged"] or {}).items():
+                tags[f"{metric}_judge"] = found["judge"]
+                figures = {key: value for key, value in found.items() if key != "judge" and value is not None}
+                metrics += [(f"test/{metric}_{key}".removesuffix("_mean"), value, 0) for key, value in figures.items()]
+        if tags.items() - run.tags.items():
+            self._log(run, (row["params"] or {}) if finished else {}, metrics, tags, time.time())
+        status = _STATUSES[row["status"]] if finished or not running else "RUNNING"
+        if run.status != status:
+            self._set_status(run, status, time.time())
+        return run.id
+
+    def _sync_fit(self, cell: Cell, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
+        """`standing` holds the tags that can change as the study does."""
+        name = f"{cell.id}/{record.key}/{record.started}/{'+'.join(record.measures)}"
+        run = self._runs.get(name)
+        if run is None:
+            tags = {
+                **_cell_tags(cell),
+                **standing,
+                "kind": "confirmation" if fold.confirms else "trial",
+                "status": record.status,
+                "seed": str(record.seed),
+                "data_fingerprint": digest(fold.train, fold.val, fold.test),
+                "cbmlab_version": record.version,
+                "device": record.device,
+                "node": record.node,
+                **({"reason": record.reason} if record.reason else {}),
+            }
+            run = self._create(name, f"{_cell_name(cell, self._study)} / {title}", tags, record.started)
+        if run.status == "RUNNING":
+            # Curves have names of their own, or a pruned trial's last point would pass for its score.
+            metrics = [(f"curve/{key}", value, step) for step, point in record.curve for key, value in point.items()]
+            metrics += [(key, value, 0) for key, value in record.metrics.items()]
+            metrics += [("curve/test/corrected_accuracy", value, count) for count, value in record.corrections]
+            metrics += [(f"fit/{key}", value, 0) for key, value in record.facts.items()]
+            self._log(run, record.settings, metrics, {}, record.ended)
+            self._set_status(run, _STATUSES[record.status], record.ended)
+        if standing.items() - run.tags.items():
+            self._log(run, {}, [], standing, record.ended)
+        return name
+
+    def _create(self, name: str, title: str, tags: dict[str, str], started: float) -> _Run:
+        tags = {**tags, _HOME: self._home_id, _ID: name}
+        created = self._client.create_run(self._experiment, int(1000 * started), tags, title)
+        self._runs[name] = _Run(created.info.run_id, "RUNNING", tags)
+        return self._runs[name]
+
+    def _log(
+        self,
+        run: _Run,
+        settings: Mapping[str, Any],
+        metrics: Sequence[tuple[str, float, int]],
+        tags: Mapping[str, str],
+        when: float,
+    ) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        self._client.log_batch(
+            run.id,
+            [Metric(name, value, int(1000 * when), step) for name, value, step in metrics],
+            [Param(name, spell(value)) for name, value in settings.items()],
+            [RunTag(name, value) for name, value in tags.items()],
+        )
+        run.tags.update(tags)
+
+    def _set_status(self, run: _Run, status: str, when: float) -> None:
+        if status == "RUNNING":
+            self._client.update_run(run.id, status)
+        else:
+            self._client.set_terminated(run.id, status, int(1000 * when))
+        run.status = status
+
+
+def _cell_name(cell: Cell, study: Snapshot) -> str:
+    sampling = cell.setup.sampling
+    parts = [
+        cell.row,  # First, since MLflow's list shows only a name's start.
+        cell.dataset,
+        sampling.class_count and f"{sampling.class_count} classes",
+        sampling.shots and f"{sampling.shots}-shot",
+        any(other.setup.encoder.name != cell.setup.encoder.name for other in study.cells) and cell.setup.encoder.name,
+    ]
+    return " / ".join(part for part in parts if isinstance(part, str))
+
+
+def _cell_tags(cell: Cell) -> dict[str, str]:
+    setup = cell.setup
+    tags = {
+        "dataset": cell.dataset,
+        "row": cell.row,
+        "method": setup.method,
+        "encoder": setup.encoder.name,
+        "encoder_fingerprint": setup.encoder.card.fingerprint,
+        "scorer": setup.scorer.name if setup.scorer else None,
+        "bank": cell.bank_name,
+        "detector": cell.detector,
+        "control": cell.control,
+        "split": cell.split,
+        "skipped_images": len(cell.skipped) or None,
+        "shots": setup.sampling.shots or "all",
+        "classes": cell.classes,
+        "cbmlab_version": version("cbmlab"),
+    }
+    return {name: str(value) for name, value in tags.items() if value is not None}

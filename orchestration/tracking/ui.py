@@ -1,0 +1,77 @@
+"""The MLflow UI, brought up to date from the home."""
+
+import os
+import socket
+import sys
+
+from cbm.errors import InputError
+from orchestration.progress import say
+from orchestration.results.leaderboard import read_histories
+from orchestration.search.cells import sole_writer, stored_studies
+from orchestration.tracking.store import (
+    is_server,
+    keep_mlflow_local,
+    tracking_uri,
+)
+from orchestration.tracking.tracker import Tracker
+from workloads.storage.home import Home
+from workloads.storage.locks import Busy
+from workloads.storage.places import without_secrets
+
+_HOST = "127.0.0.1"
+
+
+def open_ui(home: Home, port: int) -> None:
+    """Unless a tracking server is set, this process becomes one, on loopback."""
+    studies = stored_studies(home)
+    if not studies:
+        raise InputError(f"{home.root} holds no study. Run one first, such as `cbmlab demo`, or give its --home.")
+    uri, lines = tracking_uri(home), []
+    server = without_secrets(uri).rstrip("/") if is_server(uri) else f"http://{_HOST}:{port}"
+    for study in studies:
+        try:
+            # A run elsewhere writes to another store than this machine's own, and so is not in the way.
+            with sole_writer(home if os.environ.get("MLFLOW_TRACKING_URI") else home.local, study.name):
+                tracker = Tracker(home, study)
+                tracker.mirror(read_histories(home, study))
+        except Busy:
+            say(f"{study.name} is running, and keeps MLflow up to date itself.")
+            tracker = Tracker(home, study)
+        lines += [f"{study.name}, {kind}: {server}/{page}" for kind, page in tracker.pages().items()]
+    links = "\n".join(lines)
+    if is_server(uri):
+        print(links)
+        return
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise InputError(f"--port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another.") from error
+    say("Starting the MLflow UI, which takes a few seconds. Ctrl-C stops it.")
+    print(links, flush=True)
+    keep_mlflow_local()
+    # The store goes through the environment, where other users cannot read its password.
+    environment = {
+        **os.environ,
+        "MLFLOW_BACKEND_STORE_URI": uri,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        _HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    command += [
+        "--artifacts-destination",
+        str(home.on_disk("mlflow-artifacts")),
+        "--uvicorn-opts",
+        "--log-level warning",
+    ]
+    os.execve(sys.executable, command, environment)

@@ -1,0 +1,1 @@
+"""Concept banks: reading them, joining them to classes, and checking them."""

@@ -1,0 +1,74 @@
+"""Joining a bank's file to a dataset's classes, by name and never by position."""
+
+import difflib
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from cbm.banks import Bank
+from cbm.errors import InputError, listed
+from workloads.banks.formats import Listed, read_bank_file
+from workloads.parsing.class_names import match_names, shared_name, spoken
+from workloads.storage.places import Place
+
+log = logging.getLogger(__name__)
+
+_MOST_HINTS = 8
+
+
+def read_bank(
+    path: Place,
+    classes: Sequence[str],
+    class_list: Place | None = None,
+    aliases: Mapping[str, str] | None = None,
+    remedy: str | None = None,
+) -> Bank:
+    """`aliases` gives the class for a name of the bank's, and `remedy` is for a class that the bank lacks."""
+    found = read_bank_file(path, class_list, classes)
+    if isinstance(found, list):
+        return Bank(tuple(found), ())
+    for alias, name in (aliases or {}).items():
+        if alias in found and name in classes and name not in found:
+            found[name] = found.pop(alias)
+    matched = names_in_bank(path, classes, list(found))
+    spare = sorted(found.keys() - matched.values())
+    if missing := [name for name in classes if name not in matched]:
+        if all(name.isdecimal() for name in missing):
+            remedy = "If those numbers stand for classes, name them in the dataset's `label_names`."
+        raise InputError(
+            f"{path} has no concepts for {listed(missing)}."
+            + (f" Its names that match no class are {listed(spare)}." if spare else "")
+            + "".join(f" Is {near!r} meant for {name!r}?" for name, near in nearest(missing, spare).items())
+            + f" {remedy or 'Name every class in the bank as its folder is named.'}"
+        )
+    if spare:
+        log.warning("%s also lists %s, which the dataset lacks. Those entries are not used.", path, listed(spare))
+    bank = bank_of({name: found[matched[name]] for name in classes})
+    if not bank.texts:
+        raise InputError(f"{path} holds no concept for any class.")
+    return bank
+
+
+def bank_of(found: Listed) -> Bank:
+    """Class by class, in the order given."""
+    if isinstance(found, list):
+        return Bank(tuple(found), ())
+    owners = tuple(owner for owner, own in enumerate(found.values()) for _ in own)
+    return Bank(tuple(text for own in found.values() for text in own), owners)
+
+
+def names_in_bank(path: Place, classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """Two classes that have one name both get what the bank lists under it."""
+    matched, shared = match_names(classes, names), {name: shared_name(name) for name in classes}
+    counts = Counter(shared.values())
+    twins = {name: common for name, common in shared.items() if common and counts[common] > 1 and name not in matched}
+    found = match_names(sorted(set(twins.values())), names)
+    if found:
+        log.warning("%s: more than one class is called %s, and they get the same concepts.", path, listed(list(found)))
+    return matched | {name: found[common] for name, common in twins.items() if common in found}
+
+
+def nearest(missing: Sequence[str], spare: Sequence[str]) -> dict[str, str]:
+    folded, shown = {name.casefold(): name for name in spare}, missing[:_MOST_HINTS]
+    found = (difflib.get_close_matches(said.casefold(), folded, n=1) for said in spoken(shown))
+    return {name: folded[near[0]] for name, near in zip(shown, found, strict=True) if near}

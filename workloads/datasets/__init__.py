@@ -1,0 +1,1 @@
+"""A dataset's images: listed, packed into WebDataset shards, and sampled into splits and shots."""

@@ -1,0 +1,151 @@
+"""A source's images, with each one's split and class."""
+
+import gzip
+import hashlib
+import itertools
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cbm.errors import InputError, listed, suggestion
+from search_spaces import limits
+from workloads.storage.hashing import digest
+from workloads.storage.places import Place, state
+
+log = logging.getLogger(__name__)
+
+UNSPLIT = "all"
+SPLITS = ("train", "val", "test", UNSPLIT)
+SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SPLIT_NAMES |= {"training": "train", "testing": "test"}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Ordered by split. Nothing in it needs an image to be read."""
+
+    root: Place
+    classes: tuple[str, ...]
+    paths: list[str]
+    """The images' names in shards. Each ends in the class and the original file name."""
+    files: list[str]
+    """Where they lie, relative to the root. In an ordinary image folder, these are the paths."""
+    labels: np.ndarray
+    splits: np.ndarray
+    sizes: np.ndarray
+    signature: str
+    """Changes when any file is added, moved or written to."""
+    starts: np.ndarray | None = None
+    """Where the files are tars: the place of each image's bytes, in the tar as it is when not compressed."""
+
+    def read(self, rows: Sequence[int]) -> Iterator[bytes]:
+        for name, own in itertools.groupby(rows, self.files.__getitem__):
+            try:
+                if self.starts is None:
+                    for row in own:
+                        limits.within(self.sizes[row], limits.MEMBER_BYTES, "bytes", self.root / name)
+                        yield (self.root / name).read_bytes()
+                    continue
+                with (self.root / name).open("rb") as file:
+                    zipped = file.read(2) == b"\x1f\x8b"
+                    file.seek(0)
+                    tar = gzip.GzipFile(fileobj=file) if zipped else file
+                    for row in own:
+                        tar.seek(int(self.starts[row]))
+                        yield tar.read(int(self.sizes[row]))
+            except OSError as error:
+                raise InputError(f"cannot read {self.root / name}: {error.strerror or error}.") from error
+
+    def digest_of(self, rows: np.ndarray) -> str:
+        """A hash of these images' paths, which a copy of the source shares."""
+        return digest(sorted(self.paths[row] for row in rows))
+
+    def only(self, rows: np.ndarray) -> "Listing":
+        trained = np.isin(self.splits[rows], ("train", UNSPLIT))
+        if lost := sorted(set(self.classes) - {self.classes[label] for label in self.labels[rows[trained]]}):
+            raise InputError(f"{self.root}: no training image of {listed(lost)} can be decoded.")
+        return replace(
+            self,
+            paths=[self.paths[row] for row in rows],
+            files=[self.files[row] for row in rows],
+            labels=self.labels[rows],
+            splits=self.splits[rows],
+            sizes=self.sizes[rows],
+            signature=digest(self.signature, rows.tolist()),
+            starts=None if self.starts is None else self.starts[rows],
+        )
+
+
+class Placed(NamedTuple):
+    """One row of a listing."""
+
+    split: str
+    class_name: str
+    path: str
+    file: str
+
+
+def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[Placed]) -> Listing:
+    label_of = {name: label for label, name in enumerate(classes)}
+    signature = hashlib.sha256(ascii(str(root)).encode())
+    paths, files, labels, splits, sizes = [], [], [], [], []
+    state_of = lru_cache(1)(lambda file: state(root, file))
+    for split, class_name, path, file in images:
+        try:
+            size, stamp = state_of(file)
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
+        signature.update(f"{path!a} {file!a} {size} {stamp}\n".encode())
+        paths.append(path)
+        files.append(file)
+        labels.append(label_of[class_name])
+        splits.append(split)
+        sizes.append(size)
+    return Listing(
+        root, classes, paths, files, np.array(labels), np.array(splits), np.array(sizes), signature.hexdigest()
+    )
+
+
+def splits_by_name(root: Place, files: Sequence[str]) -> list[str]:
+    """The split that each file or its folders have as a word. The root's name counts only where none has one."""
+
+    def split(path: str) -> str:
+        words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", path).lower())
+        stems = (re.sub("(set|data|labels)$", "", word) for word in words)
+        named = {SPLIT_NAMES[stem] for stem in stems if stem in SPLIT_NAMES}
+        if len(named) > 1:
+            raise InputError(f"{root}: the name {path!r} has more than one split in it. Rename it.")
+        return named.pop() if named else UNSPLIT
+
+    splits = list(map(split, files))
+    return [SPLIT_NAMES.get(root.name.lower(), UNSPLIT)] * len(files) if set(splits) == {UNSPLIT} else splits
+
+
+def checked_classes(origin: Place, images: Sequence[Placed]) -> tuple[str, ...]:
+    """Those of the training images, in order. No other split may have more."""
+    present: dict[str, set[str]] = defaultdict(set)
+    for image in images:
+        present[image.split].add(image.class_name)
+    if UNSPLIT in present and len(present) > 1:
+        stray = next(image.file for image in images if image.split == UNSPLIT)
+        raise InputError(f"{origin}: {stray} is in no split, but others are. Name each train, val or test.")
+    classes = present.get("train") or present.get(UNSPLIT, set())
+    if len(classes) < 2:
+        raise InputError(f"{origin} needs training images of two or more classes, and has {len(classes)}.")
+    limits.within(len(classes), limits.CLASSES, "classes", origin)
+    if alike := [name for name, count in Counter(name.casefold() for name in classes).items() if count > 1]:
+        log.warning("%s has classes that differ only in case, and they are kept apart: %s.", origin, listed(alike))
+    for split, names in present.items():
+        if unknown := sorted(names - classes):
+            raise InputError(
+                f"{origin}: {listed(unknown)} has {split} images but none in train. {suggestion(unknown[0], classes)}"
+            )
+        if absent := sorted(classes - names):
+            log.warning("%s: the %s split has no image of %s.", origin, split, listed(absent))
+    return tuple(sorted(classes))

@@ -1,0 +1,1 @@
+"""Object detectors, for the methods that need boxes or regions."""

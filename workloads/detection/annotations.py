@@ -1,0 +1,116 @@
+"""The annotation files of VLG-CBM's authors, in place of a detector: one JSON list of boxes for each image."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+import torch
+
+from cbm.errors import InputError
+from workloads.datasets.listings import SPLIT_NAMES, Listing
+from workloads.datasets.manifests import Manifest
+from workloads.datasets.shards import sample_key
+from workloads.detection.info import KIND, Detection, Detector
+from workloads.features.encoding import EncodeJob
+from workloads.features.store import write_features
+from workloads.parsing.class_names import squashed
+from workloads.parsing.file_trees import walk
+from workloads.parsing.text_files import read_lines, read_text
+from workloads.storage.hashing import digest
+from workloads.storage.home import Home
+from workloads.storage.places import Place, source, state
+
+PREFIX = "annotations:"
+_ORDER = "images.txt"
+_Annotated = dict[str, list[tuple[tuple[str, ...], Place]]]
+
+
+def annotator(name: str) -> Detector:
+    root = source(name.removeprefix(PREFIX))
+    files = [folder + file for folder, names in walk(root) for file in names if file.endswith((".json", _ORDER))]
+    if not files:
+        raise InputError(f"{root} holds no annotation file.")
+    return Detector(name=name, fingerprint=digest([(file, state(root, file)) for file in files]))
+
+
+def store_annotations(
+    home: Home, detection: Detection, listing: Listing, manifest: Manifest, jobs: Sequence[EncodeJob]
+) -> None:
+    root, card = source(detection.name.removeprefix(PREFIX)), detection.card
+    files, own = _files_by_name(root), (_ending(PurePosixPath(path).parts) for path in listing.paths)
+    endings = Counter(ending for parts in own for ending in {parts[-1:], parts[-2:], parts})
+    for job in jobs:
+        assert job.shard is not None
+        place, offsets = manifest.shards.index(job.shard), job.offsets.get(KIND)
+        rows = range(manifest.starts[place], manifest.starts[place + 1])
+        scores_NW = torch.zeros(job.images, *card.shapes[KIND])
+        for scores_W, row in zip(scores_NW, rows if offsets is None else (rows[o] for o in offsets), strict=True):
+            concepts = list(map(_plain, detection.prompts[listing.classes[listing.labels[row]]][1:]))
+            file = _file_of(root, listing.paths[row], files, endings)
+            for label, score in _boxes(file):
+                scores_W[: len(concepts)].clamp_(min=score * torch.tensor([label == concept for concept in concepts]))
+        keys = [sample_key(listing.paths[row], manifest.hashes[row]) for row in rows]
+        write_features(home, card, KIND, job.shard, keys, scores_NW.half(), offsets)
+
+
+def _files_by_name(root: Place) -> _Annotated:
+    """By an image's file name: each path that was annotated under it, and the file that did."""
+    found = defaultdict(list)
+    for folder, names in walk(root):
+        order = read_lines(root / folder / _ORDER, "list of images") if _ORDER in names else []
+        for file in (root / folder / name for name in names if name.endswith(".json")):
+            number = file.name.removesuffix(".json")
+            path = (
+                order[int(number)] if number.isdecimal() and int(number) < len(order) else _content(file)[0]["img_path"]
+            )
+            path = path[0] if isinstance(path, list) and path else path
+            if not isinstance(path, str) or not PurePosixPath(path).parts:
+                raise InputError(
+                    f"{file} has only a number, and no img_path. Put {_ORDER} beside it, with each image's "
+                    "SPLIT/CLASS/FILE on the line of its number, counted from 0."
+                )
+            parts = PurePosixPath(path.replace("\\", "/")).parts
+            found[parts[-1]].append((_ending(parts), file))
+    return found
+
+
+def _file_of(root: Place, path: str, files: _Annotated, endings: Counter[tuple[str, ...]]) -> Place:
+    """By file name and class, and by split too where another of the dataset's images has both the same."""
+    wanted = _ending(PurePosixPath(path).parts)
+    found = [(parts, file) for parts, file in files.get(wanted[-1], []) if parts[-2:] in (wanted[-2:], wanted[-1:])]
+    for depth in (1, 2, 3):
+        same = [file for parts, file in found if parts[-depth:] == wanted[-depth:]]
+        if len(same) == endings[wanted[-depth:]] == 1:
+            return same[0]
+    raise InputError(f"{root} has no annotation that is surely of {path!r}. Name each as SPLIT/CLASS/FILE.")
+
+
+def _ending(parts: Sequence[str]) -> tuple[str, ...]:
+    return (*(SPLIT_NAMES.get(part.lower(), squashed(part)) for part in parts[-3:-1]), parts[-1])
+
+
+def _content(file: Place) -> list[dict[str, Any]]:
+    try:
+        first, *boxes = json.loads(read_text(file, "annotation"))
+        return [
+            {"img_path": first["img_path"]},
+            *({"label": str(b["label"]), "logit": float(b["logit"])} for b in boxes),
+        ]
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(
+            f"{file} is no annotation: a list of `img_path`, then each box's `label` and `logit`."
+        ) from error
+
+
+def _boxes(file: Place) -> list[tuple[str, float]]:
+    return [(_plain(box["label"]), box["logit"]) for box in _content(file)[1:]]
+
+
+def _plain(text: str) -> str:
+    """The authors drop case, punctuation and an opening article, and their tokenizer moves spaces."""
+    return re.sub(r"[\W_]", "", re.sub(r"^an? ", "", text.casefold()))

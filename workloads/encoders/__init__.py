@@ -1,0 +1,1 @@
+"""Image-text encoders, through open_clip."""

@@ -1,0 +1,141 @@
+"""An open_clip model, ready to turn images and texts into features."""
+
+import copy
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchvision.transforms import Compose, Normalize, ToTensor
+
+from cbm.errors import Damaged, InputError
+from cbm.interface import Input, grid_of
+from workloads.encoders.info import LOCAL, Card, EncoderRef, Shapes, card_file, whereabouts, write_card
+from workloads.encoders.towers import Tower, coarser, tower_of
+from workloads.encoders.weights import cut_texts, load_checkpoint, weightless_tower
+from workloads.storage.checksums import FORMAT
+from workloads.storage.hashing import named
+from workloads.storage.home import Home
+
+_TEXT_BATCH = 256
+
+
+class _FromPixels(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, tower: Tower, standardise: Normalize) -> None:
+        super().__init__()
+        self.tower = tower
+        self.register_buffer("mean", torch.tensor(standardise.mean).view(-1, 1, 1))
+        self.register_buffer("deviation", torch.tensor(standardise.std).view(-1, 1, 1))
+
+    def forward(self, pixels_BHW3: Tensor) -> dict[Input, Tensor]:
+        return self.tower((pixels_BHW3.permute(0, 3, 1, 2) / 255).sub_(self.mean).div_(self.deviation))
+
+
+class Encoder:
+    """Images go through in half precision on a GPU. Texts are few, and always go through in float32."""
+
+    def __init__(self, home: Home, name: str, device: torch.device) -> None:
+        model, transform, self._tokenizer, self.fingerprint = load_checkpoint(home, name)
+        *geometry, to_tensor, standardise = transform.transforms
+        if not (isinstance(to_tensor, ToTensor) and isinstance(standardise, Normalize)):
+            raise InputError("it prepares images in a way that cbmlab does not know. Use a fixed-size model")
+        self.device = device
+        self.precision = "float16" if device.type == "cuda" else "float32"
+        self.model = model.requires_grad_(False).to(device)
+        self.tower = tower_of(model.visual)
+        for layer in self.tower.modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        self.geometry = Compose(geometry)
+        """Resizes and crops. The rest of open_clip's transform is done by the batch, on the device."""
+        self._most_images: int | None = None
+        self._from_pixels = _FromPixels(self.tower, standardise).to(device)
+
+    def fresh_tower(self) -> nn.Module:
+        """A copy, for a method to tune."""
+        return copy.deepcopy(self._from_pixels)
+
+    @torch.inference_mode()
+    def images(self, pixels: Sequence[np.ndarray], inputs: Collection[Input]) -> dict[Input, Tensor]:
+        """Takes a batch in parts, each images × height × width × 3. Gives unnormalised float16, on the CPU.
+
+        Where a GPU runs out of memory, this batch and all later ones go through in smaller parts.
+        """
+        pieces = [torch.from_numpy(part) for part in pixels]
+        while True:
+            most = self._most_images
+            batches = [[part] for part in torch.cat(pieces).split(most)] if most else [pieces]
+            try:
+                parts = [self._features(batch, inputs) for batch in batches]
+            except torch.OutOfMemoryError:
+                if (size := sum(map(len, batches[0]))) == 1:
+                    raise
+                self._most_images = size // 2
+            else:
+                return parts[0] if len(parts) == 1 else {kind: torch.cat([p[kind] for p in parts]) for kind in inputs}
+
+    def _features(self, pieces: Sequence[Tensor], inputs: Collection[Input]) -> dict[Input, Tensor]:
+        pixels_BHW3 = torch.cat([piece.to(self.device) for piece in pieces])
+        with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
+            features = self._from_pixels(pixels_BHW3)
+        features |= {kind: coarser(features["tokens"], grid) for kind in inputs if (grid := grid_of(kind))}
+        halves = {kind: features[kind].half() for kind in inputs}
+        if not all(values.isfinite().all() for values in halves.values()):
+            raise InputError("the encoder gives features that are NaN or beyond half precision. Check its weights.")
+        return {kind: values.cpu() for kind, values in halves.items()}
+
+    @torch.inference_mode()
+    def texts(self, texts: Sequence[str]) -> Tensor:
+        batches = self._tokenizer(list(texts)).split(_TEXT_BATCH)
+        return torch.cat([self.model.encode_text(batch.to(self.device)).float().cpu() for batch in batches])
+
+    def cut(self, texts: Sequence[str]) -> list[str]:
+        return cut_texts(self._tokenizer, texts)
+
+
+def load_encoder(home: Home, encoder: EncoderRef, device: str) -> Encoder:
+    """The very weights that the stored features came from."""
+    try:
+        loaded = Encoder(home, whereabouts(home, encoder), torch.device(device))
+    except Damaged:
+        raise
+    except InputError as error:
+        raise InputError(f"encoder {encoder.name!r}: {error}.") from error
+    if loaded.fingerprint != encoder.card.fingerprint:
+        raise InputError(
+            f"encoder {encoder.name!r} is no longer the one that made the stored features. To go on with it "
+            f"as it is now, which encodes everything again, delete {home.path(card_file(encoder.name))}."
+        )
+    return loaded
+
+
+def expected_shapes(name: str) -> Shapes:
+    """Check a name and work out its features' shapes, without its weights."""
+    return _shapes(tower_of(weightless_tower(name)))
+
+
+def register(home: Home, name: str) -> Card:
+    """Fetch and load an encoder once, and write its card."""
+    encoder = Encoder(home, name, torch.device("cpu"))
+    label = Path(name.removeprefix(LOCAL)).name if name.startswith(LOCAL) else name
+    card = Card(
+        id=named(label, FORMAT, encoder.fingerprint),
+        fingerprint=encoder.fingerprint,
+        shapes=_shapes(encoder.tower),
+        weight_bytes=sum(weight.nbytes for weight in encoder.model.parameters()),
+    )
+    write_card(home, name, card, encoder.tower.projection_DE())
+    return card
+
+
+@torch.no_grad()
+def _shapes(tower: Tower) -> Shapes:
+    size: Any = tower.visual.image_size
+    height, width = (size, size) if isinstance(size, int) else size
+    features = tower(torch.zeros(1, 3, height, width, device=next(tower.parameters()).device))
+    return {kind: tuple(values.shape[1:]) for kind, values in features.items()}

@@ -1,0 +1,104 @@
+"""An encoder's card: its identity and shapes, kept in the home so that later runs need not load it."""
+
+import math
+import shutil
+from pathlib import Path
+
+from torch import Tensor
+
+from cbm.errors import InputError
+from cbm.interface import Input, grid_of
+from workloads.storage.folders import is_kept, keep, kept_folder
+from workloads.storage.hashing import digest, file_digest, named
+from workloads.storage.home import Home, Value
+
+LITE, LOCAL, HUB = "lite", "local-dir:", "hf-hub:"
+_WEIGHTS = (".safetensors", ".bin", ".pth")
+
+Shapes = dict[Input, tuple[int, ...]]
+
+
+class Card(Value):
+    id: str
+    """Names the encoder's features."""
+    fingerprint: str
+    """A hash of its weights, architecture and preprocessing."""
+    shapes: Shapes
+    """One image's."""
+    weight_bytes: int
+
+
+class EncoderRef(Value):
+    name: str
+    """As the study gives it."""
+    card: Card
+
+
+def shape_of(shapes: Shapes, kind: Input) -> tuple[int, ...]:
+    if (grid := grid_of(kind)) is None:
+        return shapes[kind]
+    tokens, width = shapes["tokens"]
+    side = math.isqrt(tokens - 1)
+    if side**2 != tokens - 1:
+        raise InputError(f"patch_grid is {grid}, but its patches form no square grid. Give null")
+    if grid >= side:
+        raise InputError(f"patch_grid is {grid}, but it has only {side} × {side} patches. Lower that, or give null")
+    return 1 + grid**2, width
+
+
+def stored_bytes(shapes: Shapes, kind: Input) -> int:
+    return 2 * math.prod(shape_of(shapes, kind))
+
+
+def card_file(name: str) -> str:
+    """A folder is known by its contents, wherever it lies. Other encoders are known by name."""
+    if name.startswith(LOCAL):
+        return f"encoders/{named('local', folder_digest(name))}.json"
+    return f"encoders/{named(name, name)}.json"
+
+
+def folder_files(name: str) -> list[Path]:
+    folder = Path(name.removeprefix(LOCAL))
+    files = sorted(path for path in folder.glob("[!.]*") if path.is_file() and path.suffix != ".md")
+    if folder / "open_clip_config.json" not in files or not any(path.suffix in _WEIGHTS for path in files):
+        raise InputError(f"{folder} must hold open_clip_config.json and weights, such as open_clip_model.safetensors")
+    return files
+
+
+def folder_digest(name: str) -> str:
+    return digest([(path.name, file_digest(path)) for path in folder_files(name)])
+
+
+def stow(home: Home, encoder: EncoderRef) -> None:
+    """Copy an encoder's folder into the home, for the nodes that cannot see this one's disk."""
+
+    def copy(folder: Path) -> None:
+        for file in folder_files(encoder.name):
+            shutil.copyfile(file, folder / file.name)
+
+    if encoder.name.startswith(LOCAL):
+        keep(home, stowed(encoder.card.fingerprint), copy)
+
+
+def whereabouts(home: Home, encoder: EncoderRef) -> str:
+    """The name by which this node loads those very weights."""
+    if encoder.name.startswith(LOCAL) and is_kept(home, stowed(encoder.card.fingerprint)):
+        return f"{LOCAL}{kept_folder(home, stowed(encoder.card.fingerprint))}"
+    return encoder.name
+
+
+def stowed(fingerprint: str) -> str:
+    return f"encoders/files-{fingerprint}"
+
+
+def write_card(home: Home, name: str, card: Card, projection_DE: Tensor | None) -> None:
+    home.write_tensors(projection_file(card), {} if projection_DE is None else {"projection": projection_DE})
+    home.write(card_file(name), card)
+
+
+def read_projection(home: Home, card: Card) -> Tensor | None:
+    return home.read_tensors(projection_file(card))[0].get("projection")
+
+
+def projection_file(card: Card) -> str:
+    return f"encoders/{card.id}.safetensors"

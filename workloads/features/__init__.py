@@ -1,0 +1,1 @@
+"""Computing features from shards, storing them, and reading them back."""

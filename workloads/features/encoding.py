@@ -1,0 +1,103 @@
+"""An encoding worker's job: a shard, or a list of texts, into the feature store."""
+
+import itertools
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from socket import gethostname
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbm.interface import Input
+from workloads.datasets.shards import Sample, read_shard
+from workloads.encoders.info import EncoderRef
+from workloads.features.decoders import Decoders
+from workloads.features.store import feature_file, write_features, write_texts
+from workloads.storage.home import Home, Value
+
+_BATCHES_AHEAD = 2
+_IMAGES_PER_TASK = 16
+_Batch = list[Future[np.ndarray]]
+
+
+class EncodeJob(Value):
+    """Either a shard with the inputs that it lacks, or texts."""
+
+    shard: str | None = None
+    images: int = 0
+    """How many go through the model."""
+    inputs: tuple[Input, ...] = ()
+    offsets: dict[Input, tuple[int, ...]] = {}
+    """For an input that is wanted of only some of the shard's images, their ascending places in it."""
+    texts: tuple[str, ...] = ()
+
+    def rows(self, kind: Input) -> int:
+        return len(self.offsets[kind]) if kind in self.offsets else self.images
+
+
+class EncodingWorker:
+    """Holds one model. Jobs may run in several threads, so that one shard's ends overlap another's middle."""
+
+    def __init__(self, home: Home, encoder: EncoderRef, device: str, batch_size: int, decoders: int) -> None:
+        from workloads.encoders.encoder import (
+            load_encoder,  # open_clip takes seconds to import, and plans need only jobs.
+        )
+
+        self._home, self._card, self._batch_size = home, encoder.card, batch_size
+        self._encoder = load_encoder(home, encoder, device)
+        self._decoders = Decoders(self._encoder.geometry, decoders, processes=device == "cuda")
+        self._model_lock = threading.Lock()
+
+    def run(self, job: EncodeJob) -> None:
+        if job.shard is None:
+            with self._model_lock:
+                vectors, cut = self._encoder.texts(job.texts), self._encoder.cut(job.texts)
+            write_texts(
+                self._home,
+                self._card,
+                job.texts,
+                vectors,
+                device=self._encoder.device.type,
+                precision="float32",
+                cut=cut,
+            )
+            return
+        # Ray runs a job again after a lost worker, and another study may have got here first.
+        files = {kind: feature_file(self._card, kind, job.shard, job.offsets.get(kind)) for kind in job.inputs}
+        inputs = [kind for kind, name in files.items() if not self._home.exists(name)]
+        if not inputs:
+            return
+        whole = any(kind not in job.offsets for kind in inputs)
+        wanted = None if whole else {offset for kind in inputs for offset in job.offsets[kind]}
+        keys: list[str] = []
+        parts: list[dict[Input, Tensor]] = []
+        for promises in self._decoded(job.shard, self._samples(job.shard, wanted, keys)):
+            pixels = [promise.result() for promise in promises]
+            with self._model_lock:
+                parts.append(self._encoder.images(pixels, inputs))
+        facts = {"device": self._encoder.device.type, "precision": self._encoder.precision, "node": gethostname()}
+        for kind in inputs:
+            features, offsets = torch.cat([part.pop(kind) for part in parts]), job.offsets.get(kind)
+            if offsets is not None:
+                features = features[np.searchsorted(sorted(wanted or range(len(keys))), offsets)]
+            write_features(self._home, self._card, kind, job.shard, keys, features, offsets, **facts)
+
+    def _samples(self, shard: str, wanted: set[int] | None, keys: list[str]) -> Iterator[tuple[str, Sample]]:
+        """The wanted samples, or all. Every sample's key is added to `keys` on the way."""
+        for key, sample in read_shard(self._home, shard):
+            if wanted is None or len(keys) in wanted:
+                yield key, sample
+            keys.append(key)
+
+    def _decoded(self, shard: str, samples: Iterator[tuple[str, Sample]]) -> Iterator[_Batch]:
+        """Batches in order, with the next ones already being decoded."""
+        waiting: deque[_Batch] = deque()
+        while batch := list(itertools.islice(samples, self._batch_size)):
+            tasks = (batch[start : start + _IMAGES_PER_TASK] for start in range(0, len(batch), _IMAGES_PER_TASK))
+            waiting.append([self._decoders.submit(shard, task) for task in tasks])
+            if len(waiting) > _BATCHES_AHEAD:
+                yield waiting.popleft()
+        yield from waiting

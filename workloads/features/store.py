@@ -1,0 +1,118 @@
+"""Stored features: files by encoder, kind of input and shard, and the vectors of texts.
+
+A file holds a whole shard, or else the rows at some offsets in it, for a cell that needs no more.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from cbm.errors import Damaged
+from cbm.interface import Input
+from workloads.datasets.shards import shard_holds
+from workloads.encoders.info import Card, shape_of
+from workloads.storage.checksums import read_header
+from workloads.storage.hashing import digest, named
+from workloads.storage.home import Home
+from workloads.storage.places import Place
+from workloads.storage.s3 import State
+
+
+def feature_file(card: Card, kind: Input, shard: str, offsets: Sequence[int] | None = None) -> str:
+    return f"features/{card.id}/{kind}/{_file_name(shard, offsets)}"
+
+
+def _file_name(shard: str, offsets: Sequence[int] | None) -> str:
+    return f"{shard}{'' if offsets is None else f'.{digest(offsets)}'}.safetensors"
+
+
+def write_features(
+    home: Home,
+    card: Card,
+    kind: Input,
+    shard: str,
+    keys: Sequence[str],
+    features: Tensor,
+    offsets: Sequence[int] | None = None,
+    **facts: str,
+) -> None:
+    """`keys` are those of the whole shard, whatever the `offsets`."""
+    name = feature_file(card, kind, shard, offsets)
+    home.write_tensors(name, {"features": features}, by_row=True, keys=keys, offsets=offsets, **facts)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A checked file."""
+
+    file: Place
+    state: State
+    offsets: np.ndarray
+    first_byte: int
+    checksums: np.ndarray
+    """Of each row."""
+
+
+class Inventory:
+    """What the home holds of one encoder's input."""
+
+    def __init__(self, home: Home, card: Card, kind: Input) -> None:
+        self._home, self._card, self._kind = home, card, kind
+        self._files = defaultdict[str, dict[str, State]](dict)
+        for name, state in home.files(f"features/{card.id}/{kind}").items():
+            self._files[name.rpartition("/")[2].partition(".")[0]][name] = state
+
+    def missing(self, shard: str, offsets: np.ndarray) -> np.ndarray:
+        if feature_file(self._card, self._kind, shard) in self._files[shard]:
+            return offsets[:0]
+        for piece in self.pieces(shard):
+            offsets = np.setdiff1d(offsets, piece.offsets)
+        return offsets
+
+    def pieces(self, shard: str) -> list[Piece]:
+        shape = shape_of(self._card.shapes, self._kind)
+        return [_piece(self._home.path(name), state, shard, shape) for name, state in self._files[shard].items()]
+
+
+@lru_cache(maxsize=2**14)
+def _piece(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> Piece:
+    facts, layouts, first_byte = read_header(file, state.size)
+    keys, layout = facts["keys"], layouts.get("features", {})
+    offsets = np.array(facts["offsets"] or range(len(keys)))
+    if (
+        not shard_holds(shard, keys)
+        or file.name != _file_name(shard, facts["offsets"])
+        or (layout.get("dtype"), layout.get("shape")) != ("F16", [len(offsets), *shape])
+    ):
+        raise Damaged(file, "its rows are not those of its shard")
+    return Piece(file, state, offsets, first_byte, np.array(facts["checksums"]["features"], np.uint32))
+
+
+def write_texts(home: Home, card: Card, texts: Sequence[str], vectors: Tensor, **facts: Any) -> None:
+    name = f"features/{card.id}/text/{named(texts[0], texts)}.safetensors"
+    home.write_tensors(name, {"vectors": vectors}, texts=texts, **facts)
+
+
+def read_texts(home: Home, card: Card) -> dict[str, Tensor]:
+    """Every text that the encoder has embedded, for any study."""
+    return _read_texts(home, tuple(home.names(f"features/{card.id}/text")))[0]
+
+
+def read_cut_texts(home: Home, card: Card) -> set[str]:
+    """Those of them that were too long for its tokenizer."""
+    return _read_texts(home, tuple(home.names(f"features/{card.id}/text")))[1]
+
+
+@lru_cache(maxsize=4)
+def _read_texts(home: Home, names: tuple[str, ...]) -> tuple[dict[str, Tensor], set[str]]:
+    vectors, cut = dict[str, Tensor](), set[str]()
+    for name in names:
+        tensors, facts = home.read_tensors(name)
+        vectors.update(zip(facts["texts"], tensors["vectors"], strict=True))
+        cut.update(facts.get("cut", ()))
+    return vectors, cut

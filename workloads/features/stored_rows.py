@@ -1,0 +1,134 @@
+"""Reading some rows of a dataset's features, as they are asked for."""
+
+import math
+import os
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from cbm.errors import Damaged, InputError
+from cbm.interface import Input
+from workloads.datasets.manifests import Manifest
+from workloads.encoders.info import Card, shape_of
+from workloads.features.store import Inventory, Piece
+from workloads.storage.home import READERS, Home
+from workloads.storage.node_cache import NodeCache
+from workloads.storage.places import Place
+from workloads.storage.s3 import S3Path
+
+_FEWEST_BYTES_FOR_READERS = 2**24
+_MOST_SKIPPED_BYTES = 2**20
+"""On S3 it is quicker to read through a gap of this size than to ask again."""
+_Span = tuple[int, memoryview]
+"""A position in a file, and what to fill from there."""
+
+
+class StoredRows:
+    """A row's place follows from the manifest, so the order in which shards were encoded plays no part.
+
+    Files are read by ranges and not mapped, so a process holds only the rows that it is using. Each row is checked
+    against its checksum when it is first read.
+    """
+
+    def __init__(self, home: Home, card: Card, kind: Input, manifest: Manifest, rows: np.ndarray) -> None:
+        self.shape = (len(rows), *shape_of(card.shapes, kind))
+        self._remote, self._cache, self._row_bytes = home.remote, NodeCache.of(home), 2 * math.prod(self.shape[1:])
+        self._pieces: list[Piece] = []
+        self._piece_N, self._place_N = np.full(len(rows), -1), np.zeros(len(rows), int)
+        self._checked_N = np.zeros(len(rows), bool)
+        inventory, shard_N = Inventory(home, card, kind), manifest.shard_of(rows)
+        groups = _runs(np.argsort(shard_N, kind="stable"), shard_N)
+        with ThreadPoolExecutor(READERS if home.remote else 1) as readers:
+            found = list(readers.map(inventory.pieces, (manifest.shards[shard_N[group[0]]] for group in groups)))
+        for members, pieces in zip(groups, found, strict=True):
+            shard = shard_N[members[0]]
+            offsets = rows[members] - manifest.starts[shard]
+            for piece in pieces:
+                places = np.searchsorted(piece.offsets, offsets)
+                held = piece.offsets.take(places, mode="clip") == offsets
+                self._piece_N[members[held]], self._place_N[members[held]] = len(self._pieces), places[held]
+                self._pieces.append(piece)
+            if (self._piece_N[members] < 0).any():
+                raise InputError(
+                    f"{home.root} lacks {kind} features of the shard {manifest.shards[shard]}. Run the study again."
+                )
+
+    def __getitem__(self, index_B: Tensor, /) -> Tensor:
+        batch, index = torch.empty((len(index_B), *self.shape[1:]), dtype=torch.float16), index_B.numpy()
+        piece_B, place_B, checked_B = self._piece_N[index], self._place_N[index], self._checked_N[index]
+        target, size = batch.numpy().reshape(-1).view(np.uint8).data, self._row_bytes
+        # Rows that follow each other, both in a file and in the batch, take one read.
+        firsts = np.flatnonzero((np.diff(piece_B, prepend=-1) != 0) | (np.diff(place_B, prepend=-2) != 1))
+        starts, ends = firsts.tolist(), [*firsts[1:].tolist(), len(index_B)]
+        pieces, places, checked = piece_B.tolist(), place_B.tolist(), checked_B.tolist()
+
+        def read(runs: np.ndarray) -> None:
+            ranges = [(starts[run], ends[run]) for run in runs.tolist()]
+            piece = self._pieces[pieces[ranges[0][0]]]
+            spans = [(piece.first_byte + places[a] * size, target[a * size : b * size]) for a, b in ranges]
+            fresh = [row for a, b in ranges for row in range(a, b) if not checked[row]]
+
+            def is_whole(file: Place) -> bool:
+                return _fill(file, spans) and all(
+                    zlib.crc32(target[row * size : (row + 1) * size]) == piece.checksums[places[row]] for row in fresh
+                )
+
+            with suppress(FileNotFoundError):
+                if copy := self._cache.copy(piece.file, piece.state):
+                    if is_whole(copy):
+                        return
+                    with FileLock(copy.with_name(".lock")):
+                        copy.unlink()
+            with suppress(FileNotFoundError):
+                if is_whole(piece.file):
+                    return
+            raise Damaged(piece.file, "its rows are not those that were stored")
+
+        by_piece = _runs(np.argsort(piece_B[firsts], kind="stable"), piece_B[firsts])
+        if len(by_piece) > 1 and (batch.nbytes >= _FEWEST_BYTES_FOR_READERS or (self._remote and not checked_B.all())):
+            with ThreadPoolExecutor(READERS) as readers:
+                list(readers.map(read, by_piece))
+        else:
+            list(map(read, by_piece))
+        self._checked_N[index] = True
+        return batch
+
+
+def _fill(file: Place, spans: Sequence[_Span]) -> bool:
+    """False if the file ends too soon."""
+    if isinstance(file, S3Path):
+        return _fetch(file, sorted(spans, key=lambda span: span[0]))
+    descriptor = os.open(file, os.O_RDONLY)
+    try:
+        for position, left in spans:
+            while len(left):
+                if not (count := os.preadv(descriptor, [left], position)):
+                    return False
+                left, position = left[count:], position + count
+    finally:
+        os.close(descriptor)
+    return True
+
+
+def _fetch(file: S3Path, spans: Sequence[_Span]) -> bool:
+    starts = np.array([position for position, _ in spans])
+    ends = np.maximum.accumulate([position + len(view) for position, view in spans])
+    for group in np.split(np.arange(len(spans)), np.flatnonzero(starts[1:] - ends[:-1] > _MOST_SKIPPED_BYTES) + 1):
+        start, length = int(starts[group[0]]), int(ends[group[-1]] - starts[group[0]])
+        data = memoryview(file.read_range(start, length))
+        if len(data) < length:
+            return False
+        for position, view in (spans[number] for number in group):
+            view[:] = data[position - start : position - start + len(view)]
+    return True
+
+
+def _runs(order: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
+    """Cut an order wherever the value changes."""
+    return np.split(order, np.flatnonzero(np.diff(values[order])) + 1) if len(order) else []

@@ -1,0 +1,164 @@
+"""A saved model with its encoder, from images to predictions and explanations."""
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cbm.errors import InputError, suggestion
+from cbm.interface import PIXELS
+from workloads.encoders.info import whereabouts
+from workloads.inference.explanation import Explanation, explained, prediction
+from workloads.inference.given_images import given_images
+from workloads.storage.home import Home
+from workloads.storage.places import place
+from workloads.trials.saved_models import read_levels, read_model
+
+if TYPE_CHECKING:
+    from workloads.encoders.encoder import Encoder
+
+_BATCH_SIZE = 16
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class _Seen:
+    name: str
+    crop: Image.Image
+    """What the encoder was shown."""
+    features: Tensor
+    scores_M: Tensor
+
+
+class Classifier:
+    """Images are one or more files, folders, bytes, Pillow images or uint8 arrays.
+
+    `on` and `off` name concepts to set by hand, to their typical score where a class has or lacks them.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        home: str | os.PathLike[str] | None,
+        encoder: str | None,
+        device: str | None,
+    ) -> None:
+        folder = place(model)
+        folder = folder.resolve() if isinstance(folder, Path) else folder
+        if not (folder / "model.json").is_file():
+            raise InputError(
+                f"{os.fspath(model)!r} is not a saved model. "
+                "Give a row's `model` from `cbmlab leaderboard NAME --format json`."
+            )
+        own = str(folder.parent.parent) if (folder.parent.parent / "encoders").is_dir() else None
+        self._home, self._place = Home.locate(home or own), (Home(folder.parent), folder.name)
+        self._card, self._model = read_model(*self._place)
+        self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._model.to(self._device)
+        self._moved_encoder = encoder
+        self._levels = read_levels(*self._place) if self._model.bottleneck else None
+        self.classes = self._card.classes
+        self.concepts = self._model.concepts if self._model.bottleneck else None
+
+    def predict(self, images: Any, *, on: Names = (), off: Names = ()) -> list[dict[str, Any]]:
+        """Each image's `image`, `class` and `probability`."""
+        settings = self._settings(on, off)
+        return [
+            {"image": seen.name, **prediction(self._model, self.classes, _set(seen.scores_M, settings))[1]}
+            for seen in self._see(images)
+        ]
+
+    def explain(self, images: Any, *, top: int = 5, on: Names = (), off: Names = ()) -> list[Explanation]:
+        """The same, with the `concepts` that weigh most. Theirs, `others` and `bias` add up to `logit`."""
+        return [explanation for _, explanation in self._explain(images, top, on, off)]
+
+    def draw(
+        self, images: Any, file: str | os.PathLike[str], *, top: int = 5, on: Names = (), off: Names = ()
+    ) -> list[Explanation]:
+        """Explain, and draw that into one picture, with each concept's attention if the model has any."""
+        from workloads.inference.explanation_picture import MOST_IMAGES, Panel, draw_panels
+
+        panels: list[Panel] = []
+        for seen, explanation in self._explain(images, top, on, off):
+            if len(panels) == MOST_IMAGES:
+                raise InputError(f"a picture holds at most {MOST_IMAGES} images. Give fewer.")
+            shown = torch.tensor([part["index"] for part in explanation["concepts"]], dtype=torch.long)
+            attention = self._model.attention(seen.features[None], shown.to(self._device))
+            panels.append(Panel(seen.crop, explanation, None if attention is None else attention[0].cpu().numpy()))
+        draw_panels(panels, Path(file))
+        return [panel.explanation for panel in panels]
+
+    def _explain(self, images: Any, top: int, on: Names, off: Names) -> Iterator[tuple[_Seen, Explanation]]:
+        if self._levels is None:
+            raise InputError(f"{self._card.method} does not predict through concepts, so it has none to explain by.")
+        if top < 1:
+            raise InputError(f"top is {top}. It should be 1 or more.")
+        settings = self._settings(on, off)
+        for seen in self._see(images):
+            found = explained(self._model, self._levels, self.classes, _set(seen.scores_M, settings), top, settings)
+            if settings:
+                found["before"] = prediction(self._model, self.classes, seen.scores_M)[1]
+            yield seen, {"image": seen.name, **found}
+
+    def _settings(self, on: Names, off: Names) -> dict[int, float]:
+        """A text that stands for several concepts sets them all."""
+        on, off = ([names] if isinstance(names, str) else names for names in (on, off))
+        if not on and not off:
+            return {}
+        if self._levels is None or self.concepts is None:
+            raise InputError(f"{self._card.method} does not predict through concepts, so none can be turned on or off.")
+        for name in (*on, *off):
+            if name not in self.concepts:
+                raise InputError(f"the model has no concept {name!r}. {suggestion(name, self.concepts)}")
+            if name in on and name in off:
+                raise InputError(f"{name!r} is turned both on and off. Choose one.")
+        levels = dict.fromkeys(on, self._levels.on_M) | dict.fromkeys(off, self._levels.off_M)
+        return {index: float(levels[name][index]) for index, name in enumerate(self.concepts) if name in levels}
+
+    def _see(self, images: Any) -> Iterator[_Seen]:
+        found, kind = given_images(images), self._card.input
+        while batch := [
+            (name, self._encoder.geometry(image) if kind else image)
+            for name, image in itertools.islice(found, _BATCH_SIZE)
+        ]:
+            pixels = [np.array(crop)[None] for _, crop in batch]
+            features = self._features(pixels).to(self._device).float()
+            for (name, crop), own, scores_M in zip(batch, features, self._model.scores(features), strict=True):
+                yield _Seen(name, crop, own, scores_M)
+
+    def _features(self, pixels: Sequence[np.ndarray]) -> Tensor:
+        kind = self._card.input
+        if kind == PIXELS:
+            return torch.from_numpy(np.concatenate(pixels))
+        # They come in half precision, as stored features do, so that a recorded accuracy is met again.
+        return self._encoder.images(pixels, [kind])[kind] if kind else torch.zeros(len(pixels), 0)
+
+    @cached_property
+    def _encoder(self) -> "Encoder":
+        from workloads.encoders.encoder import Encoder
+
+        remedy = "Give the weights that it was fitted on as `encoder`, or for lite the `home` that it was fitted in."
+        name = self._moved_encoder or whereabouts(self._home, self._card.encoder)
+        try:
+            encoder = Encoder(self._home, name, self._device)
+        except InputError as error:
+            raise InputError(f"encoder {name!r}: {error}. {remedy}") from error
+        if encoder.fingerprint != self._card.encoder.card.fingerprint:
+            raise InputError(f"encoder {name!r} is not the one of this model. {remedy}")
+        if self._card.input == PIXELS:
+            self._model.attach(encoder.fresh_tower())
+        return encoder
+
+
+def _set(scores_M: Tensor, settings: dict[int, float]) -> Tensor:
+    scores_M = scores_M.clone()
+    scores_M[list(settings)] = scores_M.new_tensor(list(settings.values()))
+    return scores_M

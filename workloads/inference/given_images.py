@@ -1,0 +1,50 @@
+"""The images that a user hands to a saved model: files, folders, bytes, Pillow images or arrays."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cbm.errors import InputError
+from workloads.datasets.images import as_seen, decode
+from workloads.sources.image_folders import EXTENSIONS
+
+
+def given_images(given: Any) -> Iterator[tuple[str, Image.Image]]:
+    """Each one's path, or else its place among those given, and its pixels. Every path is found before any is read."""
+    single = not isinstance(given, Iterable) or isinstance(given, str | bytes) or getattr(given, "ndim", 0) == 3
+    named: list[tuple[str, Any]] = []
+    for place, item in enumerate([given] if single else given):
+        files = _files(Path(item)) if isinstance(item, str | os.PathLike) else None
+        named += [(str(file), file) for file in files] if files else [(f"image {place}", item)]
+    return ((name, _pixels(name, item)) for name, item in named)
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"there is no image or folder {str(path)!r}.")
+    files = []
+    for folder, inner, names in os.walk(path, followlinks=True):
+        inner[:] = [name for name in inner if not name.startswith(".") and name != "__MACOSX"]
+        files += [
+            Path(folder, name) for name in names if name[0] != "." and Path(name).suffix[1:].lower() in EXTENSIONS
+        ]
+    if not files:
+        raise InputError(f"{str(path)!r} holds no {', '.join(EXTENSIONS)} file.")
+    return sorted(files)
+
+
+def _pixels(name: str, item: Any) -> Image.Image:
+    if not isinstance(item, Path | bytes | Image.Image) and getattr(item, "dtype", None) != np.uint8:
+        raise InputError(f"{name} is a {type(item).__name__}. Give a path, bytes, a Pillow image or a uint8 array.")
+    try:
+        if isinstance(item, Path | bytes):
+            return decode(item.read_bytes() if isinstance(item, Path) else item)
+        return as_seen(item if isinstance(item, Image.Image) else Image.fromarray(item))
+    except (ValueError, TypeError, OSError) as error:
+        raise InputError(f"{name!r} cannot be decoded: {error}.") from error

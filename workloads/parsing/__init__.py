@@ -1,0 +1,1 @@
+"""Reading the text files, tables, archives and class names that users give."""

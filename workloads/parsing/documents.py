@@ -1,0 +1,110 @@
+"""Parsing JSON, YAML and a spreadsheet's text, for the readers of banks, class lists and labels."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cbm.errors import InputError, listed
+from search_spaces.yaml_text import parse_yaml
+from workloads.storage.places import Place
+
+_ROWS_TO_SAMPLE = 200
+
+
+def suffix(path: Place) -> str:
+    return path.name.rpartition(".")[2].lower()
+
+
+def is_table(path: Place) -> bool:
+    return suffix(path) in ("csv", "tsv")
+
+
+def is_nested(path: Place, text: str) -> bool:
+    return suffix(path) in ("json", "yaml", "yml") or bool(re.match(r'\s*[{\[]\s*["{\[]', text))
+
+
+def parse_nested(path: Place, text: str) -> Any:
+    """In YAML every value is text, so a class called `no` or `007` stays as it was typed."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if repeats := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+            raise InputError(f"{path} has {listed(repeats)} twice. Join the lists.")
+        return dict(pairs)
+
+    if suffix(path) in ("yaml", "yml") or not (suffix(path) == "json" or is_nested(path, text)):
+        return parse_yaml(text, str(path), all_text=True)
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except InputError:
+        raise
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not JSON: {error.msg} at line {error.lineno}.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} is nested too deeply, or holds too long a number.") from error
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Place
+    rows: list[tuple[int, list[str]]]
+    """Each line's number and cells. None is empty, nor ends in an empty cell."""
+
+    def below(self, is_header: Callable[[Sequence[str]], bool]) -> tuple[list[str], "Table"] | None:
+        """The header in lower case, and the rows under it. What stands above it is a title."""
+        candidates = [
+            (len(cells), -place, header)
+            for place, (_, cells) in enumerate(self.rows[:10])
+            if is_header(header := [re.sub(r"[\s_\-]+", " ", cell.casefold()).strip("#: ") for cell in cells])
+        ]
+        if not candidates:
+            return None
+        _, place, header = max(candidates)
+        own = self.rows[-place][1]
+        rows = [(line, cells) for line, cells in self.rows[1 - place :] if cells != own]
+        for line, cells in rows:
+            if len(cells) > len(header):
+                raise InputError(f"{self.path}, line {line}: more cells than the header has. Put such text in quotes.")
+        return header, Table(self.path, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows])
+
+
+def column(header: Sequence[str], *names: str) -> int | None:
+    """The place of the first of these names that the header has."""
+    return next((header.index(name) for name in names if name in header), None)
+
+
+def parse_table(path: Place, text: str) -> Table:
+    """The delimiter is the one that parts the most lines."""
+
+    def rows(delimiter: str, text: str, strict: bool) -> list[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+        found = []
+        try:
+            for cells in reader:
+                cells = [cell.strip() for cell in cells]
+                while strict and cells and not cells[-1]:
+                    cells.pop()
+                if cells:
+                    found.append((reader.line_num, cells))
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: not a table ({error}). Check its quotes.") from error
+        return found
+
+    text = re.sub(r"(?m)^```\w*$", "", text)
+    text = re.sub(r'\A"?sep=."?(?=\n)', "", text)
+    sample = "\n".join(line[:4000] for line in text.split("\n", _ROWS_TO_SAMPLE)[:_ROWS_TO_SAMPLE])
+    delimiter = max("\t;,|", key=lambda mark: sum(len(cells) > 1 for _, cells in rows(mark, sample, False)))
+    found = rows(delimiter, re.sub(rf'" +(?=[{delimiter}\n])', '"', text), True)
+    used = {place for _, cells in found for place, cell in enumerate(cells) if cell}
+    return Table(path, [(line, [c for place, c in enumerate(cells) if place in used]) for line, cells in found])
+
+
+def whole_number(value: Any) -> int | None:
+    """Also as a spreadsheet or YAML gives it."""
+    if isinstance(value, str) and re.fullmatch(r"\d{1,9}([.,]0+)?", value):
+        return int(re.split("[.,]", value)[0])
+    return int(value) if type(value) is int or (type(value) is float and value.is_integer()) else None

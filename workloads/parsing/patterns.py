@@ -1,0 +1,49 @@
+"""The files that a glob or a brace pattern names, here or on S3."""
+
+import fnmatch
+import math
+import re
+from contextlib import suppress
+
+from braceexpand import braceexpand
+
+from cbm.errors import InputError
+from search_spaces import limits
+from workloads.storage.places import Place, scan
+
+
+def is_pattern(given: Place) -> bool:
+    return bool(re.search(r"[*?\[{]", str(given))) and not given.exists()
+
+
+def expand(given: Place) -> tuple[Place, list[str]]:
+    """The folder above all that varies, and the files within it. A file that braces name must be there."""
+    root, parts = given.parent, [given.name]
+    if not is_pattern(given):
+        return root, parts
+    while is_pattern(root):
+        root, parts = root.parent, [root.name, *parts]
+    pattern = "/".join(parts)
+    counts = [abs(int(b) - int(a)) + 1 for a, b in re.findall(r"\{(-?\d+)\.\.(-?\d+)", pattern)]
+    counts += [group.count(",") + 1 for group in pattern.split("{")]
+    limits.within(math.prod(counts), limits.SHARDS, "files", given)
+    try:
+        files = [file for named in braceexpand(pattern, escape=False) for file in _matches(root, "", named.split("/"))]
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{given} has a brace without its pair.") from error
+    if not files:
+        raise InputError(f"no file matches {given}.")
+    return root, list(dict.fromkeys(files))
+
+
+def _matches(root: Place, folder: str, parts: list[str]) -> list[str]:
+    names = [parts[0]]
+    if re.search(r"[*?\[]", parts[0]):
+        names = []
+        with suppress(FileNotFoundError, NotADirectoryError):
+            names = [name for name in scan(root / folder) if fnmatch.fnmatchcase(name, parts[0])]
+    if len(parts) == 1:
+        return [folder + name for name in names]
+    return [file for name in names for file in _matches(root, f"{folder}{name}/", parts[1:])]

@@ -1,0 +1,1 @@
+"""Listing a user's images from folders, tables or WebDataset shards."""

@@ -1,0 +1,1 @@
+"""One fit of one method: its inputs, its record and its saved model."""

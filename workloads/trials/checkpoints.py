@@ -1,0 +1,51 @@
+"""A long fit's checkpoints in the home, from which any worker can go on."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from cbm.errors import Damaged
+from cbm.interface import Checkpoints
+from workloads.storage.hashing import named
+from workloads.storage.home import Home
+
+DEFAULT_SECONDS = 300.0
+
+
+def checkpoint_folder(key: str) -> str:
+    return f"cache/checkpoints/{key}"
+
+
+class StoredCheckpoints(Checkpoints):
+    def __init__(self, home: Home, key: str, seconds: float) -> None:
+        self._home, self._folder, self._seconds = home, checkpoint_folder(key), seconds
+        self.started = self._saved = time.time()
+        """Moved back by the time that a loaded checkpoint took to reach, so that a fit's seconds are all of them."""
+        self.resumed = self._used = False
+
+    def due(self) -> bool:
+        return time.time() - self._saved >= self._seconds
+
+    def save(self, name: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
+        # Copies, since safetensors refuses tensors that share memory.
+        copies = {key: tensor.detach().cpu().clone() for key, tensor in tensors.items()}
+        self._home.write_tensors(self._file(name), copies, fit=facts, seconds=time.time() - self.started)
+        self._saved, self._used = time.time(), True
+
+    def load(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        try:
+            tensors, facts = self._home.read_tensors(self._file(name))
+        except Damaged:
+            return None  # Missing or damaged, the fit starts from its beginning.
+        self.started = min(self.started, time.time() - facts["seconds"])
+        self.resumed = self._used = True
+        return tensors, facts["fit"]
+
+    def clear(self) -> None:
+        if self._used:
+            self._home.remove(self._folder)
+
+    def _file(self, name: str) -> str:
+        return f"{self._folder}/{named(name, name)}.safetensors"

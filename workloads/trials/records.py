@@ -1,0 +1,137 @@
+"""What a fit is given, and the record that it leaves."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import ValidationInfo, field_validator
+
+from cbm.interface import Config
+from cbm.late import for_key, key_fields, late_values
+from cbm.methods import METHODS
+from workloads.datasets.sampling import Sampling
+from workloads.encoders.info import Card, EncoderRef
+from workloads.storage.hashing import named
+from workloads.storage.home import Home, Value
+
+Status = Literal["complete", "pruned", "failed"]
+Point = tuple[int, dict[str, float]]
+"""A step, and the metrics reported at it."""
+
+
+class StoredBank(Value):
+    """A bank as joined to a cell's classes."""
+
+    texts: tuple[str, ...]
+    owners: tuple[int, ...]
+    words: tuple[str, ...] = ()
+
+
+class Pool(Value):
+    """Unlabelled images."""
+
+    manifest: str
+    fingerprint: str
+
+
+class Setup(Value):
+    """All that a fit depends on, but for its settings and seed."""
+
+    method: str
+    revision: int
+    manifest: str
+    sampling: Sampling
+    encoder: EncoderRef
+    scorer: EncoderRef | None
+    fits_with_scorer: bool
+    """If not, the scorer gives only the CLIP score of a confirmed model."""
+    pool: Pool | None = None
+
+    @property
+    def config(self) -> type[Config]:
+        """The method's, or a bare one for a method that this version lacks."""
+        return METHODS[self.method].config if self.method in METHODS else Config
+
+    def completed(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Stored settings, and for each that was added since, the value that it had in effect."""
+        return {**settings, **{name: v for name, v in late_values(self.config).items() if name not in settings}}
+
+
+class Fold(Value):
+    """A seed, and the fingerprints of the images that go with it. Only a confirmation has test images."""
+
+    seed: int
+    train: str
+    val: str
+    test: str | None = None
+    confirms: bool = False
+    bank: str | None = None
+    """The name of a stored bank. One that is generated from a seed's shots is that seed's own."""
+    detections: Card | None = None
+
+
+class Job(Value):
+    setup: Setup
+    fold: Fold
+    settings: dict[str, Any]
+    measures: tuple[str, ...] = ()
+    """Dear metrics that a confirmation is asked for. They are no part of its key, and are added to its record."""
+
+    @field_validator("settings")
+    @classmethod
+    def _completed(cls, settings: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        return info.data["setup"].completed(settings) if "setup" in info.data else settings
+
+    @property
+    def key(self) -> str:
+        """Names the job by all that its result depends on."""
+        return named(self.setup.method, context(self.setup, self.fold), for_key(self.setup.config, self.settings))
+
+    @property
+    def record_file(self) -> str:
+        return f"{'confirmations' if self.fold.confirms else 'trials'}/{self.key}.json"
+
+    def stored(self, home: Home) -> "Record | None":
+        """Its record, if that leaves nothing to do."""
+        record = home.find(self.record_file, Record)
+        if record is None or (record.status == "complete" and not {*self.measures} <= {*record.measures}):
+            return None
+        return record.completed(self.setup)
+
+
+class Record(Value):
+    key: str
+    status: Status
+    reason: str | None = None
+    settings: dict[str, Any]
+    seed: int
+    metrics: dict[str, float] = {}
+    """The compared figures. Only a complete fit has any."""
+    measures: tuple[str, ...] = ()
+    facts: dict[str, float] = {}
+    caveat: str | None = None
+    curve: list[Point] = []
+    corrections: list[tuple[int, float]] = []
+    """A confirmed bottleneck's test accuracy, by the number of concepts corrected to the true class's."""
+    model: str | None = None
+    """A confirmed model's folder, within the home."""
+    started: float
+    ended: float
+    device: str
+    node: str
+    version: str
+
+    def completed(self, setup: Setup) -> "Record":
+        """With the settings that its method has gained since."""
+        return self.model_copy(update={"settings": setup.completed(self.settings)})
+
+
+def context(setup: Setup, fold: Fold) -> list[Any]:
+    """What results depend on besides the settings. The manifest is left out: its name covers test images."""
+    scorer = setup.scorer.card.id if setup.scorer and (setup.fits_with_scorer or fold.confirms) else None
+    pool = setup.pool and setup.pool.fingerprint
+    late = {name: value for name, value in key_fields(setup).items() if name in late_values(type(setup))}
+    return [setup.method, setup.revision, setup.encoder.card.id, scorer, pool, key_fields(fold) | late]
+
+
+def bank_file(name: str) -> str:
+    return f"banks/{name}.json"

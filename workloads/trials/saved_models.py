@@ -1,0 +1,91 @@
+"""A confirmed model on disk: its weights in safetensors, and in JSON all else that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from cbm.errors import InputError
+from cbm.explanations import Levels
+from cbm.interface import Input, Model
+from cbm.methods import METHODS
+from workloads.encoders.info import EncoderRef
+from workloads.storage.home import Home, Value
+from workloads.trials.records import Job
+
+
+class ModelCard(Value):
+    method: str
+    revision: int
+    settings: dict[str, Any]
+    classes: tuple[str, ...]
+    encoder: EncoderRef
+    input: Input | None
+    arguments: dict[str, Any]
+    """What rebuilds the module, concept names included."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """How a model did on the test images, in the test split's order."""
+
+    labels_N: Tensor
+    predictions_N: Tensor
+    association_CM: Tensor
+    examples_B: Tensor
+    """A few images, and the model's scores for them."""
+    scores_BM: Tensor
+
+
+def save_model(
+    home: Home, job: Job, model: Model, levels: Levels | None, classes: Sequence[str], kind: Input | None
+) -> str:
+    folder = f"models/{job.key}"
+    card = ModelCard(
+        method=job.setup.method,
+        revision=job.setup.revision,
+        settings=job.settings,
+        classes=tuple(classes),
+        encoder=job.setup.encoder,
+        input=kind,
+        arguments=model.arguments,
+    )
+    home.write_tensors(f"{folder}/model.safetensors", model.state_dict())
+    if levels:
+        home.write_tensors(f"{folder}/levels.safetensors", vars(levels))
+    home.write(f"{folder}/model.json", card)
+    return folder
+
+
+def read_model(home: Home, folder: str) -> tuple[ModelCard, Model]:
+    card = home.read(f"{folder}/model.json", ModelCard)
+    if card.method not in METHODS or card.revision > METHODS[card.method].revision:
+        raise InputError(
+            f"{home.path(folder)} is a model of {card.method!r} at revision {card.revision}, which this cbmlab lacks. "
+            "Upgrade it."
+        )
+    model = METHODS[card.method].model(**card.arguments)
+    model.load_state_dict(home.read_tensors(f"{folder}/model.safetensors")[0])
+    return card, model.eval().requires_grad_(False)
+
+
+def read_levels(home: Home, folder: str) -> Levels:
+    return Levels(**home.read_tensors(f"{folder}/levels.safetensors")[0])
+
+
+def save_outcomes(home: Home, folder: str, outcomes: Outcomes) -> None:
+    home.write_tensors(f"{folder}/test.safetensors", vars(outcomes))
+
+
+def read_outcomes(home: Home, folder: str) -> Outcomes:
+    return Outcomes(**home.read_tensors(f"{folder}/test.safetensors")[0])
+
+
+def check_model(home: Home, folder: str, tested: bool) -> None:
+    """Raises if it is damaged. One that was deleted altogether, to save space, is not."""
+    if home.names(folder):
+        if read_model(home, folder)[1].bottleneck:
+            read_levels(home, folder)
+        if tested:
+            read_outcomes(home, folder)
