@@ -54,7 +54,7 @@ def measure(home: Home, architecture: str, shards: list[str]) -> None:
         alone = batches * BATCH / (time.perf_counter() - started)
 
     decoders = min(32, os.cpu_count() or 1)
-    worker = EncodingWorker(home, EncoderRef(name=name, card=register(home, name)), "cuda", BATCH, decoders)
+    worker = EncodingWorker(home, EncoderRef(name=name, info=register(home, name)), "cuda", BATCH, decoders)
     torch.set_num_threads(1)
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         for part in (shards[:2], shards[2:]):

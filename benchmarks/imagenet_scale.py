@@ -26,7 +26,7 @@ SETTINGS = {"merge_threshold": 0.9997, "max_exclusive": 1, "sparsity": 5e-4, "ba
 
 def selection(data: Planted) -> int:
     rows = np.flatnonzero(data.manifest.splits == "train")
-    images = StoredRows(data.home, data.card, "embedding", data.manifest, rows)
+    images = StoredRows(data.home, data.info, "embedding", data.manifest, rows)
     affinities = measure_affinities(
         images, torch.from_numpy(data.manifest.labels[rows]), data.entry_vectors, data.owners
     )

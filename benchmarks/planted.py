@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from cbm.methods import METHODS
 from workloads.datasets.manifests import write_manifest
 from workloads.datasets.sampling import Sampling
-from workloads.encoders.info import Card, EncoderRef, Shapes, write_card
+from workloads.encoders.info import EncoderInfo, EncoderRef, Shapes, write_info
 from workloads.features.store import write_features, write_texts
 from workloads.storage.checksums import FORMAT
 from workloads.storage.hashing import digest, named
@@ -39,15 +39,15 @@ class Planted:
         self._centres = normalize(torch.zeros(classes, vectors.shape[1]).index_add_(0, self.owners, self.entry_vectors))
         self.texts = tuple(f"concept {concept}" for concept in concept_of.tolist())
 
-        self.card = Card(
+        self.info = EncoderInfo(
             id=named("generated", dict(sizes), shapes, classes), fingerprint="", shapes=shapes, weight_bytes=0
         )
-        write_card(
-            home, self.card.id, self.card, torch.eye(shapes.get("tokens", shapes["embedding"])[-1], vectors.shape[1])
+        write_info(
+            home, self.info.id, self.info, torch.eye(shapes.get("tokens", shapes["embedding"])[-1], vectors.shape[1])
         )
-        write_texts(home, self.card, [f"concept {concept}" for concept in range(CONCEPTS)], vectors)
-        write_texts(home, self.card, [f"class {label}" for label in range(classes)], self._centres)
-        home.write(bank_file(self.card.id), StoredBank(texts=self.texts, owners=tuple(self.owners.tolist())))
+        write_texts(home, self.info, [f"concept {concept}" for concept in range(CONCEPTS)], vectors)
+        write_texts(home, self.info, [f"class {label}" for label in range(classes)], self._centres)
+        home.write(bank_file(self.info.id), StoredBank(texts=self.texts, owners=tuple(self.owners.tolist())))
         self._write_rows(sizes)
 
     def _write_rows(self, sizes: Mapping[str, int]) -> None:
@@ -59,10 +59,10 @@ class Planted:
             shard = named("generated", FORMAT, keys)
             shards[shard] = len(keys)
             for kind, features in self._features(torch.from_numpy(labels[start : start + _SHARD_ROWS])).items():
-                write_features(self.home, self.card, kind, shard, keys, features.half())
+                write_features(self.home, self.info, kind, shard, keys, features.half())
         columns = {"path": hashes, "label": labels, "split": splits, "sha256": hashes}
         self.manifest = write_manifest(
-            self.home, self.card.id, [f"class {c}" for c in range(self.classes)], shards, columns
+            self.home, self.info.id, [f"class {c}" for c in range(self.classes)], shards, columns
         )
 
     def _features(self, labels: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -70,15 +70,15 @@ class Planted:
         signal = width**0.5 * self._centres[labels]
         embedding = signal + 1.5 * torch.randn(signal.shape, generator=self._chance)
         features = {"embedding": embedding, "pooled": embedding}
-        if "tokens" in self.card.shapes:
-            count, depth = self.card.shapes["tokens"]
+        if "tokens" in self.info.shapes:
+            count, depth = self.info.shapes["tokens"]
             noise = torch.randn(len(labels), count, depth, generator=self._chance)
             features["tokens"] = noise + torch.nn.functional.pad(embedding, (0, depth - width))[:, None]
-        return {kind: features[kind] for kind in self.card.shapes}
+        return {kind: features[kind] for kind in self.info.shapes}
 
     def job(self, method: str, **settings: Any) -> Job:
         """A trial, or where there are test rows a confirmation."""
-        encoder = EncoderRef(name="generated", card=self.card)
+        encoder = EncoderRef(name="generated", info=self.info)
         setup = Setup(
             method=method,
             revision=METHODS[method].revision,
@@ -89,5 +89,5 @@ class Planted:
             fits_with_scorer=method == "ps-cbm",
         )
         test = "generated" if "test" in self.manifest.splits else None
-        fold = Fold(seed=0, train="generated", val="generated", test=test, confirms=bool(test), bank=self.card.id)
+        fold = Fold(seed=0, train="generated", val="generated", test=test, confirms=bool(test), bank=self.info.id)
         return Job(setup=setup, fold=fold, settings=METHODS[method].config(**settings).model_dump())

@@ -19,7 +19,7 @@ if __name__ == "__main__":
         seconds, record = timed(lambda: run_trial(home, data.job("coat-cbm", epochs=1), device.type), device)
         stored, cached = (
             sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e9
-            for folder in (home.path(f"features/{data.card.id}/tokens"), node.root)
+            for folder in (home.path(f"features/{data.info.id}/tokens"), node.root)
         )
     peak, accuracy = record.metrics["peak_memory"] / 1e9, record.metrics["test/accuracy"]
     report(

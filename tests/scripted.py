@@ -10,7 +10,7 @@ from orchestration.results.leaderboard import read_histories
 from orchestration.search.cells import resolve, store
 from orchestration.search.schedule import Schedule
 from workloads.datasets.manifests import pack
-from workloads.encoders.info import Card, EncoderRef
+from workloads.encoders.info import EncoderInfo, EncoderRef
 from workloads.trials.trial import new_record
 
 
@@ -20,7 +20,7 @@ def histories_of(home, dataset, methods, **keys):
     )
     drafts = draft_cells(study, home)
     encoders = {
-        name: EncoderRef(name=name, card=Card(id=name, fingerprint=name, shapes={}, weight_bytes=0))
+        name: EncoderRef(name=name, info=EncoderInfo(id=name, fingerprint=name, shapes={}, weight_bytes=0))
         for name in [*study.encoder, study.scorer or "lite"]
     }
     snapshot = resolve(study, drafts, {name: pack(home, own) for name, own in listings_of(drafts).items()}, encoders)

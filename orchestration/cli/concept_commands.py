@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from orchestration.cli.errors import reporting
+from orchestration.cli.errors import handling_errors
 from orchestration.cli.options import Form, HomeOption
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Write a concept bank, or inspect one.")
@@ -42,7 +42,7 @@ def generate(
     home: HomeOption = None,
 ) -> None:
     """Write a bank from training images, a knowledge base, class names or a word list."""
-    with reporting():
+    with handling_errors():
         from cbm.errors import InputError
         from orchestration.stages import concepts
         from search_spaces.sections import Endpoint
@@ -87,7 +87,7 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Report a bank's gaps, repeats and giveaways, and with images what PS-CBM would keep of it."""
-    with reporting():
+    with handling_errors():
         from orchestration.stages import concepts
         from workloads.storage.home import Home
 

@@ -10,7 +10,7 @@ import typer
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def handling_errors() -> Iterator[None]:
     """Warnings and mistakes take one line each. Bugs keep their traceback."""
     from cbm.errors import InputError, Unavailable
 

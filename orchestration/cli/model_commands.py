@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestration.cli.errors import reporting
+from orchestration.cli.errors import handling_errors
 from orchestration.cli.options import Form
 from workloads import load_model
 
@@ -30,7 +30,7 @@ def predict(
     encoder: Encoder = None,
 ) -> None:
     """Classify images with a confirmed model."""
-    with reporting():
+    with handling_errors():
         found = load_model(model, home=home, encoder=encoder).predict(images, on=on or (), off=off or ())
         _print(
             found, form, [f"{_plain(one['image'])}\t{_plain(one['class'])}\t{one['probability']:.1%}" for one in found]
@@ -49,7 +49,7 @@ def explain(
     encoder: Encoder = None,
 ) -> None:
     """Show which concepts made each prediction."""
-    with reporting():
+    with handling_errors():
         from workloads.inference.explanation import terms
 
         classifier = load_model(model, home=home, encoder=encoder)

@@ -39,10 +39,10 @@ def describe(plan: Plan, home: Home) -> list[str]:
     for name, forecast in awaited.items():
         lines.append(f"  {name}: at most {forecast.images:,} images to pack ({forecast.classes:,} classes)")
 
-    if wishes := list(wishes_of(plan)):
-        lines += ["", "Generate", f"  {len(wishes):,} banks"]
+    if open_requests := list(wishes_of(plan)):
+        lines += ["", "Generate", f"  {len(open_requests):,} banks"]
         if study.language_model:
-            lines[-1] += f", in at most {_requests(first_requests(wishes), study.language_model)}, plus retries"
+            lines[-1] += f", in at most {_requests(first_requests(open_requests), study.language_model)}, plus retries"
 
     lines += ["", "Encode"]
     for name, jobs in plan.encode_jobs.items():

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from orchestration.cli import concept_commands, model_commands
-from orchestration.cli.errors import reporting
+from orchestration.cli.errors import handling_errors
 from orchestration.cli.options import HomeOption, SetOption
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def cbmlab(
 @app.command()
 def demo(home: HomeOption = None, overrides: SetOption = None) -> None:
     """Run a small study on built-in data, with the lite encoder."""
-    with reporting():
+    with handling_errors():
         from orchestration.planning.study_files import load_ready_study
 
         _run(load_ready_study("demo", overrides or []), home)
@@ -51,14 +51,14 @@ def demo(home: HomeOption = None, overrides: SetOption = None) -> None:
 @app.command()
 def run(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack, encode, search and confirm, skipping whatever is done."""
-    with reporting():
+    with handling_errors():
         _run(_load(study, overrides), home)
 
 
 @app.command()
 def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Check a study and count the work left. Starts nothing."""
-    with reporting():
+    with handling_errors():
         from orchestration.stages.flow import plan_study
         from workloads.storage.home import Home
 
@@ -68,7 +68,7 @@ def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = N
 @app.command()
 def pack(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack a study's images into WebDataset shards."""
-    with reporting():
+    with handling_errors():
         from orchestration.stages.flow import pack_study
         from workloads.storage.home import Home
 
@@ -81,13 +81,13 @@ def pack(study: StudyArgument, home: HomeOption = None, overrides: SetOption = N
 @app.command()
 def encode(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack, then store the features that a study's methods need."""
-    with reporting():
+    with handling_errors():
         from orchestration.stages.flow import encode_study
         from workloads.storage.home import Home
 
         located = Home.locate(home)
         for name, encoder in encode_study(_load(study, overrides), located).items():
-            print(f"{name}: features in {located.path(f'features/{encoder.card.id}')}")
+            print(f"{name}: features in {located.path(f'features/{encoder.info.id}')}")
 
 
 @app.command()
@@ -97,7 +97,7 @@ def leaderboard(
     form: Annotated[Literal["table", "json", "csv", "markdown", "latex"], typer.Option("--format")] = "table",
 ) -> None:
     """Print a study's leaderboard, also while it runs."""
-    with reporting():
+    with handling_errors():
         from orchestration.results.formats import FORMATS, print_table
         from orchestration.results.leaderboard import leaderboard, read_histories
         from orchestration.search.cells import stored_study
@@ -119,7 +119,7 @@ def studies(
     published: Annotated[bool, typer.Option("--published", help="Print the papers' own figures, as CSV.")] = False,
 ) -> None:
     """List the ready studies: each table and figure of the two papers, and more."""
-    with reporting():
+    with handling_errors():
         from cbm.errors import InputError, suggestion
         from search_spaces.ready import published_figures, ready_studies
 
@@ -154,7 +154,7 @@ def ui(
     home: HomeOption = None, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
 ) -> None:
     """Bring MLflow up to date from the home, and serve its UI."""
-    with reporting():
+    with handling_errors():
         from orchestration.tracking.ui import open_ui
         from workloads.storage.home import Home
 

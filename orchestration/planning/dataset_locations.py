@@ -14,7 +14,7 @@ from workloads import builtin, catalog
 from workloads.banks.formats import Numbered, read_bank_file
 from workloads.banks.joining import read_bank
 from workloads.catalog.listings import list_source
-from workloads.catalog.published import fetch, kept_file
+from workloads.catalog.published import fetch, stored_file
 from workloads.catalog.schema import Published, PublishedFile
 from workloads.catalog.sources import Source, by_hand, locate
 from workloads.datasets.listings import Listing
@@ -24,7 +24,7 @@ from workloads.storage.places import Place, place, source
 
 
 @dataclass(frozen=True)
-class Origin:
+class DatasetLocation:
     name: str
     images: Source | Place | None
     """A dataset of the catalog, any other folder, or None for a built-in one."""
@@ -50,10 +50,10 @@ class Origin:
         """The published files that it needs, and that the home lacks."""
         needed: dict[str, tuple[Published, PublishedFile]] = {}
         if isinstance(self.bank, Published):
-            needed |= {kept_file(file): (self.bank, file) for file in (self.bank.bank, self.bank.class_list)}
+            needed |= {stored_file(file): (self.bank, file) for file in (self.bank.bank, self.bank.class_list)}
         if published := self.published_split:
             needed |= {
-                kept_file(file): (published, file) for file in (published.class_list, *published.splits.values())
+                stored_file(file): (published, file) for file in (published.class_list, *published.splits.values())
             }
         return [wanted for name, wanted in needed.items() if not home.local.exists(name)]
 
@@ -66,13 +66,13 @@ class Origin:
         return not self.missing_files(home) and (not isinstance(self.images, Source) or self.images.is_ready(home))
 
     def fetch_files(self, home: Home) -> None:
-        with blaming(self.name):
+        with naming_key(self.name):
             for published, file in self.missing_files(home):
                 fetch(home, published, file)
 
     def listing(self, home: Home) -> tuple[Listing, str | None]:
         """With it, for a dataset of the catalog, which split that is."""
-        with blaming(self.name, "source"):
+        with naming_key(self.name, "source"):
             if isinstance(self.images, Source):
                 return list_source(home, self.images, progress)
             given = self.images or builtin.source_folder(home, self.name)
@@ -83,7 +83,7 @@ class Origin:
         if self.bank is None or isinstance(self.bank, Generation):
             return None, None
         published = entry.published if (entry := catalog.entries().get(self.name)) else None
-        with blaming(self.name, "concepts"):
+        with naming_key(self.name, "concepts"):
             if isinstance(self.bank, Place):
                 path, class_list = self.bank, self.class_list
             else:
@@ -111,7 +111,7 @@ def check_sources(study: Study) -> None:
         raise InputError(" ".join(faults))
 
 
-def origin_of(study: Study, name: str) -> Origin:
+def locate_dataset(study: Study, name: str) -> DatasetLocation:
     """The published bank serves a row that needs a bank, and any dataset whose images are the publisher's.
 
     What the home holds plays no part, so a study means the same on every machine.
@@ -130,7 +130,7 @@ def origin_of(study: Study, name: str) -> Origin:
     images: Source | Place | None = given
     bank: Published | Generation | Place | None = concepts
     if entry:
-        with blaming(name, "source"):
+        with naming_key(name, "source"):
             images = given if given and is_no_archive(given) else locate(entry, given)
         if concepts is None and (rows_with_bank or (isinstance(images, Source) and not images.ordinary)):
             bank = entry.published
@@ -149,11 +149,11 @@ def origin_of(study: Study, name: str) -> Origin:
             "Remove it, or give the bank that it belongs to."
         )
     root, labels = (source(path) if path else None for path in (dataset.images, dataset.label_names))
-    return Origin(name, images, bank, class_list, root, labels)
+    return DatasetLocation(name, images, bank, class_list, root, labels)
 
 
 @contextmanager
-def blaming(name: str, key: str | None = None) -> Iterator[None]:
+def naming_key(name: str, key: str | None = None) -> Iterator[None]:
     try:
         yield
     except Damaged:

@@ -7,10 +7,10 @@ import numpy as np
 
 from cbm.banks import Bank
 from cbm.methods import METHODS
-from orchestration.planning.missing_features import Demand, missing_jobs
+from orchestration.planning.missing_features import WantedFeatures, missing_jobs
 from orchestration.planning.planned_cells import Draft
 from workloads.datasets.manifests import Manifest
-from workloads.datasets.sampling import few
+from workloads.datasets.sampling import first_shots
 from workloads.detection.info import KIND, Detection, Detector
 from workloads.encoders.info import EncoderRef
 from workloads.features.encoding import EncodeJob
@@ -37,7 +37,7 @@ def rows_to_detect(draft: Draft) -> list[np.ndarray]:
     part = draft.slice
     if METHODS[draft.row.method].detects == "regions":
         most = max(needs.region_images for needs in draft.needs)
-        return [few(part.listing, part.sampling, seed, most) for seed in part.seeds]
+        return [first_shots(part.listing, part.sampling, seed, most) for seed in part.seeds]
     return [np.concatenate([drawn.train, drawn.val]) for drawn in part.draws]
 
 
@@ -53,9 +53,9 @@ def missing_detections(
         for bank, rows in zip(draft.banks, rows_to_detect(draft), strict=True):
             detection = detection_of(draft, bank, detectors[str(draft.detector)], encoders[draft.encoder])
             unused = np.zeros(len(draft.slice.listing.paths), bool)
-            wanted.setdefault((draft.slice.dataset, detection.card.id), (detection, unused))[1][rows] = True
+            wanted.setdefault((draft.slice.dataset, detection.info.id), (detection, unused))[1][rows] = True
     return [
         DetectionWork(dataset, detection, jobs)
         for (dataset, _), (detection, used) in wanted.items()
-        if (jobs := missing_jobs(home, Demand({(dataset, KIND): used}), detection.card, manifests))
+        if (jobs := missing_jobs(home, WantedFeatures({(dataset, KIND): used}), detection.info, manifests))
     ]

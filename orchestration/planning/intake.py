@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestration.planning.dataset_locations import check_sources, origin_of
+from orchestration.planning.dataset_locations import check_sources, locate_dataset
 from orchestration.planning.estimates import Forecast, forecast
 from orchestration.planning.planned_cells import Draft, detector_of, draft_cells
 from search_spaces.study import Study
@@ -22,9 +22,9 @@ class Intake:
     def with_local(self, home: Home) -> "Intake":
         """Fetch the small published files, and draft each dataset whose images need no download."""
         for awaited in self.awaited.values():
-            awaited.origin.fetch_files(home)
-            if awaited.download and (published := awaited.origin.published_split):
-                awaited.origin.read_bank(home, class_names(home, published))
+            awaited.location.fetch_files(home)
+            if awaited.download and (published := awaited.location.published_split):
+                awaited.location.read_bank(home, class_names(home, published))
         return self._with(home, [name for name, awaited in self.awaited.items() if not awaited.download])
 
     def with_all(self, home: Home) -> "Intake":
@@ -32,7 +32,7 @@ class Intake:
 
     def redrafted(self, home: Home) -> "Intake":
         """With the banks that have been generated since."""
-        names = list(dict.fromkeys(draft.slice.dataset for draft in self.drafts if draft.slice.wishes))
+        names = list(dict.fromkeys(draft.slice.dataset for draft in self.drafts if draft.slice.open_requests))
         kept = [draft for draft in self.drafts if draft.slice.dataset not in names]
         return Intake(self.study, kept, self.awaited)._with(home, names)
 
@@ -47,11 +47,11 @@ def survey(study: Study, home: Home) -> Intake:
     check_sources(study)
     awaited = {}
     for name in study.datasets:
-        origin = origin_of(study, name)
+        location = locate_dataset(study, name)
         for row in study.rows(name):
             detector_of(study, name, row)
-        if not origin.is_ready(home):
-            awaited[name] = forecast(study, home, origin)
+        if not location.is_ready(home):
+            awaited[name] = forecast(study, home, location)
     return Intake(study, _drafts(study, home, [name for name in study.datasets if name not in awaited]), awaited)
 
 

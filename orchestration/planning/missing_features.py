@@ -10,7 +10,7 @@ from cbm.interface import Input
 from orchestration.planning.planned_cells import Draft
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, cut_into_shards
-from workloads.encoders.info import Card
+from workloads.encoders.info import EncoderInfo
 from workloads.features.encoding import EncodeJob
 from workloads.features.store import Inventory, read_texts
 from workloads.storage.home import Home
@@ -19,7 +19,7 @@ _TEXTS_PER_JOB = 1024
 
 
 @dataclass
-class Demand:
+class WantedFeatures:
     """On one encoder."""
 
     images: dict[tuple[str, Input], np.ndarray] = field(default_factory=dict)
@@ -27,8 +27,8 @@ class Demand:
     texts: dict[str, None] = field(default_factory=dict)
 
 
-def demands(drafts: Sequence[Draft]) -> dict[str, Demand]:
-    by_encoder: dict[str, Demand] = defaultdict(Demand)
+def demands(drafts: Sequence[Draft]) -> dict[str, WantedFeatures]:
+    by_encoder: dict[str, WantedFeatures] = defaultdict(WantedFeatures)
 
     def use(encoder: str, draft: Draft, kind: Input, fitting: bool) -> None:
         part = draft.slice
@@ -52,13 +52,13 @@ def demands(drafts: Sequence[Draft]) -> dict[str, Demand]:
 
 
 def missing_jobs(
-    home: Home, demand: Demand, card: Card | None, datasets: Mapping[str, Manifest | Listing]
+    home: Home, demand: WantedFeatures, info: EncoderInfo | None, datasets: Mapping[str, Manifest | Listing]
 ) -> list[EncodeJob]:
     """The largest first. A dataset that is only a listing, or an encoder without a card, has nothing stored."""
     lacking: dict[tuple[str, int], dict[Input, np.ndarray]] = defaultdict(dict)
     shards = {dataset: _shards(dataset, datasets[dataset]) for dataset in {dataset for dataset, _ in demand.images}}
     for (dataset, kind), used in demand.images.items():
-        inventory = card and Inventory(home, card, kind)
+        inventory = info and Inventory(home, info, kind)
         for shard, rows in shards[dataset].items():
             offsets = np.flatnonzero(used[rows.start : rows.stop])
             offsets = inventory.missing(shard, offsets) if inventory and len(offsets) else offsets
@@ -74,7 +74,7 @@ def missing_jobs(
         )
         for (shard, count), by_kind in lacking.items()
     ]
-    stored = read_texts(home, card) if card else {}
+    stored = read_texts(home, info) if info else {}
     texts = [text for text in demand.texts if text not in stored]
     batches = [tuple(texts[start : start + _TEXTS_PER_JOB]) for start in range(0, len(texts), _TEXTS_PER_JOB)]
     return [EncodeJob(texts=batch) for batch in batches] + sorted(jobs, key=lambda job: -job.images)

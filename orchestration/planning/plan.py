@@ -8,7 +8,7 @@ from functools import cached_property
 from cbm.errors import Damaged, InputError
 from orchestration.planning.detections import DetectionWork, missing_detections
 from orchestration.planning.intake import Intake, survey
-from orchestration.planning.missing_features import Demand, demands, missing_jobs
+from orchestration.planning.missing_features import WantedFeatures, demands, missing_jobs
 from orchestration.planning.planned_cells import Draft
 from orchestration.planning.resources import NodeType, Pool, encoding_pool, trial_pool
 from orchestration.runtime.node_checks import refuse_a_jobs_own_folder
@@ -19,7 +19,7 @@ from workloads.datasets.manifests import Manifest, find_manifest
 from workloads.datasets.sampling import Draw
 from workloads.detection import annotations
 from workloads.detection.info import Detector, detector_file
-from workloads.encoders.info import Card, EncoderRef, Shapes, card_file, projection_file, shape_of, stored_bytes
+from workloads.encoders.info import EncoderInfo, EncoderRef, Shapes, info_file, projection_file, shape_of, stored_bytes
 from workloads.features.encoding import EncodeJob
 from workloads.storage.home import Home
 from workloads.storage.node_cache import NodeCache
@@ -51,15 +51,15 @@ class Plan:
         return {name: found for name, listing in self.listings.items() if (found := find_manifest(self.home, listing))}
 
     @cached_property
-    def demands(self) -> dict[str, Demand]:
+    def demands(self) -> dict[str, WantedFeatures]:
         return demands(self.drafts)
 
     @cached_property
     def encode_jobs(self) -> dict[str, list[EncodeJob]]:
         """By encoder, for the datasets that are drafted."""
-        cards = {name: ref.card for name, ref in self.encoders.items()}
+        infos = {name: ref.info for name, ref in self.encoders.items()}
         datasets: dict[str, Listing | Manifest] = {**self.listings, **self.manifests}
-        return {name: missing_jobs(self.home, need, cards.get(name), datasets) for name, need in self.demands.items()}
+        return {name: missing_jobs(self.home, need, infos.get(name), datasets) for name, need in self.demands.items()}
 
     @cached_property
     def detections(self) -> list[DetectionWork]:
@@ -75,7 +75,7 @@ class Plan:
             if {draft.slice.dataset, draft.pool} <= {*self.manifests, None}
             and {draft.encoder, draft.scorer} <= {*self.encoders, None}
             and draft.detector in (*self.detectors, None)
-            and not (draft.banks and draft.slice.wishes)
+            and not (draft.banks and draft.slice.open_requests)
         ]
 
     def feature_bytes(self, encoder: str) -> int:
@@ -107,9 +107,9 @@ def make_plan(study: Study, home: Home, nodes: list[NodeType]) -> Plan:
     intake = survey(study, home)
     shapes, encoders = {}, {}
     for name in dict.fromkeys([*study.encoder, *([study.scorer] if study.scorer else [])]):
-        with blaming_encoder(study, name):
-            if (card := home.find(card_file(name), Card)) and home.exists(projection_file(card)):
-                shapes[name], encoders[name] = card.shapes, EncoderRef(name=name, card=card)
+        with naming_encoder(study, name):
+            if (info := home.find(info_file(name), EncoderInfo)) and home.exists(projection_file(info)):
+                shapes[name], encoders[name] = info.shapes, EncoderRef(name=name, info=info)
             else:
                 from workloads.encoders.encoder import expected_shapes  # Imports open_clip, which takes seconds.
 
@@ -121,7 +121,7 @@ def make_plan(study: Study, home: Home, nodes: list[NodeType]) -> Plan:
     detectors = {}
     for name in {draft.detector for draft in intake.drafts if draft.detector}:
         if name.startswith(annotations.PREFIX):
-            detectors[name] = annotations.annotator(name)
+            detectors[name] = annotations.annotation_folder(name)
         elif known := home.find(detector_file(name), Detector):
             detectors[name] = known.model_copy(update={"name": name})
     return Plan(study, home, intake, shapes, encoders, detectors, nodes, pool)
@@ -133,7 +133,7 @@ def listings_of(drafts: Sequence[Draft]) -> dict[str, Listing]:
 
 
 @contextmanager
-def blaming_encoder(study: Study, name: str) -> Iterator[None]:
+def naming_encoder(study: Study, name: str) -> Iterator[None]:
     try:
         yield
     except Damaged:

@@ -70,7 +70,7 @@ def _draft(study: Study, part: Slice, encoder: str, row: Row) -> Draft:
         banks = tuple(bank for bank in map(given, part.banks) if bank)
         first = next(examples(row.space, ()))
         for settings in (first | {name: end} for name in row.space for end in row.space[name].extremes):
-            for bank in set(banks) if not part.wishes else ():
+            for bank in set(banks) if not part.open_requests else ():
                 method.check(method.config.model_validate(settings), bank)
     except InputError as error:
         raise InputError(f"{row.name} on {part.dataset}: {error}") from error

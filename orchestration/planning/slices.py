@@ -10,7 +10,7 @@ import numpy as np
 
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
-from orchestration.planning.dataset_locations import blaming, origin_of
+from orchestration.planning.dataset_locations import locate_dataset, naming_key
 from orchestration.progress import progress
 from search_spaces.refusals import refusal
 from search_spaces.sections import Generation
@@ -20,7 +20,7 @@ from workloads.banks.joining import bank_of
 from workloads.catalog.schema import Published
 from workloads.datasets.listings import UNSPLIT, Listing
 from workloads.datasets.sampling import Draw, Sampling, draw
-from workloads.language.bank_requests import Wish
+from workloads.language.bank_requests import BankRequest
 from workloads.language.knowledge import read_knowledge
 from workloads.parsing.class_names import spoken
 from workloads.sources.image_folders import list_pool
@@ -53,9 +53,9 @@ class Slice:
     skipped: tuple[str, ...] = ()
     """The images that could not be decoded."""
     bank_caveat: str | None = None
-    all_wishes: tuple[Wish, ...] = ()
+    bank_requests: tuple[BankRequest, ...] = ()
     """Where the banks are generated, each seed's."""
-    wishes: tuple[Wish, ...] = ()
+    open_requests: tuple[BankRequest, ...] = ()
     """Those of them that are still to generate, whose banks are stand-ins."""
 
     @property
@@ -80,20 +80,20 @@ class Slice:
 
 
 def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
-    origin, dataset = origin_of(study, name), study.datasets[name]
-    listing, split = origin.listing(home)
+    location, dataset = locate_dataset(study, name), study.datasets[name]
+    listing, split = location.listing(home)
     skipped: tuple[str, ...] = ()
     if dataset.bad_images == "skip":
-        with blaming(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as bar:
+        with naming_key(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as bar:
             listing, skipped = without_bad_images(home, listing, bar.advance)
-    bank, bank_name = origin.read_bank(home, listing.classes)
-    made = how_made(origin.bank) if isinstance(origin.bank, Place) else {}
+    bank, bank_name = location.read_bank(home, listing.classes)
+    made = how_made(location.bank) if isinstance(location.bank, Place) else {}
     caveat = _other_training_images(study, name, listing, made)
     # The published banks were written from eight training images of each class.
-    saw_images = "training_images" in made or isinstance(origin.bank, Published)
-    with blaming(name, "words"):
+    saw_images = "training_images" in made or isinstance(location.bank, Published)
+    with naming_key(name, "words"):
         words = read_words(place(dataset.words)) if dataset.words else ()
-    with blaming(name, "pool"):
+    with naming_key(name, "pool"):
         pool = list_pool(source(dataset.pool)) if dataset.pool else None
 
     seeds = (
@@ -117,7 +117,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
             beyond = "its bank was made from training images outside its shots" if shots and saw_images else None
             slices.append(replace(part, bank_caveat=caveat or beyond))
     if isinstance(how := dataset.concepts, Generation):
-        with blaming(name, "concepts"):
+        with naming_key(name, "concepts"):
             knowledge = read_knowledge(source(how.knowledge), listing.classes) if how.knowledge else {}
         return [_with_generated_banks(study, home, part, how, knowledge) for part in slices]
     return slices
@@ -144,23 +144,25 @@ def _with_generated_banks(
 ) -> Slice:
     """A way that looks at images sees only a seed's own shots, so each seed then has its own bank."""
     said, own = dict(zip(part.classes, part.spoken, strict=True)), {c: knowledge[c] for c in part.classes if knowledge}
-    wish = Wish(home, how, study.language_model, said, own, scorer=study.scorer or study.encoder[0], seed=study.seed)
-    wishes = [wish] * len(part.seeds)
+    request = BankRequest(
+        home, how, study.language_model, said, own, scorer=study.scorer or study.encoder[0], seed=study.seed
+    )
+    open_requests = [request] * len(part.seeds)
     if how.generate in ("images", "words"):
-        wish = replace(wish, listing=part.listing, words=part.words if how.generate == "words" else ())
-        distinct = {id(drawn): replace(wish, rows=drawn.train) for drawn in part.draws}
-        wishes = [distinct[id(drawn)] for drawn in part.draws]
-    granted = {wish: wish.granted() for wish in dict.fromkeys(wishes)}
-    banks = {wish: bank_of(found.concepts) if found else wish.stand_in() for wish, found in granted.items()}
+        request = replace(request, listing=part.listing, words=part.words if how.generate == "words" else ())
+        distinct = {id(drawn): replace(request, rows=drawn.train) for drawn in part.draws}
+        open_requests = [distinct[id(drawn)] for drawn in part.draws]
+    stored = {request: request.stored() for request in dict.fromkeys(open_requests)}
+    banks = {request: bank_of(found.concepts) if found else request.placeholder() for request, found in stored.items()}
     writer = (
         f"written by {study.language_model.model}" if study.language_model and how.generate != "words" else "chosen"
     )
     return replace(
         part,
-        banks=tuple(map(banks.__getitem__, wishes)),
+        banks=tuple(map(banks.__getitem__, open_requests)),
         bank_name=f"{writer} from {how.generate}",
-        all_wishes=tuple(wishes),
-        wishes=tuple(wish for wish, found in granted.items() if not found),
+        bank_requests=tuple(open_requests),
+        open_requests=tuple(request for request, found in stored.items() if not found),
     )
 
 

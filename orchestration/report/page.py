@@ -71,9 +71,9 @@ def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> S
     best = {history.cell.setup.method: history for history in reversed(complete)}
     for history in (history for history in complete if history in best.values()):
         home, folder, name = history.home, str(history.confirmations()[0].model), history.cell.row
-        (card, model), levels = read_model(home, folder), read_levels(home, folder)
+        (info, model), levels = read_model(home, folder), read_levels(home, folder)
         outcomes = read_outcomes(home, folder) if history.cell.confirmations[0].test else None
-        shown = examples(history, model, levels, card.classes, outcomes) if outcomes else []
+        shown = examples(history, model, levels, info.classes, outcomes) if outcomes else []
         association_CM = outcomes.association_CM if outcomes else None
-        section.models.append((name, shown, list(model_charts.maps(name, model, levels, card.classes, association_CM))))
+        section.models.append((name, shown, list(model_charts.maps(name, model, levels, info.classes, association_CM))))
     return section

@@ -10,7 +10,7 @@ import numpy as np
 from cbm.methods import METHODS
 from orchestration.results.row_notes import row_notes
 from orchestration.results.significance import lead_interval
-from orchestration.search.cells import Snapshot
+from orchestration.search.cells import StoredStudy
 from orchestration.search.history import History
 from search_spaces.dimensions import searched
 from search_spaces.ready import published_accuracy
@@ -40,7 +40,7 @@ ROLES = ("bottleneck", "black box", "control")
 _COMPARED_ON = ("dataset", "fingerprint", "shots", "encoder", "encoder_fingerprint")
 
 
-def read_histories(home: Home, study: Snapshot) -> list[History]:
+def read_histories(home: Home, study: StoredStudy) -> list[History]:
     return [History(home, study, cell) for cell in study.cells]
 
 
@@ -124,7 +124,7 @@ def cell_row(history: History) -> Row:
         "row": cell.row,
         "method": cell.setup.method,
         "encoder": cell.setup.encoder.name,
-        "encoder_fingerprint": cell.setup.encoder.card.fingerprint,
+        "encoder_fingerprint": cell.setup.encoder.info.fingerprint,
         "scorer": cell.setup.scorer.name if cell.setup.scorer else None,
         "bank": cell.bank_name,
         "detector": cell.detector,

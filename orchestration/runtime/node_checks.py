@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cbm.errors import InputError
 from cbm.methods import METHODS
-from orchestration.runtime.worker_errors import packed, unpacked
+from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from workloads.storage.home import Home, Value
 
 _JOB_FOLDERS = "runtime_resources/working_dir_files"
@@ -19,7 +19,7 @@ _SECONDS_TO_ANSWER = 120
 
 
 @dataclass(frozen=True)
-class Ticket:
+class NodeCheck:
     """A file that the driver has just written. Every worker looks for it first, since one may join at any time."""
 
     home: Home
@@ -53,13 +53,13 @@ def refuse_a_jobs_own_folder(home: Home) -> None:
 
 
 @contextmanager
-def issuing_ticket(home: Home) -> Iterator[Ticket]:
+def new_node_check(home: Home) -> Iterator[NodeCheck]:
     with home.scratch("tickets") as folder:
         home.write(f"{folder}/ticket.json", Value())
-        yield Ticket(home, f"{folder}/ticket.json", _release())
+        yield NodeCheck(home, f"{folder}/ticket.json", _release())
 
 
-def check_nodes(ticket: Ticket) -> None:
+def check_nodes(node_check: NodeCheck) -> None:
     """Ask every live node that has CPUs to give. One that does not answer is asked again by its first worker."""
     import ray
     from ray.exceptions import RayError, RayTaskError
@@ -67,7 +67,9 @@ def check_nodes(ticket: Ticket) -> None:
 
     ask = ray.remote(num_cpus=0, max_retries=0)(_answer)
     asked = {
-        ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(ticket): node
+        ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+            node_check
+        ): node
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU")
     }
@@ -80,14 +82,14 @@ def check_nodes(ticket: Ticket) -> None:
         except RayError:
             continue
         if message:
-            raise unpacked(message, "A check of the home")
+            raise error_from_json(message, "A check of the home")
 
 
-def _answer(ticket: Ticket) -> str | None:
+def _answer(node_check: NodeCheck) -> str | None:
     try:
-        ticket.check()
+        node_check.check()
     except Exception as error:
-        return packed(error)
+        return error_to_json(error)
     return None
 
 

@@ -12,8 +12,8 @@ import torch
 from cbm.errors import InputError, WorkerLost
 from orchestration.planning.resources import Pool
 from orchestration.progress import progress
-from orchestration.runtime.node_checks import Ticket
-from orchestration.runtime.worker_errors import packed, unpacked
+from orchestration.runtime.node_checks import NodeCheck
+from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from workloads.detection.info import Detection
 from workloads.encoders.info import EncoderRef
 from workloads.features.encoding import EncodeJob, EncodingWorker
@@ -28,7 +28,7 @@ _MOST_TRIES = 3
 
 
 def encode(
-    ticket: Ticket,
+    node_check: NodeCheck,
     encoder: EncoderRef | Detection,
     jobs: Sequence[EncodeJob],
     pool: Pool,
@@ -47,10 +47,10 @@ def encode(
     images = sum(job.images for job in jobs)
     total, unit = (images, "images") if images else (sum(len(job.texts) for job in jobs), "texts")
     title = f"{'Detecting' if isinstance(encoder, Detection) else 'Encoding'} with {encoder.name}"
-    with ticket.home.scratch("encode") as scratch, progress(title, total, unit) as bar:
+    with node_check.home.scratch("encode") as scratch, progress(title, total, unit) as bar:
         results = items.map_batches(
             _Actor,
-            fn_constructor_args=(ticket, scratch, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
+            fn_constructor_args=(node_check, scratch, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,
@@ -65,15 +65,15 @@ def encode(
         )
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
             if message := next(filter(None, batch["error"]), None):
-                raise unpacked(message, "Encoding")
+                raise error_from_json(message, "Encoding")
             bar.advance(int(batch[unit].sum()))
 
 
 class _Actor:
     def __init__(
-        self, ticket: Ticket, scratch: str, encoder: EncoderRef | Detection, pool: Pool, batch_size: int
+        self, node_check: NodeCheck, scratch: str, encoder: EncoderRef | Detection, pool: Pool, batch_size: int
     ) -> None:
-        self._ticket, self._home, self._scratch, self._pool = ticket, ticket.home, scratch, pool
+        self._node_check, self._home, self._scratch, self._pool = node_check, node_check.home, scratch, pool
         self._model, self._batch_size = encoder, batch_size
         self._worker: Any = None
         self._loading = threading.Lock()
@@ -84,7 +84,7 @@ class _Actor:
         jobs = [EncodeJob.model_validate_json(str(text)) for text in batch["job"]]
         failure: Exception | None = None
         try:
-            self._ticket.check()
+            self._node_check.check()
             for job in jobs:
                 self._count_try(job)
                 # Loaded here, since Ray answers a constructor's error by starting the actor again.
@@ -102,7 +102,7 @@ class _Actor:
         except Exception as error:
             failure = error
         images, texts = sum(job.images for job in jobs), sum(len(job.texts) for job in jobs)
-        return {"images": [images], "texts": [texts], "error": [packed(failure) if failure else ""]}
+        return {"images": [images], "texts": [texts], "error": [error_to_json(failure) if failure else ""]}
 
     def _load(self) -> Any:
         if isinstance(self._model, EncoderRef):

@@ -10,12 +10,12 @@ from orchestration.planning.plan import Plan
 from orchestration.planning.resources import encoding_pool, trial_pool
 from orchestration.progress import progress
 from orchestration.runtime.cluster import Cluster
-from orchestration.runtime.node_checks import Ticket, check_nodes, issuing_ticket
+from orchestration.runtime.node_checks import NodeCheck, check_nodes, new_node_check
 from orchestration.search.history import History
 from orchestration.search.schedule import Schedule
 from workloads.detection import annotations
-from workloads.detection.info import Detection, stow_detector
-from workloads.encoders.info import EncoderRef, stow
+from workloads.detection.info import Detection, copy_detector_to_home
+from workloads.encoders.info import EncoderRef, copy_to_home
 from workloads.features.encoding import EncodeJob
 from workloads.trials.checkpoints import DEFAULT_SECONDS
 
@@ -31,7 +31,7 @@ class Workers(ExitStack):
     def admit(self) -> None:
         """Refuse now, and not after hours of packing, a cluster whose nodes cannot do the work."""
         if self._cluster.external:
-            _ = self._ticket
+            _ = self._node_check
 
     def encode(self, plan: Plan) -> None:
         for name, jobs in plan.encode_jobs.items():
@@ -46,19 +46,19 @@ class Workers(ExitStack):
 
     def run_jobs(self, model: EncoderRef | Detection, jobs: Sequence[EncodeJob]) -> None:
         if jobs:
-            ticket = self._ticket
+            node_check = self._node_check
             from orchestration.runtime.ray_data import encode
 
             self._stow(model)
-            pool = encoding_pool(self._resources, self._cluster.nodes(), model.card.weight_bytes, len(jobs))
+            pool = encoding_pool(self._resources, self._cluster.nodes(), model.info.weight_bytes, len(jobs))
             grows = self._cluster.external and self._resources.encode_actors is None
-            encode(ticket, model, jobs, pool, self._resources.encode_batch_size, grows)
+            encode(node_check, model, jobs, pool, self._resources.encode_batch_size, grows)
 
     def search(self, histories: Sequence[History], on_change: Callable[[History], None]) -> None:
         schedule = Schedule(histories, self._pool.device)
         if not schedule.has_work():
             return
-        ticket, seconds = self._ticket, self._resources.checkpoint_seconds
+        node_check, seconds = self._node_check, self._resources.checkpoint_seconds
         from orchestration.runtime.ray_tune import run_schedule
 
         left = {history: sum(history.fits_left()) for history in histories}
@@ -70,19 +70,21 @@ class Workers(ExitStack):
                 on_change(history)
 
             schedule.on_change = advance
-            run_schedule(ticket, schedule, self._pool, self._room, DEFAULT_SECONDS if seconds is None else seconds)
+            run_schedule(node_check, schedule, self._pool, self._room, DEFAULT_SECONDS if seconds is None else seconds)
 
     def _stow(self, model: EncoderRef | Detection) -> None:
         if self._cluster.external or self._home.remote:
-            stow(self._home, model) if isinstance(model, EncoderRef) else stow_detector(self._home, model.detector)
+            copy_to_home(self._home, model) if isinstance(model, EncoderRef) else copy_detector_to_home(
+                self._home, model.detector
+            )
 
     @cached_property
-    def _ticket(self) -> Ticket:
+    def _node_check(self) -> NodeCheck:
         self._cluster.connect()
-        ticket = self.enter_context(issuing_ticket(self._home))
+        node_check = self.enter_context(new_node_check(self._home))
         if self._cluster.external:
-            check_nodes(ticket)
-        return ticket
+            check_nodes(node_check)
+        return node_check
 
     def _room(self) -> int:
         if self._cluster.external and time.monotonic() - self._counted > _SECONDS_BETWEEN_COUNTS:

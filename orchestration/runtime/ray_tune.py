@@ -14,8 +14,8 @@ from ray.tune.experiment import Trial
 from cbm.errors import InputError, Unavailable, WorkerLost
 from orchestration.planning.resources import Pool
 from orchestration.runtime.cluster import environment
-from orchestration.runtime.node_checks import Ticket
-from orchestration.runtime.worker_errors import packed, unpacked
+from orchestration.runtime.node_checks import NodeCheck
+from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from orchestration.search.schedule import Fit, Schedule
 from workloads.trials.records import Job, Point, Record
 from workloads.trials.trial import run_trial
@@ -25,7 +25,7 @@ _MOST_PENDING = 256
 
 
 def run_schedule(
-    ticket: Ticket, schedule: Schedule, pool: Pool, size: Callable[[], int], checkpoint_seconds: float
+    node_check: NodeCheck, schedule: Schedule, pool: Pool, size: Callable[[], int], checkpoint_seconds: float
 ) -> None:
     """`size` says how many fits there is room for now, which changes as nodes come and go."""
     driver = _Driver(schedule)
@@ -34,7 +34,9 @@ def run_schedule(
         environment({"TUNE_MAX_PENDING_TRIALS_PG": str(_MOST_PENDING)}),
     ):
         tune.Tuner(
-            tune.with_resources(partial(_fit, ticket, pool, checkpoint_seconds), {"cpu": pool.cpus, "gpu": pool.gpus}),
+            tune.with_resources(
+                partial(_fit, node_check, pool, checkpoint_seconds), {"cpu": pool.cpus, "gpu": pool.gpus}
+            ),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(driver, size),
                 num_samples=-1,
@@ -55,7 +57,7 @@ def run_schedule(
         raise WorkerLost("Ray Tune stopped before the search was done. Run the study again to go on.")
 
 
-def _fit(ticket: Ticket, pool: Pool, checkpoint_seconds: float, config: dict[str, Any]) -> None:
+def _fit(node_check: NodeCheck, pool: Pool, checkpoint_seconds: float, config: dict[str, Any]) -> None:
     """Runs on a worker. Messages are JSON text, which Tune neither flattens nor takes for a metric."""
     torch.set_num_threads(pool.cpus)
     torch.set_flush_denormal(True)
@@ -69,13 +71,13 @@ def _fit(ticket: Ticket, pool: Pool, checkpoint_seconds: float, config: dict[str
             send(point=point)
 
     try:
-        ticket.check()
-        run_trial(ticket.home, job, pool.device, report, checkpoint_seconds)
+        node_check.check()
+        run_trial(node_check.home, job, pool.device, report, checkpoint_seconds)
     except torch.OutOfMemoryError:
         remedy = "Raise resources.trial_gpus, or lower its batch_size."
-        send(error=packed(InputError(f"{job.setup.method} ran out of GPU memory. {remedy}")))
+        send(error=error_to_json(InputError(f"{job.setup.method} ran out of GPU memory. {remedy}")))
     except Exception as error:
-        send(error=packed(error))
+        send(error=error_to_json(error))
     else:
         send(done=True)
 
@@ -101,7 +103,7 @@ class _Driver:
         elif "done" in message:
             self.schedule.finish(fit, fit.search.history.home.read(fit.job.record_file, Record))
         else:
-            self.error = unpacked(message["error"], fit)
+            self.error = error_from_json(message["error"], fit)
         del self.fits[trial_id]
         return True
 

@@ -8,13 +8,13 @@ from cbm.errors import Damaged, InputError, Unavailable, WorkerLost
 _KINDS: dict[str, type[Exception]] = {kind.__name__: kind for kind in (Damaged, InputError, WorkerLost, Unavailable)}
 
 
-def packed(error: Exception) -> str:
+def error_to_json(error: Exception) -> str:
     for name, kind in _KINDS.items():
         if isinstance(error, kind):
             return json.dumps([name, *error.args])
     return json.dumps(["bug", "".join(traceback.format_exception(error))])
 
 
-def unpacked(message: str, work: object) -> Exception:
+def error_from_json(message: str, work: object) -> Exception:
     name, *arguments = json.loads(message)
     return _KINDS[name](*arguments) if name in _KINDS else RuntimeError(f"{work} failed on its worker:\n{arguments[0]}")

@@ -24,7 +24,7 @@ from workloads.detection.info import Detector
 from workloads.encoders.info import EncoderRef
 from workloads.storage.hashing import digest, named
 from workloads.storage.home import Home, Value
-from workloads.storage.locks import holding
+from workloads.storage.locks import locked
 from workloads.storage.places import place
 from workloads.trials.records import Fold, Job, Pool, Setup, StoredBank, bank_file, context
 
@@ -69,7 +69,7 @@ class Cell(Value):
         return Job(setup=self.setup, fold=fold, settings=settings, measures=self.measures if fold.test else ())
 
 
-class Snapshot(Value):
+class StoredStudy(Value):
     """The study as it was last run. With the records, it is all that a leaderboard needs."""
 
     name: str
@@ -95,7 +95,7 @@ def resolve(
     manifests: Mapping[str, Manifest],
     encoders: Mapping[str, EncoderRef],
     detectors: Mapping[str, Detector] = MappingProxyType({}),
-) -> Snapshot:
+) -> StoredStudy:
     @cache
     def folds(part: Slice) -> tuple[str, list[Fold]]:
         fingerprint = manifests[part.dataset].fingerprint
@@ -112,7 +112,7 @@ def resolve(
         ]
 
     def with_bank(draft: Draft, bank: Bank) -> dict[str, Any]:
-        found = draft.detector and detection_of(draft, bank, detectors[draft.detector], encoders[draft.encoder]).card
+        found = draft.detector and detection_of(draft, bank, detectors[draft.detector], encoders[draft.encoder]).info
         return {"bank": _bank_name(bank), "detections": found}
 
     cells = []
@@ -156,24 +156,24 @@ def resolve(
         )
     if len({cell.id for cell in cells}) < len(cells):
         raise InputError("encoder lists two names for the same weights. Remove one.")
-    return Snapshot(
+    return StoredStudy(
         **study.model_dump(include={"name", "objective", "metrics", "trials", "seed", "judge"}), cells=tuple(cells)
     )
 
 
-def store(home: Home, snapshot: Snapshot, drafts: Sequence[Draft]) -> None:
+def store(home: Home, snapshot: StoredStudy, drafts: Sequence[Draft]) -> None:
     for bank in {bank for draft in drafts for bank in draft.banks}:
         home.write(bank_file(_bank_name(bank)), StoredBank(**vars(bank)))
     home.write(f"{snapshot.folder}/study.json", snapshot)
 
 
-def stored_studies(home: Home) -> list[Snapshot]:
-    found = (home.find(f"{folder}/study.json", Snapshot) for folder in home.names("studies"))
+def stored_studies(home: Home) -> list[StoredStudy]:
+    found = (home.find(f"{folder}/study.json", StoredStudy) for folder in home.names("studies"))
     return [snapshot for snapshot in found if snapshot]
 
 
-def stored_study(home: Home, name: str) -> Snapshot:
-    if snapshot := home.find(f"{study_folder(name)}/study.json", Snapshot):
+def stored_study(home: Home, name: str) -> StoredStudy:
+    if snapshot := home.find(f"{study_folder(name)}/study.json", StoredStudy):
         return snapshot
     names = [snapshot.name for snapshot in stored_studies(home)]
     remedy = suggestion(name, names) if names else "Run one first, or give its --home."
@@ -181,12 +181,12 @@ def stored_study(home: Home, name: str) -> Snapshot:
 
 
 @contextmanager
-def sole_writer(home: Home, name: str) -> Iterator[Callable[[], None]]:
+def study_lock(home: Home, name: str) -> Iterator[Callable[[], None]]:
     """Two runs of one study would each spend its whole budget. Yields a check that it is still this run's."""
     busy = f"the study {name!r} is already running in {home.root}. Wait for it, or stop it."
     with ExitStack() as locks:
         for one in dict.fromkeys([home.local, home]):
-            check = locks.enter_context(holding(one, f"{study_folder(name)}/.lock", busy))
+            check = locks.enter_context(locked(one, f"{study_folder(name)}/.lock", busy))
         yield check
 
 

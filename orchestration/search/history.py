@@ -5,10 +5,10 @@ from typing import Any
 
 from cbm.late import late_values
 from cbm.methods import METHODS
-from orchestration.search.cells import Cell, Snapshot
-from orchestration.search.pruning import hopeless
+from orchestration.search.cells import Cell, StoredStudy
+from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
-from workloads.language.judges import JUDGED, Judgement, judgement_file, model_for, summed_up
+from workloads.language.judges import JUDGED, Judgement, judgement_file, model_for, summarise
 from workloads.storage.hashing import digest
 from workloads.storage.home import Home, Value
 from workloads.trials.records import Job, Point, Record
@@ -24,7 +24,7 @@ class Trial(Value):
 
 
 class History:
-    def __init__(self, home: Home, study: Snapshot, cell: Cell) -> None:
+    def __init__(self, home: Home, study: StoredStudy, cell: Cell) -> None:
         self.home, self.study, self.cell = home, study, cell
         self._folder = f"{study.folder}/{cell.id}"
         stored = sorted(home.read_all(home.names(self._folder), Trial), key=lambda t: t.number)
@@ -42,7 +42,7 @@ class History:
             if self.searched:
                 break
             # A pruned trial stays pruned only while trials that still count would prune it.
-            if contains(cell.space, record.settings) and (record.status != "pruned" or self.hopeless(record.curve)):
+            if contains(cell.space, record.settings) and (record.status != "pruned" or self.prune_reason(record.curve)):
                 self.counted.append(record)
 
     def add(self, record: Record) -> None:
@@ -51,9 +51,9 @@ class History:
         self.trials = [*(earlier for earlier in self.trials if earlier.record.key != record.key), trial]
         self.counted.append(record)
 
-    def hopeless(self, curve: Sequence[Point]) -> str | None:
+    def prune_reason(self, curve: Sequence[Point]) -> str | None:
         """Nothing is pruned where the objective counts concepts, since a less accurate trial may then be better."""
-        return None if self._counts_concepts else hopeless(curve, self.complete, self.cell.val_images)
+        return None if self._counts_concepts else prune_reason(curve, self.complete, self.cell.val_images)
 
     def inherited(self) -> int:
         """How many counted trials were drawn for another space or objective, unless all points were tried."""
@@ -110,7 +110,7 @@ class History:
         models, found = self._judged(), {}
         for metric in models[0][2] if len(models) == len(self.cell.confirmations) else ():
             judgements = [one for _, _, files in models if (one := self.home.find(files[metric], Judgement))]
-            if self.study.judge and len(judgements) == len(models) and (summary := summed_up(judgements)):
+            if self.study.judge and len(judgements) == len(models) and (summary := summarise(judgements)):
                 found[metric] = {"judge": model_for(self.study.judge, metric), **summary}
         return found
 

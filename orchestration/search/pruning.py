@@ -9,7 +9,7 @@ from workloads.trials.records import Point, Record
 _WARM_UP_CHECKS, _FEWEST_PEERS = 3, 2
 
 
-def hopeless(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
+def prune_reason(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
     """Why a trial with this curve so far should be pruned, if it should.
 
     Its best must trail the median of its complete peers' at that step by more than the standard error of a

@@ -57,7 +57,7 @@ class Schedule:
     def report(self, fit: Fit, point: Point) -> bool:
         """Take a point of a trial's curve. True if that ends the trial, as pruned."""
         fit.curve.append(point)
-        reason = fit.search.history.hopeless(fit.curve)
+        reason = fit.search.history.prune_reason(fit.curve)
         if reason:
             outcome = {"status": "pruned", "reason": reason, "curve": fit.curve}
             self.finish(fit, new_record(fit.job, fit.started, self._device, **outcome))

@@ -8,9 +8,9 @@ import torch
 from cbm.errors import InputError
 from cbm.interface import stacked
 from cbm.methods.ps_cbm import PsCbmConfig
-from orchestration.planning.dataset_locations import origin_of
-from orchestration.planning.missing_features import Demand, missing_jobs
-from orchestration.planning.plan import blaming_encoder
+from orchestration.planning.dataset_locations import locate_dataset
+from orchestration.planning.missing_features import WantedFeatures, missing_jobs
+from orchestration.planning.plan import naming_encoder
 from orchestration.planning.slices import dataset_slices
 from orchestration.planning.study_files import load_study
 from orchestration.stages.flow import preparing
@@ -23,7 +23,7 @@ from workloads.banks.formats import read_bank_file
 from workloads.banks.joining import names_in_bank, nearest
 from workloads.features.store import read_texts
 from workloads.features.stored_rows import StoredRows
-from workloads.language.bank_requests import Wish
+from workloads.language.bank_requests import BankRequest
 from workloads.language.generation import GeneratedBank
 from workloads.language.knowledge import read_knowledge
 from workloads.parsing.class_lists import read_class_list
@@ -43,34 +43,34 @@ def study_of(images: str | None, dataset: Mapping[str, Any], method: Mapping[str
     return load_study(given({"name": "concepts", "datasets": datasets, "methods": method, "seeds": 1, **keys}))
 
 
-def _wish(study: Study, home: Home, with_images: bool) -> Wish:
+def _wish(study: Study, home: Home, with_images: bool) -> BankRequest:
     ((name, dataset),) = study.datasets.items()
     assert isinstance(dataset.concepts, Generation)
     if with_images:
-        return dataset_slices(study, home, name)[0].all_wishes[0]
+        return dataset_slices(study, home, name)[0].bank_requests[0]
     if dataset.concepts.generate in ("images", "words") or not dataset.classes:
         needed = "IMAGES, or a list of names as --classes" if not dataset.classes else "IMAGES"
         raise InputError(f"--from {dataset.concepts.generate} needs {needed}.")
     classes, texts = read_class_list(place(dataset.classes)), dataset.concepts.knowledge
     knowledge = read_knowledge(source(texts), classes) if texts else {}
-    return Wish(
+    return BankRequest(
         home, dataset.concepts, study.language_model, dict(zip(classes, spoken(classes), strict=True)), knowledge
     )
 
 
 def requests(study: Study, home: Home, with_images: bool) -> int:
-    wish = _wish(study, home, with_images)
-    return 0 if wish.granted() else first_requests([wish])
+    request = _wish(study, home, with_images)
+    return 0 if request.stored() else first_requests([request])
 
 
 def generate(study: Study, home: Home, with_images: bool) -> GeneratedBank:
-    wish = _wish(study, home, with_images)
-    if wish.rows is None and not wish.granted():
-        grant([wish])
-    elif not wish.granted():
+    request = _wish(study, home, with_images)
+    if request.rows is None and not request.stored():
+        grant([request])
+    elif not request.stored():
         with preparing(study, home):
             pass
-    bank = wish.granted()
+    bank = request.stored()
     assert bank is not None
     return bank
 
@@ -81,7 +81,7 @@ def check(study: Study, home: Home, with_images: bool) -> dict[str, Any]:
     ((name, dataset),) = study.datasets.items()
     path, class_list = place(str(dataset.concepts)), place(dataset.classes) if dataset.classes else None
     if with_images:
-        classes = origin_of(study, name).listing(home)[0].classes
+        classes = locate_dataset(study, name).listing(home)[0].classes
     else:
         classes = tuple(read_class_list(class_list)) if class_list else ()
     found = read_bank_file(path, class_list, classes)
@@ -92,7 +92,7 @@ def check(study: Study, home: Home, with_images: bool) -> dict[str, Any]:
     findings = text_findings(by_class, flat)
     findings["unmatched_names"] = sorted(spare)
     findings["nearest_names"] = nearest([c for c in classes if c not in matched], sorted(spare))
-    with blaming_encoder(study, study.encoder[0]):
+    with naming_encoder(study, study.encoder[0]):
         texts = list(dict.fromkeys([*flat, *(text for own in by_class.values() for text in own)]))
         findings["cut_by_the_tokenizer"] = cut_texts(load_tokenizer(home, study.encoder[0]), texts)
     selects = with_images and not flat and not findings["classes_without_concepts"]
@@ -105,15 +105,15 @@ def _selection(study: Study, home: Home) -> dict[str, Any]:
         part, bank, encoder = draft.slice, draft.banks[0], plan.encoders[draft.encoder]
         manifest, rows = plan.manifests[part.dataset], part.whole.train
         used = torch.zeros(len(manifest.labels), dtype=torch.bool).index_fill(0, torch.from_numpy(rows), True).numpy()
-        demand = Demand({(part.dataset, "embedding"): used}, dict.fromkeys(bank.concepts))
-        workers.run_jobs(encoder, missing_jobs(home, demand, encoder.card, plan.manifests))
+        demand = WantedFeatures({(part.dataset, "embedding"): used}, dict.fromkeys(bank.concepts))
+        workers.run_jobs(encoder, missing_jobs(home, demand, encoder.info, plan.manifests))
     config = PsCbmConfig.model_validate(draft.row.first)
     return selection_findings(
         bank,
         part.classes,
-        StoredRows(home, encoder.card, "embedding", manifest, rows),
+        StoredRows(home, encoder.info, "embedding", manifest, rows),
         torch.from_numpy(manifest.labels[rows]),
-        stacked(read_texts(home, encoder.card), bank.texts),
+        stacked(read_texts(home, encoder.info), bank.texts),
         (config.confidence_threshold, config.merge_threshold),
         config.max_exclusive,
     )

@@ -10,17 +10,17 @@ from cbm.errors import Damaged, InputError
 from orchestration.cli.plan_text import describe
 from orchestration.planning.disk import check_disk
 from orchestration.planning.intake import survey
-from orchestration.planning.plan import Plan, blaming_encoder, listings_of, make_plan
+from orchestration.planning.plan import Plan, listings_of, make_plan, naming_encoder
 from orchestration.progress import progress, say
 from orchestration.results.leaderboard import leaderboard, read_histories
 from orchestration.runtime.cluster import Cluster
 from orchestration.runtime.node_checks import refuse_a_jobs_own_folder
 from orchestration.runtime.ray_runner import Workers
-from orchestration.search.cells import resolve, sole_writer, store
+from orchestration.search.cells import resolve, store, study_lock
 from orchestration.search.history import History
 from orchestration.stages.generate import generate_banks, wishes_of
 from orchestration.stages.judge import judge_models
-from orchestration.stages.recovery import check_models, mending, sweep
+from orchestration.stages.recovery import check_models, remove_abandoned_files, with_recovery
 from orchestration.stages.warnings import check_repeats, warn_of_cut_texts
 from orchestration.tracking.tracker import Tracker
 from search_spaces.study import Study
@@ -45,7 +45,7 @@ def pack_study(study: Study, home: Home) -> dict[str, Manifest]:
         return _pack(home, listings_of(drafts))
 
     refuse_a_jobs_own_folder(home)
-    return mending(home, work)
+    return with_recovery(home, work)
 
 
 @contextmanager
@@ -63,18 +63,18 @@ def encode_study(study: Study, home: Home) -> dict[str, EncoderRef]:
             workers.encode(plan)
         return {name: plan.encoders[name] for name in plan.demands}
 
-    return mending(home, work)
+    return with_recovery(home, work)
 
 
 def run_study(study: Study, home: Home) -> list[dict[str, Any]]:
     with Cluster() as cluster:
-        return mending(home, lambda: _run(make_plan(study, home, cluster.nodes()), cluster))
+        return with_recovery(home, lambda: _run(make_plan(study, home, cluster.nodes()), cluster))
 
 
 def _run(plan: Plan, cluster: Cluster) -> list[dict[str, Any]]:
     study, home = plan.study, plan.home
-    with sole_writer(home, study.name) as still_sole, Workers(cluster, plan) as workers:
-        sweep(home)
+    with study_lock(home, study.name) as still_sole, Workers(cluster, plan) as workers:
+        remove_abandoned_files(home)
         plan = _prepare(plan, workers)
         check_repeats(plan)
         snapshot = resolve(study, plan.drafts, plan.manifests, plan.encoders, plan.detectors)
@@ -134,13 +134,13 @@ def _with_encoders(plan: Plan) -> Plan:
             from workloads.encoders.encoder import register
 
             say(f"Loading {name}")
-            with blaming_encoder(plan.study, name):
-                encoders[name] = EncoderRef(name=name, card=register(plan.home, name))
+            with naming_encoder(plan.study, name):
+                encoders[name] = EncoderRef(name=name, info=register(plan.home, name))
     detectors = dict(plan.detectors)
     for name in {draft.detector for draft in plan.drafts if draft.detector} - detectors.keys():
         say(f"Loading {name}")
         annotated = name.startswith(annotations.PREFIX)
-        detectors[name] = annotations.annotator(name) if annotated else register_detector(plan.home, name)
+        detectors[name] = annotations.annotation_folder(name) if annotated else register_detector(plan.home, name)
     return replace(plan, encoders=encoders, detectors=detectors)
 
 

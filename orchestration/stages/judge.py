@@ -9,17 +9,17 @@ from orchestration.progress import progress
 from orchestration.search.history import History
 from search_spaces.study import Study
 from workloads.language.client import LanguageModel, Question
-from workloads.language.judges import JUDGED, Case, cases
+from workloads.language.judges import JUDGED, ModelQuestions, model_questions
 from workloads.storage.home import Home
 
 
 def judge_models(home: Home, study: Study, histories: Sequence[History]) -> None:
     if study.judge is None:
         return
-    waiting: list[Case] = []
+    waiting: list[ModelQuestions] = []
     for history in histories:
         for job, folder, metrics in history.unjudged():
-            waiting += cases(home, job, folder, study.judge, metrics)
+            waiting += model_questions(home, job, folder, study.judge, metrics)
     questions: dict[str, list[Question]] = defaultdict(list)
     for case in waiting:
         questions[case.model] += [question for own in case.questions for question in own]

@@ -29,18 +29,18 @@ _WRITTEN_TO = (
 )
 
 
-def mending(home: Home, work: Callable[[], T]) -> T:
+def with_recovery(home: Home, work: Callable[[], T]) -> T:
     """Each damaged file that the work meets is removed, and the work goes on from what is left."""
-    mended = set()
+    remade = set()
     while True:
         try:
             return work()
         except Damaged as error:
-            if error.place in mended:
+            if error.place in remade:
                 raise InputError(
                     f"{error.place} is still damaged ({error.cause}) after it was made again. Check the storage."
                 ) from error
-            mended.add(error.place)
+            remade.add(error.place)
             log.warning("%s is damaged (%s), and is made again.", error.place, error.cause)
             _discard(home, error.place)
 
@@ -52,7 +52,7 @@ def check_models(histories: Sequence[History]) -> None:
                 check_model(history.home, record.model, history.cell.confirmations[0].test is not None)
 
 
-def sweep(home: Home) -> None:
+def remove_abandoned_files(home: Home) -> None:
     """Delete the half-written files that killed processes left behind."""
     for pattern in (*(f"{folder}/.*.partial" for folder in _WRITTEN_TO), "cache/unpack/*"):
         for partial in home.on_disk("").glob(pattern):

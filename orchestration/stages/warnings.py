@@ -33,7 +33,7 @@ def check_repeats(plan: Plan) -> None:
 
 def warn_of_cut_texts(plan: Plan) -> None:
     for name, demand in plan.demands.items():
-        if cut := sorted(demand.texts.keys() & read_cut_texts(plan.home, plan.encoders[name].card)):
+        if cut := sorted(demand.texts.keys() & read_cut_texts(plan.home, plan.encoders[name].info)):
             log.warning("The tokenizer of %s cuts %d texts short, such as %r. Shorten them.", name, len(cut), cut[0])
 
 

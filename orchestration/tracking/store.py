@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from cbm.errors import Damaged, InputError
 from workloads.storage.hashing import named
-from workloads.storage.home import Home, Value, filling
-from workloads.storage.locks import holding
+from workloads.storage.home import Home, Value, reporting_full_disk
+from workloads.storage.locks import locked
 from workloads.storage.places import without_secrets
 from workloads.storage.s3 import keep_boto_local
 
@@ -67,7 +67,7 @@ class _Identity(Value):
 def home_id(home: Home) -> str:
     """Marks a home's runs, so that homes which share a server leave each other's alone."""
     if not home.exists("home.json"):
-        with holding(home, ".identity.lock"):
+        with locked(home, ".identity.lock"):
             if not home.exists("home.json"):
                 home.write("home.json", _Identity(id=uuid.uuid4().hex))
     return home.read("home.json", _Identity).id
@@ -83,7 +83,7 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     own = not os.environ.get("MLFLOW_TRACKING_URI")
     try:
         # Processes that create one SQLite store at the same time leave it broken for good.
-        with holding(home.local, ".mlflow.lock"), filling(home.local.root):
+        with locked(home.local, ".mlflow.lock"), reporting_full_disk(home.local.root):
             if own:
                 _check_store(home.on_disk("mlflow.db"))
             client = MlflowClient(uri)

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestration.report import report_file, update_report
 from orchestration.results.leaderboard import MEANS, Row, cell_row, leaderboard
-from orchestration.search.cells import Cell, Snapshot
+from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.history import History
 from orchestration.tracking.store import experiment_page, home_id, open_experiment, report_page
 from orchestration.tracking.summary import description
@@ -43,7 +43,7 @@ class _Run:
 class Tracker:
     """Every write can be repeated, so a run that was cut short is finished and never doubled."""
 
-    def __init__(self, home: Home, study: Snapshot) -> None:
+    def __init__(self, home: Home, study: StoredStudy) -> None:
         self._home, self._study = home, study
         self._client, self._experiment = open_experiment(home, study.name)
         self._home_id = home_id(home)
@@ -233,7 +233,7 @@ class Tracker:
         run.status = status
 
 
-def _cell_name(cell: Cell, study: Snapshot) -> str:
+def _cell_name(cell: Cell, study: StoredStudy) -> str:
     sampling = cell.setup.sampling
     parts = [
         cell.row,  # First, since MLflow's list shows only a name's start.
@@ -252,7 +252,7 @@ def _cell_tags(cell: Cell) -> dict[str, str]:
         "row": cell.row,
         "method": setup.method,
         "encoder": setup.encoder.name,
-        "encoder_fingerprint": setup.encoder.card.fingerprint,
+        "encoder_fingerprint": setup.encoder.info.fingerprint,
         "scorer": setup.scorer.name if setup.scorer else None,
         "bank": cell.bank_name,
         "detector": cell.detector,

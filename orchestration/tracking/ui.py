@@ -7,7 +7,7 @@ import sys
 from cbm.errors import InputError
 from orchestration.progress import say
 from orchestration.results.leaderboard import read_histories
-from orchestration.search.cells import sole_writer, stored_studies
+from orchestration.search.cells import stored_studies, study_lock
 from orchestration.tracking.store import (
     is_server,
     keep_mlflow_local,
@@ -31,7 +31,7 @@ def open_ui(home: Home, port: int) -> None:
     for study in studies:
         try:
             # A run elsewhere writes to another store than this machine's own, and so is not in the way.
-            with sole_writer(home if os.environ.get("MLFLOW_TRACKING_URI") else home.local, study.name):
+            with study_lock(home if os.environ.get("MLFLOW_TRACKING_URI") else home.local, study.name):
                 tracker = Tracker(home, study)
                 tracker.mirror(read_histories(home, study))
         except Busy:

@@ -13,7 +13,7 @@ from PIL import Image
 from publishers import cifar_batches, imagenet_names, path_in_archive, write_files
 from torchvision import datasets
 
-from orchestration.planning.dataset_locations import origin_of
+from orchestration.planning.dataset_locations import locate_dataset
 from orchestration.planning.study_files import load_study
 from workloads import catalog
 from workloads.catalog.imagenet import wordnet_ids
@@ -82,7 +82,7 @@ def test_each_real_bank_gives_each_class_its_own_concepts(mirror, reference, hom
     source = write_files(home.root.parent / "in", {"a/1.png": b""})
     study = load_study({"name": "s", "datasets": {name: {"source": source}}, "methods": {"ps-cbm": {}}})
     classes = class_names(home, published)
-    bank, _ = origin_of(study, name).read_bank(home, classes)
+    bank, _ = locate_dataset(study, name).read_bank(home, classes)
     assert len(set(classes)) == catalog.entries()[name].classes
 
     lines = (banks / Path(published.class_list.path).name).read_text(encoding="utf-8").split("\n")

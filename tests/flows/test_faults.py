@@ -105,7 +105,7 @@ def test_input_that_always_kills_its_worker_fails_by_name(sound, tmp_path, monke
             super()._count_try(job)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def doomed(ticket, pool, seconds, config):
+    def doomed(node_check, pool, seconds, config):
         Job.model_validate_json(config["job"])
         os.kill(os.getpid(), signal.SIGKILL)
 

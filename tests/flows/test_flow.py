@@ -18,7 +18,7 @@ from cbm.rows import room
 from orchestration.planning.study_files import load_study
 from orchestration.results.leaderboard import read_histories
 from orchestration.runtime.cluster import Cluster
-from orchestration.search.cells import sole_writer, stored_study
+from orchestration.search.cells import stored_study, study_lock
 from orchestration.stages.flow import encode_study, plan_study
 from orchestration.tracking.store import tracking_uri
 from workloads.datasets.manifests import read_manifest
@@ -109,11 +109,11 @@ def test_a_saved_model_gives_its_recorded_test_accuracy(finished):
     _, home, _ = finished
     for history in histories(home):
         setup, record = history.cell.setup, history.confirmations()[1]
-        card, model = read_model(home, record.model)
+        info, model = read_model(home, record.model)
         manifest = read_manifest(home, setup.manifest)
         rows = draw(manifest, setup.sampling, record.seed).test
         features = (
-            StoredRows(home, card.encoder.card, card.input, manifest, rows) if card.input else torch.zeros(len(rows), 0)
+            StoredRows(home, info.encoder.info, info.input, manifest, rows) if info.input else torch.zeros(len(rows), 0)
         )
         right = model.logits(features).argmax(1).numpy() == manifest.labels[rows]
         assert right.mean() == record.metrics["test/accuracy"]
@@ -207,7 +207,7 @@ def test_only_needed_inputs_are_stored_and_a_bad_image_stops_the_run_by_name(tmp
     dataset = write_dataset(tmp_path)
     study = {"name": "tints", "encoder": tiny_encoder, "datasets": {"d": dataset}, "methods": {"ps-cbm": {}}}
     (encoder,) = encode_study(load_study(study), home).values()
-    stored = {folder.name: len(list(folder.iterdir())) for folder in home.path(f"features/{encoder.card.id}").iterdir()}
+    stored = {folder.name: len(list(folder.iterdir())) for folder in home.path(f"features/{encoder.info.id}").iterdir()}
     assert stored == {"pooled": 3, "embedding": 3, "text": 1}
     before = stamps(home, "features")
     (tmp_path / "images/val/red/002.png").write_bytes(b"not an image")
@@ -239,7 +239,7 @@ def test_failed_and_pruned_trials_end_as_such_on_reused_actors(finished, monkeyp
 
 def test_a_second_run_of_a_running_study_is_refused(finished):
     study, home, _ = finished
-    with sole_writer(home, "tints"), pytest.raises(InputError, match="already running"):
+    with study_lock(home, "tints"), pytest.raises(InputError, match="already running"):
         orchestration.run(study, home=home.root)
 
 

@@ -23,7 +23,7 @@ from orchestration.runtime.cluster import Cluster
 from orchestration.search.cells import stored_study
 from orchestration.stages.flow import plan_study
 from orchestration.tracking.store import tracking_uri
-from workloads.language.judges import Judgement, summed_up
+from workloads.language.judges import Judgement, summarise
 from workloads.storage.home import Home
 from workloads.trials.job_data import JobData
 
@@ -153,8 +153,8 @@ def test_an_unparsed_answer_is_neither_a_yes_nor_a_no():
         Judgement(verdicts=[[True, None], [None], [False, True]]),
         Judgement(verdicts=[[False], [None], [None]]),
     )
-    assert summed_up([first, second]).items() >= {"mean": 0.5, "images": 2, "answers": 8, "unparsed": 4}.items()
-    assert summed_up([Judgement(verdicts=[[None], [None]])])["mean"] is None
+    assert summarise([first, second]).items() >= {"mean": 0.5, "images": 2, "answers": 8, "unparsed": 4}.items()
+    assert summarise([Judgement(verdicts=[[None], [None]])])["mean"] is None
 
 
 @pytest.mark.slow

@@ -132,7 +132,7 @@ def test_joined_studies_are_not_ranked_together_where_one_name_meant_other_weigh
     play([first, second], lambda job: complete(job, 0.9, test=0.2 if job.setup.method == "majority" else 0.8))
     assert [row["rank"] for row in leaderboard([first, second])] == [1, 2]
     encoder = second.cell.setup.encoder
-    other = encoder.model_copy(update={"card": encoder.card.model_copy(update={"fingerprint": "retrained"})})
+    other = encoder.model_copy(update={"info": encoder.info.model_copy(update={"fingerprint": "retrained"})})
     second.cell = second.cell.model_copy(update={"setup": second.cell.setup.model_copy(update={"encoder": other})})
     assert [row["rank"] for row in leaderboard([first, second])] == [1, 1]
 

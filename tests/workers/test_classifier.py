@@ -28,7 +28,7 @@ from orchestration.stages.flow import pack_study
 from workloads.encoders.encoder import register
 from workloads.features.encoding import EncodingWorker
 from workloads.storage.home import Home
-from workloads.trials.saved_models import ModelCard
+from workloads.trials.saved_models import ModelInfo
 from workloads.trials.trial import run_trial
 
 ODD = "<b>$\\frac$ & [red]"
@@ -164,8 +164,8 @@ def test_a_copied_model_works_with_its_own_weights_and_no_others(fitted, tmp_pat
 
 def test_a_model_of_a_later_revision_is_refused(fitted, home):
     shutil.copytree(fitted[0]["majority"]["model"], home.path("models/m"))
-    card = home.read("models/m/model.json", ModelCard)
-    home.write("models/m/model.json", card.model_copy(update={"revision": card.revision + 1}))
+    info = home.read("models/m/model.json", ModelInfo)
+    home.write("models/m/model.json", info.model_copy(update={"revision": info.revision + 1}))
     with pytest.raises(InputError, match=r"at revision \d+, which this cbmlab lacks"):
         workloads.load_model(home.path("models/m"))
 

@@ -58,11 +58,11 @@ def test_the_authors_annotations_are_joined_by_name_and_never_by_a_bare_number(t
 
     def stored():
         prompts = {name: (name, *texts) for name, texts in BANK.items()}
-        detection = Detection(detector=annotations.annotator(f"annotations:{folder}"), prompts=prompts)
+        detection = Detection(detector=annotations.annotation_folder(f"annotations:{folder}"), prompts=prompts)
         annotations.store_annotations(
             home, detection, listing, manifest, [EncodeJob(shard=manifest.shards[0], images=4)]
         )
-        return StoredRows(home, detection.card, KIND, manifest, np.arange(4))[torch.arange(4)].tolist()
+        return StoredRows(home, detection.info, KIND, manifest, np.arange(4))[torch.arange(4)].tolist()
 
     with pytest.raises(InputError, match=r"0\.json has only a number"):
         stored()

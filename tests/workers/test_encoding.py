@@ -16,7 +16,7 @@ from workloads.datasets import manifests
 from workloads.datasets.images import decode
 from workloads.datasets.shards import Sample
 from workloads.encoders.encoder import Encoder, expected_shapes, register
-from workloads.encoders.info import EncoderRef, card_file, read_projection
+from workloads.encoders.info import EncoderRef, info_file, read_projection
 from workloads.encoders.weights import cut_texts
 from workloads.features.decoders import Decoders
 from workloads.features.encoding import EncodeJob, EncodingWorker
@@ -28,8 +28,8 @@ KINDS = ("embedding", "pooled", "tokens")
 
 
 def worker_for(home, name, device="cpu"):
-    encoder = EncoderRef(name=name, card=register(home, name))
-    return encoder.card, EncodingWorker(home, encoder, device, batch_size=3, decoders=2)
+    encoder = EncoderRef(name=name, info=register(home, name))
+    return encoder.info, EncodingWorker(home, encoder, device, batch_size=3, decoders=2)
 
 
 @pytest.mark.parametrize("tower", TOWERS)
@@ -38,7 +38,7 @@ def test_stored_features_equal_encode_image_whatever_the_order_of_shards(tmp_pat
     name = write_checkpoint(tmp_path / "encoder", tower)
     listing = list_images(write_images(tmp_path / "images", {"train": 5, "test": 2}))
     manifest = manifests.pack(home, listing)
-    card, worker = worker_for(home, name, device.type)
+    info, worker = worker_for(home, name, device.type)
     for place in (2, 0, 1):
         worker.run(EncodeJob(shard=manifest.shards[place], inputs=KINDS))
     worker.run(EncodeJob(texts=("a stone", "a leaf")))
@@ -50,16 +50,16 @@ def test_stored_features_equal_encode_image_whatever_the_order_of_shards(tmp_pat
         expected = model.eval().encode_image(images)
         text = model.encode_text(open_clip.get_tokenizer(name)(["a leaf"]))[0]
     embedding, pooled, tokens = (
-        StoredRows(home, card, kind, manifest, rows)[torch.arange(28)].float() for kind in KINDS
+        StoredRows(home, info, kind, manifest, rows)[torch.arange(28)].float() for kind in KINDS
     )
     # Storage rounds once. A GPU also computes in half precision, and so rounds in every layer.
     tolerance = {"rtol": 0, "atol": (1 if device.type == "cpu" else 8) * 2**-10 * float(expected.abs().max())}
     torch.testing.assert_close(embedding, expected, **tolerance)
     assert torch.cdist(embedding, expected).argmin(1).tolist() == list(range(28))
-    torch.testing.assert_close(read_texts(home, card)["a leaf"], text, rtol=1e-4, atol=1e-4)
-    assert expected_shapes(name) == card.shapes
+    torch.testing.assert_close(read_texts(home, info)["a leaf"], text, rtol=1e-4, atol=1e-4)
+    assert expected_shapes(name) == info.shapes
 
-    projection = read_projection(home, card)
+    projection = read_projection(home, info)
     if tower == "timm-siglip":
         assert projection is None
         torch.testing.assert_close(pooled, expected, **tolerance)
@@ -101,10 +101,10 @@ def test_an_encoder_never_runs_on_missing_or_other_weights(tmp_path, home):
     with pytest.raises(InputError, match="no such weights"):
         register(home, "ViT-B-32")
     name = write_checkpoint(tmp_path / "encoder", "vit")
-    encoder, first_file = EncoderRef(name=name, card=register(home, name)), card_file(name)
-    assert card_file(f"local-dir:{shutil.copytree(tmp_path / 'encoder', tmp_path / 'moved')}") == first_file
+    encoder, first_file = EncoderRef(name=name, info=register(home, name)), info_file(name)
+    assert info_file(f"local-dir:{shutil.copytree(tmp_path / 'encoder', tmp_path / 'moved')}") == first_file
     write_checkpoint(tmp_path / "encoder", "vit", seed=1)
-    assert card_file(name) != first_file
+    assert info_file(name) != first_file
     with pytest.raises(InputError, match="no longer the one"):
         EncodingWorker(home, encoder, "cpu", 2, 1)
     save_file({"unrelated": torch.ones(1)}, tmp_path / "encoder/open_clip_model.safetensors")
@@ -117,12 +117,12 @@ def test_an_encoder_never_runs_on_missing_or_other_weights(tmp_path, home):
 
 def test_features_under_another_shards_name_are_refused(tmp_path, home, tiny_encoder):
     manifest = manifests.pack(home, list_images(write_images(tmp_path / "images")))
-    card, worker = worker_for(home, tiny_encoder)
+    info, worker = worker_for(home, tiny_encoder)
     _, val, test = manifest.shards
     worker.run(EncodeJob(shard=val, inputs=("pooled",)))
-    shutil.copy(home.path(feature_file(card, "pooled", val)), home.path(feature_file(card, "pooled", test)))
+    shutil.copy(home.path(feature_file(info, "pooled", val)), home.path(feature_file(info, "pooled", test)))
     with pytest.raises(InputError, match="not those of its shard"):
-        StoredRows(home, card, "pooled", manifest, np.flatnonzero(manifest.splits == "test"))
+        StoredRows(home, info, "pooled", manifest, np.flatnonzero(manifest.splits == "test"))
 
 
 @pytest.mark.parametrize("processes", [False, True])

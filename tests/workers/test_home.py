@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cbm.errors import InputError
-from orchestration.stages.recovery import mending, sweep
+from orchestration.stages.recovery import remove_abandoned_files, with_recovery
 from workloads.datasets.sampling import Sampling
 from workloads.storage.hashing import named
 from workloads.storage.home import Home
@@ -55,7 +55,7 @@ def test_only_long_abandoned_partial_files_are_swept(home):
         home.path(f"shards/{name}").touch()
     for name in (".old.partial", "kept.tar"):
         os.utime(home.path(f"shards/{name}"), (0, 0))
-    sweep(home)
+    remove_abandoned_files(home)
     assert sorted(path.name for path in home.path("shards").iterdir()) == [".new.partial", "kept.tar"]
 
 
@@ -64,4 +64,4 @@ def test_a_file_that_is_damaged_again_ends_the_mending(home):
         raise home.damaged("trials/a.json", "it is cut short")
 
     with pytest.raises(InputError, match="still damaged"):
-        mending(home, work)
+        with_recovery(home, work)

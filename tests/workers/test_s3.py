@@ -13,17 +13,17 @@ from generated import write_images
 from servers import SECRET, faulty, free_port, upload
 
 from cbm.errors import Damaged, InputError, Unavailable
-from orchestration.planning.missing_features import Demand, missing_jobs
+from orchestration.planning.missing_features import WantedFeatures, missing_jobs
 from workloads.datasets.manifests import find_manifest, pack
 from workloads.datasets.sampling import Sampling
 from workloads.encoders.encoder import register
-from workloads.encoders.info import EncoderRef, stow, whereabouts
+from workloads.encoders.info import EncoderRef, copy_to_home, loadable_name
 from workloads.features.encoding import EncodingWorker
 from workloads.features.stored_rows import StoredRows
 from workloads.sources.image_folders import list_images
 from workloads.storage import locks, s3
 from workloads.storage.home import Home
-from workloads.storage.locks import Busy, holding
+from workloads.storage.locks import Busy, locked
 from workloads.storage.places import place, source
 
 
@@ -94,26 +94,26 @@ def test_features_are_the_same_on_s3_as_in_a_folder(bucket, home, tmp_path, tiny
     images, found = write_images(tmp_path / "images", {"train": 4, "val": 2}), []
     rows, remote = np.random.RandomState(0).randint(0, 24, 30), Home.locate(f"{bucket}/home")
     for kept, given in ((home, images), (remote, source(upload(images, f"{bucket}/images")))):
-        manifest, card = pack(kept, list_images(given)), register(kept, tiny_encoder)
+        manifest, info = pack(kept, list_images(given)), register(kept, tiny_encoder)
         assert find_manifest(kept, list_images(given)).shards == manifest.shards
-        worker = EncodingWorker(kept, EncoderRef(name=tiny_encoder, card=card), "cpu", 8, 1)
-        for job in missing_jobs(kept, Demand({("d", "tokens"): np.ones(24, bool)}), card, {"d": manifest}):
+        worker = EncodingWorker(kept, EncoderRef(name=tiny_encoder, info=info), "cpu", 8, 1)
+        for job in missing_jobs(kept, WantedFeatures({("d", "tokens"): np.ones(24, bool)}), info, {"d": manifest}):
             worker.run(job)
-        found.append((manifest.shards, StoredRows(kept, card, "tokens", manifest, rows)[torch.arange(30)]))
+        found.append((manifest.shards, StoredRows(kept, info, "tokens", manifest, rows)[torch.arange(30)]))
     assert found[0][0] == found[1][0]
     assert torch.equal(found[0][1], found[1][1])
-    file = remote.path(remote.names(f"features/{card.id}/tokens")[0])
+    file = remote.path(remote.names(f"features/{info.id}/tokens")[0])
     file.write_bytes(file.read_bytes()[:-1000] + bytes(1000))
     with pytest.raises(Damaged, match=file.name):
-        StoredRows(remote, card, "tokens", manifest, np.arange(24))[torch.arange(24)]
+        StoredRows(remote, info, "tokens", manifest, np.arange(24))[torch.arange(24)]
 
 
 def test_an_encoders_folder_reaches_a_node_that_lacks_it(bucket, tiny_encoder):
     home = Home.locate(bucket)
-    encoder = EncoderRef(name=tiny_encoder, card=register(home, tiny_encoder))
-    stow(home, encoder)
+    encoder = EncoderRef(name=tiny_encoder, info=register(home, tiny_encoder))
+    copy_to_home(home, encoder)
     elsewhere = encoder.model_copy(update={"name": "local-dir:/nowhere"})
-    weights = place(whereabouts(home, elsewhere).removeprefix("local-dir:")) / "open_clip_model.safetensors"
+    weights = place(loadable_name(home, elsewhere).removeprefix("local-dir:")) / "open_clip_model.safetensors"
     weights.write_bytes(b"damaged")
     EncodingWorker(home, elsewhere, "cpu", 8, 1)
     assert weights.stat().st_size > 1000
@@ -122,11 +122,11 @@ def test_an_encoders_folder_reaches_a_node_that_lacks_it(bucket, tiny_encoder):
 def test_a_lease_has_one_holder_and_outlives_none(bucket, monkeypatch):
     monkeypatch.setattr(locks, "_BEAT_SECONDS", 0.1)
     home, inside, most = Home.locate(bucket), [], []
-    with holding(home, ".lock"), pytest.raises(Busy, match="taken"), holding(home, ".lock", "taken"):
+    with locked(home, ".lock"), pytest.raises(Busy, match="taken"), locked(home, ".lock", "taken"):
         pass
 
     def work():
-        with holding(home, ".lock"):
+        with locked(home, ".lock"):
             inside.append(1)
             time.sleep(0.1)
             most.append(len(inside))
@@ -142,7 +142,7 @@ def test_a_lease_has_one_holder_and_outlives_none(bucket, monkeypatch):
 
     monkeypatch.setattr(locks, "_LEASE_SECONDS", 1)
     home.path(".lock").write_bytes(b"a killed run's")
-    with holding(home, ".lock", "taken") as check:
+    with locked(home, ".lock", "taken") as check:
         check()
         with pytest.raises(Unavailable, match="another run took"):
             for _ in range(300):

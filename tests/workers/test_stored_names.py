@@ -6,12 +6,12 @@ from cbm.late import late_values
 from cbm.methods import METHODS
 from workloads.datasets.sampling import Sampling
 from workloads.datasets.shards import Sample, write_shard
-from workloads.encoders.info import Card, EncoderRef
+from workloads.encoders.info import EncoderInfo, EncoderRef
 from workloads.features.store import feature_file
 from workloads.storage.hashing import derive_seed, digest
 from workloads.trials.records import Fold, Job, Record, Setup
 
-CARD = Card(id="encoder", fingerprint="weights", shapes={}, weight_bytes=0)
+INFO = EncoderInfo(id="encoder", fingerprint="weights", shapes={}, weight_bytes=0)
 SETTINGS = {
     "ps-cbm": "969a382120779614065f",
     "coat-cbm": "e90fa3ee24bd4651d95b",
@@ -59,12 +59,12 @@ def test_a_method_keeps_the_settings_that_its_trials_were_stored_under(name):
 
 def test_shards_features_seeds_and_trials_keep_their_names(home):
     shard, _ = write_shard(home, [Sample("train/red/0.png", b"bytes", "red")])
-    encoder, sampling = EncoderRef(name="e", card=CARD), Sampling(seed=0)
+    encoder, sampling = EncoderRef(name="e", info=INFO), Sampling(seed=0)
     setup = Setup(
         method="m", revision=1, manifest="d", sampling=sampling, encoder=encoder, scorer=None, fits_with_scorer=False
     )
     job = Job(setup=setup, fold=Fold(seed=derive_seed(0, "search"), train="t", val="v"), settings={"a": 0.5})
-    assert feature_file(CARD, "pooled", shard) == "features/encoder/pooled/train-red-e4bd3ac030d2ec530288.safetensors"
+    assert feature_file(INFO, "pooled", shard) == "features/encoder/pooled/train-red-e4bd3ac030d2ec530288.safetensors"
     assert job.record_file == "trials/m-fcc9ad63e965988a4b6f.json"
 
 

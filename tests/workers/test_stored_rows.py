@@ -8,7 +8,7 @@ import torch
 from generated import write_images
 
 from cbm.errors import InputError
-from orchestration.planning.missing_features import Demand, missing_jobs
+from orchestration.planning.missing_features import WantedFeatures, missing_jobs
 from workloads.datasets import manifests
 from workloads.encoders.encoder import Encoder, register
 from workloads.encoders.info import EncoderRef
@@ -25,18 +25,18 @@ ALL = np.arange(96)
 class Store:
     def __init__(self, home, images, encoder):
         self.home, self.manifest = home, manifests.pack(home, list_images(images))
-        self.card = register(home, encoder)
-        self.worker = EncodingWorker(home, EncoderRef(name=encoder, card=self.card), "cpu", batch_size=5, decoders=1)
+        self.info = register(home, encoder)
+        self.worker = EncodingWorker(home, EncoderRef(name=encoder, info=self.info), "cpu", batch_size=5, decoders=1)
 
     def encode(self, **rows_by_kind):
-        demand = Demand({("d", kind): np.isin(ALL, rows) for kind, rows in rows_by_kind.items()})
-        jobs = missing_jobs(self.home, demand, self.card, {"d": self.manifest})
+        demand = WantedFeatures({("d", kind): np.isin(ALL, rows) for kind, rows in rows_by_kind.items()})
+        jobs = missing_jobs(self.home, demand, self.info, {"d": self.manifest})
         for job in jobs:
             self.worker.run(job)
         return sum(job.images for job in jobs)
 
     def read(self, kind, rows=ALL):
-        return StoredRows(self.home, self.card, kind, self.manifest, np.array(rows))[torch.arange(len(rows))]
+        return StoredRows(self.home, self.info, kind, self.manifest, np.array(rows))[torch.arange(len(rows))]
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from workloads.builtin import digits, scenes
-from workloads.storage.folders import keep, kept_folder
+from workloads.storage.folders import open_folder, store_folder
 from workloads.storage.home import Home
 
 _IMAGES: dict[str, Callable[[], Iterator[tuple[str, Image.Image]]]] = {
@@ -28,5 +28,5 @@ def source_folder(home: Home, name: str) -> Path:
             (folder / label).mkdir(exist_ok=True)
             image.save(folder / label / f"{number:04d}.png")
 
-    keep(home.local, f"sources/{name}-{_REVISION}", fill)
-    return kept_folder(home.local, f"sources/{name}-{_REVISION}")
+    store_folder(home.local, f"sources/{name}-{_REVISION}", fill)
+    return open_folder(home.local, f"sources/{name}-{_REVISION}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cbm.errors import InputError, listed
 from workloads.catalog.papers_split import Incomplete, Lists, place
-from workloads.datasets.listings import Placed
+from workloads.datasets.listings import ListedImage
 from workloads.parsing.class_names import match_names
 from workloads.parsing.file_trees import Index, walk
 from workloads.storage.places import Place
@@ -27,7 +27,7 @@ def wordnet_ids(names: Sequence[str]) -> dict[str, str]:
     return {name: wnid for wnid, name in name_of.items()}
 
 
-def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: int) -> Iterator[Placed]:
+def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: int) -> Iterator[ListedImage]:
     """`ids` is the result of `wordnet_ids`."""
     train: dict[str, tuple[str, list[str]]] = {}
     validation = Index(root)
@@ -46,7 +46,7 @@ def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: 
     for class_name, wnid in sorted(ids.items()):
         folder, names = train.pop(wnid)
         for name in names:
-            yield Placed("train", class_name, f"train/{class_name}/{name}", folder + name)
+            yield ListedImage("train", class_name, f"train/{class_name}/{name}", folder + name)
 
     def find(split: str, class_name: str, name: str) -> str | None:
         file = validation.find(name.rpartition("/")[2])

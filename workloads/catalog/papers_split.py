@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from cbm.errors import InputError, listed
-from workloads.datasets.listings import Placed
+from workloads.datasets.listings import ListedImage
 from workloads.storage.places import Place
 
 Lists = Mapping[str, Mapping[str, Sequence[str]]]
 """By split and class."""
 
 
-def place(root: Place, lists: Lists, find: Callable[[str, str, str], str | None]) -> Iterator[Placed]:
+def place(root: Place, lists: Lists, find: Callable[[str, str, str], str | None]) -> Iterator[ListedImage]:
     """Every listed image, or an error at the end. `find` takes its split, its class and its name in the list."""
     missing, total = [], 0
     for split in ("train", "val", "test"):
@@ -20,7 +20,7 @@ def place(root: Place, lists: Lists, find: Callable[[str, str, str], str | None]
                 # Aircraft's and Flowers' lists leave out the extension.
                 name = name if "." in name.rpartition("/")[2] else f"{name}.jpg"
                 if file := find(split, class_name, name):
-                    yield Placed(split, class_name, f"{split}/{class_name}/{name.rpartition('/')[2]}", file)
+                    yield ListedImage(split, class_name, f"{split}/{class_name}/{name.rpartition('/')[2]}", file)
                 else:
                     missing.append(name)
     if missing:

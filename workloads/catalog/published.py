@@ -9,7 +9,7 @@ from workloads.catalog.schema import Published, PublishedFile
 from workloads.parsing.class_lists import read_class_list
 from workloads.parsing.class_names import match_names
 from workloads.storage.home import Home, Value
-from workloads.storage.locks import holding
+from workloads.storage.locks import locked
 
 
 class SplitList(Value):
@@ -17,17 +17,17 @@ class SplitList(Value):
     """By class, in the published order."""
 
 
-def kept_file(file: PublishedFile) -> str:
+def stored_file(file: PublishedFile) -> str:
     """A split list is kept as JSON, so that nothing kept is a pickle."""
     name = Path(file.path)
     return f"published/{file.sha256[:20]}/{name.with_suffix('.json').name if name.suffix == '.p' else name.name}"
 
 
 def fetch(home: Home, published: Published, file: PublishedFile) -> Path:
-    name, remote, pickled = kept_file(file), published.remote(file), file.path.endswith(".p")
+    name, remote, pickled = stored_file(file), published.remote(file), file.path.endswith(".p")
     home = home.local
     if not home.exists(name):
-        with holding(home, "published/.lock"):
+        with locked(home, "published/.lock"):
             if not home.exists(name):
                 with downloaded(home, remote) as path:
                     if pickled:
@@ -50,9 +50,9 @@ def split_lists(home: Home, published: Published) -> dict[str, dict[str, list[st
     classes, lists = class_names(home, published), {}
     for split, file in published.splits.items():
         fetch(home, published, file)
-        images = home.local.read(kept_file(file), SplitList).images
+        images = home.local.read(stored_file(file), SplitList).images
         class_of = match_names(list(images), classes)
         if not len(images) == len(class_of) == len(classes):
-            raise InputError(f"{home.on_disk(kept_file(file))} does not list the published classes. Delete it.")
+            raise InputError(f"{home.on_disk(stored_file(file))} does not list the published classes. Delete it.")
         lists[str(split)] = {class_of[key]: names for key, names in images.items()}
     return lists

@@ -16,7 +16,7 @@ from workloads.sources.image_folders import has_split_folders
 from workloads.storage.checksums import FORMAT
 from workloads.storage.hashing import named
 from workloads.storage.home import Home
-from workloads.storage.locks import holding
+from workloads.storage.locks import locked
 from workloads.storage.places import Place, state
 
 
@@ -94,7 +94,7 @@ def image_folder(home: Home, source: Source, progress: Progress) -> Place:
         return source.folder
     if not home.exists(name):
         # A second run waits for the first one's download.
-        with holding(home, f"sources/.{source.entry.name}.lock"):
+        with locked(home, f"sources/.{source.entry.name}.lock"):
             if not home.exists(name):
                 with _archives(home, source) as archives, home.publishing_folder(name) as folder:
                     _fill(home, source, archives, folder, progress)

@@ -82,7 +82,7 @@ class Listing:
         )
 
 
-class Placed(NamedTuple):
+class ListedImage(NamedTuple):
     """One row of a listing."""
 
     split: str
@@ -91,7 +91,7 @@ class Placed(NamedTuple):
     file: str
 
 
-def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[Placed]) -> Listing:
+def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[ListedImage]) -> Listing:
     label_of = {name: label for label, name in enumerate(classes)}
     signature = hashlib.sha256(ascii(str(root)).encode())
     paths, files, labels, splits, sizes = [], [], [], [], []
@@ -127,7 +127,7 @@ def splits_by_name(root: Place, files: Sequence[str]) -> list[str]:
     return [SPLIT_NAMES.get(root.name.lower(), UNSPLIT)] * len(files) if set(splits) == {UNSPLIT} else splits
 
 
-def checked_classes(origin: Place, images: Sequence[Placed]) -> tuple[str, ...]:
+def checked_classes(origin: Place, images: Sequence[ListedImage]) -> tuple[str, ...]:
     """Those of the training images, in order. No other split may have more."""
     present: dict[str, set[str]] = defaultdict(set)
     for image in images:

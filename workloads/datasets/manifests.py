@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from workloads.datasets.listings import Listing
 from workloads.datasets.shards import Sample, shard_file, write_shard
-from workloads.storage.checksums import FORMAT, seal, unseal
+from workloads.storage.checksums import FORMAT, checked_json, parse_checked
 from workloads.storage.hashing import digest, named
 from workloads.storage.home import Home
 from workloads.storage.s3 import S3Path
@@ -63,7 +63,7 @@ def read_manifest(home: Home, name: str) -> Manifest:
         table = pq.read_table(content, columns=["label", "split", "sha256"], page_checksum_verification=True)
     except (pa.ArrowException, OSError) as error:
         raise home.damaged(_file(name), " ".join(str(error).split())) from error
-    facts = unseal(home.path(_file(name)), (table.schema.metadata or {}).get(b"cbmlab", b""))
+    facts = parse_checked(home.path(_file(name)), (table.schema.metadata or {}).get(b"cbmlab", b""))
     labels, splits, hashes = (column.to_numpy() for column in table.columns)
     starts = np.cumsum([0, *facts["sizes"]])
     return Manifest(name, tuple(facts["classes"]), labels, splits.astype(str), hashes, tuple(facts["shards"]), starts)
@@ -95,7 +95,7 @@ def write_manifest(
     """`shards` gives the size of each, in order."""
     facts = {"classes": classes, "shards": list(shards), "sizes": list(shards.values())}
     with home.publishing(_file(name)) as path:
-        pq.write_table(pa.table(columns, metadata={"cbmlab": seal(facts)}), path, write_page_checksum=True)
+        pq.write_table(pa.table(columns, metadata={"cbmlab": checked_json(facts)}), path, write_page_checksum=True)
     return read_manifest(home, name)
 
 

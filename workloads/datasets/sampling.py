@@ -61,7 +61,7 @@ def draw(data: Listing | Manifest, sampling: Sampling, fit_seed: int) -> Draw:
     return Draw(classes, train, val, test)
 
 
-def few(data: Listing | Manifest, sampling: Sampling, fit_seed: int, count: int) -> np.ndarray:
+def first_shots(data: Listing | Manifest, sampling: Sampling, fit_seed: int, count: int) -> np.ndarray:
     """At most so many of each class's training images. With all shots, every seed has the same."""
     fewer = sampling.model_copy(update={"shots": min(count, sampling.shots or count)})
     return draw(data, fewer, fit_seed if sampling.shots else sampling.seed).train

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from workloads.storage.checksums import FORMAT, versioned
+from workloads.storage.checksums import FORMAT, parse_versioned
 from workloads.storage.hashing import digest, named
 from workloads.storage.home import Home
 
@@ -72,7 +72,7 @@ def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
     with opened as file:
         try:
             for members in group_by_keys(tar_file_expander([{"url": name, "stream": file}])):
-                facts = versioned(home.path(name), members["json"])
+                facts = parse_versioned(home.path(name), members["json"])
                 path = facts["path"]
                 image = members[PurePosixPath(path).suffix[1:].lower()]
                 keys.append(sample_key(path, hashlib.sha256(image).hexdigest()))

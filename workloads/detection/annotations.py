@@ -28,7 +28,7 @@ _ORDER = "images.txt"
 _Annotated = dict[str, list[tuple[tuple[str, ...], Place]]]
 
 
-def annotator(name: str) -> Detector:
+def annotation_folder(name: str) -> Detector:
     root = source(name.removeprefix(PREFIX))
     files = [folder + file for folder, names in walk(root) for file in names if file.endswith((".json", _ORDER))]
     if not files:
@@ -39,21 +39,21 @@ def annotator(name: str) -> Detector:
 def store_annotations(
     home: Home, detection: Detection, listing: Listing, manifest: Manifest, jobs: Sequence[EncodeJob]
 ) -> None:
-    root, card = source(detection.name.removeprefix(PREFIX)), detection.card
+    root, info = source(detection.name.removeprefix(PREFIX)), detection.info
     files, own = _files_by_name(root), (_ending(PurePosixPath(path).parts) for path in listing.paths)
     endings = Counter(ending for parts in own for ending in {parts[-1:], parts[-2:], parts})
     for job in jobs:
         assert job.shard is not None
         place, offsets = manifest.shards.index(job.shard), job.offsets.get(KIND)
         rows = range(manifest.starts[place], manifest.starts[place + 1])
-        scores_NW = torch.zeros(job.images, *card.shapes[KIND])
+        scores_NW = torch.zeros(job.images, *info.shapes[KIND])
         for scores_W, row in zip(scores_NW, rows if offsets is None else (rows[o] for o in offsets), strict=True):
             concepts = list(map(_plain, detection.prompts[listing.classes[listing.labels[row]]][1:]))
             file = _file_of(root, listing.paths[row], files, endings)
             for label, score in _boxes(file):
                 scores_W[: len(concepts)].clamp_(min=score * torch.tensor([label == concept for concept in concepts]))
         keys = [sample_key(listing.paths[row], manifest.hashes[row]) for row in rows]
-        write_features(home, card, KIND, job.shard, keys, scores_NW.half(), offsets)
+        write_features(home, info, KIND, job.shard, keys, scores_NW.half(), offsets)
 
 
 def _files_by_name(root: Place) -> _Annotated:

@@ -31,7 +31,7 @@ class DetectionWorker:
     def __init__(self, home: Home, detection: Detection, device: str) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self._home, self._detection, self._card, self._lock = home, detection, detection.card, threading.Lock()
+        self._home, self._detection, self._info, self._lock = home, detection, detection.info, threading.Lock()
         folder, encoder = weights_of(home, detection.detector), detection.encoder
         self._encoder = load_encoder(home, encoder, device) if encoder else None
         try:
@@ -43,16 +43,16 @@ class DetectionWorker:
     def run(self, job: EncodeJob) -> None:
         assert job.shard is not None
         offsets = job.offsets.get(KIND)
-        if self._home.exists(feature_file(self._card, KIND, job.shard, offsets)):
+        if self._home.exists(feature_file(self._info, KIND, job.shard, offsets)):
             return
-        keys, rows, wanted, length = [], [], set(offsets or ()), self._card.shapes[KIND][0]
+        keys, rows, wanted, length = [], [], set(offsets or ()), self._info.shapes[KIND][0]
         for place, (key, sample) in enumerate(read_shard(self._home, job.shard)):
             keys.append(key)
             if offsets is None or place in wanted:
                 with self._lock:
                     found = self._find(decoded(job.shard, key, sample), sample.class_name)
                 rows.append(pad(found, (0, 0) * (found.ndim - 1) + (0, length - len(found))).half())
-        write_features(self._home, self._card, KIND, job.shard, keys, torch.stack(rows), offsets)
+        write_features(self._home, self._info, KIND, job.shard, keys, torch.stack(rows), offsets)
 
     def _find(self, image: Image.Image, class_name: str) -> Tensor:
         if self._encoder is None:
@@ -60,7 +60,7 @@ class DetectionWorker:
             return self._model.scores(image, name, concepts)
         crops = [np.array(self._encoder.geometry(image.crop(box)))[None] for box in self._model.boxes(image)]
         if not crops:
-            return torch.zeros(0, self._card.shapes[KIND][1])
+            return torch.zeros(0, self._info.shapes[KIND][1])
         return self._encoder.images(crops, ["embedding"])["embedding"]
 
 

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 from cbm.errors import InputError
-from workloads.encoders.info import LOCAL, Card, EncoderRef, stowed
+from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, copy_name
 from workloads.storage.checksums import FORMAT
-from workloads.storage.folders import is_kept, keep, kept_folder
+from workloads.storage.folders import has_folder, open_folder, store_folder
 from workloads.storage.hashing import digest, file_digest, named
 from workloads.storage.home import Home, Value
 
@@ -35,10 +35,10 @@ class Detection(Value):
         return self.detector.name
 
     @property
-    def card(self) -> Card:
-        own = self.encoder.card if self.encoder else None
+    def info(self) -> EncoderInfo:
+        own = self.encoder.info if self.encoder else None
         shape = (REGIONS, *own.shapes["embedding"]) if own else (max(map(len, self.prompts.values())) - 1,)
-        return Card(
+        return EncoderInfo(
             id=named("regions" if own else "boxes", FORMAT, self.detector.fingerprint, self.prompts, own and own.id),
             fingerprint=self.detector.fingerprint,
             shapes={KIND: shape},
@@ -59,19 +59,19 @@ def register_detector(home: Home, name: str) -> Detector:
     return detector
 
 
-def stow_detector(home: Home, detector: Detector) -> None:
+def copy_detector_to_home(home: Home, detector: Detector) -> None:
     def copy(folder: Path) -> None:
         for file in _files(model_folder(detector.name)):
             shutil.copyfile(file, folder / file.name)
 
     if detector.name.startswith(LOCAL):
-        keep(home, stowed(detector.fingerprint), copy)
+        store_folder(home, copy_name(detector.fingerprint), copy)
 
 
 def weights_of(home: Home, detector: Detector) -> Path:
     """The folder of those very weights, on this node."""
-    copy = stowed(detector.fingerprint)
-    folder = kept_folder(home, copy) if is_kept(home, copy) else model_folder(detector.name)
+    copy = copy_name(detector.fingerprint)
+    folder = open_folder(home, copy) if has_folder(home, copy) else model_folder(detector.name)
     if _fingerprint(folder) != detector.fingerprint:
         raise InputError(
             f"{detector.name!r} has changed. To detect again, delete {home.path(detector_file(detector.name))}."

@@ -12,7 +12,7 @@ from torchvision.transforms import Compose, Normalize, ToTensor
 
 from cbm.errors import Damaged, InputError
 from cbm.interface import Input, grid_of
-from workloads.encoders.info import LOCAL, Card, EncoderRef, Shapes, card_file, whereabouts, write_card
+from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info
 from workloads.encoders.towers import Tower, coarser, tower_of
 from workloads.encoders.weights import cut_texts, load_checkpoint, weightless_tower
 from workloads.storage.checksums import FORMAT
@@ -101,15 +101,15 @@ class Encoder:
 def load_encoder(home: Home, encoder: EncoderRef, device: str) -> Encoder:
     """The very weights that the stored features came from."""
     try:
-        loaded = Encoder(home, whereabouts(home, encoder), torch.device(device))
+        loaded = Encoder(home, loadable_name(home, encoder), torch.device(device))
     except Damaged:
         raise
     except InputError as error:
         raise InputError(f"encoder {encoder.name!r}: {error}.") from error
-    if loaded.fingerprint != encoder.card.fingerprint:
+    if loaded.fingerprint != encoder.info.fingerprint:
         raise InputError(
             f"encoder {encoder.name!r} is no longer the one that made the stored features. To go on with it "
-            f"as it is now, which encodes everything again, delete {home.path(card_file(encoder.name))}."
+            f"as it is now, which encodes everything again, delete {home.path(info_file(encoder.name))}."
         )
     return loaded
 
@@ -119,18 +119,18 @@ def expected_shapes(name: str) -> Shapes:
     return _shapes(tower_of(weightless_tower(name)))
 
 
-def register(home: Home, name: str) -> Card:
+def register(home: Home, name: str) -> EncoderInfo:
     """Fetch and load an encoder once, and write its card."""
     encoder = Encoder(home, name, torch.device("cpu"))
     label = Path(name.removeprefix(LOCAL)).name if name.startswith(LOCAL) else name
-    card = Card(
+    info = EncoderInfo(
         id=named(label, FORMAT, encoder.fingerprint),
         fingerprint=encoder.fingerprint,
         shapes=_shapes(encoder.tower),
         weight_bytes=sum(weight.nbytes for weight in encoder.model.parameters()),
     )
-    write_card(home, name, card, encoder.tower.projection_DE())
-    return card
+    write_info(home, name, info, encoder.tower.projection_DE())
+    return info
 
 
 @torch.no_grad()

@@ -4,11 +4,12 @@ import math
 import shutil
 from pathlib import Path
 
+from pydantic import Field
 from torch import Tensor
 
 from cbm.errors import InputError
 from cbm.interface import Input, grid_of
-from workloads.storage.folders import is_kept, keep, kept_folder
+from workloads.storage.folders import has_folder, open_folder, store_folder
 from workloads.storage.hashing import digest, file_digest, named
 from workloads.storage.home import Home, Value
 
@@ -18,7 +19,7 @@ _WEIGHTS = (".safetensors", ".bin", ".pth")
 Shapes = dict[Input, tuple[int, ...]]
 
 
-class Card(Value):
+class EncoderInfo(Value):
     id: str
     """Names the encoder's features."""
     fingerprint: str
@@ -31,7 +32,7 @@ class Card(Value):
 class EncoderRef(Value):
     name: str
     """As the study gives it."""
-    card: Card
+    info: EncoderInfo = Field(alias="card")
 
 
 def shape_of(shapes: Shapes, kind: Input) -> tuple[int, ...]:
@@ -50,7 +51,7 @@ def stored_bytes(shapes: Shapes, kind: Input) -> int:
     return 2 * math.prod(shape_of(shapes, kind))
 
 
-def card_file(name: str) -> str:
+def info_file(name: str) -> str:
     """A folder is known by its contents, wherever it lies. Other encoders are known by name."""
     if name.startswith(LOCAL):
         return f"encoders/{named('local', folder_digest(name))}.json"
@@ -69,7 +70,7 @@ def folder_digest(name: str) -> str:
     return digest([(path.name, file_digest(path)) for path in folder_files(name)])
 
 
-def stow(home: Home, encoder: EncoderRef) -> None:
+def copy_to_home(home: Home, encoder: EncoderRef) -> None:
     """Copy an encoder's folder into the home, for the nodes that cannot see this one's disk."""
 
     def copy(folder: Path) -> None:
@@ -77,28 +78,28 @@ def stow(home: Home, encoder: EncoderRef) -> None:
             shutil.copyfile(file, folder / file.name)
 
     if encoder.name.startswith(LOCAL):
-        keep(home, stowed(encoder.card.fingerprint), copy)
+        store_folder(home, copy_name(encoder.info.fingerprint), copy)
 
 
-def whereabouts(home: Home, encoder: EncoderRef) -> str:
+def loadable_name(home: Home, encoder: EncoderRef) -> str:
     """The name by which this node loads those very weights."""
-    if encoder.name.startswith(LOCAL) and is_kept(home, stowed(encoder.card.fingerprint)):
-        return f"{LOCAL}{kept_folder(home, stowed(encoder.card.fingerprint))}"
+    if encoder.name.startswith(LOCAL) and has_folder(home, copy_name(encoder.info.fingerprint)):
+        return f"{LOCAL}{open_folder(home, copy_name(encoder.info.fingerprint))}"
     return encoder.name
 
 
-def stowed(fingerprint: str) -> str:
+def copy_name(fingerprint: str) -> str:
     return f"encoders/files-{fingerprint}"
 
 
-def write_card(home: Home, name: str, card: Card, projection_DE: Tensor | None) -> None:
-    home.write_tensors(projection_file(card), {} if projection_DE is None else {"projection": projection_DE})
-    home.write(card_file(name), card)
+def write_info(home: Home, name: str, info: EncoderInfo, projection_DE: Tensor | None) -> None:
+    home.write_tensors(projection_file(info), {} if projection_DE is None else {"projection": projection_DE})
+    home.write(info_file(name), info)
 
 
-def read_projection(home: Home, card: Card) -> Tensor | None:
-    return home.read_tensors(projection_file(card))[0].get("projection")
+def read_projection(home: Home, info: EncoderInfo) -> Tensor | None:
+    return home.read_tensors(projection_file(info))[0].get("projection")
 
 
-def projection_file(card: Card) -> str:
-    return f"encoders/{card.id}.safetensors"
+def projection_file(info: EncoderInfo) -> str:
+    return f"encoders/{info.id}.safetensors"

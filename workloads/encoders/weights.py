@@ -11,7 +11,7 @@ from open_clip.pretrained import download_pretrained, download_pretrained_from_h
 from cbm.errors import InputError, Unavailable, suggestion
 from workloads.encoders import lite
 from workloads.encoders.info import HUB, LITE, LOCAL, folder_digest
-from workloads.storage.folders import keep, kept_folder
+from workloads.storage.folders import open_folder, store_folder
 from workloads.storage.hashing import digest, file_digest
 from workloads.storage.home import Home
 
@@ -37,8 +37,8 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
     options: dict[str, Any] = {}
     try:
         if name == LITE:
-            keep(home, _LITE_FOLDER, lite.assemble)
-            folder = kept_folder(home, _LITE_FOLDER)
+            store_folder(home, _LITE_FOLDER, lite.assemble)
+            folder = open_folder(home, _LITE_FOLDER)
             options["text_cfg"], name = lite.offline_text_config(folder), f"{LOCAL}{folder}"
         architecture, tag = _split(name)
         tagged = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
@@ -66,8 +66,8 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
 def load_tokenizer(home: Home, name: str) -> Any:
     try:
         if name == LITE:
-            keep(home, _LITE_FOLDER, lite.assemble)
-            name = f"{LOCAL}{kept_folder(home, _LITE_FOLDER)}"
+            store_folder(home, _LITE_FOLDER, lite.assemble)
+            name = f"{LOCAL}{open_folder(home, _LITE_FOLDER)}"
         return open_clip.get_tokenizer(_split(name)[0])
     except (InputError, Unavailable):
         raise

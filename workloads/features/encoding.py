@@ -46,7 +46,7 @@ class EncodingWorker:
             load_encoder,  # open_clip takes seconds to import, and plans need only jobs.
         )
 
-        self._home, self._card, self._batch_size = home, encoder.card, batch_size
+        self._home, self._info, self._batch_size = home, encoder.info, batch_size
         self._encoder = load_encoder(home, encoder, device)
         self._decoders = Decoders(self._encoder.geometry, decoders, processes=device == "cuda")
         self._model_lock = threading.Lock()
@@ -57,7 +57,7 @@ class EncodingWorker:
                 vectors, cut = self._encoder.texts(job.texts), self._encoder.cut(job.texts)
             write_texts(
                 self._home,
-                self._card,
+                self._info,
                 job.texts,
                 vectors,
                 device=self._encoder.device.type,
@@ -66,7 +66,7 @@ class EncodingWorker:
             )
             return
         # Ray runs a job again after a lost worker, and another study may have got here first.
-        files = {kind: feature_file(self._card, kind, job.shard, job.offsets.get(kind)) for kind in job.inputs}
+        files = {kind: feature_file(self._info, kind, job.shard, job.offsets.get(kind)) for kind in job.inputs}
         inputs = [kind for kind, name in files.items() if not self._home.exists(name)]
         if not inputs:
             return
@@ -83,7 +83,7 @@ class EncodingWorker:
             features, offsets = torch.cat([part.pop(kind) for part in parts]), job.offsets.get(kind)
             if offsets is not None:
                 features = features[np.searchsorted(sorted(wanted or range(len(keys))), offsets)]
-            write_features(self._home, self._card, kind, job.shard, keys, features, offsets, **facts)
+            write_features(self._home, self._info, kind, job.shard, keys, features, offsets, **facts)
 
     def _samples(self, shard: str, wanted: set[int] | None, keys: list[str]) -> Iterator[tuple[str, Sample]]:
         """The wanted samples, or all. Every sample's key is added to `keys` on the way."""

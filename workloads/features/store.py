@@ -15,7 +15,7 @@ from torch import Tensor
 from cbm.errors import Damaged
 from cbm.interface import Input
 from workloads.datasets.shards import shard_holds
-from workloads.encoders.info import Card, shape_of
+from workloads.encoders.info import EncoderInfo, shape_of
 from workloads.storage.checksums import read_header
 from workloads.storage.hashing import digest, named
 from workloads.storage.home import Home
@@ -23,8 +23,8 @@ from workloads.storage.places import Place
 from workloads.storage.s3 import State
 
 
-def feature_file(card: Card, kind: Input, shard: str, offsets: Sequence[int] | None = None) -> str:
-    return f"features/{card.id}/{kind}/{_file_name(shard, offsets)}"
+def feature_file(info: EncoderInfo, kind: Input, shard: str, offsets: Sequence[int] | None = None) -> str:
+    return f"features/{info.id}/{kind}/{_file_name(shard, offsets)}"
 
 
 def _file_name(shard: str, offsets: Sequence[int] | None) -> str:
@@ -33,7 +33,7 @@ def _file_name(shard: str, offsets: Sequence[int] | None) -> str:
 
 def write_features(
     home: Home,
-    card: Card,
+    info: EncoderInfo,
     kind: Input,
     shard: str,
     keys: Sequence[str],
@@ -42,12 +42,12 @@ def write_features(
     **facts: str,
 ) -> None:
     """`keys` are those of the whole shard, whatever the `offsets`."""
-    name = feature_file(card, kind, shard, offsets)
+    name = feature_file(info, kind, shard, offsets)
     home.write_tensors(name, {"features": features}, by_row=True, keys=keys, offsets=offsets, **facts)
 
 
 @dataclass(frozen=True)
-class Piece:
+class FeatureFile:
     """A checked file."""
 
     file: Place
@@ -61,26 +61,26 @@ class Piece:
 class Inventory:
     """What the home holds of one encoder's input."""
 
-    def __init__(self, home: Home, card: Card, kind: Input) -> None:
-        self._home, self._card, self._kind = home, card, kind
+    def __init__(self, home: Home, info: EncoderInfo, kind: Input) -> None:
+        self._home, self._info, self._kind = home, info, kind
         self._files = defaultdict[str, dict[str, State]](dict)
-        for name, state in home.files(f"features/{card.id}/{kind}").items():
+        for name, state in home.files(f"features/{info.id}/{kind}").items():
             self._files[name.rpartition("/")[2].partition(".")[0]][name] = state
 
     def missing(self, shard: str, offsets: np.ndarray) -> np.ndarray:
-        if feature_file(self._card, self._kind, shard) in self._files[shard]:
+        if feature_file(self._info, self._kind, shard) in self._files[shard]:
             return offsets[:0]
         for piece in self.pieces(shard):
             offsets = np.setdiff1d(offsets, piece.offsets)
         return offsets
 
-    def pieces(self, shard: str) -> list[Piece]:
-        shape = shape_of(self._card.shapes, self._kind)
+    def pieces(self, shard: str) -> list[FeatureFile]:
+        shape = shape_of(self._info.shapes, self._kind)
         return [_piece(self._home.path(name), state, shard, shape) for name, state in self._files[shard].items()]
 
 
 @lru_cache(maxsize=2**14)
-def _piece(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> Piece:
+def _piece(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> FeatureFile:
     facts, layouts, first_byte = read_header(file, state.size)
     keys, layout = facts["keys"], layouts.get("features", {})
     offsets = np.array(facts["offsets"] or range(len(keys)))
@@ -90,22 +90,22 @@ def _piece(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> Pie
         or (layout.get("dtype"), layout.get("shape")) != ("F16", [len(offsets), *shape])
     ):
         raise Damaged(file, "its rows are not those of its shard")
-    return Piece(file, state, offsets, first_byte, np.array(facts["checksums"]["features"], np.uint32))
+    return FeatureFile(file, state, offsets, first_byte, np.array(facts["checksums"]["features"], np.uint32))
 
 
-def write_texts(home: Home, card: Card, texts: Sequence[str], vectors: Tensor, **facts: Any) -> None:
-    name = f"features/{card.id}/text/{named(texts[0], texts)}.safetensors"
+def write_texts(home: Home, info: EncoderInfo, texts: Sequence[str], vectors: Tensor, **facts: Any) -> None:
+    name = f"features/{info.id}/text/{named(texts[0], texts)}.safetensors"
     home.write_tensors(name, {"vectors": vectors}, texts=texts, **facts)
 
 
-def read_texts(home: Home, card: Card) -> dict[str, Tensor]:
+def read_texts(home: Home, info: EncoderInfo) -> dict[str, Tensor]:
     """Every text that the encoder has embedded, for any study."""
-    return _read_texts(home, tuple(home.names(f"features/{card.id}/text")))[0]
+    return _read_texts(home, tuple(home.names(f"features/{info.id}/text")))[0]
 
 
-def read_cut_texts(home: Home, card: Card) -> set[str]:
+def read_cut_texts(home: Home, info: EncoderInfo) -> set[str]:
     """Those of them that were too long for its tokenizer."""
-    return _read_texts(home, tuple(home.names(f"features/{card.id}/text")))[1]
+    return _read_texts(home, tuple(home.names(f"features/{info.id}/text")))[1]
 
 
 @lru_cache(maxsize=4)

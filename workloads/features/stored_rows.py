@@ -15,8 +15,8 @@ from torch import Tensor
 from cbm.errors import Damaged, InputError
 from cbm.interface import Input
 from workloads.datasets.manifests import Manifest
-from workloads.encoders.info import Card, shape_of
-from workloads.features.store import Inventory, Piece
+from workloads.encoders.info import EncoderInfo, shape_of
+from workloads.features.store import FeatureFile, Inventory
 from workloads.storage.home import READERS, Home
 from workloads.storage.node_cache import NodeCache
 from workloads.storage.places import Place
@@ -36,13 +36,13 @@ class StoredRows:
     against its checksum when it is first read.
     """
 
-    def __init__(self, home: Home, card: Card, kind: Input, manifest: Manifest, rows: np.ndarray) -> None:
-        self.shape = (len(rows), *shape_of(card.shapes, kind))
+    def __init__(self, home: Home, info: EncoderInfo, kind: Input, manifest: Manifest, rows: np.ndarray) -> None:
+        self.shape = (len(rows), *shape_of(info.shapes, kind))
         self._remote, self._cache, self._row_bytes = home.remote, NodeCache.of(home), 2 * math.prod(self.shape[1:])
-        self._pieces: list[Piece] = []
+        self._pieces: list[FeatureFile] = []
         self._piece_N, self._place_N = np.full(len(rows), -1), np.zeros(len(rows), int)
         self._checked_N = np.zeros(len(rows), bool)
-        inventory, shard_N = Inventory(home, card, kind), manifest.shard_of(rows)
+        inventory, shard_N = Inventory(home, info, kind), manifest.shard_of(rows)
         groups = _runs(np.argsort(shard_N, kind="stable"), shard_N)
         with ThreadPoolExecutor(READERS if home.remote else 1) as readers:
             found = list(readers.map(inventory.pieces, (manifest.shards[shard_N[group[0]]] for group in groups)))

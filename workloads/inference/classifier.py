@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cbm.errors import InputError, suggestion
 from cbm.interface import PIXELS
-from workloads.encoders.info import whereabouts
+from workloads.encoders.info import loadable_name
 from workloads.inference.explanation import Explanation, explained, prediction
 from workloads.inference.given_images import given_images
 from workloads.storage.home import Home
@@ -60,12 +60,12 @@ class Classifier:
             )
         own = str(folder.parent.parent) if (folder.parent.parent / "encoders").is_dir() else None
         self._home, self._place = Home.locate(home or own), (Home(folder.parent), folder.name)
-        self._card, self._model = read_model(*self._place)
+        self._info, self._model = read_model(*self._place)
         self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._model.to(self._device)
         self._moved_encoder = encoder
         self._levels = read_levels(*self._place) if self._model.bottleneck else None
-        self.classes = self._card.classes
+        self.classes = self._info.classes
         self.concepts = self._model.concepts if self._model.bottleneck else None
 
     def predict(self, images: Any, *, on: Names = (), off: Names = ()) -> list[dict[str, Any]]:
@@ -98,7 +98,7 @@ class Classifier:
 
     def _explain(self, images: Any, top: int, on: Names, off: Names) -> Iterator[tuple[_Seen, Explanation]]:
         if self._levels is None:
-            raise InputError(f"{self._card.method} does not predict through concepts, so it has none to explain by.")
+            raise InputError(f"{self._info.method} does not predict through concepts, so it has none to explain by.")
         if top < 1:
             raise InputError(f"top is {top}. It should be 1 or more.")
         settings = self._settings(on, off)
@@ -114,7 +114,7 @@ class Classifier:
         if not on and not off:
             return {}
         if self._levels is None or self.concepts is None:
-            raise InputError(f"{self._card.method} does not predict through concepts, so none can be turned on or off.")
+            raise InputError(f"{self._info.method} does not predict through concepts, so none can be turned on or off.")
         for name in (*on, *off):
             if name not in self.concepts:
                 raise InputError(f"the model has no concept {name!r}. {suggestion(name, self.concepts)}")
@@ -124,7 +124,7 @@ class Classifier:
         return {index: float(levels[name][index]) for index, name in enumerate(self.concepts) if name in levels}
 
     def _see(self, images: Any) -> Iterator[_Seen]:
-        found, kind = given_images(images), self._card.input
+        found, kind = given_images(images), self._info.input
         while batch := [
             (name, self._encoder.geometry(image) if kind else image)
             for name, image in itertools.islice(found, _BATCH_SIZE)
@@ -135,7 +135,7 @@ class Classifier:
                 yield _Seen(name, crop, own, scores_M)
 
     def _features(self, pixels: Sequence[np.ndarray]) -> Tensor:
-        kind = self._card.input
+        kind = self._info.input
         if kind == PIXELS:
             return torch.from_numpy(np.concatenate(pixels))
         # They come in half precision, as stored features do, so that a recorded accuracy is met again.
@@ -146,14 +146,14 @@ class Classifier:
         from workloads.encoders.encoder import Encoder
 
         remedy = "Give the weights that it was fitted on as `encoder`, or for lite the `home` that it was fitted in."
-        name = self._moved_encoder or whereabouts(self._home, self._card.encoder)
+        name = self._moved_encoder or loadable_name(self._home, self._info.encoder)
         try:
             encoder = Encoder(self._home, name, self._device)
         except InputError as error:
             raise InputError(f"encoder {name!r}: {error}. {remedy}") from error
-        if encoder.fingerprint != self._card.encoder.card.fingerprint:
+        if encoder.fingerprint != self._info.encoder.info.fingerprint:
             raise InputError(f"encoder {name!r} is not the one of this model. {remedy}")
-        if self._card.input == PIXELS:
+        if self._info.input == PIXELS:
             self._model.attach(encoder.fresh_tower())
         return encoder
 

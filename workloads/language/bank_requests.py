@@ -15,7 +15,7 @@ from search_spaces.sections import Endpoint, Generation
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, find_manifest
 from workloads.datasets.shard_rows import read_images
-from workloads.encoders.info import Card, card_file
+from workloads.encoders.info import EncoderInfo, info_file
 from workloads.features.store import read_texts
 from workloads.features.stored_rows import StoredRows
 from workloads.language import generation
@@ -26,7 +26,7 @@ from workloads.storage.home import Home
 
 
 @dataclass(frozen=True, eq=False)
-class Wish:
+class BankRequest:
     home: Home
     how: Generation
     endpoint: Endpoint | None
@@ -44,7 +44,7 @@ class Wish:
     def needs_embeddings(self) -> bool:
         return self.how.generate == "words" or (self.how.generate == "images" and self.how.exemplars == "diverse")
 
-    def granted(self) -> GeneratedBank | None:
+    def stored(self) -> GeneratedBank | None:
         name = self._file()
         if not (found := self.home.find(name, GeneratedBank) if name else None):
             return None
@@ -52,7 +52,7 @@ class Wish:
         seen = {"training_paths": self.listing.digest_of(self.rows)} if self.listing and self.rows is not None else {}
         return GeneratedBank(made=found.made | seen, concepts={name: found.concepts[name] for name in self.spoken})
 
-    def stand_in(self) -> Bank:
+    def placeholder(self) -> Bank:
         """Of about the size to come, for a plan to count with."""
         owners = tuple(owner for owner in range(len(self.spoken)) for _ in range(self.how.per_class))
         return Bank(tuple(f"concept {entry}" for entry in range(len(owners))), owners)
@@ -62,13 +62,13 @@ class Wish:
             return (
                 {} if self.how.generate == "words" else generation.text_questions(self.how, self.spoken, self.knowledge)
             )
-        (manifest, card), asked = self._data(), {}
+        (manifest, info), asked = self._data(), {}
         assert manifest is not None and self.rows is not None
         for name, said in self.spoken.items():
             rows = self.rows[manifest.labels[self.rows] == manifest.classes.index(name)]
             order = np.random.RandomState(derive_seed(self.seed, "exemplars", name)).permutation(len(rows)).tolist()
-            if card:
-                images_NE = StoredRows(self.home, card, "embedding", manifest, rows)[torch.arange(len(rows))]
+            if info:
+                images_NE = StoredRows(self.home, info, "embedding", manifest, rows)[torch.arange(len(rows))]
                 order = diverse(images_NE, EXEMPLARS, order[0])
             shown = [part if len(part) else rows for part in np.array_split(rows[order[:EXEMPLARS]], TURNS)]
             load = partial(read_images, self.home, manifest)
@@ -80,7 +80,7 @@ class Wish:
             ]
         return asked
 
-    def grant(self, model: LanguageModel | None, advance: Callable[[int], None]) -> None:
+    def generate(self, model: LanguageModel | None, advance: Callable[[int], None]) -> None:
         if self.how.generate == "words":
             concepts = self._chosen_words()
         else:
@@ -96,24 +96,24 @@ class Wish:
         self.home.write(str(self._file()), GeneratedBank(made=made, concepts=concepts))
 
     def _chosen_words(self) -> dict[str, list[str]]:
-        manifest, card = self._data()
-        assert manifest and card and self.rows is not None
+        manifest, info = self._data()
+        assert manifest and info and self.rows is not None
         labels_N = torch.from_numpy(np.unique(manifest.labels[self.rows], return_inverse=True)[1])
-        images_NE = StoredRows(self.home, card, "embedding", manifest, self.rows)
+        images_NE = StoredRows(self.home, info, "embedding", manifest, self.rows)
         means_CE = class_means(images_NE, labels_N, len(self.spoken), unit=True)
-        chosen = closest_words(means_CE, stacked(read_texts(self.home, card), self.words), self.how.per_class)
+        chosen = closest_words(means_CE, stacked(read_texts(self.home, info), self.words), self.how.per_class)
         return {name: [self.words[index] for index in own] for name, own in zip(self.spoken, chosen, strict=True)}
 
-    def _data(self) -> tuple[Manifest | None, Card | None]:
+    def _data(self) -> tuple[Manifest | None, EncoderInfo | None]:
         manifest = find_manifest(self.home, self.listing) if self.listing else None
-        return manifest, self.home.find(card_file(self.scorer), Card) if self.needs_embeddings else None
+        return manifest, self.home.find(info_file(self.scorer), EncoderInfo) if self.needs_embeddings else None
 
     def _file(self) -> str | None:
         """None until the images are packed and the scorer is known."""
-        (manifest, card), seen = self._data(), None
+        (manifest, info), seen = self._data(), None
         if self.rows is not None:
-            if manifest is None or (self.needs_embeddings and card is None):
+            if manifest is None or (self.needs_embeddings and info is None):
                 return None
-            seen = [manifest.fingerprint(self.rows), card and card.id, self.seed]
+            seen = [manifest.fingerprint(self.rows), info and info.id, self.seed]
         given = generation.recipe(self.how, self.endpoint), dict(self.spoken), dict(self.knowledge), self.words
         return f"generated/{named(f'{next(iter(self.spoken))} from {self.how.generate}', *given, seen)}.json"

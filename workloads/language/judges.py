@@ -28,7 +28,7 @@ class Judgement(Value):
 
 
 @dataclass(frozen=True)
-class Case:
+class ModelQuestions:
     """One model's questions for one metric."""
 
     file: str
@@ -49,7 +49,7 @@ def judgement_file(job: Job, judge: Judge, metric: str) -> str:
 
 
 @torch.no_grad()
-def cases(home: Home, job: Job, folder: str, judge: Judge, metrics: Sequence[str]) -> list[Case]:
+def model_questions(home: Home, job: Job, folder: str, judge: Judge, metrics: Sequence[str]) -> list[ModelQuestions]:
     """Every model of a study is judged on the same images. One whose classes own no concepts has no questions."""
     data = JobData(home, job)
     model, chance = data.saved_model(folder), np.random.RandomState(derive_seed(job.setup.sampling.seed, "judge"))
@@ -72,10 +72,13 @@ def cases(home: Home, job: Job, folder: str, judge: Judge, metrics: Sequence[str
             asked["cc"].append(
                 [Question(filled(judge.cc_prompt, one | {"class": data.spoken[answer]})) for one in values]
             )
-    return [Case(judgement_file(job, judge, metric), model_for(judge, metric), asked[metric]) for metric in metrics]
+    return [
+        ModelQuestions(judgement_file(job, judge, metric), model_for(judge, metric), asked[metric])
+        for metric in metrics
+    ]
 
 
-def summed_up(judgements: Sequence[Judgement]) -> dict[str, Any] | None:
+def summarise(judgements: Sequence[Judgement]) -> dict[str, Any] | None:
     """Over the seeds' models. An image's share is of its readable answers. The interval is Student's."""
     from scipy.stats import t
 

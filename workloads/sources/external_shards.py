@@ -13,8 +13,8 @@ from cbm.errors import Damaged, InputError
 from workloads.datasets.listings import (
     SPLIT_NAMES,
     SPLITS,
+    ListedImage,
     Listing,
-    Placed,
     checked_classes,
     listing_of,
     splits_by_name,
@@ -50,7 +50,7 @@ def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place
     for file, split in zip(files, splits_by_name(root, files), strict=True):
         for member, label, start, size in indexes[file]:
             name = names[label] if isinstance(label, int) else label
-            found.append((Placed(split, name, f"{split}/{name}/{file}-{member}", file), (start, size)))
+            found.append((ListedImage(split, name, f"{split}/{name}/{file}-{member}", file), (start, size)))
     found.sort(key=lambda image: SPLITS.index(image[0].split))
     images, spans = [image for image, _ in found], np.array([span for _, span in found])
     listing = listing_of(root, checked_classes(root, images), images)

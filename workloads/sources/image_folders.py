@@ -3,7 +3,7 @@
 import logging
 
 from cbm.errors import InputError, listed
-from workloads.datasets.listings import SPLIT_NAMES, UNSPLIT, Listing, Placed, checked_classes, listing_of
+from workloads.datasets.listings import SPLIT_NAMES, UNSPLIT, ListedImage, Listing, checked_classes, listing_of
 from workloads.parsing.file_trees import walk
 from workloads.storage.places import Place, reading, scan
 
@@ -36,7 +36,7 @@ def list_images(root: Place) -> Listing:
             raise InputError(f"{folders[split]} holds no image. {_LAYOUTS}")
         for name, files in by_class.items():
             folder = name if split == UNSPLIT else f"{folders[split].name}/{name}"
-            images += [Placed(split, name, path, path) for path in (f"{folder}/{file}" for file in files)]
+            images += [ListedImage(split, name, path, path) for path in (f"{folder}/{file}" for file in files)]
     classes = checked_classes(root, images)
     if empty := sorted({name for by_class in by_split.values() for name in by_class} - set(classes)):
         log.warning("%s has no image of %s, which is left out.", root, listed(empty))
@@ -48,7 +48,7 @@ def list_pool(root: Place) -> Listing:
     files = [folder + name for folder, names in walk(root) for name in names if is_image(name)]
     if len(files) < 2:
         raise InputError(f"{root} holds {len(files)} images. Give a folder of unlabelled ones.")
-    return listing_of(root, ("pool",), (Placed(UNSPLIT, "pool", f"pool/{file}", file) for file in files))
+    return listing_of(root, ("pool",), (ListedImage(UNSPLIT, "pool", f"pool/{file}", file) for file in files))
 
 
 def _split_folders(root: Place) -> dict[str, Place]:

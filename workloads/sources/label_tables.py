@@ -12,8 +12,8 @@ from workloads.datasets.listings import (
     SPLIT_NAMES,
     SPLITS,
     UNSPLIT,
+    ListedImage,
     Listing,
-    Placed,
     checked_classes,
     listing_of,
     splits_by_name,
@@ -52,7 +52,7 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
     counts, images = Counter(row[:3] for row in rows), []
     for split, label, name, file, _ in sorted(rows, key=lambda row: (SPLITS.index(row[0]), *row[1:])):
         path = f"{label}/{name if counts[split, label, name] == 1 else file.replace('/', '-')}"
-        images.append(Placed(split, label, path if split == UNSPLIT else f"{split}/{path}", file))
+        images.append(ListedImage(split, label, path if split == UNSPLIT else f"{split}/{path}", file))
     return listing_of(root, checked_classes(folder / tables[0], images), images)
 
 

@@ -16,18 +16,18 @@ FORMAT = 1
 _FIRST_READ = 2**16
 
 
-def seal(content: Mapping[str, Any]) -> str:
+def checked_json(content: Mapping[str, Any]) -> str:
     return json.dumps({"format": FORMAT, "checksum": _checksum(content), **content}, ensure_ascii=False)
 
 
-def unseal(file: Place, text: str | bytes) -> dict[str, Any]:
-    content = versioned(file, text)
+def parse_checked(file: Place, text: str | bytes) -> dict[str, Any]:
+    content = parse_versioned(file, text)
     if content.pop("checksum", None) != _checksum(content):
         raise Damaged(file, "its checksum is not that of its content")
     return content
 
 
-def versioned(file: Place, text: str | bytes) -> dict[str, Any]:
+def parse_versioned(file: Place, text: str | bytes) -> dict[str, Any]:
     """Parse a stored JSON object, and check and drop its format version."""
     try:
         content = json.loads(text)
@@ -59,7 +59,7 @@ def read_header(file: Place, size: int, start: bytes | None = None) -> tuple[dic
         raise Damaged(file, "its header cannot be read") from error
     if not whole:
         raise Damaged(file, "it is cut short")
-    return unseal(file, text), layouts, end
+    return parse_checked(file, text), layouts, end
 
 
 def _checksum(content: Mapping[str, Any]) -> int:

@@ -10,40 +10,40 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cbm.errors import Damaged
-from workloads.storage.checksums import seal, unseal
+from workloads.storage.checksums import checked_json, parse_checked
 from workloads.storage.hashing import digest
-from workloads.storage.home import Home, filling
-from workloads.storage.locks import holding
+from workloads.storage.home import Home, reporting_full_disk
+from workloads.storage.locks import locked
 from workloads.storage.places import state
 
-_SEAL = ".checksums.json"
+_CHECKSUMS = ".checksums.json"
 
 
-def is_kept(home: Home, name: str) -> bool:
+def has_folder(home: Home, name: str) -> bool:
     return home.exists(f"{name}.tar" if home.remote else name)
 
 
-def keep(home: Home, name: str, fill: Callable[[Path], None]) -> None:
+def store_folder(home: Home, name: str, fill: Callable[[Path], None]) -> None:
     def make(folder: Path) -> None:
         fill(folder)
-        (folder / _SEAL).write_text(seal({"files": _checksums(folder)}), encoding="utf-8")
+        (folder / _CHECKSUMS).write_text(checked_json({"files": _checksums(folder)}), encoding="utf-8")
 
-    if is_kept(home, name):
+    if has_folder(home, name):
         return
-    with holding(home, _lock(name)):
-        if is_kept(home, name):
+    with locked(home, _lock(name)):
+        if has_folder(home, name):
             return
         if not home.remote:
             with home.publishing_folder(name) as folder:
                 make(folder)
             return
-        with filling(tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="cbmlab-") as made:
+        with reporting_full_disk(tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="cbmlab-") as made:
             make(Path(made))
             with home.publishing(f"{name}.tar") as packed, tarfile.open(packed, "w") as tar:
                 tar.add(made, ".")
 
 
-def kept_folder(home: Home, name: str) -> Path:
+def open_folder(home: Home, name: str) -> Path:
     """It is checked each time."""
     if not home.remote:
         if not _is_whole(home.on_disk(name)):
@@ -51,7 +51,7 @@ def kept_folder(home: Home, name: str) -> Path:
         return home.on_disk(name)
     packed = home.path(f"{name}.tar")
     own = f"{name}-{digest(state(packed))}"
-    with holding(home.local, _lock(name)):
+    with locked(home.local, _lock(name)):
         if not _is_whole(home.on_disk(own)):
             home.local.remove(own)
             with home.publishing_folder(own) as folder, packed.open("rb") as file:
@@ -71,7 +71,7 @@ def _lock(name: str) -> str:
 
 def _is_whole(folder: Path) -> bool:
     try:
-        return unseal(folder / _SEAL, (folder / _SEAL).read_bytes())["files"] == _checksums(folder)
+        return parse_checked(folder / _CHECKSUMS, (folder / _CHECKSUMS).read_bytes())["files"] == _checksums(folder)
     except (FileNotFoundError, Damaged):
         return False
 

@@ -18,7 +18,7 @@ from safetensors.torch import load, save_file
 from torch import Tensor
 
 from cbm.errors import Damaged, InputError
-from workloads.storage.checksums import checksums, read_header, seal, unseal
+from workloads.storage.checksums import checked_json, checksums, parse_checked, read_header
 from workloads.storage.hashing import named
 from workloads.storage.places import Place, place, remove, scan, state
 from workloads.storage.s3 import S3Path, State
@@ -103,13 +103,13 @@ class Home:
         """Give a temporary path, which takes the name once the block has filled it."""
         final = self.path(name)
         if isinstance(final, S3Path):
-            with filling(tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="cbmlab-") as folder:
+            with reporting_full_disk(tempfile.gettempdir()), tempfile.TemporaryDirectory(prefix="cbmlab-") as folder:
                 yield Path(folder, final.name)
                 final.upload(Path(folder, final.name))
             return
         partial = final.with_name(f".{uuid.uuid4().hex}.partial")
         try:
-            with filling(self.root):
+            with reporting_full_disk(self.root):
                 final.parent.mkdir(parents=True, exist_ok=True)
                 yield partial
                 with partial.open("rb+") as file:
@@ -124,7 +124,7 @@ class Home:
         final = self.on_disk(name)
         partial = final.with_name(f".{uuid.uuid4().hex}.partial")
         try:
-            with filling(self.local.root):
+            with reporting_full_disk(self.local.root):
                 partial.mkdir(parents=True)
                 yield partial
                 partial.rename(final)
@@ -151,11 +151,11 @@ class Home:
             path.write_bytes(data)
 
     def write(self, name: str, value: Value) -> None:
-        self.write_bytes(name, seal(value.model_dump(mode="json")).encode())
+        self.write_bytes(name, checked_json(value.model_dump(mode="json")).encode())
 
     def find(self, name: str, kind: type[V]) -> V | None:
         try:
-            return kind.model_validate(unseal(self.path(name), self.path(name).read_bytes()))
+            return kind.model_validate(parse_checked(self.path(name), self.path(name).read_bytes()))
         except FileNotFoundError:
             return None
         except ValidationError as error:
@@ -177,7 +177,7 @@ class Home:
         plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
         facts["checksums"] = {key: checksums(tensor, len(tensor) if by_row else 1) for key, tensor in plain.items()}
         with self.publishing(name) as path:
-            save_file(plain, path, metadata={"cbmlab": seal(facts)})
+            save_file(plain, path, metadata={"cbmlab": checked_json(facts)})
             # safetensors makes its files private, and a home may be a group's.
             path.chmod(path.parent.stat().st_mode & 0o666)
 
@@ -200,7 +200,7 @@ class Home:
 
 
 @contextmanager
-def filling(folder: object) -> Iterator[None]:
+def reporting_full_disk(folder: object) -> Iterator[None]:
     """Give a full disk its name. safetensors and SQLite report one in words of their own."""
     try:
         yield

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from cbm.errors import InputError, Unavailable
-from workloads.storage.home import Home, filling
+from workloads.storage.home import Home, reporting_full_disk
 from workloads.storage.s3 import S3Path
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Busy(InputError):
 
 
 @contextmanager
-def holding(home: Home, name: str, busy: str | None = None) -> Iterator[Callable[[], None]]:
+def locked(home: Home, name: str, busy: str | None = None) -> Iterator[Callable[[], None]]:
     """Waits its turn, or given `busy`, raises that. Yields a check that raises if the lock has since been lost."""
     path = home.path(name)
     if isinstance(path, S3Path):
@@ -36,7 +36,7 @@ def holding(home: Home, name: str, busy: str | None = None) -> Iterator[Callable
         return
     lock = FileLock(path)
     try:
-        with filling(home.root):
+        with reporting_full_disk(home.root):
             lock.acquire(timeout=0 if busy else -1)
     except Timeout as error:
         raise Busy(busy) from error

@@ -32,7 +32,7 @@ def confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]
     result = evaluate(model, test, "test")
     found["metrics"] = result.metrics
     if model.concepts and model.membership_CM.any() and job.setup.scorer and test.scorer_NE is not None:
-        vectors = read_texts(home, job.setup.scorer.card)
+        vectors = read_texts(home, job.setup.scorer.info)
         texts = [index for index, name in enumerate(model.concepts) if not name.startswith(model.NEAR)]
         text_ME = stacked(vectors, [model.concepts[index] for index in texts])
         score = clip_score(test.scorer_NE, test.labels_N, text_ME, model.membership_CM[:, texts].cpu())

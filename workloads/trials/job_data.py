@@ -12,7 +12,7 @@ from cbm.interface import PIXELS, Model, Split
 from cbm.methods import METHODS
 from cbm.rows import Rows
 from workloads.datasets.manifests import read_manifest
-from workloads.datasets.sampling import draw, few
+from workloads.datasets.sampling import draw, first_shots
 from workloads.datasets.shard_rows import PixelRows
 from workloads.detection.info import KIND
 from workloads.features.stored_rows import StoredRows
@@ -45,7 +45,7 @@ class JobData:
         return Split(
             torch.from_numpy(np.searchsorted(self.rows.classes, manifest.labels[rows])),
             self._features(rows),
-            StoredRows(home, scorer.card, "embedding", manifest, rows) if scorer and with_scorer else None,
+            StoredRows(home, scorer.info, "embedding", manifest, rows) if scorer and with_scorer else None,
             self._detections(rows) if fitting and self.method.detects == "concepts" else None,
         )
 
@@ -53,12 +53,14 @@ class JobData:
         if self._setup.pool is None:
             return None
         manifest = read_manifest(self._home, self._setup.pool.manifest)
-        return StoredRows(self._home, self._setup.encoder.card, "embedding", manifest, np.arange(len(manifest.labels)))
+        return StoredRows(self._home, self._setup.encoder.info, "embedding", manifest, np.arange(len(manifest.labels)))
 
     def regions(self) -> Rows | None:
         if self.method.detects != "regions":
             return None
-        return self._detections(few(self.manifest, self._setup.sampling, self._fold.seed, self.needs.region_images))
+        return self._detections(
+            first_shots(self.manifest, self._setup.sampling, self._fold.seed, self.needs.region_images)
+        )
 
     def tower(self) -> nn.Module:
         return self._encoder.fresh_tower()
@@ -74,7 +76,7 @@ class JobData:
             return PixelRows(self._home, self.manifest, rows, self._encoder.geometry)
         if self.needs.input is None:
             return torch.zeros(len(rows), 0)
-        return StoredRows(self._home, self._setup.encoder.card, self.needs.input, self.manifest, rows)
+        return StoredRows(self._home, self._setup.encoder.info, self.needs.input, self.manifest, rows)
 
     def _detections(self, rows: np.ndarray) -> Rows:
         assert self._fold.detections is not None

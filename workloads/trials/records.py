@@ -9,7 +9,7 @@ from cbm.interface import Config
 from cbm.late import for_key, key_fields, late_values
 from cbm.methods import METHODS
 from workloads.datasets.sampling import Sampling
-from workloads.encoders.info import Card, EncoderRef
+from workloads.encoders.info import EncoderInfo, EncoderRef
 from workloads.storage.hashing import named
 from workloads.storage.home import Home, Value
 
@@ -66,7 +66,7 @@ class Fold(Value):
     confirms: bool = False
     bank: str | None = None
     """The name of a stored bank. One that is generated from a seed's shots is that seed's own."""
-    detections: Card | None = None
+    detections: EncoderInfo | None = None
 
 
 class Job(Value):
@@ -127,10 +127,10 @@ class Record(Value):
 
 def context(setup: Setup, fold: Fold) -> list[Any]:
     """What results depend on besides the settings. The manifest is left out: its name covers test images."""
-    scorer = setup.scorer.card.id if setup.scorer and (setup.fits_with_scorer or fold.confirms) else None
+    scorer = setup.scorer.info.id if setup.scorer and (setup.fits_with_scorer or fold.confirms) else None
     pool = setup.pool and setup.pool.fingerprint
     late = {name: value for name, value in key_fields(setup).items() if name in late_values(type(setup))}
-    return [setup.method, setup.revision, setup.encoder.card.id, scorer, pool, key_fields(fold) | late]
+    return [setup.method, setup.revision, setup.encoder.info.id, scorer, pool, key_fields(fold) | late]
 
 
 def bank_file(name: str) -> str:

@@ -15,7 +15,7 @@ from workloads.storage.home import Home, Value
 from workloads.trials.records import Job
 
 
-class ModelCard(Value):
+class ModelInfo(Value):
     method: str
     revision: int
     settings: dict[str, Any]
@@ -42,7 +42,7 @@ def save_model(
     home: Home, job: Job, model: Model, levels: Levels | None, classes: Sequence[str], kind: Input | None
 ) -> str:
     folder = f"models/{job.key}"
-    card = ModelCard(
+    info = ModelInfo(
         method=job.setup.method,
         revision=job.setup.revision,
         settings=job.settings,
@@ -54,20 +54,20 @@ def save_model(
     home.write_tensors(f"{folder}/model.safetensors", model.state_dict())
     if levels:
         home.write_tensors(f"{folder}/levels.safetensors", vars(levels))
-    home.write(f"{folder}/model.json", card)
+    home.write(f"{folder}/model.json", info)
     return folder
 
 
-def read_model(home: Home, folder: str) -> tuple[ModelCard, Model]:
-    card = home.read(f"{folder}/model.json", ModelCard)
-    if card.method not in METHODS or card.revision > METHODS[card.method].revision:
+def read_model(home: Home, folder: str) -> tuple[ModelInfo, Model]:
+    info = home.read(f"{folder}/model.json", ModelInfo)
+    if info.method not in METHODS or info.revision > METHODS[info.method].revision:
         raise InputError(
-            f"{home.path(folder)} is a model of {card.method!r} at revision {card.revision}, which this cbmlab lacks. "
+            f"{home.path(folder)} is a model of {info.method!r} at revision {info.revision}, which this cbmlab lacks. "
             "Upgrade it."
         )
-    model = METHODS[card.method].model(**card.arguments)
+    model = METHODS[info.method].model(**info.arguments)
     model.load_state_dict(home.read_tensors(f"{folder}/model.safetensors")[0])
-    return card, model.eval().requires_grad_(False)
+    return info, model.eval().requires_grad_(False)
 
 
 def read_levels(home: Home, folder: str) -> Levels:

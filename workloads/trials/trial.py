@@ -18,7 +18,7 @@ from cbm.metrics import effective_concepts
 from cbm.rows import frugally
 from workloads.encoders.info import read_projection
 from workloads.features.store import read_texts
-from workloads.storage.home import Home, filling
+from workloads.storage.home import Home, reporting_full_disk
 from workloads.trials.checkpoints import DEFAULT_SECONDS, StoredCheckpoints
 from workloads.trials.confirmation import confirm
 from workloads.trials.job_data import JobData
@@ -78,7 +78,7 @@ def _run(
 
 def _scratch(home: Home) -> Path:
     folder = home.on_disk("cache")
-    with filling(folder):
+    with reporting_full_disk(folder):
         folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -98,9 +98,9 @@ def _fit(
         train=data.split(data.rows.train, setup.fits_with_scorer, fitting=True),
         val=data.split(data.rows.val, setup.fits_with_scorer, fitting=True),
         bank=data.bank,
-        text_vectors=read_texts(home, setup.encoder.card) if data.needs.texts else {},
-        scorer_text_vectors=read_texts(home, setup.scorer.card) if setup.scorer and setup.fits_with_scorer else {},
-        projection_DE=read_projection(home, setup.encoder.card),
+        text_vectors=read_texts(home, setup.encoder.info) if data.needs.texts else {},
+        scorer_text_vectors=read_texts(home, setup.scorer.info) if setup.scorer and setup.fits_with_scorer else {},
+        projection_DE=read_projection(home, setup.encoder.info),
         pool_NE=data.pool(),
         regions_NRE=data.regions(),
         tower=data.tower,
