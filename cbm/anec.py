@@ -22,9 +22,9 @@ _PASSES_EACH = 500
 
 @torch.no_grad()
 def anec(model: Model, train: Split, test: Split, scratch: Path | None = None) -> dict[str, float]:
-    """`anec_K` for each level, and `anec_avg`. The model's own head plays no part, and stays as it is.
+    """Test accuracy with K weights a class (`anec_K`), and the mean (`anec_avg`). The model's own head is unused.
 
-    The path takes thousands of passes, so the training scores wait in a file in `scratch`.
+    The head also stays as it is. The λ path takes thousands of passes, so training scores go to a file in `scratch`.
     """
     device = model.head.bias.device
     with spilled(Mapped(model.scores, train.features, device), scratch) as scores_NM:
@@ -41,7 +41,7 @@ def anec(model: Model, train: Split, test: Split, scratch: Path | None = None) -
 
 
 def sparse_heads(scores_NM: Rows, labels_N: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """For each level k: the first fit along a falling λ with NEC ≥ k, or else the last, cut to k weights a class."""
+    """A head for each level k: the first fit with NEC ≥ k as λ falls, or else the last, cut to k weights a class."""
     problem = ElasticNet(scores_NM, labels_N, standardise=True)
     layers: list[SparseLayer] = []
     start = None
@@ -57,7 +57,7 @@ def sparse_heads(scores_NM: Rows, labels_N: Tensor) -> list[tuple[Tensor, Tensor
 
 
 def _cut(problem: ElasticNet, layer: SparseLayer, per_class: int) -> tuple[Tensor, Tensor]:
-    """Keep the largest weights on standardised scores, with any that tie at the cut, and the bias on those."""
+    """Keep the largest standardised weights, `per_class` × classes and any ties. The standardised bias is unchanged."""
     sizes_CM = (layer.weight * problem.scale_M).abs()
     least = sizes_CM.flatten().topk(min(per_class * len(sizes_CM), sizes_CM.numel())).values[-1]
     weight_CM = layer.weight * (sizes_CM >= least)

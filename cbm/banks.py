@@ -9,11 +9,11 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Bank:
-    """Parallel lists of entries. A text that three classes list is three entries."""
+    """Concept texts and their classes, as parallel lists. A text that three classes list is three entries."""
 
     texts: tuple[str, ...]
     owners: tuple[int, ...]
-    """Empty in a flat bank, whose concepts belong to no class."""
+    """Each entry's class. Empty in a flat bank, whose concepts belong to no class."""
     words: tuple[str, ...] = ()
     """A vocabulary, for the methods that find or name concepts of their own."""
 
@@ -23,7 +23,7 @@ class Bank:
         return tuple(dict.fromkeys(self.texts))
 
     def membership_CM(self, classes: int, texts: Sequence[str] | None = None) -> Tensor:
-        """Which classes list each of these texts, or of `concepts`."""
+        """A boolean matrix of which classes list each of `texts`, by default each of `concepts`."""
         column = {text: index for index, text in enumerate(self.concepts)}
         membership_CM = torch.zeros(classes, len(column), dtype=torch.bool)
         if self.owners:
@@ -38,7 +38,7 @@ class Bank:
         return [list(texts) for texts in owned]
 
     def restricted(self, classes: Sequence[int]) -> "Bank":
-        """The entries of some classes, whose owners are renumbered by their place in `classes`."""
+        """A bank of only these classes' entries, with owners renumbered by their position in `classes`."""
         if not self.owners:
             return self
         place = {owner: index for index, owner in enumerate(classes)}

@@ -1,4 +1,4 @@
-"""The order of an epoch. It follows from the seed and the data's shape, never from the machine."""
+"""Shuffling rows into batches. The order follows from the seed and the data's shape, never from the machine."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _WINDOW_ROWS = 1024
 
 
 def batch_count(count: int, batch_size: int) -> int:
-    """The batches of one epoch. None holds a single row, unless that is all there is."""
+    """The number of batches in an epoch. No batch holds a single row, unless there is only one row."""
     return max(1, min(math.ceil(count / batch_size), count // 2))
 
 
@@ -22,18 +22,18 @@ def shuffled_batches(count: int, batch_size: int, generator: torch.Generator) ->
 
 
 def shuffled_classes(labels_N: Tensor, seed: int) -> tuple[Tensor, ...]:
-    """Each class's rows, in a seeded order."""
+    """Each class's row indices, shuffled by the seed."""
     shuffled_N = torch.randperm(len(labels_N), generator=torch.Generator().manual_seed(seed))
     return shuffled_N[labels_N[shuffled_N].argsort(stable=True)].split(labels_N.bincount().tolist())
 
 
 def few_of_each(labels_N: Tensor, count: int, seed: int) -> Tensor:
-    """Ascending rows: a seeded choice of at most so many from each class."""
+    """The ascending indices of a seeded sample of at most `count` rows from each class."""
     return torch.cat([rows[:count] for rows in shuffled_classes(labels_N, seed)]).sort().values
 
 
 def shuffled_windows(shape: Sequence[int], batch_size: int, generator: torch.Generator) -> list[Sequence[Tensor]]:
-    """One epoch as windows of batches, for `Feed.stream`.
+    """One epoch of shuffled batches, grouped into the windows that `Feed.stream` reads at once.
 
     Data too large for memory is dealt to the windows in blocks of neighbouring rows, which storage reads
     faster, and is then shuffled within each. Neighbours share a class, so the blocks are short.

@@ -1,4 +1,4 @@
-"""The data's side of the sparse layer's problem: mean cross-entropy, swept over blocks of images.
+"""The sparse layer's mean cross-entropy and its derivatives, computed over blocks of images.
 
 Scores are centred and brought to unit variance, so that one step size suits every concept. The blocks are
 kept when they fit, and are otherwise read again in each sweep.
@@ -22,11 +22,11 @@ _MOST_SPARSE_SHARE = 0.15
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """Classes × (concepts + 1), with the bias last. A kept block remembers its logits at a point while that lives."""
+    """Weights, classes × (concepts + 1) with the bias last. Kept blocks cache their logits while the point lives."""
 
     weights: Tensor
     between: "tuple[Point, Point, float] | None" = None
-    """Two points and how far this lies along their line. Logits are linear, so its own then cost no product."""
+    """Two points and this one's position on their line, so that its logits are interpolated without a product."""
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class _Block:
 
 class ClassLoss:
     def __init__(self, scores_NM: Rows, labels_N: Tensor, classes: int, whole: "ClassLoss | None" = None) -> None:
-        """Works on the device that the scores come on. The loss of a sample takes the units of the `whole`."""
+        """Computes on the scores' device. For a sample, `whole` is the full data's loss, whose mean and scale apply."""
         first = scores_NM[torch.arange(1)]
         self.scores_NM, self.labels_N, self.classes = scores_NM, labels_N.to(first.device), classes
         self._dtype, (count, width) = torch.promote_types(first.dtype, torch.float32), scores_NM.shape
@@ -57,7 +57,7 @@ class ClassLoss:
         self._kept = kept and [self._standardised(block) for block in kept]
 
     def focus(self, free_CM: Tensor) -> None:
-        """Promise that later points are 0 but for these entries. Only their gradient is then sure to be given."""
+        """Declare that later weights are 0 outside `free_CM`. `attempt` may then omit the other entries' gradient."""
         # A GPU's dense products outrun its sparse ones.
         sparse = not free_CM.is_cuda and int(free_CM.sum()) <= _MOST_SPARSE_SHARE * free_CM.numel()
         if sparse != bool(self._focus):
@@ -68,14 +68,14 @@ class ClassLoss:
         self._focus = _Focus(free_CM, self._dtype) if sparse else None
 
     def gradient(self, point: Point) -> Tensor:
-        """One sweep, for every entry."""
+        """The gradient for every weight, whatever the focus, in one pass over the images."""
         gradient_CM = torch.zeros_like(point.weights)
         for block in self._blocks():
             gradient_CM.addmm_(self._residuals(block, point), block.design_MB.T)
         return gradient_CM.div_(len(self.labels_N))
 
     def curvature(self, point: Point) -> tuple[Tensor, Tensor]:
-        """One sweep, for the mean of p(1−p) times each score, and times its square."""
+        """The means of p(1−p)·score and p(1−p)·score², for each class and concept, in one pass over the images."""
         first_CM, second_CM = torch.zeros_like(point.weights), torch.zeros_like(point.weights)
         for block in self._blocks():
             probabilities_CB = self._probabilities(block, point)
@@ -85,8 +85,8 @@ class ClassLoss:
         return first_CM / len(self.labels_N), second_CM / len(self.labels_N)
 
     def attempt(self, last: Point, start: Point, end: Point, reach: float) -> tuple[float, Point, Tensor]:
-        """One sweep. Gives how far the loss at `end` is above its tangent at `start`, then the point that is
-        `reach` of the way from `last` to `end`, and the gradient there.
+        """Evaluate a step in one pass. Returns how far the loss at `end` is above its tangent at `start`, the point
+        that is `reach` of the way from `last` to `end`, and the gradient there.
         """
         ahead = Point(last.weights.lerp(end.weights, reach), (last, end, reach))
         excess, gradient_CM = ahead.weights.new_zeros(()), torch.zeros_like(ahead.weights)
@@ -136,7 +136,7 @@ class ClassLoss:
         return block
 
     def _moments(self, kept: list[_Block] | None) -> tuple[Tensor, Tensor]:
-        """The mean and the sample deviation, or 1 for a constant score."""
+        """Each score's mean and sample standard deviation. A constant score gets a deviation of 1."""
         blocks = kept or map(self._read, self._indices)
         parts = [torch.stack(torch.var_mean(block.design_MB[:-1], dim=1, correction=0)) for block in blocks]
         variances, means = torch.stack(parts).double().unbind(1)
@@ -150,7 +150,7 @@ class ClassLoss:
 
 
 class _Focus:
-    """The two products, for a few entries of the weights."""
+    """Sparse matrix products for the logits and the gradient, when few weights may be non-zero."""
 
     def __init__(self, free_CM: Tensor, dtype: torch.dtype) -> None:
         with warnings.catch_warnings(action="ignore"):  # torch announces its sparse layouts as a beta.

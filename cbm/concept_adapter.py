@@ -14,10 +14,10 @@ _ADAPTED_SHARE = 0.2
 
 
 class ConceptAdapter(nn.Module):
-    """One adapted embedding of the image, whose cosine with each text is that concept's score."""
+    """Scores each concept by the cosine of its text with one adapted embedding of the image."""
 
     text_ME: Tensor
-    """Rows of unit length."""
+    """The concepts' text vectors, of unit length."""
 
     def __init__(self, concepts: int, text_width: int, lora: Lora | None = None) -> None:
         super().__init__()

@@ -16,16 +16,16 @@ _TINY, _RIDGE = 1e-12, 0.01
 _CHUNK_VALUES = 2**25
 
 Scorer = Callable[[Tensor, Tensor, Tensor | None], Tensor]
-"""A batch's scores for some concepts, from their queries' attention, their texts and their groups."""
+"""Computes a batch's scores for some concepts from their queries' attention, their texts and their groups."""
 
 
 class ConceptAttention(nn.Module):
     """Each concept's query pools the tokens; its score is the cosine of the result with its text."""
 
     text_ME: Tensor
-    """Rows of unit length."""
+    """The concepts' text vectors, of unit length."""
     group_M: Tensor | None
-    """Each concept's query, where there are fewer queries than concepts."""
+    """The index of each concept's query, where there are fewer queries than concepts."""
 
     def __init__(self, width: int, query_dim: int, concepts: int, text_width: int, queries: int | None = None) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class ConceptAttention(nn.Module):
 
     @torch.no_grad()
     def favour_class_token(self, tokens_BTD: Tensor, share: float) -> None:
-        """Shift the queries so that each gives about that share of its attention to the first token.
+        """Shift the queries so that each gives about `share` of its attention to the first (class) token.
 
         CLIP ties only that token to text, and a few images are too few to learn to look there. Nothing changes if
         it does not stand apart from the patches of these images, as when it is their mean.
@@ -61,7 +61,7 @@ class ConceptAttention(nn.Module):
             self.queries_GK.add_((lead - self.queries_GK.double() @ gap_K).outer(query_K) / (query_K @ gap_K))
 
     def forward(self, tokens_BTD: Tensor, probes_DG: Tensor | None = None) -> Tensor:
-        """`probes_DG` saves forming them again while the weights stand still."""
+        """The concept scores, batch × concepts. Pass `probes_DG` to reuse it while the weights do not change."""
         probes = self.probes_DG() if probes_DG is None else probes_DG
         (images, tokens, width), (concepts, text_width) = tokens_BTD.shape, self.text_ME.shape
         queries = len(self.queries_GK)
@@ -85,7 +85,7 @@ class ConceptAttention(nn.Module):
 
 
 def by_pooling(tokens_BTD: Tensor, value_DE: Tensor) -> Scorer:
-    """For few queries: pool the tokens first, and apply W_V to the result."""
+    """A scorer that pools the tokens first and then applies W_V, which is cheaper for few queries."""
 
     def scores(attention_BTG: Tensor, text_ME: Tensor, group_M: Tensor | None) -> Tensor:
         embeddings_BGE = (attention_BTG.mT @ tokens_BTD) @ value_DE
@@ -96,7 +96,7 @@ def by_pooling(tokens_BTD: Tensor, value_DE: Tensor) -> Scorer:
 
 
 def by_gram(tokens_BTD: Tensor, value_DE: Tensor) -> Scorer:
-    """For many queries: e·t = αᵀ(V·t) and ‖e‖² = αᵀ(V·Vᵀ)α, so no embedding e is ever built."""
+    """A scorer for many queries that builds no embedding e, by using e·t = αᵀ(V·t) and ‖e‖² = αᵀ(V·Vᵀ)α."""
     values_BTE = tokens_BTD @ value_DE
     gram_BTT = values_BTE @ values_BTE.mT
 

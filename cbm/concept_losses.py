@@ -10,7 +10,7 @@ LossName = Literal["contrastive", "per-positive", "bce", "none"]
 
 
 class ConceptLoss(nn.Module):
-    """A mean over the batch. Every class needs a concept.
+    """The batch's mean loss for scoring the concepts of each image's class high. Every class needs a concept.
 
     `contrastive` is Equation 3, which sums the positives inside the logarithm, so that one high positive
     satisfies it. `per-positive` averages −log softmax over each of them. `bce` adds a learned bias to s/τ.
@@ -22,7 +22,7 @@ class ConceptLoss(nn.Module):
         super().__init__()
         self._name, self._temperature = name, temperature
         self.register_buffer("positive_CM", positive_CM)
-        # It starts at the odds of a positive, which it would take thousands of steps to walk to.
+        # The bias starts at the log odds of a positive, which training would take thousands of steps to reach.
         self.bias = nn.Parameter(positive_CM.float().mean().logit(1e-4))
 
     def forward(self, scores_BM: Tensor, labels_B: Tensor) -> Tensor:

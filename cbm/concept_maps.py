@@ -1,4 +1,4 @@
-"""The two forms of bottleneck that most methods end in: products with vectors, and a small network."""
+"""The two bottleneck models that most methods return: dot products with concept vectors, and a small network."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from cbm.interface import Model, Task, stacked
 
 
 class Projecting(Model):
-    """A concept's score is the image's product with its vector. The last `learned` of the vectors were trained."""
+    """Scores a concept by the image's dot product with its vector. The last `learned` vectors are trained ones."""
 
     bottleneck = True
     fixed_ME: Tensor

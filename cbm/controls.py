@@ -1,4 +1,4 @@
-"""Banks without meaning, which show how much of an accuracy owes nothing to the concepts."""
+"""Meaningless control banks, which show how much accuracy a method reaches without meaningful concepts."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ Control = Literal["shuffled", "random-words"]
 
 
 def shuffled(bank: Bank, classes: int, seed: int) -> Bank:
-    """Every class gets another's whole list, so the texts and how they are shared stay as they were."""
+    """A bank in which each class has another's whole list. The texts, and how they are shared, are unchanged."""
     ring = np.random.RandomState(seed).permutation(classes).tolist()
     heir = dict(zip(ring, ring[1:] + ring[:1], strict=True))
     entries = sorted(zip(bank.texts, bank.owners, strict=True), key=lambda entry: heir[entry[1]])
@@ -20,7 +20,7 @@ def shuffled(bank: Bank, classes: int, seed: int) -> Bank:
 
 
 def random_words(bank: Bank, classes: Sequence[str], vocabulary: Sequence[str], seed: int) -> Bank:
-    """Every text gives way to as many random words, none of them from the bank or a class's name."""
+    """A bank with each text replaced by as many random words, none of them from the bank or a class's name."""
     meaningful = set(re.findall(r"[^\W_]+", " ".join([*bank.concepts, *classes]).casefold()))
     words = [word for word in vocabulary if word not in meaningful]
     chance = np.random.RandomState(seed)

@@ -59,7 +59,7 @@ def fit_elastic_net(
 
 
 class ElasticNet:
-    """One set of scores, which need not fit in memory, to be solved for any penalty.
+    """The elastic-net problem on one set of scores, which need not fit in memory. `solve` takes any penalty.
 
     With `standardise`, the penalty is on the weights that standardised scores would have. Layers read the
     scores as given either way.
@@ -93,7 +93,7 @@ class ElasticNet:
 
 
 class _Penalty:
-    """On the weights of standardised scores, each of which is `units_M` times the weight that is penalised."""
+    """The elastic-net penalty, applied to standardised scores' weights: each is `units_M` times the penalised one."""
 
     def __init__(self, sparsity: float, l1_ratio: float, units_M: Tensor) -> None:
         self._given, free = (sparsity, l1_ratio, units_M), units_M.new_zeros(1)
@@ -115,12 +115,12 @@ class _Penalty:
 
 
 class _Metric:
-    """Makes one step size suit all classes. Each sees the scores centred and scaled over the images that it is
-    unsure of. The bias is free of the penalty, so the centring leaves the proximal step a plain shrinking.
+    """A preconditioner that makes one step size suit all classes. Each class sees the scores centred and scaled over
+    the images that it is unsure of. The bias is unpenalised, so the proximal step stays a plain shrinking.
     """
 
     def __init__(self, first_CM: Tensor, second_CM: Tensor) -> None:
-        """Takes `ClassLoss.curvature`. A little of the average class keeps a settled one from leaping."""
+        """Built from `ClassLoss.curvature`. A floor from the average class bounds a well-fitted class's steps."""
         floor = _FLOOR * first_CM[:, -1].mean() + 1e-12
         unsure_C1 = first_CM[:, -1:] + floor
         self._centres_CM = first_CM / unsure_C1
@@ -149,7 +149,7 @@ class _Sample:
 
 
 def _first_guess(loss: ClassLoss, penalty: _Penalty, tolerance: float, max_passes: int) -> Tensor:
-    """Zeros, or where passes are dear, a rough solution on an eighth of the images, which starts the same way."""
+    """Starting weights: zeros, or with many images a rough solution on an eighth of them, itself started this way."""
     if len(loss.labels_N) < _FEWEST_TO_SAMPLE:
         return loss.scale_M.new_zeros(loss.classes, len(loss.scale_M) + 1)
     sample = ClassLoss(_Sample(loss.scores_NM), loss.labels_N[::_SAMPLE_STRIDE], loss.classes, whole=loss)
@@ -161,7 +161,7 @@ def _first_guess(loss: ClassLoss, penalty: _Penalty, tolerance: float, max_passe
 def _descend(
     loss: ClassLoss, penalty: _Penalty, weights: Tensor, tolerance: float, max_passes: int
 ) -> tuple[Tensor, bool, int]:
-    """The weights, whether they were shown to be optimal, and the passes over the images, checks included."""
+    """Run proximal gradient. Returns the weights, whether they converged, and the passes made, checks included."""
     point = ahead = Point(weights)
     step, momentum = 0.01, 1.0
     loss.focus(weights != 0)

@@ -20,12 +20,12 @@ class Levels:
     deviation_M: Tensor
     on_M: Tensor
     off_M: Tensor
-    """The medians where the image's class does, and does not, own it. Where that tells none apart, the 95th and
-    5th percentiles."""
+    """`on_M` and `off_M` are the median scores where the image's class does, and does not, own the concept. If all
+    classes own it or none does, they are the 95th and 5th percentiles."""
 
 
 def concept_levels(model: Model, train: Split) -> Levels:
-    """Taken over all images, or where those are too many for memory, over some of every class."""
+    """Measure each concept's typical scores on the training images, or if too many, on some of every class."""
     classes, concepts = model.membership_CM.shape
     most = max(_FEWEST_FOR_A_CLASS, _MOST_SAMPLED_SCORES // (concepts * classes))
     if len(train.labels_N) * concepts <= _MOST_SAMPLED_SCORES:

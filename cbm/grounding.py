@@ -1,4 +1,4 @@
-"""What a bank is generated from: each class's exemplars, or the words that suit its images."""
+"""Choosing what a bank is generated from: each class's exemplar images, or the words that suit its images."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 
 def diverse(images_NE: Tensor, count: int, first: int) -> list[int]:
-    """PS-CBM's exemplars: each next one has the largest mean cosine distance to those before."""
+    """The indices of PS-CBM's exemplar images. Each has the largest mean cosine distance to those before it."""
     unit_NE, chosen = normalize(images_NE.double(), dim=1), [first]
     while len(chosen) < min(count, len(unit_NE)):
         closeness_N = unit_NE @ unit_NE[chosen].mean(0)

@@ -39,7 +39,7 @@ def on_scores(task: Task, scores: Callable[[Tensor], Tensor]) -> Iterator[Task]:
 
 
 def moments(scores_NM: Rows) -> tuple[Tensor, Tensor]:
-    """Each score's mean and deviation. A constant one has a deviation of 1."""
+    """Each score's mean and standard deviation. A constant score gets a deviation of 1."""
     count = scores_NM.shape[0]
     mean_M = torch.stack([scores_NM[index].double().sum(0) for index in chunks(scores_NM)]).sum(0) / count
     squares = [(scores_NM[index] - mean_M).square().sum(0) for index in chunks(scores_NM)]
@@ -48,7 +48,7 @@ def moments(scores_NM: Rows) -> tuple[Tensor, Tensor]:
 
 
 def fit_sparse_head(model: Model, task: Task, sparsity: float, l1_ratio: float, max_passes: int) -> None:
-    """The elastic net on standardised scores."""
+    """Fit the model's head by the elastic net on standardised scores."""
     scores_NM = Mapped(model.scores, Feed(task.train.features, task.device), task.device)
     with worked_out_once(scores_NM, task.device, task.scratch) as kept_NM:
         final = ElasticNet(kept_NM, task.train.labels_N, standardise=True).solve(
@@ -71,7 +71,7 @@ def train_classifier(
     check_every: int = 1,
     stage: str | None = None,
 ) -> int:
-    """Adam on cross-entropy and a penalty. Returns the best epoch, whose weights are left."""
+    """Train `state` by Adam on cross-entropy plus a penalty. Keeps the best epoch's weights, and returns the epoch."""
     optimizer = torch.optim.Adam(state.parameters(), lr=learning_rate, fused=True)
 
     def loss(batch: Batch) -> Tensor:

@@ -14,13 +14,13 @@ from cbm.banks import Bank
 from cbm.rows import Rows, map_rows
 
 Input = str
-"""`embedding`, an image's vector after the encoder's projection; `pooled`, the one before it; `tokens(...)`; or
-`pixels`, which are not stored but read from the shards, as height × width × 3 values from 0 to 255."""
+"""The input that a method reads: `embedding`, an image's vector after the encoder's projection; `pooled`, before it;
+`tokens(...)`; or `pixels`, not stored but read from the shards, as height × width × 3 values from 0 to 255."""
 PIXELS = "pixels"
 
 
 def tokens(grid: int | None = None) -> Input:
-    """The global token and then the patches, or those averaged down to a square grid."""
+    """The name of the token input: the global token, then the patches, averaged down to `grid` × `grid` if given."""
     return "tokens" if grid is None else f"tokens-{grid}"
 
 
@@ -34,7 +34,7 @@ class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     def idle(self) -> set[str]:
-        """The settings that the others leave without effect. A default space does not search them."""
+        """The settings that have no effect, given the other settings' values. A default space does not search them."""
         return set()
 
 
@@ -44,11 +44,11 @@ class Needs:
 
     input: Input | None = None
     texts: tuple[str, ...] = ()
-    """Embedded by the encoder."""
+    """The texts that the encoder must embed."""
     scorer_texts: tuple[str, ...] = ()
-    """Embedded by the scorer, which then embeds the training and validation images too."""
+    """The texts that the scorer must embed. If there are any, it embeds the training and validation images too."""
     region_images: int = 0
-    """In how many training images of each class regions are proposed."""
+    """The number of each class's training images in which regions are proposed."""
 
     @property
     def stored(self) -> Input | None:
@@ -74,7 +74,7 @@ class Stages(Protocol):
 
 
 class NoStages:
-    """Keeps nothing, so that a fit starts from cold."""
+    """A `Stages` that stores nothing, so that a fit computes every stage itself."""
 
     def get(self, name: str, inputs: Mapping[str, Any]) -> None:
         return None
@@ -84,7 +84,7 @@ class NoStages:
 
 
 class Checkpoints:
-    """Where a long fit leaves its state, to go on from there after its worker is lost. This one keeps nothing."""
+    """Saves a long fit's state, so that it can resume after its worker is lost. This base class saves nothing."""
 
     def due(self) -> bool:
         return False
@@ -101,7 +101,7 @@ class Task:
     """All that a fit may see. Test data is not part of it."""
 
     classes: tuple[str, ...]
-    """As one would say them, without a folder's number or underscores."""
+    """The class names in plain words, without a folder's number or underscores."""
     train: Split
     val: Split
     bank: Bank | None = None
@@ -112,13 +112,13 @@ class Task:
     pool_NE: Rows | None = None
     """Embeddings of unlabelled images, if the user gave any."""
     regions_NRE: Rows | None = None
-    """Embeddings of the regions of some training images. One with fewer regions ends in zeros."""
+    """Embeddings of the regions of some training images. An image with fewer regions is padded with zeros."""
     tower: Callable[[], nn.Module] | None = None
     """Loads a copy of the image tower, which takes pixels and gives every other input by name."""
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     report: Callable[[int, dict[str, float]], None] = lambda step, metrics: None
-    """Takes a point of the training curves. A fit that reports `val/accuracy` can be pruned."""
+    """Logs a step's metrics to the training curves. A fit that reports `val/accuracy` can be pruned."""
     stages: Stages = field(default_factory=NoStages)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     scratch: Path | None = None
@@ -134,7 +134,7 @@ class Model(nn.Module):
     """
 
     NEAR: ClassVar[str] = "≈ "
-    """Starts the name of a concept that is a vector, and only has a nearest text."""
+    """The prefix of a concept's name when the concept is a vector that is named after its nearest text."""
     bottleneck: ClassVar[bool] = False
     membership_CM: Tensor
     """Which classes own each concept. A fit fills it in."""
@@ -148,12 +148,12 @@ class Model(nn.Module):
         if concepts is not None:
             self.arguments["concepts"] = list(concepts)
         self.facts: dict[str, float] = {}
-        """What the fit came to, such as a threshold's raw value. Logged, but never compared."""
+        """Values that the fit found, such as a threshold's raw value. Logged, but never compared."""
         self.caveat: str | None = None
         """What the leaderboard must say beside its result."""
 
     def attach(self, tower: nn.Module) -> None:
-        """A model that reads pixels is saved without the image tower, and takes a fresh one once it is loaded."""
+        """Give a loaded model a fresh image tower. A model that reads pixels is saved without its tower."""
         raise NotImplementedError
 
     def trained_weights(self) -> int:
@@ -167,12 +167,12 @@ class Model(nn.Module):
         return scores_BM
 
     def attention(self, features: Tensor, concepts: Tensor) -> Tensor | None:
-        """For a model that looks at tokens: images × tokens × those concepts."""
+        """The given concepts' attention, images × tokens × concepts, or None if the model does not attend to tokens."""
         return None
 
     @property
     def tells_owners_apart(self) -> bool:
-        """False with no owners, and where every class owns every concept."""
+        """Whether ownership is informative: false with no owners, and where every class owns every concept."""
         return bool(self.membership_CM.any() and not self.membership_CM.all())
 
     def forward(self, features: Tensor) -> Tensor:
@@ -183,7 +183,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def set_head(self, weight_CM: Tensor, bias_C: Tensor, mean_M: Tensor, deviation_M: Tensor) -> None:
-        """Adopt a classifier of standardised scores, folded so that it reads the raw ones."""
+        """Set the head from a classifier of standardised scores, converted so that it reads the raw scores."""
         self.head.weight.copy_(weight_CM / deviation_M)
         self.head.bias.copy_(bias_C - self.head.weight @ mean_M)
 
@@ -193,27 +193,27 @@ class Method:
     config: type[Config]
     model: type[Model]
     needs: Callable[[Any, Sequence[str], Bank | None], Needs]
-    """Takes the config, the class names and the bank."""
+    """Says what must be encoded, given the config, the class names and the bank."""
     needs_follow: tuple[str, ...] = ()
-    """The settings that `needs` reads. None may be a real number, since each combination is asked about."""
+    """The settings that `needs` reads. None may be a real number, since `needs` is called for each combination."""
     check: Callable[[Any, Bank], None] = lambda config, bank: None
     """Refuses a setting that the bank is too small for."""
     fit: Callable[[Any, Task], Model]
     uses_bank: bool = False
-    """Whether it cannot be fitted without a bank."""
+    """Whether the method requires a bank."""
     accepts_bank: bool = False
-    """Whether it does without one, but takes the dataset's if there is one."""
+    """Whether the method needs no bank, but uses the dataset's if there is one."""
     uses_owners: bool = False
-    """Whether a flat bank will not do."""
+    """Whether the method needs to know each concept's classes, and so refuses a flat bank."""
     uses_words: bool = False
-    """Whether it needs the bank's `words`."""
+    """Whether the method needs the bank's `words`."""
     uses_phrases: bool = False
     """Whether words that are taken from the bank include its whole concepts."""
     uses_pool: bool = False
     detects: Literal["concepts", "regions"] | None = None
     """What a second model must find in the images first."""
     revision: int = 1
-    """Raise it with any change to the results, so that earlier trials stop counting."""
+    """The version of the method's results. Raise it with any change to them, so that earlier trials stop counting."""
 
 
 def stacked(vectors: Mapping[str, Tensor], texts: Sequence[str]) -> Tensor:
@@ -222,7 +222,7 @@ def stacked(vectors: Mapping[str, Tensor], texts: Sequence[str]) -> Tensor:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the initial weights of modules built on the CPU, and leave the caller's stream as it was."""
+    """Seed the initial weights of modules built on the CPU, and restore the caller's random state afterwards."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield

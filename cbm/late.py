@@ -1,4 +1,4 @@
-"""Fields that were added after a release, and that must not rename what users stored before them."""
+"""Marking fields that were added after a release, so that the keys of results stored before them do not change."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,12 +27,12 @@ def late_values(kind: type[BaseModel]) -> dict[str, Any]:
 
 
 def for_key(kind: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
-    """The values that go into a stored name: all but the late ones that change nothing."""
+    """The values that go into a storage key: all but the late fields that hold their `before` value."""
     late = late_values(kind)
     return {name: value for name, value in values.items() if name not in late or value != late[name]}
 
 
 def key_fields(value: BaseModel) -> dict[str, Any]:
-    """`for_key` of a value's own fields, and of the values within it."""
+    """A model's fields for a storage key: `for_key` applied to it and to each model nested in it."""
     nested = {name: key_fields(part) for name, part in value if isinstance(part, BaseModel)}
     return for_key(type(value), value.model_dump() | nested)

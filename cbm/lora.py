@@ -13,7 +13,7 @@ _PACKED = ("attn.in_proj_weight", "attn.qkv.weight")
 
 
 def target_weights(tower: nn.Module, layers: int | None) -> list[str]:
-    """The last attention matrices, or in a tower that has none, the last spatial convolutions."""
+    """The names of the weights to adapt: the last attention matrices or, with none, the last spatial convolutions."""
     weights = dict(tower.named_parameters())
     names = [name for name in weights if name.endswith(_PACKED)] or [
         f"{name}.weight"
@@ -26,7 +26,7 @@ def target_weights(tower: nn.Module, layers: int | None) -> list[str]:
 
 
 class Lora(nn.Module):
-    """Each target becomes W₀ + 2·B·A, where B starts at zero. Takes pixels, and gives the tower's outputs."""
+    """An image tower whose target weights are W₀ + 2·B·A, with B zero at first. Maps pixels to the tower's outputs."""
 
     def __init__(self, rank: int, targets: Sequence[str], shapes: Sequence[Sequence[int]]) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ class Lora(nn.Module):
         return lora
 
     def attach(self, tower: nn.Module) -> None:
-        """Takes over a fresh copy of the tower that it was trained on."""
+        """Insert the trained updates into a fresh copy of the tower that they were trained on."""
         settings: dict[str, Any] = self.arguments
         for layer, update in zip(_inject(tower, settings["rank"], settings["targets"]), self.updates, strict=True):
             layer.weight = update
@@ -57,7 +57,7 @@ class Lora(nn.Module):
 
 
 def _inject(tower: nn.Module, rank: int, targets: Sequence[str]) -> list[Any]:
-    """The layers that hold each A and B."""
+    """Freeze the tower, add LoRA to its targets, and return the layers that hold each A and B."""
     from peft import LoraConfig, inject_adapter_in_model  # It takes seconds to import.
 
     modules = [name.removesuffix(".weight") for name in targets if name.endswith(".weight")]

@@ -16,7 +16,7 @@ _FRUGAL = ContextVar("frugal", default=False)
 
 
 class Rows(Protocol):
-    """One array per image. A tensor is one; so is a view of stored files."""
+    """An indexable table with one array per image, such as a tensor or a view of stored files."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -42,13 +42,13 @@ def frugally() -> Iterator[None]:
 
 
 def chunks(rows: Rows, most: int = 4096, index_B: Tensor | None = None) -> Iterator[Tensor]:
-    """Row indices in order, all of them or those given, few enough at a time to bound memory."""
+    """Split all row indices, or those in `index_B`, into ordered chunks that are small enough to bound memory."""
     size = max(1, min(most, _CHUNK_VALUES // max(1, math.prod(rows.shape[1:]))))
     return iter((torch.arange(rows.shape[0]) if index_B is None else index_B).split(size))
 
 
 class Mapped:
-    """A function of each row, worked out in float32 and without gradients whenever it is read."""
+    """Rows that apply a function to other rows whenever they are read, in float32 and without gradients."""
 
     def __init__(self, function: Callable[[Tensor], Tensor], rows: Rows, device: torch.device) -> None:
         self._function, self._rows, self._device = function, rows, device
@@ -61,7 +61,7 @@ class Mapped:
 
 
 def map_rows(function: Callable[[Tensor], Tensor], rows: Rows, device: torch.device) -> Tensor:
-    """A function of every row at once, for one whose values are narrow."""
+    """Apply a function to all rows and return one tensor, so its output for a row should be small."""
     with torch.no_grad():
         return torch.cat([function(rows[index].to(device).float()) for index in chunks(rows, 256)])
 

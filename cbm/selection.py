@@ -23,7 +23,7 @@ Sharing = Literal["partial", "independent", "global"]
 _TOP_IMAGES = 4
 _BLOCK_ROWS = 1024
 _SPARSE_COST = 100
-"""How many entries of a dense product cost as much as one cosine on its own."""
+"""The cost of computing one cosine alone, in entries of a dense matrix product."""
 
 
 class Quantile(Config):
@@ -43,14 +43,14 @@ class Selection:
     """Boolean, classes × kept: the classes that own each concept."""
     confidence_threshold: float
     merge_threshold: float | None
-    """The raw cosines that were applied. Independent sharing applies no second one."""
+    """The two thresholds as applied, in raw cosines. `merge_threshold` is None with independent sharing."""
     leaders: Tensor
-    """For each entry, the one that stands for it after merging, or -1 if the filter dropped it."""
+    """For each entry, the index of the entry that represents it after merging, or -1 if the filter dropped it."""
 
 
 @dataclass(frozen=True)
 class Affinities:
-    """All that selection needs of the images, whatever its settings."""
+    """The statistics of the images that selection needs, whatever its settings."""
 
     gram_EE: Tensor
     top_M: Tensor
@@ -101,7 +101,7 @@ def select_concepts(
 def measure_affinities(
     images_NE: Rows, labels_N: Tensor, text_ME: Tensor, owners_M: Tensor, merging_N: Tensor | None = None
 ) -> Affinities:
-    """`merging_N` marks the images that correlations are taken over, if not all are."""
+    """Compute the image statistics for `select`. `merging_N` marks the images for correlations, by default all."""
     text_ME = _unit(text_ME)
     gram_EE = torch.zeros(text_ME.shape[1], text_ME.shape[1], dtype=torch.float64)
     for index in chunks(images_NE):
@@ -133,10 +133,10 @@ def select(
     max_exclusive: int,
     sharing: Sharing = "partial",
 ) -> Selection:
-    """A `confidence` quantile ranks among own-class affinities, so it is the share of them labelled 0.
+    """Filter, merge and prune a bank's entries, given their affinities with the images.
 
-    A `merge` quantile ranks among each filtered text's highest correlation with another text, so it is
-    the share of texts left with nothing to merge with.
+    A `confidence` quantile is the share of own-class affinities that are labelled 0. A `merge` quantile ranks among
+    each filtered text's highest correlation with another, so it is the share of texts with nothing to merge with.
     """
     if isinstance(confidence, Quantile):
         confidence = _cut(affinities.own, confidence.quantile)
@@ -162,7 +162,7 @@ def select(
 
 
 def _merge(text_ME: Tensor, gram_EE: Tensor, threshold: float | Quantile) -> tuple[Tensor, float]:
-    """The entry that stands for each, and the raw threshold."""
+    """Merge correlated entries. Returns the index of each entry's representative, and the raw threshold."""
     # Repeats of a text share one row of Q, so that they correlate at exactly 1.
     distinct_ME, text_of = text_ME.unique(dim=0, return_inverse=True)
     correlations = _Correlations(_unit(distinct_ME), gram_EE)
@@ -185,7 +185,7 @@ def _unit(vectors: Tensor) -> Tensor:
 
 
 def _cut(ascending: Tensor, quantile: float) -> float:
-    """A threshold with that share of the values below it, clear of the rounding of the next one."""
+    """A threshold with the share `quantile` of the values below it, lowered by 1e-12 to allow for rounding."""
     return float(ascending[min(int(quantile * len(ascending)), len(ascending) - 1)]) - 1e-12
 
 
@@ -212,7 +212,7 @@ class _Correlations:
 
 
 def _cover(covers_MM: Tensor) -> Tensor:
-    """Algorithm 1: for each entry, the entry that stands for it. Ties go to the lowest index."""
+    """The index of each entry's representative, by Algorithm 1's greedy cover. Ties go to the lowest index."""
     covers = covers_MM.numpy()
     leader = np.arange(len(covers))
     uncovered = np.ones(len(covers), dtype=bool)

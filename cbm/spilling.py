@@ -1,4 +1,4 @@
-"""Keeping rows that are dear to work out, and too many for memory, in a file."""
+"""Caching rows in a temporary file, when they are costly to compute and too many for memory."""
 
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from cbm.rows import Rows, chunks, room
 
 @contextmanager
 def spilled(rows: Rows, folder: Path | None) -> Iterator[Rows]:
-    """The same float32 rows, each worked out once. The file has no name, so it ends with its process."""
+    """Compute the rows once, into a float32 file, and read them from it. The unnamed file ends with its process."""
     with tempfile.TemporaryFile(dir=folder) as file:
         try:
             for index in chunks(rows):
@@ -30,7 +30,7 @@ def spilled(rows: Rows, folder: Path | None) -> Iterator[Rows]:
 
 
 def worked_out_once(rows: Rows, device: torch.device, folder: Path | None) -> AbstractContextManager[Rows]:
-    """For rows that will be swept many times. A GPU works them out again faster than a disk gives them back."""
+    """Cache often-read rows in memory or a file, but only on a CPU: a GPU recomputes them faster than a disk reads."""
     if device.type != "cpu":
         return nullcontext(rows)
     if 4 * np.prod(rows.shape) <= room(device):

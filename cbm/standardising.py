@@ -37,7 +37,7 @@ class StandardisingHead(nn.Module):
         return self.linear(self._standardised(scores_BM))
 
     def start(self, scores: Scores) -> None:
-        """Begin as the logistic regression on a few images of each class, with the scores as they now are."""
+        """Initialise the head by logistic regression on the current scores of a few images of each class."""
         task = self._task
         inputs_BM = self._standardised(Mapped(scores, task.train.features, task.device)[self._sample])
         labels_B = task.train.labels_N[self._sample].to(task.device)
@@ -46,7 +46,7 @@ class StandardisingHead(nn.Module):
 
     @torch.no_grad()
     def fold_into(self, model: Model, scores: Scores) -> None:
-        """Give the model this head, with the statistics that the scores now have on some training images.
+        """Copy this head into the model, folding in the current scores' statistics on some training images.
 
         Running statistics would lag, and one step can move a cosine's mean by more than its deviation.
         """

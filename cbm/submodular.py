@@ -1,4 +1,4 @@
-"""LaBo's choice of each class's concepts, which HybridCBM shares."""
+"""LaBo's submodular selection of each class's concepts, which HybridCBM also uses."""
 
 from collections.abc import Iterator
 
@@ -32,7 +32,7 @@ def discriminability(text_ME: Tensor, means_CE: Tensor) -> Tensor:
 
 
 def greedy(worth_M: Tensor, similarity_MM: Tensor, count: int) -> list[int]:
-    """Each step adds the entry that most raises Σ worth + Σ_i max over the chosen j of similarity[i, j]."""
+    """Greedily choose `count` entries to maximise Σ worth + Σ_i max over the chosen j of similarity[i, j]."""
     chosen: list[int] = []
     covered_M1 = similarity_MM.new_zeros(len(worth_M), 1)
     for _ in range(min(count, len(worth_M))):
@@ -44,7 +44,7 @@ def greedy(worth_M: Tensor, similarity_MM: Tensor, count: int) -> list[int]:
 
 
 def choose(task: Task, count: int, discriminability_weight: float, coverage_weight: float) -> tuple[list[str], Tensor]:
-    """The texts and each one's class. A text that several classes list stays with the first."""
+    """Select up to `count` texts a class. Returns them and their classes. A shared text goes to its first class."""
     assert task.bank is not None
     first = dict(zip(reversed(task.bank.texts), reversed(task.bank.owners), strict=True))
     texts = task.bank.concepts

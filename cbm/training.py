@@ -1,4 +1,4 @@
-"""Epochs of minibatches that end on the weights that did best on validation, and that outlive their worker."""
+"""The minibatch training loop, which keeps the best weights on validation and resumes from checkpoints."""
 
 import copy
 import math
@@ -24,7 +24,7 @@ class Batch:
     labels_B: Tensor
     index_B: Tensor
     number: int
-    """Counted from 1 over all epochs. A step that draws at random seeds itself with it, and so resumes exactly."""
+    """The batch's number, from 1 over all epochs. A random step seeds itself with it, and so resumes exactly."""
 
 
 Step = Callable[[Batch], Tensor]
@@ -47,7 +47,7 @@ class _Progress:
     epoch: int = 1
     batches: int = 0
     loss: float = 0.0
-    """The batches done in this epoch, and the sum of their losses."""
+    """`batches` counts the batches done in this epoch, and `loss` sums their losses."""
     best: float | None = None
     best_epoch: int = 0
     stalled: int = 0
@@ -62,25 +62,25 @@ class Training:
     optimizers: Sequence[Optimizer]
     step: Step
     validate: Callable[[], float] | None
-    """Gives the `measure`, of which more is better. Without it the last weights are kept."""
+    """Computes the validation `measure`, where higher is better. Without it the last weights are kept."""
     measure: str = "val/accuracy"
     epochs: int
     batch_size: int
     patience: int | None = None
-    """In checks without a new best."""
+    """Stop after this many validation checks without a new best."""
     least_stalled_steps: int = _LEAST_STALLED_STEPS
-    """The steps without one that stopping early takes too. With few images an epoch is a single step."""
+    """The steps without a new best that an early stop also requires. With few images an epoch is a single step."""
     latest_of_equals: bool = False
     """Whether a check that equals the best takes its place. It does not renew the patience."""
     check_every: int = 1
     rate: Callable[[float], float] = lambda epochs: 1.0
-    """The factor on every learning rate after so many epochs."""
+    """Maps the epochs done so far to a factor on every learning rate."""
     stage: str | None = None
-    """Names a loop that is not the fit's last. Its curve stands apart, and prunes nothing."""
+    """The name of a loop that is not the fit's last. It prefixes the loop's metrics, so they prune no trial."""
     remedy: str = "Lower learning_rate"
 
     def run(self) -> int:
-        """Returns the epoch whose weights are left in `state`."""
+        """Train, and return the epoch whose weights are left in `state`."""
         task = self.task
         feed, labels_N = Feed(task.train.features, task.device), task.train.labels_N.to(task.device)
         per_epoch = batch_count(len(labels_N), self.batch_size)
@@ -113,7 +113,7 @@ class Training:
         return self.patience is not None and at.stalled >= self.patience and steps >= self.least_stalled_steps
 
     def _check(self, at: _Progress, loss: Tensor) -> bool:
-        """Whether the weights are the best so far."""
+        """Validate, report the metrics, and return whether the weights are the best so far."""
         metrics = {"train/loss": float(loss), **({self.measure: self.validate()} if self.validate else {})}
         at.curve.append((at.epoch, {f"{self.stage}/{k}": v for k, v in metrics.items()} if self.stage else metrics))
         self.task.report(*at.curve[-1])
@@ -159,7 +159,7 @@ class Training:
 
 
 def _without(windows: Sequence[Sequence[Tensor]], batches: int) -> list[Sequence[Tensor]]:
-    """The windows less their first batches."""
+    """The windows with the epoch's first `batches` batches removed."""
     left = []
     for window in windows:
         if batches < len(window):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def plan(cost_BTM: Tensor, rows_BT: Tensor, columns_M: Tensor, epsilon: float, iterations: int) -> Tensor:
-    """The plan that minimises ⟨Π, cost⟩ − εH(Π) with those sums. Costs must span less than about 80 ε."""
+    """The plan Π with these row and column sums that minimises ⟨Π, cost⟩ − εH(Π). Costs must span under about 80 ε."""
     kernel_BTM = (-(cost_BTM - cost_BTM.detach().amin(1, keepdim=True)) / epsilon).exp()
 
     def scale(right_B1M: Tensor) -> tuple[Tensor, Tensor]:
@@ -23,7 +23,7 @@ def plan(cost_BTM: Tensor, rows_BT: Tensor, columns_M: Tensor, epsilon: float, i
 
 
 def divergence(ours_ME: Tensor, theirs_WE: Tensor, blur: float, iterations: int = 10) -> Tensor:
-    """The Sinkhorn divergence between two even clouds, for the cost ½‖x − y‖² and ε = blur²."""
+    """The Sinkhorn divergence between two uniformly weighted point sets, for the cost ½‖x − y‖² and ε = blur²."""
 
     def transport(one_ME: Tensor, other_WE: Tensor) -> Tensor:
         cost_MW = (one_ME.square().sum(1)[:, None] + other_WE.square().sum(1)) / 2 - one_ME @ other_WE.T

@@ -1,4 +1,4 @@
-"""Undoing the overlap of concepts' texts, so that a linear head on their scores is well conditioned."""
+"""Whitening the scores of concepts whose texts are similar, so that a linear head on them is well conditioned."""
 
 from typing import Annotated
 

@@ -1,3 +1,3 @@
-"""Values: the study schema, each method's default space, and the ready studies."""
+"""The study schema, each method's default search space, and the ready studies."""
 
 __all__: list[str] = []

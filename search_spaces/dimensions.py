@@ -11,7 +11,7 @@ Settings = dict[str, Any]
 
 
 class Choice(BaseModel):
-    """Distinct values. A single one is a fixed setting."""
+    """A list of distinct values to choose from. A single one is a fixed setting."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -84,7 +84,7 @@ def points(space: Space) -> Iterator[Settings]:
 
 
 def examples(space: Space, varied: Sequence[str]) -> Iterator[Settings]:
-    """A point for every combination of some settings, each of which has finitely many values."""
+    """One point for each combination of the `varied` settings, each of which has finitely many values."""
     first = {name: dimension.extremes[0] for name, dimension in space.items()}
     return (first | point for point in points({name: space[name] for name in varied}))
 

@@ -12,7 +12,7 @@ Edge = Literal["low", "high"]
 
 _MARGIN = 0.1
 _FEWEST_CHOICES = 3
-"""Of two, each is an end."""
+"""The shortest list that can have an edge. In a list of two, every value is an end."""
 
 
 def edges(config: type[Config], space: Space, best: Settings) -> dict[str, Edge]:
@@ -35,7 +35,7 @@ def edges(config: type[Config], space: Space, best: Settings) -> dict[str, Edge]
 
 
 def _as_range(dimension: Dimension) -> Range | None:
-    """A range itself, or the one that a list of numbers or of quantiles spans."""
+    """The dimension as a range: itself, or the span of a list of three or more numbers or quantiles. Else None."""
     if isinstance(dimension, Range):
         return dimension
     quantile = all(isinstance(value, dict) for value in dimension.values)

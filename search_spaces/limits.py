@@ -3,9 +3,9 @@
 from cbm.errors import InputError
 
 YAML_BYTES, TEXT_BYTES, MEMBER_BYTES = 2**21, 2**27, 2**29
-"""Of a YAML file; of any other bank, list or table; and of one file in a tar or zip."""
+"""The most bytes of a YAML file; of any other bank, list or table; and of one file in a tar or zip."""
 DEPTH, VALUES = 32, 200_000
-"""Of a YAML file, with its aliases written out."""
+"""The most levels of nesting, and the most values, in a YAML file with its aliases written out."""
 CLASSES, CONCEPTS, CONCEPT_CHARACTERS = 50_000, 1_000_000, 2_000
 CELLS, SEEDS, SHARDS = 10_000, 100, 100_000
 

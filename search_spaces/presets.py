@@ -12,7 +12,7 @@ from search_spaces.yaml_text import parse_yaml
 _SCORER = "ViT-B-16/openai"
 _SEARCHED = ("merge_threshold", "max_exclusive", "sparsity")
 _FIRST = {("linear-probe", "RN50/openai"): {"inverse_penalty": 300.0}}
-"""By method and encoder. RN50's features are short, and the probe's default penalty costs them up to 16 points."""
+"""First trials, by method and encoder. On RN50's low-norm features, the probe's default C costs up to 16 points."""
 _PAPERS_SPACE = {
     "confidence_threshold": 0.2,
     "merge_threshold": [0.9996, 0.9997, 0.9998, 0.9999],
@@ -24,13 +24,13 @@ _PAPERS_SPACE = {
 @dataclass(frozen=True)
 class Preset:
     first: Settings = field(default_factory=dict)
-    """What the first trial takes, where the space holds it."""
+    """The settings for the first trial, where the space contains them."""
     space: dict[str, Any] = field(default_factory=dict)
-    """What replaces the method's default space, in a study's notation."""
+    """The entries that override the method's default space, in a study's notation."""
 
 
 def preset(method: str, dataset: str, encoder: str, scorer: str) -> Preset:
-    """The thresholds are cosines of the authors' scorer, so with another only K and λ carry over."""
+    """The preset for a cell. PS-CBM's thresholds suit its authors' scorer, so with another only K and λ carry over."""
     settings = _authors().get((plain_name(encoder), dataset)) if method == "ps-cbm" else None
     if settings is None:
         return Preset(_FIRST.get((method, plain_name(encoder)), {}))
@@ -41,7 +41,7 @@ def preset(method: str, dataset: str, encoder: str, scorer: str) -> Preset:
 
 
 def plain_name(encoder: str) -> str:
-    """OpenAI's weights go by two names in open_clip, and get QuickGELU under both."""
+    """The encoder's name without `-quickgelu` for OpenAI's weights, which get QuickGELU under either open_clip name."""
     return encoder.replace("-quickgelu/openai", "/openai")
 
 

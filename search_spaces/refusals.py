@@ -1,4 +1,4 @@
-"""Turning pydantic's findings into one line with the key, the value and the remedy."""
+"""Turning pydantic's validation errors into one line with the key, the value and the remedy."""
 
 import re
 import reprlib
@@ -47,7 +47,7 @@ def first_refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
 
 
 def _fields(model: type[BaseModel], path: Sequence[int | str]) -> list[str]:
-    """The keys of the section at that place. A mapping of sections takes a step for the entry's name."""
+    """The keys of the section at `path`. In a mapping of sections, the entry's name is one step of the path."""
     steps = iter(step for step in path if step not in _MARKS)
     for step in steps:
         annotation = model.model_fields[str(step)].annotation

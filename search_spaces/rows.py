@@ -1,4 +1,4 @@
-"""From a study's `methods` to leaderboard rows, each with a whole and checked search space."""
+"""Expanding a study's `methods` into leaderboard rows, each with a complete and validated search space."""
 
 import itertools
 import json
@@ -90,14 +90,14 @@ def _controls(label: str, method: str, key: str, spec: Any) -> list[tuple[str, C
 
 @cache
 def default_space(method: str) -> dict[str, Any]:
-    """Every setting, in a study's notation: searched if the method's file says so, and otherwise fixed."""
+    """A method's default space in a study's notation: settings in its defaults file are searched, the rest fixed."""
     fixed = {name: {"value": value} for name, value in METHODS[method].config().model_dump().items()}
     text = (files("search_spaces") / "defaults" / f"{method}.yaml").read_text(encoding="utf-8")
     return fixed | parse_yaml(text, f"the default space of {method}")
 
 
 def spell(value: Any) -> str:
-    """A setting's value as a person reads it."""
+    """A setting's value, formatted for display."""
     if isinstance(value, dict):
         return f"quantile {value['quantile']}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

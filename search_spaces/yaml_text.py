@@ -1,4 +1,4 @@
-"""YAML as a researcher means it: `1e-4` is a number, `no` and `007` are text, and no key comes twice."""
+"""A strict YAML parser: `1e-4` is a number, `no` and `007` are text, and a repeated key is an error."""
 
 import re
 from collections.abc import Hashable
@@ -44,7 +44,7 @@ for _kind, _pattern in _PLAIN_SCALARS.items():
 
 
 def _check_size(text: str, origin: str) -> None:
-    """From the events alone, since a few aliases can stand for billions of values."""
+    """Refuse YAML that is too large or deep, without building it: a few aliases can stand for billions of values."""
     limits.within(len(text), limits.YAML_BYTES, "bytes of YAML", origin)
     total, opened, anchored = 0, list[list[Any]](), dict[str | None, tuple[int, int]]()
     for event in yaml.parse(text, yaml.SafeLoader):

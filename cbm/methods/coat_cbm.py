@@ -47,7 +47,7 @@ class CoatCbmConfig(Config):
     lora_layers: int | None = Field(default=None, ge=1)
     """How many of the encoder's last layers `lora` adapts. None is all."""
     query_ratio: float = Field(default=1.0, gt=0, le=1)
-    """Queries for each concept. Below 1, concepts with similar texts share one."""
+    """The ratio of queries to concepts. Below 1, concepts with similar texts share a query."""
     patch_grid: int | None = Field(default=None, ge=1, le=64)
     """Average the patches down to a grid of this side before they are stored. None keeps them all."""
     global_share: Annotated[float, Late(0.0)] = Field(default=0.6, ge=0, lt=1)
@@ -61,12 +61,12 @@ class CoatCbmConfig(Config):
     head_learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
     attention_warmup: Annotated[int, Late(0)] = Field(default=1000, ge=0)
-    """The steps over which the rate of the queries and keys rises from 0, divided by the images of a class.
+    """Warm-up for the queries and keys: their rate rises from 0 over this many steps ÷ the mean images of a class.
 
     At their full rate they overfit a few images within a few steps.
     """
     epochs: int | None = Field(default=None, ge=1)
-    """None is 20, or more where that would come to fewer than 400 steps."""
+    """The most epochs to train. None is 20, or more where that would come to fewer than 400 steps."""
     patience: int | None = Field(default=8, ge=1)
     """Stop after this many checks of validation accuracy without a new best. None never stops early."""
 
@@ -90,7 +90,7 @@ class CoatCbm(Model):
         queries: int | None,
         lora: dict[str, Any] | None = None,
     ) -> None:
-        """Without `queries`, the scores are the cosines of one vector: the adapter's, or with `lora` the encoder's."""
+        """Without `queries`, scores are cosines with one image vector: the adapter's, or with `lora` the encoder's."""
         super().__init__(len(concepts), classes, concepts)
         self.arguments |= {"width": width, "text_width": text_width, "query_dim": query_dim, "queries": queries}
         self.arguments["lora"] = lora
@@ -115,7 +115,7 @@ class CoatCbm(Model):
 
     @torch.no_grad()
     def still_scores(self) -> Callable[[Tensor], Tensor]:
-        """`scores`, but cheaper for as long as the weights stand still."""
+        """A cheaper `scores` function, which is valid only until the weights change."""
         if isinstance(self.module, ConceptAttention):
             return partial(self.module, probes_DG=self.module.probes_DG())
         return self.module
@@ -186,7 +186,7 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
 
 
 def _within_memory(model: CoatCbm, work: Callable[[], T]) -> T:
-    """Each time that a GPU runs out of memory, halve the chunk of concepts for good and try again."""
+    """Run `work`. Whenever the GPU runs out of memory, halve the attention's chunk size for good and try again."""
     while isinstance(model.module, ConceptAttention) and model.module.chunk_values > _LEAST_CHUNK_VALUES:
         try:
             return work()

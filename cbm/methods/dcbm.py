@@ -24,11 +24,11 @@ class DcbmConfig(Config):
     """The numbers of images and clusters are the authors'. The head's defaults are ours."""
 
     region_images: Annotated[int, Late(50)] = Field(default=_AUTHORS_IMAGES, ge=1, le=1000)
-    """The training images of each class in which regions are proposed."""
+    """The number of each class's training images in which regions are proposed."""
     clusters: int = Field(default=2048, ge=2)
-    """k, or as many as there are distinct regions."""
+    """k of k-means, capped at the number of distinct regions."""
     sparsity: float = Field(default=1e-5, ge=0)
-    """On the sum of the sizes of the head's weights."""
+    """The strength of the L1 penalty on the sum of the head's absolute weights."""
     whitening: Ridge = 0.01
     """The ridge with which the head's scores are whitened in training, by the regions' Gram matrix."""
     learning_rate: float = Field(default=1e-3, gt=0)
@@ -48,7 +48,7 @@ def needs(config: DcbmConfig, classes: Sequence[str], bank: Bank | None) -> Need
 
 
 def prototypes(crops_XE: Tensor, clusters: int, seed: int) -> Tensor:
-    """Of each cluster of directions by k-means, the member that is nearest in L1 to its median."""
+    """Cluster the crops' directions by k-means, and return each cluster's member nearest in L1 to its median."""
     from sklearn.cluster import KMeans
 
     crops_XE = crops_XE.unique(dim=0)

@@ -23,13 +23,13 @@ class DnCbmConfig(Config):
     """The expansion and the autoencoder's sparsity are the authors'. Their other settings suit millions of images."""
 
     expansion: int = Field(default=8, ge=1)
-    """Units for each dimension of the embedding."""
+    """The number of autoencoder units for each dimension of the embedding."""
     autoencoder_sparsity: float = Field(default=3e-5, ge=0)
     autoencoder_learning_rate: float = Field(default=1e-3, gt=0)
     autoencoder_batch_size: int = Field(default=512, ge=1)
     autoencoder_epochs: int = Field(default=20, ge=1)
     sparsity: float = Field(default=0.01, ge=0)
-    """On the mean size of the head's weights."""
+    """The strength of the L1 penalty on the mean of the head's absolute weights."""
     learning_rate: float = Field(default=0.1, gt=0)
     batch_size: int = Field(default=512, ge=1)
     epochs: int = Field(default=200, ge=1)
@@ -59,13 +59,13 @@ class Autoencoder(nn.Module):
         self.register_buffer("fired_M", torch.zeros(units, dtype=torch.bool))
 
     def forward(self, images_BE: Tensor) -> tuple[Tensor, Tensor]:
-        """The units' activations, and what they fail to rebuild."""
+        """The units' activations, and the reconstruction error."""
         units_BM = self.encoder(images_BE - self.centre_E).relu()
         return units_BM, images_BE - self.centre_E - units_BM @ normalize(self.directions_ME, dim=1)
 
     @torch.no_grad()
     def revive(self, images_BE: Tensor, seed: int) -> None:
-        """Point each unit that has not fired since the last call at an image that is badly rebuilt."""
+        """Reinitialise each unit that has not fired since the last call towards a badly reconstructed image."""
         dead_M, errors_B = ~self.fired_M, self(images_BE)[1].square().sum(1).cpu()
         if dead_M.any():
             drawn = (errors_B**2 + 1e-30).multinomial(

@@ -1,4 +1,4 @@
-"""DOT-CBM: patches are transported to concepts, and a concept's score is the cosine of those that it receives.
+"""DOT-CBM: optimal transport assigns patches to concepts, each scored by its weighted mean cosine with them.
 
 Unverified: it follows summaries of "Discovering Fine-Grained Visual-Concept Relations by Disentangled Optimal
 Transport Concept Bottleneck Models", and no code of its authors was found.
@@ -30,7 +30,7 @@ class DotCbmConfig(Config):
     concept_weight: float = Field(default=1.0, ge=0)
     orthogonality_weight: float = Field(default=0.1, ge=0)
     epsilon: float = Field(default=0.1, ge=0.04)
-    """Of the transport's entropy. Below 0.04 its kernel would underflow."""
+    """The weight of the transport's entropy term. Below 0.04 its kernel would underflow."""
     iterations: int = Field(default=50, ge=1)
     patch_grid: int | None = Field(default=None, ge=1, le=64)
     whitening: Ridge = 0.003
@@ -60,7 +60,7 @@ class DotCbm(Model):
         return normalize(self.patch_adapter(tokens_BTD[:, 1:]), dim=2), normalize(concepts_ME, dim=1)
 
     def received(self, tokens_BTD: Tensor, patches_BTE: Tensor, concepts_ME: Tensor) -> tuple[Tensor, Tensor]:
-        """Each concept's column of the plan, scaled to sum to 1, and the cosines."""
+        """The transport plan, with each concept's column scaled to sum to 1, and the patch-concept cosines."""
         unit_BTD, cosines_BTM = normalize(tokens_BTD, dim=2), patches_BTE @ concepts_ME.T
         saliency_BT = (unit_BTD[:, 1:] * unit_BTD[:, :1]).sum(2).softmax(1)
         epsilon, iterations = self.arguments["epsilon"], self.arguments["iterations"]

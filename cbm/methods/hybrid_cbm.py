@@ -21,21 +21,21 @@ _SCALE, _NAME_COSINE, _BLUR = 0.1, 0.85, 0.1
 
 
 class HybridCbmConfig(Config):
-    """The sample, the learning rate and the patience are ours."""
+    """The defaults of `sample`, `learning_rate` and `patience` are ours."""
 
     static_per_class: int = Field(default=10, ge=1)
     dynamic_per_class: int = Field(default=10, ge=1)
     match_query_dim: int | None = Field(default=None, ge=1)
-    """Take as many dynamic vectors as come nearest to the parameters of a CoAt-CBM with this query width."""
+    """If set, use as many dynamic vectors as best match the parameter count of a CoAt-CBM with this query width."""
     name_weight: float = Field(default=0.5, ge=0)
-    """α, on the terms that tie a class's vectors to its name."""
+    """α, the weight of the loss terms that tie a class's vectors to its name."""
     push_weight: float = Field(default=0.5, ge=0)
-    """β, on those that part them from other classes."""
+    """β, the weight of the loss terms that push a class's vectors away from other classes."""
     sparsity: float = Field(default=1e-3, ge=0)
     orthogonality_weight: float = Field(default=0.1, ge=0)
     alignment_weight: float = Field(default=0.01, ge=0)
     sample: int = Field(default=256, ge=2)
-    """The most vectors of each bank over which a step compares the two."""
+    """The most static vectors, and the most dynamic ones, that a step samples to compare the two sets."""
     learning_rate: float = Field(default=1e-2, gt=0)
     batch_size: int = Field(default=256, ge=1)
     epochs: int = Field(default=1000, ge=1)
@@ -50,7 +50,7 @@ def needs(config: HybridCbmConfig, classes: Sequence[str], bank: Bank | None) ->
 def discrimination(
     config: HybridCbmConfig, drawn_CE: Tensor, names_CE: Tensor, unit_BE: Tensor, labels_B: Tensor
 ) -> Tensor:
-    """Pull each class's draw towards its images and name, and push it from the others'."""
+    """The loss that pulls each class's sampled vector towards its images and name, and away from other classes'."""
     others, own_B = len(drawn_CE) - 1, (unit_BE * drawn_CE[labels_B]).sum(1)
     named_C = (names_CE * drawn_CE).sum(1)
     pull = -own_B.mean() + config.name_weight * (_NAME_COSINE - named_C).abs().mean()

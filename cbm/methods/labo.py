@@ -19,12 +19,12 @@ class MixtureConfig(Config):
     """The learning rate and the patience are ours. The authors take 1e-5 to 5e-4, for 5,000 epochs or more."""
 
     per_class: int = Field(default=50, ge=1)
-    """k: the most concepts of a class."""
+    """k: the most concepts that a class keeps."""
     learning_rate: float = Field(default=1e-2, gt=0)
     batch_size: int = Field(default=512, ge=1)
     epochs: int = Field(default=5000, ge=1)
     patience: int | None = Field(default=10, ge=1)
-    """In checks, which are ten epochs apart."""
+    """Stop after this many validation checks without a new best. Checks are ten epochs apart."""
 
 
 class LaboConfig(MixtureConfig):
@@ -41,7 +41,7 @@ def fit(config: LaboConfig, task: Task) -> Model:
 
 
 def fit_mixtures(config: MixtureConfig, task: Task, texts: Sequence[str], text_ME: Tensor, owners_M: Tensor) -> Model:
-    """Logits are 100·(v·Tᵀ)·softmax(W)ᵀ. The classes' vectors are formed first, so no concept is scored."""
+    """Train LaBo's head, with logits 100·(v·Tᵀ)·softmax(W)ᵀ. Class vectors come first, so no concept is scored."""
     model = Projecting(text_ME.shape[1], len(task.classes), texts).to(task.device)
     model.set_vectors(text_ME)
     association = nn.ParameterList([(torch.arange(len(task.classes))[:, None] == owners_M).float()]).to(task.device)

@@ -23,12 +23,12 @@ _CHUNK_VALUES = 2**19
 
 
 class LfCbmConfig(Config):
-    """The sparsity and batch size are ours, and so is the first default: the authors' 0.25 suits one scorer."""
+    """Our defaults are `sparsity`, `batch_size` and `activation_threshold`, whose original 0.25 suits one scorer."""
 
     activation_threshold: Threshold = Quantile(quantile=0.1)
-    """What the mean of a concept's five highest cosines must reach."""
+    """A concept is kept only if the mean of its five highest cosines with training images reaches this."""
     interpretability_threshold: float = Field(default=0.45, ge=-1, le=1)
-    """What its cubed cosine with the scorer must exceed on validation."""
+    """A concept is kept only if its cubed cosine with the scorer exceeds this on validation."""
     sparsity: float = Field(default=1e-4, gt=0)
     l1_ratio: float = Field(default=0.99, ge=0, le=1)
     features: Literal["pooled", "embedding"] = "pooled"
@@ -39,7 +39,7 @@ class LfCbmConfig(Config):
 
 
 class LfCbm(Projecting):
-    """Scores are standardised. The loss is blind to each one's mean and scale, so raw ones could not be ranked."""
+    """A projection with standardised scores. The loss ignores their mean and scale, so raw ones cannot be ranked."""
 
     mean_M: Tensor
 
@@ -52,7 +52,7 @@ class LfCbm(Projecting):
 
 
 def cubed_cosines(ours_BM: Tensor, theirs_BM: Tensor) -> Tensor:
-    """For each concept, over the images. Cubing makes the images where it shows most count most."""
+    """Each concept's cosine between two centred, cubed score columns. Cubing stresses the most extreme images."""
     # Scaled before the cube too, which would otherwise underflow on cosines that crowd together.
     ours_BM, theirs_BM = (normalize(part - part.mean(0), dim=0) for part in (ours_BM, theirs_BM))
     return (normalize(ours_BM**3, dim=0) * normalize(theirs_BM**3, dim=0)).sum(0)
@@ -97,7 +97,7 @@ def fit(config: LfCbmConfig, task: Task) -> Model:
 
 
 def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> tuple[Tensor, Tensor]:
-    """The map's weights, and each concept's cubed cosine on validation."""
+    """Train a linear map to imitate the scorer. Returns its weights and each concept's validation cubed cosine."""
     stage = config.model_dump(exclude={"interpretability_threshold", "sparsity", "l1_ratio", "max_passes"})
     if found := task.stages.get("projection", stage):
         return found["weight"].to(task.device), found["agreement"].to(task.device)
@@ -110,7 +110,7 @@ def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> 
     )
 
     def sweep(features_BD: Tensor, images_BE: Tensor, each: Callable[[Tensor], object] = len) -> Tensor:
-        """Concepts are independent, so a few at a time give the whole batch's gradient."""
+        """Each concept's cubed cosine, in chunks given to `each`. Concepts are independent, so gradients add up."""
         unit_BE, size, parts = normalize(images_BE, dim=1), max(16, _CHUNK_VALUES // len(images_BE)), []
         for start in range(0, len(text_ME), size):
             some = slice(start, start + size)

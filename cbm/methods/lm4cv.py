@@ -1,6 +1,6 @@
 """LM4CV, from "Learning Concise and Descriptive Attributes for Visual Recognition".
 
-Free vectors are learned, each gives way to its nearest attribute, and the head is trained on.
+Free vectors are learned, each is replaced by its nearest attribute, and the head is then trained on those.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,11 +26,11 @@ class Lm4cvConfig(Config):
     """The whitening and the batch size are ours."""
 
     attributes: int | None = Field(default=None, ge=1, le=100_000)
-    """K. None is five for each class, or all that the bank has."""
+    """K, the number of attributes to select. None is five for each class, or all that the bank has if fewer."""
     distance_power: int | None = Field(default=3, ge=0)
     """p of the Mahalanobis term. None leaves the term out."""
     whitening: Ridge = 0.01
-    """The ridge with which the chosen attributes' scores are whitened for a new head. None trains the first on."""
+    """The ridge for whitening the chosen attributes' scores for a new head. None keeps training the first head."""
     learning_rate: float = Field(default=0.01, gt=0)
     batch_size: int = Field(default=512, ge=2)
     epochs: int = Field(default=5000, ge=1)
@@ -48,7 +48,7 @@ def check(config: Lm4cvConfig, bank: Bank) -> None:
 
 
 def mahalanobis(pool_ME: Tensor) -> Callable[[Tensor], Tensor]:
-    """Squared distances from the pool. One with too few vectors to span the space gets a ridge of its mean variance."""
+    """Squared Mahalanobis distance from the pool. If it cannot span the space, the ridge is its mean variance."""
     mean_E, identity_EE = pool_ME.mean(0), torch.eye(pool_ME.shape[1], device=pool_ME.device)
     covariance_EE = (pool_ME - mean_E).T @ (pool_ME - mean_E) / max(1, len(pool_ME) - 1)
     ridge = (_RIDGE if len(pool_ME) > len(mean_E) else 1) * covariance_EE.diag().mean()
@@ -57,7 +57,7 @@ def mahalanobis(pool_ME: Tensor) -> Callable[[Tensor], Tensor]:
 
 
 def assign(vectors_KE: Tensor, pool_ME: Tensor) -> list[int]:
-    """In row order, the nearest attribute that is not yet taken."""
+    """For each vector in turn, the index of the nearest attribute that is not yet taken."""
     taken: list[int] = []
     for vector_E in vectors_KE:
         cosines_M = pool_ME @ vector_E

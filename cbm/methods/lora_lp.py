@@ -20,13 +20,13 @@ from cbm.training import Batch, Training, descending
 
 
 class LoraLpConfig(Config):
-    """The paper gives none of these, so all are ours."""
+    """The paper gives no settings for LoRA-LP, so all of these defaults are ours."""
 
     lora_rank: int = Field(default=8, ge=1)
     lora_layers: int | None = Field(default=None, ge=1)
     """How many of the last layers are adapted. None is all."""
     inverse_penalty: float = Field(default=0.316, gt=0)
-    """Of the probe that the head starts from."""
+    """C, the inverse ridge penalty of the linear probe that the head starts from."""
     learning_rate: float = Field(default=1e-4, gt=0)
     head_learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)

@@ -1,4 +1,4 @@
-"""PCBM, from "Post-hoc Concept Bottleneck Models": products with unit texts, and sparse one-against-all heads."""
+"""PCBM, from "Post-hoc Concept Bottleneck Models": dot products with unit text vectors, and sparse one-vs-all heads."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""PCBM-h: a fitted PCBM, and a linear map of the image's vector that goes round it. So it is no bottleneck."""
+"""PCBM-h: a fitted PCBM plus a linear map of the image's vector that bypasses the concepts, so it is no bottleneck."""
 
 from collections.abc import Sequence
 
@@ -14,14 +14,14 @@ from cbm.metrics import accuracy
 
 class PcbmHConfig(pcbm.PcbmConfig):
     residual_penalty: float = Field(default=1e-3, ge=0)
-    """On the mean square of the residual's weights."""
+    """The strength of the penalty on the mean square of the residual's weights."""
     learning_rate: float = Field(default=0.01, gt=0)
     batch_size: int = Field(default=64, ge=1)
     epochs: int = Field(default=20, ge=1)
 
 
 class PcbmH(Model):
-    """The head reads the concept scores, and then the image's vector itself."""
+    """A model whose head reads the concept scores concatenated with the image's vector."""
 
     text_ME: Tensor
 

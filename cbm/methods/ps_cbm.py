@@ -60,13 +60,13 @@ class PsCbmConfig(Config):
     """The share of each class's training images over which correlations are taken."""
     features: Literal["pooled", "embedding"] = "pooled"
     layers: int = Field(default=2, ge=1)
-    """The concept layer's linear maps, with a ReLU between each two."""
+    """The number of linear maps in the concept layer, with a ReLU between each two."""
     batch_size: int = Field(default=256, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     steps: int | None = Field(default=None, ge=1)
     epochs: int | None = Field(default=None, ge=1)
-    """The concept layer stops at the first of the two. With neither, at 3,000 steps or 30 epochs, the later."""
+    """The concept layer stops at `steps` or `epochs`, the sooner. With neither: 3,000 steps or 30 epochs, the later."""
     patience: int | None = Field(default=10, ge=1)
     """Stop after this many checks of the validation loss without a new best. None never stops early."""
     keep: Annotated[Literal["best", "last"], Late("best")] = "best"
@@ -122,7 +122,7 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
 
 
 def _final_layer(config: PsCbmConfig, task: Task, problem: ElasticNet, stage: dict[str, Any]) -> SparseLayer:
-    """Equation 2, from the solution for the nearest λ that this concept layer has had."""
+    """Solve Equation 2, starting from this concept layer's cached solution for the nearest λ, if there is one."""
     # Short of the optimum the start would show in the result, which must not depend on the cache.
     if config.max_passes < _AMPLE_PASSES:
         return problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)
@@ -170,7 +170,7 @@ def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) 
 
 
 def _sample(labels_N: Tensor, share: float, seed: int) -> Tensor:
-    """Marks a seeded share of each class's images, and at least one."""
+    """A boolean mask of a seeded share of each class's images, at least one a class."""
     marked_N = torch.zeros(len(labels_N), dtype=torch.bool)
     for rows in shuffled_classes(labels_N, seed):
         marked_N[rows[: max(1, round(share * len(rows)))]] = True
@@ -178,7 +178,7 @@ def _sample(labels_N: Tensor, share: float, seed: int) -> Tensor:
 
 
 def _labeller(split: Split, selection: Selection, text_ME: Tensor, device: torch.device) -> Callable:
-    """Concept labels by row index: worked out once if they are few, and otherwise for each batch."""
+    """A function from row indices to concept labels, which are precomputed if few and else computed by the batch."""
     assert split.scorer_NE is not None
     images, labels_N = Feed(split.scorer_NE, device), split.labels_N.to(device)
     membership_CM, text_ME = selection.membership.to(device), text_ME.to(device)
@@ -193,7 +193,7 @@ def _labeller(split: Split, selection: Selection, text_ME: Tensor, device: torch
 
 
 def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: Selection, text_ME: Tensor) -> Tensor:
-    """Equation 1. Leaves the weights that `keep` names, and returns rows of step and losses."""
+    """Train the concept layer by Equation 1, keeping the weights that `keep` names. Returns rows of step and losses."""
     train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
     train_labels, val_labels = (_labeller(part, selection, text_ME, task.device) for part in (task.train, task.val))
     count = train.shape[0]

@@ -1,6 +1,6 @@
 """Res-CBM, from "Incremental Residual Concept Bottleneck Models".
 
-Free vectors learn what the bank misses, and one by one each gives way to a word. A word is found from the named
+Free vectors learn what the bank misses, and one by one each is replaced by a word. A word is found from the named
 concepts' loss alone, so the free vectors only show what is there to gain.
 """
 
@@ -38,12 +38,12 @@ class ResCbm(Projecting):
 
 
 def _standardised(cosines_BM: Tensor) -> Tensor:
-    """Within each image, across its concepts."""
+    """Standardise each image's cosines across its concepts."""
     return layer_norm(cosines_BM, cosines_BM.shape[1:], eps=1e-12)
 
 
 class _Round(nn.Module):
-    """The named concepts and their head, the residual vectors and theirs, and perhaps a word in the making."""
+    """One round's weights: the named concepts' head, the residual vectors and their head, and any new word's vector."""
 
     def __init__(self, text_ME: Tensor, new_QE: Tensor, free_DE: Tensor, heads: Sequence[Tensor]) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class _Round(nn.Module):
         return named_BM, unit_BE @ normalize(self.free_DE, dim=1).T
 
     def joined(self, named_BM: Tensor, free_BD: Tensor) -> Tensor:
-        """The logits with the residuals, which move nothing that is named."""
+        """The logits of named and residual concepts together. No gradient reaches the named concepts or their head."""
         weight_CM = torch.cat([self.named_CM.detach(), self.free_CD], dim=1)
         scores_BM = _standardised(torch.cat([named_BM.detach(), free_BD], dim=1))
         return linear(scores_BM, weight_CM, self.named_C.detach() + self.free_C)
@@ -122,7 +122,7 @@ def _train(
     stage: str | None,
     words_WE: Tensor | None = None,
 ) -> None:
-    """Each batch takes two steps: one for the named concepts alone, then one for the residuals beside them."""
+    """Train one round. Each batch takes a step for the named concepts alone, then one for any residuals."""
     slower = 1 if stage == "residuals" else 10
     named = torch.optim.Adam([now.named_CM, now.named_C], lr=config.learning_rate / slower, fused=True)
     named.add_param_group({"params": [now.new_QE], "lr": config.learning_rate})

@@ -24,7 +24,7 @@ class V2cCbmConfig(MixtureConfig):
     guide: Literal["images", "names"] = "images"
     """What the pool is ranked by: a class's training images, or its name."""
     voters: int = Field(default=500, ge=1)
-    """The images of the pool that vote for a class, and at most its share of them."""
+    """How many of the pool's images vote for a class, capped at the pool's size divided by the classes."""
     votes: int = Field(default=5, ge=1)
 
 
@@ -34,7 +34,7 @@ def needs(config: V2cCbmConfig, classes: Sequence[str], bank: Bank | None) -> Ne
 
 
 def tally(config: V2cCbmConfig, pool: Feed, guides_CE: Tensor, words_WE: Tensor) -> list[Tensor]:
-    """Each class's words, the most voted first."""
+    """The indices of the words that each class's nearest pool images vote for, the most voted first."""
     voters = min(config.voters, math.ceil(pool.shape[0] / len(guides_CE)))
     best_KC, rows_KC = guides_CE.new_zeros(0, len(guides_CE)), torch.zeros(0, len(guides_CE), dtype=torch.long)
     for index in chunks(pool):

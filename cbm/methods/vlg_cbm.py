@@ -23,12 +23,12 @@ from cbm.training import Batch, Training, descending
 
 
 class VlgCbmConfig(Config):
-    """The authors' settings for CIFAR. The patience and the first default are ours."""
+    """The defaults are the authors' for CIFAR, except those of `patience` and `box_threshold`, which are ours."""
 
     box_threshold: Annotated[float, Field(ge=0, le=1)] | Quantile = Quantile(quantile=0.25)
-    """The score that labels an image. The authors' 0.15 suits Grounding DINO, and OWL-ViT's scores stay far below."""
+    """The detector score that labels a concept present. The authors' 0.15 suits Grounding DINO, far above OWL-ViT's."""
     positive_weight: float = Field(default=0.2, gt=0)
-    """Times each concept's negatives for a positive."""
+    """The loss weights a positive label by this times its concept's ratio of negatives to positives."""
     sparsity: float = Field(default=7e-4, gt=0)
     l1_ratio: float = Field(default=0.99, ge=0, le=1)
     features: Literal["pooled", "embedding"] = "pooled"
@@ -46,7 +46,7 @@ def needs(config: VlgCbmConfig, classes: Sequence[str], bank: Bank | None) -> Ne
 
 
 def labeller(task: Task, split: Split, threshold: float) -> Callable[[Tensor], Tensor]:
-    """Concept labels by row index. A concept of another class is never present."""
+    """A function from row indices to concept labels. A concept that the image's class does not own is never present."""
     assert task.bank is not None and split.detections_NW is not None
     column = {text: index for index, text in enumerate(task.bank.concepts)}
     columns_CW = torch.full((len(task.classes), split.detections_NW.shape[1]), len(column))
@@ -64,7 +64,7 @@ def labeller(task: Task, split: Split, threshold: float) -> Callable[[Tensor], T
 
 
 def _raw_threshold(given: float | Quantile, detections_NW: Rows) -> float:
-    """A quantile ranks among the training images' scores. Zeros are padding, or concepts with no box."""
+    """The threshold as a detector score. A quantile is of the non-zero training scores: 0 is padding or no box."""
     if not isinstance(given, Quantile):
         return given
     scores = torch.cat([part[part > 0] for part in (detections_NW[index] for index in chunks(detections_NW))]).float()

@@ -24,7 +24,7 @@ class ZeroShotConfig(Config):
 
 
 class ZeroShot(Model):
-    """Given a bank, it also scores each concept by its plain cosine. Those play no part in a prediction."""
+    """Classifies by cosine with the class prompts. It also scores a bank's concepts by cosine, but not to predict."""
 
     text_ME: Tensor
 
