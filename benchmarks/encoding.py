@@ -11,8 +11,7 @@ from measuring import real_dataset, real_home, report, scratch_home, timed
 from PIL import Image
 
 from orchestration.planning.resources import encoding_pool
-from orchestration.runtime.cluster import Cluster
-from orchestration.runtime.node_checks import new_node_check
+from orchestration.runtime.ray_runner import RayRunner
 from search_spaces.sections import Resources
 from workloads.datasets.manifests import pack
 from workloads.encoders.encoder import register
@@ -53,25 +52,23 @@ def baseline(home: Home, files: list[Path]) -> tuple[float, str, torch.Tensor]:
 
 
 if __name__ == "__main__":
-    with real_home() as kept, scratch_home() as home, Cluster() as cluster, new_node_check(home) as node_check:
+    with real_home() as kept, scratch_home() as home, RayRunner(home, Resources()) as runner:
         listing = list_images(Path(real_dataset(kept, "cifar100")["source"]))
         register(kept, "lite")
         shutil.copytree(kept.path("encoders"), home.path("encoders"))
         encoder, manifest = EncoderRef(name="lite", info=register(home, "lite")), pack(home, listing)
         theirs, setting, expected = baseline(home, [listing.root / path for path in listing.files[:BASELINE_IMAGES]])
 
-        cluster.connect()
-        from orchestration.runtime.ray_data import encode
-
+        runner.start()
         sizes = dict(zip(manifest.shards, np.diff(manifest.starts).tolist(), strict=True))
         jobs = [EncodeJob(shard=shard, images=count, inputs=("embedding",)) for shard, count in sizes.items()]
         jobs.sort(key=lambda job: -job.images)
-        pool = encoding_pool(Resources(), cluster.nodes(), encoder.info.weight_bytes, len(jobs))
+        pool = encoding_pool(Resources(), runner.nodes(), encoder.info.weight_bytes, len(jobs))
         # A run of one image an actor costs what starting them does. The first such run also warms Ray up.
         for kind in ("pooled", "tokens"):
             tiny = [EncodeJob(shard=job.shard, images=1, inputs=(kind,), offsets={kind: (0,)}) for job in jobs]
-            start, _ = timed(partial(encode, node_check, encoder, tiny[: pool.size], pool, None))
-        whole, _ = timed(partial(encode, node_check, encoder, jobs, pool, None))
+            start, _ = timed(partial(runner.encode, encoder, tiny[: pool.size]))
+        whole, _ = timed(partial(runner.encode, encoder, jobs))
         found = StoredRows(home, encoder.info, "embedding", manifest, np.arange(BASELINE_IMAGES))
         gap = (found[torch.arange(BASELINE_IMAGES)] - expected).abs().max() / expected.abs().max()
     ours = (len(listing.files) - pool.size) / (whole - start)

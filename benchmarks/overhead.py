@@ -11,9 +11,9 @@ from measuring import report, scratch_home, timed
 from PIL import Image
 
 from orchestration.planning.study_files import load_study
-from orchestration.results.leaderboard import read_histories
 from orchestration.runtime.cluster import Cluster
 from orchestration.search.cells import stored_study
+from orchestration.search.history import read_histories
 from orchestration.stages.flow import encode_study, run_study
 from workloads.storage.home import Home
 from workloads.trials.trial import run_trial

@@ -12,7 +12,7 @@ from workloads.datasets.manifests import write_manifest
 from workloads.datasets.sampling import Sampling
 from workloads.encoders.info import EncoderInfo, EncoderRef, Shapes, write_info
 from workloads.features.store import write_features, write_texts
-from workloads.storage.checksums import FORMAT
+from workloads.storage.checksums import VERSIONS
 from workloads.storage.hashing import digest, named
 from workloads.storage.home import Home
 from workloads.trials.records import Fold, Job, Setup, StoredBank, bank_file
@@ -56,7 +56,7 @@ class Planted:
         shards = {}
         for start in range(0, len(labels), _SHARD_ROWS):
             keys = [digest(sha256) for sha256 in hashes[start : start + _SHARD_ROWS]]
-            shard = named("generated", FORMAT, keys)
+            shard = named("generated", VERSIONS["shard"], keys)
             shards[shard] = len(keys)
             for kind, features in self._features(torch.from_numpy(labels[start : start + _SHARD_ROWS])).items():
                 write_features(self.home, self.info, kind, shard, keys, features.half())

@@ -6,10 +6,8 @@ from functools import partial
 import torch
 from measuring import real_dataset, real_home, report, scratch_home, timed
 
-from orchestration.planning.plan import make_plan
-from orchestration.planning.resources import NodeType
+from orchestration.planning.resolving import resolve, store_study
 from orchestration.planning.study_files import load_study
-from orchestration.search.cells import resolve, store
 from orchestration.stages.flow import encode_study
 from search_spaces.dimensions import points
 from workloads.trials.trial import run_trial
@@ -27,10 +25,9 @@ if __name__ == "__main__":
         encode_study(study, features)
         for folder in ("shards", "datasets", "encoders", "features"):
             home.path(folder).symlink_to(features.path(folder))
-        plan = make_plan(study, home, [NodeType(cpus=1, gpus=0)])
-        snapshot = resolve(study, plan.drafts, plan.manifests, plan.encoders)
-        store(home, snapshot, plan.drafts)
-        (cell,) = snapshot.cells
+        plan = encode_study(study, home)
+        store_study(plan, stored := resolve(plan))
+        (cell,) = stored.cells
         jobs = [cell.job(settings, cell.search) for settings in points(cell.space)]
 
         torch.set_num_threads(1)

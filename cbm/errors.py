@@ -19,6 +19,10 @@ class Damaged(InputError):
         return f"{self.place} is damaged ({self.cause}). `cbmlab run` of its study makes it again."
 
 
+class Busy(InputError):
+    """Another process holds a lock."""
+
+
 class FitError(RuntimeError):
     """A setting that gives no model, such as one that diverges. Its trial is recorded as failed."""
 

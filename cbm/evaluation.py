@@ -1,53 +1,64 @@
-"""Scoring a fitted model on a split, in one pass over its rows."""
+"""Running a fitted model over a split, in one pass over its rows."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from cbm.anec import anec
 from cbm.errors import FitError
 from cbm.interface import Model, Split
-from cbm.metrics import accuracy, balanced_accuracy, concept_efficient_accuracy, concept_precisions
+from cbm.metrics import accuracy, concept_precisions
 from cbm.rows import chunks
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    metrics: dict[str, float]
-    """Those that apply to the model."""
+class Outcome:
+    """A fitted model and how it did on one split: all that a metric may read."""
+
+    model: Model
+    split: Split
     predictions_N: Tensor
+    precisions_N: Tensor
+    """Each image's concept precision. Empty if the model has no concepts, or all classes own them all."""
     association_CM: Tensor
     """Each concept's mean score on each class's images. NaN for a class that has none."""
+    costs: dict[str, float | None] = field(default_factory=dict)
+    """The fit's time and memory, which the trial fills in."""
+    train: Split | None = None
+    scorer_text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
+    scratch: Path | None = None
+
+    @property
+    def accuracy(self) -> float:
+        return accuracy(self.predictions_N, self.split.labels_N)
+
+    @cached_property
+    def anec(self) -> dict[str, float]:
+        assert self.train is not None
+        return anec(self.model, self.train, self.split, self.scratch)
 
 
 @torch.no_grad()
-def evaluate(model: Model, split: Split, name: str) -> Evaluation:
-    """Each metric goes under `name/`."""
+def evaluate(model: Model, split: Split, name: str, **more: Any) -> Outcome:
+    """Run the model over the split called `name`. `more` gives the outcome's optional fields."""
     device, classes = model.head.bias.device, len(model.head.bias)
     has_owners = model.tells_owners_apart  # If all own all, any scores would have a precision of 1.
     predictions, precisions, sums_CM = [], [torch.zeros(0)], torch.zeros(model.membership_CM.shape)
     for index in chunks(split.features, 256):
-        scores_BM = model.scores(split.features[index].to(device).float())
+        scores_BM, labels_B = model.scores(split.features[index].to(device).float()), split.labels_N[index]
         logits_BC = model.head(scores_BM)
         if not logits_BC.isfinite().all():
             raise FitError(f"the model diverged: its logits on {name} are not finite")
         predictions.append(logits_BC.argmax(1).cpu())
         if model.concepts:
             scores_BM = model.concept_scores(scores_BM)
-            sums_CM.index_add_(0, split.labels_N[index], scores_BM.cpu())
+            sums_CM.index_add_(0, labels_B, scores_BM.cpu())
         if has_owners:
-            precisions.append(
-                concept_precisions(scores_BM, model.membership_CM[split.labels_N[index].to(device)]).cpu()
-            )
-    predictions_N, precisions_N = torch.cat(predictions), torch.cat(precisions)
-    metrics = {
-        "accuracy": accuracy(predictions_N, split.labels_N),
-        "balanced_accuracy": balanced_accuracy(predictions_N, split.labels_N),
-    }
-    if model.bottleneck:
-        concepts = model.head.in_features
-        metrics["cea"] = concept_efficient_accuracy(metrics["accuracy"], concepts=concepts, classes=classes)
-    if len(precisions_N):
-        metrics["concept_precision"] = float(precisions_N.double().mean())
+            precisions.append(concept_precisions(scores_BM, model.membership_CM[labels_B.to(device)]).cpu())
     association_CM = sums_CM / split.labels_N.bincount(minlength=classes)[:, None]
-    return Evaluation({f"{name}/{metric}": value for metric, value in metrics.items()}, predictions_N, association_CM)
+    return Outcome(model, split, torch.cat(predictions), torch.cat(precisions), association_CM, **more)

@@ -16,11 +16,16 @@ def run(study: str | os.PathLike[str] | Mapping[str, Any], home: str | os.PathLi
     `study` is a file, a ready study's name, or a mapping whose paths are relative to the current folder.
     A mistake in it raises ValueError. If Ray is already connected, that cluster is used and left running.
     """
-    # Imported here, so that `cbmlab --help` does not wait for torch.
-    from pandas import DataFrame
+    before = dict(os.environ)
+    try:
+        from pandas import DataFrame  # Imported here, so that `cbmlab --help` does not wait for torch.
 
-    from orchestration.planning.study_files import load_study
-    from orchestration.stages.flow import run_study
-    from workloads.storage.home import Home
+        from orchestration.planning.study_files import load_study
+        from orchestration.stages.flow import run_study
+        from workloads.storage.home import Home
 
-    return DataFrame(run_study(load_study(study), Home.locate(home)))
+        return DataFrame([row.as_dict() for row in run_study(load_study(study), Home.locate(home))])
+    finally:  # Libraries set variables as they load, and cbmlab sets some to keep them offline.
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)

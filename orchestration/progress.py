@@ -1,72 +1,41 @@
 """Progress on standard error: a live bar on a terminal, and a line now and then in a log."""
 
+import io
 import sys
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 20
+_LINE = "{desc}: {n:,}/{total:,}{unit} in {elapsed}, {remaining} left, {rate_fmt}"
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-class Meter:
-    def __init__(self, title: str, total: int, unit: str) -> None:
-        self.title, self.total, self.unit = title, total, unit
-        self.done = 0
-        self._started = time.monotonic()
-
-    def advance(self, count: int = 1) -> None:
-        self.done += count
-        self.total = max(self.total, self.done)
-
-    def status(self) -> str:
-        count, elapsed = f"{self.done:,}/{self.total:,} {self.unit}", time.monotonic() - self._started
-        if not self.done:
-            return f"{count}, {_duration(elapsed)} so far"
-        rate = self.done / max(elapsed, 1e-3)
-        pace = f"{rate:,.1f}/s" if rate >= 1 else f"{60 * rate:.1f}/min" if rate >= 1 / 60 else f"{3600 * rate:.1f}/h"
-        if self.done >= self.total:
-            return f"{count}, {pace}, took {_duration(elapsed)}"
-        return f"{count}, {pace}, about {_duration((self.total - self.done) / rate)} left"
-
-    def __rich__(self) -> Table:
-        line = Table.grid(padding=(0, 1))
-        line.add_row(Text(self.title), ProgressBar(max(1, self.total), self.done, width=16), Text(self.status()))
-        return line
+    tqdm.write(message, file=sys.stderr)
 
 
 @contextmanager
-def progress(title: str, total: int, unit: str) -> Iterator[Meter]:
-    meter, console = Meter(title, total, unit), Console(stderr=True)
-    if console.is_terminal:
-        with Live(meter, console=console, refresh_per_second=2, redirect_stdout=False):
-            yield meter
-        return
-    over = threading.Event()
+def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], Any]]:
+    """Show the progress of some work, and yield the function that advances it."""
+    live, over = sys.stderr.isatty(), threading.Event()
+    shown: dict[str, Any] = {"bar_format": _LINE + " |{bar}|"} if live else {"bar_format": _LINE, "file": io.StringIO()}
 
-    def keep_saying() -> None:
-        while not over.wait(_SECONDS_BETWEEN_LINES):
-            say(f"{title}: {meter.status()}")
+    def advance(count: int) -> None:
+        bar.total = max(bar.total, bar.n + count)
+        bar.update(count)
 
-    threading.Thread(target=keep_saying, daemon=True).start()
-    try:
-        yield meter
-    finally:
-        over.set()
-    say(f"{title}: {meter.status()}")
+    def keep_showing() -> None:  # One shard or fit can take minutes, and tqdm draws only when it is advanced.
+        while not over.wait(1 if live else _SECONDS_BETWEEN_LINES):
+            bar.refresh() if live else say(str(bar))
 
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    with tqdm(desc=title, total=total, unit=f" {unit}", smoothing=0, **shown) as bar:
+        threading.Thread(target=keep_showing, daemon=True).start()
+        try:
+            yield advance
+        finally:
+            over.set()
+        if not live:
+            say(str(bar))

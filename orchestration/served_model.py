@@ -25,7 +25,7 @@ def as_mlflow_model(model: Place, home: Place) -> Iterator[Path]:
         data.mkdir()
         for name in scan(model).keys() - {"test.safetensors"}:
             (data / name).write_bytes((model / name).read_bytes())
-        (data / _HOME_HINT).write_text(checked_json({"home": str(home)}), encoding="utf-8")
+        (data / _HOME_HINT).write_text(checked_json({"home": str(home)}, "model"), encoding="utf-8")
         # cbmlab is not listed as a requirement, since an index might hold a stranger's package of that name.
         mlflow.pyfunc.save_model(Path(folder, "model"), __name__, str(data), pip_requirements=[])
         yield Path(folder, "model")
@@ -33,7 +33,7 @@ def as_mlflow_model(model: Place, home: Place) -> Iterator[Path]:
 
 class _Served:
     def __init__(self, folder: Path) -> None:
-        home = parse_checked(folder / _HOME_HINT, (folder / _HOME_HINT).read_bytes())["home"]
+        home = parse_checked(folder / _HOME_HINT, (folder / _HOME_HINT).read_bytes(), "model")["home"]
         self._classifier = load_model(folder, home=home if place(home).is_dir() else None)
 
     def predict(self, model_input: Any, params: Any = None) -> DataFrame:

@@ -15,6 +15,7 @@ class Section(BaseModel):
 class Resources(Section):
     """What changes speed and never a result. Whatever is left out is worked out from the machines."""
 
+    runner: Literal["auto", "ray", "in-process"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     encode_actors: int | None = Field(default=None, ge=1)
     encode_cpus: int | None = Field(default=None, ge=1)

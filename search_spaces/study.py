@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from cbm.errors import InputError, listed, suggestion
+from cbm.metric_table import options
 from search_spaces import limits
 from search_spaces.refusals import first_refusal
 from search_spaces.rows import Row, resolve_rows
@@ -23,18 +24,12 @@ from search_spaces.sections import Endpoint, Generation, Judge, Resources, Secti
 from search_spaces.yaml_text import parse_yaml
 
 Objective = Literal["accuracy", "cea", "pareto"]
-Metric = Literal[
-    "balanced_accuracy",
-    "nec",
-    "anec",
-    "clip_score",
-    "concept_precision",
-    "fit_seconds",
-    "parameters",
-    "peak_memory",
-    "cdr",
-    "cc",
-]
+
+
+def _known_metric(name: str) -> str:
+    if name not in options():
+        raise ValueError(f"there is no such metric. {suggestion(name, options())}")
+    return name
 
 
 def _printable(name: str) -> str:
@@ -44,6 +39,7 @@ def _printable(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_printable)]
+Metric = Annotated[str, AfterValidator(_known_metric)]
 OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
 Methods = dict[Name, Annotated[dict[str, Any], OrEmpty]]
 
@@ -81,7 +77,7 @@ class Study(Section):
     methods: Methods = Field(min_length=1)
     objective: Objective = "accuracy"
     metrics: Annotated[tuple[Metric, ...], Field(strict=False)] = ()
-    """Further columns of the tables. All but ANEC, CDR and CC are computed in any case."""
+    """Further columns of the tables. All but those that read a saved model or a judge are computed in any case."""
     trials: int = Field(default=20, ge=1)
     seeds: int = Field(default=4, ge=1, le=limits.SEEDS)
     seed: int = Field(default=0, ge=0)
@@ -197,9 +193,9 @@ def parse_study(content: Any, overrides: Sequence[str] = ()) -> Study:
 
 def _check_language_models(study: Study) -> None:
     remedy = "is missing. Give it an `endpoint` and a `model`: nothing is sent to a server that is not named."
-    if {"cdr", "cc"} & set(study.metrics) and not study.judge:
+    if options("judge").keys() & study.metrics and not study.judge:
         raise InputError(f"metrics asks for CDR or CC, but judge {remedy}")
-    if study.judge and not {"cdr", "cc"} & set(study.metrics):
+    if study.judge and not options("judge").keys() & study.metrics:
         raise InputError("judge is given, but metrics lists neither cdr nor cc. Add one, or both.")
     for name, dataset in study.datasets.items():
         way = dataset.concepts.generate if isinstance(dataset.concepts, Generation) else None

@@ -1,5 +1,6 @@
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "AWS_EC2_METADATA_DISABLED": "true"}
 for inherited in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CBMLAB_HOME", "CBMLAB_DEVICE", "CBMLAB_CACHE", "AWS_PROFILE"):
     os.environ.pop(inherited, None)
+os.environ["CBMLAB_RUNNER"] = "in-process"  # A test of Ray asks for the fixture `on_ray`.
 os.environ["PATH"] = os.pathsep.join(
     [str(Path(sys.executable).parent), str(Path(__file__).parents[1] / ".tools/bin"), os.environ["PATH"]]
 )
@@ -43,6 +45,41 @@ def tiny_encoder(tmp_path_factory):
     from generated import write_checkpoint
 
     return write_checkpoint(tmp_path_factory.mktemp("encoders") / "tiny", "vit")
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    from generated import write_dataset
+
+    return write_dataset(tmp_path_factory.mktemp("tints"))
+
+
+@pytest.fixture
+def cells(home, dataset):
+    """Makes the histories of a study on that dataset, for a test to script their fits."""
+    from scripted import histories_of
+
+    return partial(histories_of, home, dataset)
+
+
+@pytest.fixture(scope="session")
+def sound(tmp_path_factory, tiny_encoder, dataset):
+    """A small study and its home, run in this process with no fault."""
+    import orchestration
+    from workloads.storage.home import Home
+
+    methods = {"coat-cbm": {"query_dim": 8, "epochs": 12, "batch_size": 8, "patience": None}, "linear-probe": {}}
+    study = {"name": "s", "encoder": tiny_encoder, "datasets": {"d": dataset}, "methods": methods}
+    study |= {"trials": 2, "seeds": 1, "resources": {"concurrent_trials": 1, "encode_actors": 1, "encode_cpus": 1}}
+    home = Home(tmp_path_factory.mktemp("sound") / "home")
+    orchestration.run(study | {"resources": study["resources"] | {"runner": "in-process"}}, home=home.root)
+    return study, home
+
+
+@pytest.fixture
+def on_ray(monkeypatch):
+    """Studies run on Ray, as they do by default, also in the processes that the test starts."""
+    monkeypatch.delenv("CBMLAB_RUNNER")
 
 
 @pytest.fixture(scope="session")

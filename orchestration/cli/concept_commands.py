@@ -66,7 +66,7 @@ def generate(
         if count:
             print(concepts.requests(study, Home.locate(home), bool(images)))
             return
-        text = concepts.generate(study, Home.locate(home), bool(images)).as_file()
+        text = concepts.generate_bank(study, Home.locate(home), bool(images)).as_file()
         if output:
             Path(output).write_text(text, encoding="utf-8")
         else:
@@ -94,7 +94,7 @@ def check(
         given = {"confidence_threshold": confidence_threshold, "merge_threshold": merge_threshold}
         method = {"ps-cbm": given | {"max_exclusive": max_exclusive}}
         study = concepts.study_of(images, {"concepts": bank, "classes": classes}, method, encoder=encoder, seed=seed)
-        found = concepts.check(study, Home.locate(home), bool(images))
+        found = concepts.check_bank(study, Home.locate(home), bool(images))
         print(json.dumps(found, indent=2, ensure_ascii=False) if form == "json" else "\n".join(_report(found)))
 
 

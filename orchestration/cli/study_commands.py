@@ -1,7 +1,4 @@
-"""The `cbmlab` command. Results go to standard output and progress to standard error.
-
-Each command imports what it needs when it runs, so that `--help` does not wait for torch.
-"""
+"""The commands on studies. Each imports what it needs when it runs, so that `--help` does not wait for torch."""
 
 import io
 import shlex
@@ -73,7 +70,8 @@ def pack(study: StudyArgument, home: HomeOption = None, overrides: SetOption = N
         from workloads.storage.home import Home
 
         located = Home.locate(home)
-        for name, manifest in pack_study(_load(study, overrides), located).items():
+        done = pack_study(_load(study, overrides), located)
+        for name, manifest in ((name, done.manifests[name]) for name in done.listings):
             shards = f"{len(manifest.shards):,} shards, in {located.path('shards')}"
             print(f"{name}: {len(manifest.labels):,} images in {shards}")
 
@@ -86,8 +84,9 @@ def encode(study: StudyArgument, home: HomeOption = None, overrides: SetOption =
         from workloads.storage.home import Home
 
         located = Home.locate(home)
-        for name, encoder in encode_study(_load(study, overrides), located).items():
-            print(f"{name}: features in {located.path(f'features/{encoder.info.id}')}")
+        done = encode_study(_load(study, overrides), located)
+        for name in done.used_encoders:
+            print(f"{name}: features in {located.path(f'features/{done.encoders[name].info.id}')}")
 
 
 @app.command()
@@ -99,8 +98,9 @@ def leaderboard(
     """Print a study's leaderboard, also while it runs."""
     with handling_errors():
         from orchestration.results.formats import FORMATS, print_table
-        from orchestration.results.leaderboard import leaderboard, read_histories
+        from orchestration.results.leaderboard import leaderboard
         from orchestration.search.cells import stored_study
+        from orchestration.search.history import read_histories
         from workloads.storage.home import Home
 
         located = Home.locate(home)
@@ -150,6 +150,17 @@ def datasets() -> None:
 
 
 @app.command()
+def metrics() -> None:
+    """List the leaderboard's metrics, as a Markdown table."""
+    from cbm.metric_table import METRICS
+
+    print("| Field | Column | Is | Better | Reads |\n|---|---|---|---|---|")
+    for name, one in METRICS.items():
+        only = ", for bottlenecks" * one.bottlenecks_only
+        print(f"| `{name}` | {one.heading} | {one.definition} | {one.better} | {one.reads}{only} |")
+
+
+@app.command()
 def ui(
     home: HomeOption = None, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
 ) -> None:
@@ -184,7 +195,7 @@ def _run(study: "Study", home: str | None) -> None:
     print_table(rows)
     print(f"\nFigures and explanations: {report_file(located, study_folder(study.name))}")
     print(f"Open it in MLflow: {shlex.join([*_program(), 'ui', '--home', str(located.root)])}")
-    if all(row["status"] == "failed" for row in rows):
+    if all(row.status == "failed" for row in rows):
         print("error: no row of the study has a result. The notes above say why.", file=sys.stderr)
         raise typer.Exit(1)
 

@@ -21,6 +21,7 @@ from workloads.datasets.listings import Listing
 from workloads.sources.image_sources import is_no_archive, list_given
 from workloads.storage.home import Home
 from workloads.storage.places import Place, place, source
+from workloads.trials.inputs import requires_bank
 
 
 @dataclass(frozen=True)
@@ -117,11 +118,7 @@ def locate_dataset(study: Study, name: str) -> DatasetLocation:
     What the home holds plays no part, so a study means the same on every machine.
     """
     dataset, entry = study.datasets[name], catalog.entries().get(name)
-    rows_with_bank = [
-        row.name
-        for row in study.rows(name)
-        if METHODS[row.method].uses_bank or (METHODS[row.method].uses_words and not dataset.words)
-    ]
+    rows_with_bank = [row.name for row in study.rows(name) if requires_bank(METHODS[row.method], bool(dataset.words))]
     concepts = place(dataset.concepts) if isinstance(dataset.concepts, str) else dataset.concepts
     class_list = place(dataset.classes) if dataset.classes else None
     given = source(dataset.source) if dataset.source else None

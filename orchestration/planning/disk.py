@@ -4,35 +4,39 @@ import shutil
 
 from cbm.errors import InputError
 from orchestration.planning.plan import Plan
+from workloads.encoders.info import stored_bytes
+from workloads.features.encoding import EncodeJob
+from workloads.storage.disk import nearest_existing
 from workloads.storage.home import Home
-from workloads.storage.places import state
+from workloads.storage.places import storage
 
 _TAR_BYTES_PER_IMAGE = 1700
 """Two headers, the JSON member, and padding."""
 
 
+def feature_bytes(plan: Plan, encoder: str, jobs: list[EncodeJob]) -> int:
+    return sum(job.rows(kind) * stored_bytes(plan.shapes[encoder], kind) for job in jobs for kind in job.inputs)
+
+
 def needed_bytes(plan: Plan) -> int:
-    """Shards, features and downloads. What is still to download is not drafted, so its features are left out."""
+    """The size of the shards, features and downloads to come, without the features of estimated datasets."""
     unpacked = [listing for name, listing in plan.listings.items() if name not in plan.manifests]
     shards = sum(int(listing.sizes.sum()) + _TAR_BYTES_PER_IMAGE * len(listing.paths) for listing in unpacked)
-    # An archive's images are kept twice: unpacked, and in shards.
-    return shards + 2 * _archive_bytes(plan) + sum(map(plan.feature_bytes, plan.demands))
+    features = sum(feature_bytes(plan, name, plan.jobs(name)) for name in plan.wanted if isinstance(name, str))
+    return shards + features + 2 * _archive_bytes(plan)  # An archive's images are kept twice: unpacked, and in shards.
 
 
 def _archive_bytes(plan: Plan) -> int:
-    return sum(
-        (ahead.download.megabytes or 0) * 10**6 if ahead.download else sum(state(a).size for a in ahead.archives)
-        for ahead in plan.intake.awaited.values()
-    )
+    local = sum(storage(archive).state().size for ahead in plan.estimates.values() for archive in ahead.archives)
+    return local + 10**6 * sum(ahead.download.megabytes or 0 for ahead in plan.estimates.values() if ahead.download)
 
 
 def free_bytes(home: Home) -> int:
-    root = home.on_disk("")
-    return shutil.disk_usage(next(folder for folder in (root, *root.parents) if folder.exists())).free
+    return shutil.disk_usage(nearest_existing(home.on_disk(""))).free
 
 
 def check_disk(plan: Plan) -> None:
-    """Refuses only what surely cannot fit, so it is worth asking again once the plan is exact."""
+    """Refuse a study that surely cannot fit. More is sure once the plan is exact."""
     home = plan.home
     if home.remote:
         if _archive_bytes(plan) > free_bytes(home):
@@ -43,7 +47,7 @@ def check_disk(plan: Plan) -> None:
         return
     needed, free = needed_bytes(plan), free_bytes(home)
     if needed > free and (plan.exact or needed > free + _reusable(home)):
-        tokens = any(kind.startswith("tokens") for demand in plan.demands.values() for _, kind in demand.images)
+        tokens = any(kind.startswith("tokens") for kinds in plan.used_encoders.values() for kind in kinds)
         raise InputError(
             f"the study needs {in_units(needed)} more in {home.root}, whose disk has {in_units(free)} free. "
             "Give another --home, or store less with `shots` or `class_counts`"

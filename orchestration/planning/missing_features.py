@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from cbm.interface import Input
-from orchestration.planning.planned_cells import Draft
+from cbm.banks import Bank
+from cbm.interface import PIXELS, Input
+from orchestration.planning.planned_cells import PlannedCell
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, cut_into_shards
 from workloads.encoders.info import EncoderInfo
@@ -18,46 +20,58 @@ from workloads.storage.home import Home
 _TEXTS_PER_JOB = 1024
 
 
+class DetectorUse(NamedTuple):
+    """A detector on one dataset, with either the prompts that it looks for or the encoder that embeds its regions."""
+
+    name: str
+    dataset: str
+    prompts: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    encoder: str | None = None
+
+
 @dataclass
 class WantedFeatures:
-    """On one encoder."""
+    """What a study needs from one model."""
 
     images: dict[tuple[str, Input], np.ndarray] = field(default_factory=dict)
     """By dataset and kind of input: whether each row is used."""
     texts: dict[str, None] = field(default_factory=dict)
 
+    def add(self, dataset: str, listing: Listing, kind: Input, rows: np.ndarray) -> None:
+        self.images.setdefault((dataset, kind), np.zeros(len(listing.paths), bool))[rows] = True
 
-def demands(drafts: Sequence[Draft]) -> dict[str, WantedFeatures]:
-    by_encoder: dict[str, WantedFeatures] = defaultdict(WantedFeatures)
 
-    def use(encoder: str, draft: Draft, kind: Input, fitting: bool) -> None:
-        part = draft.slice
-        used = by_encoder[encoder].images.setdefault((part.dataset, kind), np.zeros(len(part.listing.paths), bool))
-        for rows in [part.whole.test, *([part.whole.val, *(drawn.train for drawn in part.draws)] if fitting else [])]:
-            used[rows] = True
+def detector_use(cell: PlannedCell, bank: Bank) -> DetectorUse:
+    part = cell.slice
+    if cell.inputs.uses("proposer"):
+        return DetectorUse(str(cell.detector), part.dataset, encoder=cell.encoder)
+    owned = zip(part.classes, part.spoken, bank.by_class(len(part.classes)), strict=True)
+    return DetectorUse(str(cell.detector), part.dataset, tuple((name, (said, *own)) for name, said, own in owned))
 
-    for draft in drafts:
-        for needs in draft.needs:
-            by_encoder[draft.encoder].texts |= dict.fromkeys(needs.texts)
-            if needs.stored:
-                use(draft.encoder, draft, needs.stored, fitting=True)
-        if draft.scorer:
-            for bank in dict.fromkeys(draft.banks):
-                by_encoder[draft.scorer].texts |= dict.fromkeys((*bank.concepts, *bank.words))
-            by_encoder[draft.scorer].texts |= dict.fromkeys(text for need in draft.needs for text in need.scorer_texts)
-            use(draft.scorer, draft, "embedding", draft.fits_with_scorer)
-        if draft.pool and draft.slice.pool:
-            by_encoder[draft.encoder].images[draft.pool, "embedding"] = np.ones(len(draft.slice.pool.paths), bool)
-    return dict(by_encoder)
+
+def wanted_features(cells: Sequence[PlannedCell]) -> dict[str | DetectorUse, WantedFeatures]:
+    """What the cells read at all of their seeds, by encoder or use of a detector."""
+    wanted: dict[str | DetectorUse, WantedFeatures] = defaultdict(WantedFeatures)
+    for cell in cells:
+        part, encoders = cell.slice, {"encoder": cell.encoder, "scorer": cell.scorer or cell.encoder}
+        wanted[cell.encoder].texts |= dict.fromkeys(cell.inputs.texts)
+        wanted[encoders["scorer"]].texts |= dict.fromkeys(cell.inputs.scorer_texts)
+        for read in (read for read in cell.inputs.reads if read.kind != PIXELS):
+            pool = part.pool if read.images == "pool" else None
+            name, listing = (part.pool_name, pool) if pool else (part.dataset, part.listing)
+            for number, (seed, drawn) in enumerate(zip(part.seeds, part.draws, strict=True)):
+                model = encoders.get(read.model) or detector_use(cell, cell.banks[number])
+                wanted[model].add(name, listing, read.kind, read.rows(listing, drawn, part.sampling, seed))
+    return dict(wanted)
 
 
 def missing_jobs(
-    home: Home, demand: WantedFeatures, info: EncoderInfo | None, datasets: Mapping[str, Manifest | Listing]
+    home: Home, wanted: WantedFeatures, info: EncoderInfo | None, datasets: Mapping[str, Manifest | Listing]
 ) -> list[EncodeJob]:
-    """The largest first. A dataset that is only a listing, or an encoder without a card, has nothing stored."""
+    """Jobs for what the home lacks, largest first. Nothing is stored of an unpacked dataset or a model without info."""
     lacking: dict[tuple[str, int], dict[Input, np.ndarray]] = defaultdict(dict)
-    shards = {dataset: _shards(dataset, datasets[dataset]) for dataset in {dataset for dataset, _ in demand.images}}
-    for (dataset, kind), used in demand.images.items():
+    shards = {dataset: _shards(dataset, datasets[dataset]) for dataset in {dataset for dataset, _ in wanted.images}}
+    for (dataset, kind), used in wanted.images.items():
         inventory = info and Inventory(home, info, kind)
         for shard, rows in shards[dataset].items():
             offsets = np.flatnonzero(used[rows.start : rows.stop])
@@ -75,7 +89,7 @@ def missing_jobs(
         for (shard, count), by_kind in lacking.items()
     ]
     stored = read_texts(home, info) if info else {}
-    texts = [text for text in demand.texts if text not in stored]
+    texts = [text for text in wanted.texts if text not in stored]
     batches = [tuple(texts[start : start + _TEXTS_PER_JOB]) for start in range(0, len(texts), _TEXTS_PER_JOB)]
     return [EncodeJob(texts=batch) for batch in batches] + sorted(jobs, key=lambda job: -job.images)
 

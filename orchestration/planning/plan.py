@@ -1,139 +1,141 @@
-"""Checking a study against its data, encoders and machines."""
+"""A study's plan: its cells, and what the home has of their images, models and features.
 
-from collections.abc import Iterator, Sequence
+It is made once. `cbmlab plan` prints it, and `cbmlab run` carries it out, while each stage fills in what it has done.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 
 from cbm.errors import Damaged, InputError
-from orchestration.planning.detections import DetectionWork, missing_detections
-from orchestration.planning.intake import Intake, survey
-from orchestration.planning.missing_features import WantedFeatures, demands, missing_jobs
-from orchestration.planning.planned_cells import Draft
-from orchestration.planning.resources import NodeType, Pool, encoding_pool, trial_pool
-from orchestration.runtime.node_checks import refuse_a_jobs_own_folder
+from cbm.interface import Input
+from orchestration.planning.dataset_locations import check_sources, locate_dataset
+from orchestration.planning.estimates import estimate
+from orchestration.planning.missing_features import DetectorUse, WantedFeatures, missing_jobs, wanted_features
+from orchestration.planning.planned_cells import PlannedCell, plan_cells
 from search_spaces.refusals import refusal
 from search_spaces.study import Study
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, find_manifest
 from workloads.datasets.sampling import Draw
 from workloads.detection import annotations
-from workloads.detection.info import Detector, detector_file
-from workloads.encoders.info import EncoderInfo, EncoderRef, Shapes, info_file, projection_file, shape_of, stored_bytes
+from workloads.detection.info import Detection, Detector, detector_file
+from workloads.encoders.info import EncoderInfo, EncoderRef, Shapes, info_file, projection_file, shape_of
 from workloads.features.encoding import EncodeJob
 from workloads.storage.home import Home
-from workloads.storage.node_cache import NodeCache
 
 
-@dataclass(frozen=True)
 class Plan:
-    study: Study
-    home: Home
-    intake: Intake
-    shapes: dict[str, Shapes]
-    encoders: dict[str, EncoderRef]
-    detectors: dict[str, Detector]
-    """Of both, those that the home already knows."""
-    nodes: list[NodeType]
-    trial_pool: Pool
+    def __init__(self, study: Study, home: Home) -> None:
+        """Plan each dataset that needs no download, and estimate the others."""
+        check_sources(study)
+        self.study, self.home = study, home
+        self.cells: list[PlannedCell] = []
+        self.manifests: dict[str, Manifest] = {}
+        """Of the datasets and pools that are packed."""
+        self.shapes: dict[str, Shapes] = {}
+        self.encoders: dict[str, EncoderRef] = {}
+        self.detectors: dict[str, Detector] = {}
+        """Both hold the models that the home knows."""
+        locations = (locate_dataset(study, name) for name in study.datasets)
+        self.estimates = {one.name: estimate(study, home, one) for one in locations if not one.is_ready(home)}
+        """For the datasets that wait on a download or on unpacking."""
+        for name in [name for name in study.datasets if name not in self.estimates]:
+            self.add_dataset(name)
+
+    def add_dataset(self, name: str) -> None:
+        """Plan a dataset's cells in place of its estimate, or of its cells that had placeholders for banks."""
+        new, order = plan_cells(self.study, self.home, name), list(self.study.datasets)
+        others = [cell for cell in self.cells if cell.slice.dataset != name]
+        self.cells = sorted(others + new, key=lambda cell: order.index(cell.slice.dataset))
+        self.estimates.pop(name, None)
+        vars(self).pop("wanted", None)
+        self.manifests = {own: found for own, one in self.listings.items() if (found := find_manifest(self.home, one))}
 
     @property
-    def drafts(self) -> list[Draft]:
-        return self.intake.drafts
-
-    @cached_property
     def listings(self) -> dict[str, Listing]:
-        return listings_of(self.drafts)
+        """The images of each planned dataset, and of each pool."""
+        pools = {cell.pool: cell.slice.pool for cell in self.cells if cell.pool and cell.slice.pool}
+        return {cell.slice.dataset: cell.slice.listing for cell in self.cells} | pools
+
+    def find_models(self) -> None:
+        """Check the encoders' names and shapes, and look up which models the home knows. Fetches no weights."""
+        for name in dict.fromkeys([*self.study.encoder, *filter(None, [self.study.scorer])]):
+            with naming_encoder(self.study, name):
+                if (info := self.home.find(info_file(name), EncoderInfo)) and self.home.exists(projection_file(info)):
+                    self.shapes[name], self.encoders[name] = info.shapes, EncoderRef(name=name, info=info)
+                else:
+                    from workloads.encoders.encoder import expected_shapes  # Imports open_clip, which takes seconds.
+
+                    self.shapes[name] = expected_shapes(name)
+                for kind in self.used_encoders.get(name, ()):
+                    shape_of(self.shapes[name], kind)
+        for name in self.used_detectors:
+            if name.startswith(annotations.PREFIX):
+                self.detectors[name] = annotations.annotation_folder(name)
+            elif known := self.home.find(detector_file(name), Detector):
+                self.detectors[name] = known.model_copy(update={"name": name})
 
     @cached_property
-    def manifests(self) -> dict[str, Manifest]:
-        """Of the datasets that are packed."""
-        return {name: found for name, listing in self.listings.items() if (found := find_manifest(self.home, listing))}
+    def wanted(self) -> dict[str | DetectorUse, WantedFeatures]:
+        return wanted_features(self.cells)
 
-    @cached_property
-    def demands(self) -> dict[str, WantedFeatures]:
-        return demands(self.drafts)
+    @property
+    def used_encoders(self) -> dict[str, set[Input]]:
+        """The kinds of features that each encoder must give, for planned and estimated datasets alike."""
+        used = {name: {kind for _, kind in one.images} for name, one in self.wanted.items() if isinstance(name, str)}
+        for name, kinds in (item for ahead in self.estimates.values() for item in ahead.kinds.items()):
+            used.setdefault(name, set()).update(kinds)
+        return used
 
-    @cached_property
-    def encode_jobs(self) -> dict[str, list[EncodeJob]]:
-        """By encoder, for the datasets that are drafted."""
-        infos = {name: ref.info for name, ref in self.encoders.items()}
-        datasets: dict[str, Listing | Manifest] = {**self.listings, **self.manifests}
-        return {name: missing_jobs(self.home, need, infos.get(name), datasets) for name, need in self.demands.items()}
+    @property
+    def used_detectors(self) -> set[str]:
+        planned = {cell.detector for cell in self.cells if cell.detector}
+        return planned.union(*(ahead.detectors for ahead in self.estimates.values()))
 
-    @cached_property
-    def detections(self) -> list[DetectionWork]:
-        """For the cells that are settled."""
-        return missing_detections(self.home, self.settled, self.detectors, self.encoders, self.manifests)
+    def model(self, use: str | DetectorUse) -> EncoderRef | Detection:
+        """The model behind a key of `wanted`. Raises KeyError until the home knows it."""
+        if isinstance(use, str):
+            return self.encoders[use]
+        encoder = self.encoders[use.encoder] if use.encoder else None
+        return Detection(detector=self.detectors[use.name], prompts=dict(use.prompts), encoder=encoder)
 
-    @cached_property
-    def settled(self) -> list[Draft]:
-        """The drafts whose images are packed, whose models are known and whose banks are there."""
+    def info(self, use: str | DetectorUse) -> EncoderInfo | None:
+        try:
+            return self.model(use).info
+        except KeyError:
+            return None
+
+    def jobs(self, use: str | DetectorUse, wanted: WantedFeatures | None = None) -> list[EncodeJob]:
+        """The jobs for what the home lacks of a model's features: of those given, or else of the cells'."""
+        return missing_jobs(self.home, wanted or self.wanted[use], self.info(use), {**self.listings, **self.manifests})
+
+    @property
+    def ready(self) -> list[PlannedCell]:
+        """The cells whose images are packed, whose models are known and whose banks are there."""
         return [
-            draft
-            for draft in self.drafts
-            if {draft.slice.dataset, draft.pool} <= {*self.manifests, None}
-            and {draft.encoder, draft.scorer} <= {*self.encoders, None}
-            and draft.detector in (*self.detectors, None)
-            and not (draft.banks and draft.slice.open_requests)
+            cell
+            for cell in self.cells
+            if {cell.slice.dataset, cell.pool} <= {*self.manifests, None}
+            and {cell.encoder, cell.scorer} <= {*self.encoders, None}
+            and cell.detector in (*self.detectors, None)
+            and not (cell.banks and cell.slice.open_requests)
         ]
-
-    def feature_bytes(self, encoder: str) -> int:
-        jobs, shapes = self.encode_jobs[encoder], self.shapes[encoder]
-        return sum(job.rows(kind) * stored_bytes(shapes, kind) for job in jobs for kind in job.inputs)
 
     @property
     def exact(self) -> bool:
-        """Until all is packed and loaded, the home may turn out to hold the same images or weights already."""
-        return len(self.settled) == len(self.drafts) and not self.intake.awaited
-
-    @property
-    def used_encoders(self) -> list[str]:
-        awaited = (name for forecast in self.intake.awaited.values() for name in forecast.inputs)
-        return list(dict.fromkeys([*self.demands, *awaited]))
+        """Whether every cell is ready. Until then, the home may turn out to hold the same images or weights."""
+        return len(self.ready) == len(self.cells) and not self.estimates
 
     def whole(self, dataset: str) -> Draw:
         """A dataset's splits at its largest class count, which hold those of every other."""
-        draws = (draft.slice.whole for draft in self.drafts if draft.slice.dataset == dataset)
+        draws = (cell.slice.whole for cell in self.cells if cell.slice.dataset == dataset)
         return max(draws, key=lambda drawn: len(drawn.classes))
-
-
-def make_plan(study: Study, home: Home, nodes: list[NodeType]) -> Plan:
-    """Downloads no dataset and no weights."""
-    pool = trial_pool(study.resources, nodes)
-    encoding_pool(study.resources, nodes)
-    NodeCache.of(home)
-    refuse_a_jobs_own_folder(home)
-    intake = survey(study, home)
-    shapes, encoders = {}, {}
-    for name in dict.fromkeys([*study.encoder, *([study.scorer] if study.scorer else [])]):
-        with naming_encoder(study, name):
-            if (info := home.find(info_file(name), EncoderInfo)) and home.exists(projection_file(info)):
-                shapes[name], encoders[name] = info.shapes, EncoderRef(name=name, info=info)
-            else:
-                from workloads.encoders.encoder import expected_shapes  # Imports open_clip, which takes seconds.
-
-                shapes[name] = expected_shapes(name)
-            kinds = [need.stored for draft in intake.drafts if draft.encoder == name for need in draft.needs]
-            for kind in {*kinds, *(kind for ahead in intake.awaited.values() for kind in ahead.inputs.get(name, ()))}:
-                if kind:
-                    shape_of(shapes[name], kind)
-    detectors = {}
-    for name in {draft.detector for draft in intake.drafts if draft.detector}:
-        if name.startswith(annotations.PREFIX):
-            detectors[name] = annotations.annotation_folder(name)
-        elif known := home.find(detector_file(name), Detector):
-            detectors[name] = known.model_copy(update={"name": name})
-    return Plan(study, home, intake, shapes, encoders, detectors, nodes, pool)
-
-
-def listings_of(drafts: Sequence[Draft]) -> dict[str, Listing]:
-    pools = {draft.pool: draft.slice.pool for draft in drafts if draft.pool and draft.slice.pool}
-    return {draft.slice.dataset: draft.slice.listing for draft in drafts} | pools
 
 
 @contextmanager
 def naming_encoder(study: Study, name: str) -> Iterator[None]:
+    """Put the study's key and the encoder's name before an InputError."""
     try:
         yield
     except Damaged:

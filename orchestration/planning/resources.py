@@ -4,6 +4,10 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
+
+import joblib
+import torch
 
 from search_spaces.refusals import refusal
 from search_spaces.sections import Resources
@@ -34,6 +38,23 @@ class Pool:
         return "cuda" if self.gpus else "cpu"
 
 
+def this_machine() -> NodeType:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    # The count comes from the driver, which may be too old for this torch. torch then warns, and says so.
+    return NodeType(joblib.cpu_count(), torch.cuda.device_count() if torch.cuda.is_available() else 0, memory)
+
+
+def chosen(resources: Resources, name: str) -> tuple[str, str]:
+    """The `runner` or `device` that the study asks for, or else its variable does, and which of the two that was."""
+    key, value = f"resources.{name}", getattr(resources, name)
+    if value == "auto":
+        key = f"CBMLAB_{name.upper()}"
+        value, choices = os.environ.get(key) or "auto", get_args(Resources.model_fields[name].annotation)
+        if value not in choices:
+            raise refusal(key, value, f"It should be {', '.join(choices[:-1])} or {choices[-1]}.")
+    return value, key
+
+
 def trial_pool(resources: Resources, nodes: Sequence[NodeType]) -> Pool:
     gpus = _gpus(resources, nodes, "trial_gpus", _TRIAL_GPUS)
     return _pool(nodes, resources.concurrent_trials, "concurrent_trials", resources.trial_cpus or 1, "trial_cpus", gpus)
@@ -56,23 +77,13 @@ def encoding_pool(resources: Resources, nodes: Sequence[NodeType], weight_bytes:
         cpus = int(min(max(for_jobs, 1 if resources.encode_actors else for_memory), *(node.cpus for node in usable)))
         while cpus > 1 and _room(nodes, cpus, 0) < (resources.encode_actors or 1):
             cpus -= 1
-    pool = _pool(
-        nodes,
-        resources.encode_actors,
-        "encode_actors",
-        resources.encode_cpus or max(1, cpus),
-        "encode_cpus",
-        gpus,
-    )
+    cpus = resources.encode_cpus or max(1, cpus)
+    pool = _pool(nodes, resources.encode_actors, "encode_actors", cpus, "encode_cpus", gpus)
     return Pool(min(pool.size, jobs), pool.cpus, pool.gpus)
 
 
 def _gpus(resources: Resources, nodes: Sequence[NodeType], key: str, default: float) -> float:
-    device_key, device = "resources.device", str(resources.device)
-    if device == "auto":
-        device_key, device = "CBMLAB_DEVICE", os.environ.get("CBMLAB_DEVICE") or "auto"
-        if device not in ("auto", "cpu", "cuda"):
-            raise refusal(device_key, device, "It should be auto, cpu or cuda.")
+    device, device_key = chosen(resources, "device")
     present = any(node.gpus for node in nodes)
     if device == "cuda" and not present:
         raise refusal(device_key, device, "No machine here has a GPU or can be started with one. Use auto or cpu.")

@@ -56,7 +56,7 @@ class Slice:
     bank_requests: tuple[BankRequest, ...] = ()
     """Where the banks are generated, each seed's."""
     open_requests: tuple[BankRequest, ...] = ()
-    """Those of them that are still to generate, whose banks are stand-ins."""
+    """Those of them that are still to generate, whose banks are placeholders."""
 
     @property
     def pool_name(self) -> str:
@@ -84,8 +84,8 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     listing, split = location.listing(home)
     skipped: tuple[str, ...] = ()
     if dataset.bad_images == "skip":
-        with naming_key(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as bar:
-            listing, skipped = without_bad_images(home, listing, bar.advance)
+        with naming_key(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as advance:
+            listing, skipped = without_bad_images(home, listing, advance)
     bank, bank_name = location.read_bank(home, listing.classes)
     made = how_made(location.bank) if isinstance(location.bank, Place) else {}
     caveat = _other_training_images(study, name, listing, made)
@@ -96,10 +96,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     with naming_key(name, "pool"):
         pool = list_pool(source(dataset.pool)) if dataset.pool else None
 
-    seeds = (
-        derive_seed(study.seed, "search"),
-        *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)),
-    )
+    seeds = (derive_seed(study.seed, "search"), *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)))
     slices = []
     for count in class_counts(study, name, len(listing.classes)):
         whole = draw(listing, Sampling(seed=study.seed, class_count=count), study.seed)
@@ -147,21 +144,19 @@ def _with_generated_banks(
     request = BankRequest(
         home, how, study.language_model, said, own, scorer=study.scorer or study.encoder[0], seed=study.seed
     )
-    open_requests = [request] * len(part.seeds)
+    requests = [request] * len(part.seeds)
     if how.generate in ("images", "words"):
         request = replace(request, listing=part.listing, words=part.words if how.generate == "words" else ())
         distinct = {id(drawn): replace(request, rows=drawn.train) for drawn in part.draws}
-        open_requests = [distinct[id(drawn)] for drawn in part.draws]
-    stored = {request: request.stored() for request in dict.fromkeys(open_requests)}
+        requests = [distinct[id(drawn)] for drawn in part.draws]
+    stored = {request: request.stored() for request in dict.fromkeys(requests)}
     banks = {request: bank_of(found.concepts) if found else request.placeholder() for request, found in stored.items()}
-    writer = (
-        f"written by {study.language_model.model}" if study.language_model and how.generate != "words" else "chosen"
-    )
+    model = study.language_model if how.generate != "words" else None
     return replace(
         part,
-        banks=tuple(map(banks.__getitem__, open_requests)),
-        bank_name=f"{writer} from {how.generate}",
-        bank_requests=tuple(open_requests),
+        banks=tuple(map(banks.__getitem__, requests)),
+        bank_name=f"{f'written by {model.model}' if model else 'chosen'} from {how.generate}",
+        bank_requests=tuple(requests),
         open_requests=tuple(request for request, found in stored.items() if not found),
     )
 

@@ -13,7 +13,7 @@ from search_spaces.study import Study, parse_study
 from search_spaces.yaml_text import parse_yaml
 from workloads.encoders.info import LOCAL
 from workloads.parsing.text_files import read_text
-from workloads.storage.places import place
+from workloads.storage.places import place, storage
 
 
 def load_study(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
@@ -52,7 +52,7 @@ def _anchored(study: Study, base: Path) -> Study:
             found = place(given)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
-        return os.path.normpath(base / found) if isinstance(found, Path) else str(found)
+        return str(storage(found).absolute(base))
 
     def encoder(key: str, name: str) -> str:
         if name.startswith(LOCAL) and "://" in name:

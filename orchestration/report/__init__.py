@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 
-from orchestration.results.leaderboard import Row
+from orchestration.results.row import Row
 from orchestration.search.history import History
 from workloads.storage.hashing import digest
 from workloads.storage.home import Home
@@ -18,7 +18,8 @@ def report_file(home: Home, folder: str) -> Place:
 def update_report(histories: Sequence[History], rows: Sequence[Row]) -> str:
     """Draw it, unless it shows these results already. Returns their hash."""
     home, folder = histories[0].home, histories[0].study.folder
-    stamp = digest(version("cbmlab"), rows, [[record.key for record in history.counted] for history in histories])
+    trials = [[record.key for record in history.counted] for history in histories]
+    stamp = digest(version("cbmlab"), [row.as_dict() for row in rows], trials)
     with suppress(FileNotFoundError):
         page = report_file(home, folder).read_bytes()
         if stamp.encode() in page[:300] and page.rstrip().endswith(b"</html>"):

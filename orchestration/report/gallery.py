@@ -14,7 +14,7 @@ from workloads.datasets.manifests import read_manifest
 from workloads.datasets.sampling import draw
 from workloads.datasets.shards import read_shard, shard_file
 from workloads.inference.explanation import explained, terms
-from workloads.trials.saved_models import Outcomes
+from workloads.trials.saved_models import Predictions
 
 _SIDE, _TOP = 160, 4
 
@@ -31,7 +31,7 @@ class Example:
 
 
 def examples(
-    history: History, model: Model, levels: Levels, classes: Sequence[str], outcomes: Outcomes
+    history: History, model: Model, levels: Levels, classes: Sequence[str], outcomes: Predictions
 ) -> list[Example]:
     home, setup = history.home, history.cell.setup
     manifest = read_manifest(home, setup.manifest)

@@ -10,11 +10,12 @@ from jinja2 import Environment, StrictUndefined
 from orchestration.report import model_charts, result_charts, search_charts
 from orchestration.report.charts import Chart
 from orchestration.report.gallery import Example, examples
-from orchestration.results.leaderboard import Row, comparable
-from orchestration.results.tables import Sheet, overviews, results
+from orchestration.results.leaderboard import comparable
+from orchestration.results.row import Row
+from orchestration.results.tables import Table, column, overviews, result_fields, results
 from orchestration.search.history import History
 from workloads.inference.drawing import style
-from workloads.trials.saved_models import read_levels, read_model, read_outcomes
+from workloads.trials.saved_models import read_levels, read_model, read_predictions
 
 _MOST_SEARCHES = 6
 
@@ -22,7 +23,7 @@ _MOST_SEARCHES = 6
 @dataclass
 class Section:
     title: str
-    sheets: list[Sheet]
+    tables: list[Table]
     charts: list[Chart]
     searches: list[Chart] = field(default_factory=list)
     models: list[tuple[str, list[Example], list[Chart]]] = field(default_factory=list)
@@ -31,7 +32,7 @@ class Section:
 def render(histories: Sequence[History], rows: Sequence[Row], stamp: str) -> str:
     parts: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
-        parts.setdefault((row["dataset"], row["encoder"]), []).append(row)
+        parts.setdefault((row.dataset, row.encoder), []).append(row)
     several = len({encoder for _, encoder in parts}) > 1
     with style():
         sections = [
@@ -46,12 +47,13 @@ def render(histories: Sequence[History], rows: Sequence[Row], stamp: str) -> str
         version=version("cbmlab"),
         overviews=overviews(rows),
         sections=sections,
+        columns=map(column, ["accuracy", *result_fields(rows)]),
     )
 
 
 def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> Section:
     """Searches and models are shown for the most classes and shots alone, or a page would hold hundreds."""
-    group = max(comparable(rows), key=lambda g: (g[0]["classes"], g[0]["shots"] == "all", g[0]["shots"]))
+    group = max(comparable(rows), key=lambda g: (g[0].classes, g[0].shots == "all", g[0].shots))
     place = tuple(group[0][key] for key in ("dataset", "fingerprint", "shots", "encoder"))
     by_name = {
         h.cell.row: h
@@ -59,8 +61,8 @@ def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> S
         if (h.cell.dataset, h.cell.fingerprint, h.cell.setup.sampling.shots or "all", h.cell.setup.encoder.name)
         == place
     }
-    cells = [by_name[row["row"]] for row in group]
-    complete = [by_name[row["row"]] for row in group if row["model"] and row["role"] == "bottleneck"]
+    cells = [by_name[row.row] for row in group]
+    complete = [by_name[row.row] for row in group if row.model and row.role == "bottleneck"]
     charts = [*result_charts.along_sizes(rows), *result_charts.along_settings(group)]
     section = Section(
         title, results(rows), [*charts, *search_charts.trade_off(cells), *result_charts.corrections(complete)]
@@ -72,7 +74,7 @@ def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> S
     for history in (history for history in complete if history in best.values()):
         home, folder, name = history.home, str(history.confirmations()[0].model), history.cell.row
         (info, model), levels = read_model(home, folder), read_levels(home, folder)
-        outcomes = read_outcomes(home, folder) if history.cell.confirmations[0].test else None
+        outcomes = read_predictions(home, folder) if history.cell.confirmations[0].test else None
         shown = examples(history, model, levels, info.classes, outcomes) if outcomes else []
         association_CM = outcomes.association_CM if outcomes else None
         section.models.append((name, shown, list(model_charts.maps(name, model, levels, info.classes, association_CM))))

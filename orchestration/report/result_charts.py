@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
-from orchestration.results.leaderboard import Row
-from orchestration.results.tables import FIGURES, asked_fields
+from orchestration.results.row import Row
+from orchestration.results.tables import asked_fields, column
 from orchestration.search.history import History
 from search_spaces.rows import spell
 
@@ -18,11 +18,11 @@ def along_settings(rows: Sequence[Row]) -> Iterator[Chart]:
     """Takes comparable rows, and draws a chart for each numeric setting that was given as `each`."""
     lines: dict[str, Lines] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        for name, setting in (row["params"] or {}).items():
+        for name, setting in (row.params or {}).items():
             part, number = f" {name}={spell(setting)} ", as_number(setting)
-            if number is not None and part in f"{row['row']} ":
+            if number is not None and part in f"{row.row} ":
                 axis = name + " as a quantile" * isinstance(setting, dict)
-                lines[axis][f"{row['row']} ".replace(part, " ").strip()].append((number, row))
+                lines[axis][f"{row.row} ".replace(part, " ").strip()].append((number, row))
     for name, found in lines.items():
         yield from _along(name, name, found)
 
@@ -31,13 +31,13 @@ def along_sizes(rows: Sequence[Row]) -> Iterator[Chart]:
     """Takes one dataset's rows for one encoder."""
     by_shots: Lines = defaultdict(list)
     by_classes: Lines = defaultdict(list)
-    shots = sorted({row["shots"] for row in rows} - {"all"})
-    several = len({row["classes"] for row in rows}) > 1, len({row["shots"] for row in rows}) > 1
+    shots = [row.shots for row in rows if row.shots != "all"]
+    several = len({row.classes for row in rows}) > 1, len({row.shots for row in rows}) > 1
     everything = 2 * max(shots, default=1)
     for row in rows:
-        place = everything if row["shots"] == "all" else row["shots"]
-        by_shots[row["row"] + f", {row['classes']} classes" * several[0]].append((place, row))
-        by_classes[row["row"] + f", {row['shots']} shots" * several[1]].append((row["classes"], row))
+        place = everything if row.shots == "all" else row.shots
+        by_shots[row.row + f", {row.classes} classes" * several[0]].append((float(place), row))
+        by_classes[row.row + f", {row.shots} shots" * several[1]].append((row.classes, row))
     yield from _along("shots", "Training images for each class", by_shots, by_shots=True)
     yield from _along("classes", "Classes", by_classes)
 
@@ -55,17 +55,16 @@ def _along(name: str, label: str, lines: Lines, by_shots: bool = False) -> Itera
     (figure, grid), handles = panels(len(fields), lines), {}
     places = sorted({x for line in lines.values() for x, _ in line})
     for axes, field in zip(grid, fields, strict=True):
-        heading, scale, _ = FIGURES[field]
         for key, look in looks(lines).items():
             if points := [(x, row) for x, row in lines[key] if row[field] is not None]:
-                spread = [100 * (row["accuracy_std"] or 0) for _, row in points] if field == "accuracy" else None
-                values = [scale * row[field] for _, row in points]
+                spread = [100 * (row.accuracy_std or 0) for _, row in points] if field == "accuracy" else None
+                values = [column(field).scale * row[field] for _, row in points]
                 handles[key] = axes.errorbar([x for x, _ in points], values, spread, markersize=4, capsize=2, **look)
         number_axis(axes, label, places, log=by_shots)
         if by_shots:
-            labels = {x: str(row["shots"]) for line in lines.values() for x, row in line}
+            labels = {x: str(row.shots) for line in lines.values() for x, row in line}
             axes.set_xticks(list(labels), list(labels.values()))
-        axes.set_ylabel(heading)
+        axes.set_ylabel(column(field).heading)
     add_legend(figure, handles)
     yield chart(f"Results against {name}", _SPREAD, figure)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
-from orchestration.results.leaderboard import Row
-from orchestration.results.tables import Sheet, sheets
+from orchestration.results.row import Row
+from orchestration.results.tables import Table, tables
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -33,25 +33,25 @@ def print_table(rows: Sequence[Row]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = 200
-    for sheet in sheets(rows, wide=False):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for place, heading in enumerate(sheet.headings):
-            numeric = place in sheet.figures
-            table.add_column(heading, justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
-        for line, cells in enumerate(sheet.lines):
-            if line in sheet.sections:
-                table.add_row(Text(sheet.sections[line], style="dim italic"))
-            styles = ({1: "bold", 2: "underline"}.get(sheet.marks.get((line, n), 0), "") for n in range(len(cells)))
-            table.add_row(*map(Text, cells, styles))
+    for table in tables(rows, wide=False):
+        shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for place, heading in enumerate(table.headings):
+            numeric = place in table.figures
+            shown.add_column(heading, justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
+        for line, cells in enumerate(table.lines):
+            if line in table.sections:
+                shown.add_row(Text(table.sections[line], style="dim italic"))
+            styles = ({1: "bold", 2: "underline"}.get(table.marks.get((line, n), 0), "") for n in range(len(cells)))
+            shown.add_row(*map(Text, cells, styles))
         console.print()
-        console.print(Text(sheet.title, style="bold"))
-        console.print(table)
-        for note in sheet.notes:
+        console.print(Text(table.title, style="bold"))
+        console.print(shown)
+        for note in table.notes:
             console.print(Text(note, style="dim"))
 
 
 def as_json(rows: Sequence[Row]) -> str:
-    return json.dumps(rows, indent=2, ensure_ascii=False)
+    return json.dumps([row.as_dict() for row in rows], indent=2, ensure_ascii=False)
 
 
 def as_csv(rows: Sequence[Row]) -> str:
@@ -63,41 +63,41 @@ def as_csv(rows: Sequence[Row]) -> str:
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([list(rows[0]), *([field(value) for value in row.values()] for row in rows)])
+    writer.writerows([list(rows[0].as_dict()), *(list(map(field, row.as_dict().values())) for row in rows)])
     return text.getvalue().rstrip("\n")
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
-    return "\n\n".join(map(markdown, sheets(rows)))
+    return "\n\n".join(map(markdown, tables(rows)))
 
 
-def markdown(sheet: Sheet) -> str:
+def markdown(table: Table) -> str:
     """The best is bold, and the second in italics."""
 
     def escaped(text: str) -> str:
         # An underscore within a word is plain already, and most settings have one.
         return re.sub(r"([\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
 
-    table = [
-        list(map(escaped, sheet.headings)),
-        ["--:" if n in sheet.figures else "---" for n in range(len(sheet.headings))],
+    lines = [
+        list(map(escaped, table.headings)),
+        ["--:" if n in table.figures else "---" for n in range(len(table.headings))],
     ]
-    for line, cells in enumerate(_marked(sheet, escaped, "**{}**", "*{}*")):
-        if line in sheet.sections:
-            table.append([f"*{sheet.sections[line]}*", *[""] * (len(cells) - 1)])
-        table.append(cells)
+    for line, cells in enumerate(_marked(table, escaped, "**{}**", "*{}*")):
+        if line in table.sections:
+            lines.append([f"*{table.sections[line]}*", *[""] * (len(cells) - 1)])
+        lines.append(cells)
     # A note may start with a user's name, which must not start a list.
-    notes = [re.sub(r"^\s*(\d*)([-+.)])", r"\1\\\2", escaped(note)) for note in sheet.notes]
+    notes = [re.sub(r"^\s*(\d*)([-+.)])", r"\1\\\2", escaped(note)) for note in table.notes]
     return "\n\n".join(
-        [f"**{escaped(sheet.title.strip())}**", "\n".join(f"| {' | '.join(c)} |" for c in table), *notes]
+        [f"**{escaped(table.title.strip())}**", "\n".join(f"| {' | '.join(c)} |" for c in lines), *notes]
     )
 
 
-def _marked(sheet: Sheet, escaped: Callable[[str], str], best: str, second: str) -> list[list[str]]:
+def _marked(table: Table, escaped: Callable[[str], str], best: str, second: str) -> list[list[str]]:
     forms = {1: best, 2: second}
     return [
-        [forms.get(sheet.marks.get((line, n), 0), "{}").format(escaped(cell)) for n, cell in enumerate(cells)]
-        for line, cells in enumerate(sheet.lines)
+        [forms.get(table.marks.get((line, n), 0), "{}").format(escaped(cell)) for n, cell in enumerate(cells)]
+        for line, cells in enumerate(table.lines)
     ]
 
 
@@ -107,24 +107,24 @@ def as_latex(rows: Sequence[Row]) -> str:
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in text)
 
-    tables = []
-    for sheet in sheets(rows):
-        caption = escaped(" ".join([f"{sheet.title}.", *sheet.notes]))
+    texts = []
+    for table in tables(rows):
+        caption = escaped(" ".join([f"{table.title}.", *table.notes]))
         head = [
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{caption}}}",
-            rf"\begin{{tabular}}{{l{'r' * len(sheet.figures)}}}",
+            rf"\begin{{tabular}}{{l{'r' * len(table.figures)}}}",
             r"\toprule",
         ]
-        marked, width = _marked(sheet, escaped, r"\textbf{{{}}}", r"\underline{{{}}}"), sheet.figures.stop
-        body = [" & ".join(map(escaped, sheet.headings[:width])) + r" \\", r"\midrule"]
+        marked, width = _marked(table, escaped, r"\textbf{{{}}}", r"\underline{{{}}}"), table.figures.stop
+        body = [" & ".join(map(escaped, table.headings[:width])) + r" \\", r"\midrule"]
         for line, cells in enumerate(marked):
-            if line in sheet.sections:
-                body += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{sheet.sections[line]}}}}} \\"]
+            if line in table.sections:
+                body += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{table.sections[line]}}}}} \\"]
             body.append(" & ".join(cells[:width]) + r" \\")
-        tables.append("\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]))
-    return "\n\n".join(tables)
+        texts.append("\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]))
+    return "\n\n".join(texts)
 
 
 FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {

@@ -3,45 +3,22 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from cbm.methods import METHODS
+from cbm.metric_table import METRICS, stored_name
+from orchestration.results.row import Lead, Role, Row
 from orchestration.results.row_notes import row_notes
 from orchestration.results.significance import lead_interval
-from orchestration.search.cells import StoredStudy
 from orchestration.search.history import History
 from search_spaces.dimensions import searched
 from search_spaces.ready import published_accuracy
-from workloads.language.judges import JUDGED
-from workloads.storage.home import Home
 from workloads.trials.records import Record
-from workloads.trials.saved_models import read_outcomes
+from workloads.trials.saved_models import read_predictions
 
-Row = dict[str, Any]
-
-MEANS = {
-    "accuracy": "test/accuracy",
-    "balanced_accuracy": "test/balanced_accuracy",
-    "cea": "test/cea",
-    "concepts": "concepts",
-    "nec": "nec",
-    "anec_5": "test/anec_5",
-    "anec_avg": "test/anec_avg",
-    "clip_score": "test/clip_score",
-    "concept_precision": "test/concept_precision",
-    "fit_seconds": "fit_seconds",
-    "parameters": "parameters",
-    "peak_memory": "peak_memory",
-}
-"""The fields that are means over the confirmation seeds, and each one's name in records and MLflow."""
-ROLES = ("bottleneck", "black box", "control")
-_COMPARED_ON = ("dataset", "fingerprint", "shots", "encoder", "encoder_fingerprint")
-
-
-def read_histories(home: Home, study: StoredStudy) -> list[History]:
-    return [History(home, study, cell) for cell in study.cells]
+ROLES: tuple[Role, ...] = get_args(Role)
 
 
 def leaderboard(histories: Sequence[History]) -> list[Row]:
@@ -51,35 +28,35 @@ def leaderboard(histories: Sequence[History]) -> list[Row]:
     """
     found, ranked = [cell_row(history) for history in histories], []
     history_of = {id(row): history for row, history in zip(found, histories, strict=True)}
-    counts = Counter((place, row["row"]) for place, rows in enumerate(comparable(found)) for row in rows)
+    counts = Counter((place, row.row) for place, rows in enumerate(comparable(found)) for row in rows)
     clashing = {name for (_, name), count in counts.items() if count > 1}
     for rows in comparable(found):
         for row in rows:
-            row["row"] += f" ({row['study']})" if row["row"] in clashing else ""
-            if row["accuracy"] is not None and not row["control"]:
-                rivals = [rival["accuracy"] or 0 for rival in rows if rival["role"] == row["role"]]
-                row["rank"] = 1 + sum(rival > row["accuracy"] + 1e-12 for rival in rivals)
-        rows.sort(key=lambda row: (ROLES.index(row["role"]), row["rank"] or len(found) + 1))
+            row.row += f" ({row.study})" if row.row in clashing else ""
+            if row["accuracy"] is not None and not row.control:
+                rivals = [rival["accuracy"] or 0 for rival in rows if rival.role == row.role]
+                row.rank = 1 + sum(rival > row["accuracy"] + 1e-12 for rival in rivals)
+        rows.sort(key=lambda row: (ROLES.index(row.role), row.rank or len(found) + 1))
         if len(pair := contenders(rows)[:2]) == 2:
             first_SN, second_SN = (_right_answers(history_of[id(row)]) for row in pair)
-            pair[0]["lead"] = _lead(pair[0], pair[1], first_SN, second_SN)
+            pair[0].lead = _lead(pair[0], pair[1], first_SN, second_SN)
         ranked += rows
     return ranked
 
 
 def contenders(rows: Sequence[Row]) -> list[Row]:
     """Of one sorted group, the ranked bottlenecks, or the black boxes if it has no other rows."""
-    return [row for row in rows if row["role"] == rows[0]["role"] and row["rank"]]
+    return [row for row in rows if row.role == rows[0].role and row.rank]
 
 
-def _lead(first: Row, second: Row, first_SN: np.ndarray | None, second_SN: np.ndarray | None) -> dict[str, Any] | None:
+def _lead(first: Row, second: Row, first_SN: np.ndarray | None, second_SN: np.ndarray | None) -> Lead | None:
     if first_SN is None or second_SN is None:
         return None
     low, high = lead_interval(first_SN, second_SN)
     # One seed cannot show how much of a lead is the luck of training.
     significant = None if low > 0 and min(len(first_SN), len(second_SN)) == 1 else low > 0
     margin = first["accuracy"] - second["accuracy"]
-    return {"over": second["row"], "by": margin, "low": low, "high": high, "significant": significant}
+    return {"over": second.row, "by": margin, "low": low, "high": high, "significant": significant}
 
 
 def _right_answers(history: History) -> np.ndarray | None:
@@ -87,14 +64,16 @@ def _right_answers(history: History) -> np.ndarray | None:
     folders = [run.model for run in history.confirmations()]
     if not all(folder and history.home.exists(folder) for folder in folders):
         return None
-    outcomes = [read_outcomes(history.home, str(folder)) for folder in folders]
+    outcomes = [read_predictions(history.home, str(folder)) for folder in folders]
     return np.stack([(outcome.predictions_N == outcome.labels_N).numpy() for outcome in outcomes])
 
 
 def comparable(rows: Sequence[Row]) -> list[list[Row]]:
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
-        groups.setdefault(tuple(row[key] for key in _COMPARED_ON), []).append(row)
+        groups.setdefault((row.dataset, row.fingerprint, row.shots, row.encoder, row.encoder_fingerprint), []).append(
+            row
+        )
     return list(groups.values())
 
 
@@ -102,61 +81,59 @@ def cell_row(history: History) -> Row:
     cell, best, runs = history.cell, history.best(), history.confirmations()
     status, note = _standing(history, runs)
 
-    def values(metric: str) -> list[float]:
+    def values(name: str) -> list[float]:
         # A mean over only the seeds that ended well would flatter the method.
-        whole = status == "complete" and all(metric in run.metrics for run in runs)
-        return [run.metrics[metric] for run in runs] if whole else []
+        whole = status == "complete" and all(stored_name(name) in run.metrics for run in runs)
+        # Another study may have measured more on the same models.
+        asked = METRICS[name].reads != "saved model" or (METRICS[name].asked_as or name) in cell.measures
+        return [run.metrics[stored_name(name)] for run in runs] if whole and asked else []
 
     def model(run: Record) -> str | None:
         return str(history.home.path(run.model)) if run.model else None
 
-    means = {field: statistics.fmean(values(metric)) if values(metric) else None for field, metric in MEANS.items()}
-    if "anec" not in cell.measures:  # Another study may have added it to the same records.
-        means |= {"anec_5": None, "anec_avg": None}
-    accuracies, concepts = values("test/accuracy"), means["concepts"]
-    sampling, published, judged = cell.setup.sampling, None, history.judged()
+    sampling, published, judged, accuracies = cell.setup.sampling, None, history.judged(), values("accuracy")
+    means = {name: statistics.fmean(values(name)) if values(name) else None for name in METRICS}
+    means |= {name: found["mean"] for name, found in judged.items()}
+    if (concepts := means["concepts"]) and concepts.is_integer():
+        means["concepts"] = int(concepts)
     if cell.split == "papers" and sampling.class_count is None and not cell.control:
         shots = str(sampling.shots or "all")
         published = published_accuracy(history.study.name, cell.setup.encoder.name, cell.dataset, shots, cell.row)
-    return {
-        "study": history.study.name,
-        "dataset": cell.dataset,
-        "row": cell.row,
-        "method": cell.setup.method,
-        "encoder": cell.setup.encoder.name,
-        "encoder_fingerprint": cell.setup.encoder.info.fingerprint,
-        "scorer": cell.setup.scorer.name if cell.setup.scorer else None,
-        "bank": cell.bank_name,
-        "detector": cell.detector,
-        "role": "control" if cell.control else ROLES[not METHODS[cell.setup.method].model.bottleneck],
-        "control": cell.control,
-        "split": cell.split,
-        "skipped_images": list(cell.skipped),
-        "shots": sampling.shots or "all",
-        "classes": cell.classes,
-        "class_count": sampling.class_count,
-        "rank": None,
-        "lead": None,
-        "published": published,
-        **means,
-        **{metric: judged[metric]["mean"] if metric in judged else None for metric in JUDGED},
-        "judged": judged or None,
-        "accuracy_std": statistics.stdev(accuracies) if len(accuracies) > 1 else None,
-        "concepts": int(concepts) if concepts and concepts.is_integer() else concepts,
-        "val_accuracy": best.metrics["val/accuracy"] if best else None,
-        "seeds": len(cell.confirmations),
-        "trials": len(history.counted),
-        "budget": history.study.trials,
-        "status": status,
-        "note": note,
-        "fingerprint": cell.fingerprint,
-        "params": best.settings if best else None,
-        "searched": searched(cell.space),
-        "metrics": list(history.study.metrics),
-        "model": model(runs[0]) if status == "complete" else None,
-        "runs": [{"seed": run.seed, "model": model(run), "accuracy": run.metrics.get("test/accuracy")} for run in runs],
-        "front": _front(history),
-    }
+    return Row(
+        study=history.study.name,
+        dataset=cell.dataset,
+        row=cell.row,
+        method=cell.setup.method,
+        encoder=cell.setup.encoder.name,
+        encoder_fingerprint=cell.setup.encoder.info.fingerprint,
+        scorer=cell.setup.scorer.name if cell.setup.scorer else None,
+        bank=cell.bank_name,
+        detector=cell.detector,
+        role="control" if cell.control else ROLES[not METHODS[cell.setup.method].model.bottleneck],
+        control=cell.control,
+        split=cell.split,
+        skipped_images=list(cell.skipped),
+        shots=sampling.shots or "all",
+        classes=cell.classes,
+        class_count=sampling.class_count,
+        published=published,
+        means=means,
+        judged=judged or None,
+        accuracy_std=statistics.stdev(accuracies) if len(accuracies) > 1 else None,
+        val_accuracy=best.metrics["val/accuracy"] if best else None,
+        seeds=len(cell.confirmations),
+        trials=len(history.counted),
+        budget=history.study.trials,
+        status=status,
+        note=note,
+        fingerprint=cell.fingerprint,
+        params=best.settings if best else None,
+        searched=searched(cell.space),
+        metrics=list(history.study.metrics),
+        model=model(runs[0]) if status == "complete" else None,
+        runs=[{"seed": run.seed, "model": model(run), "accuracy": run.metrics.get("test/accuracy")} for run in runs],
+        front=_front(history) if history.pareto else None,
+    )
 
 
 def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None]:
@@ -172,14 +149,8 @@ def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None
     return "complete", "; ".join(row_notes(history, runs)) or None
 
 
-def _front(history: History) -> list[dict[str, Any]] | None:
-    if not history.pareto:
-        return None
+def _front(history: History) -> list[dict[str, Any]]:
     return [
-        {
-            "concepts": int(r.metrics["concepts"]),
-            "val_accuracy": r.metrics["val/accuracy"],
-            "params": r.settings,
-        }
-        for r in history.front()
+        {"concepts": int(one.metrics["concepts"]), "val_accuracy": one.metrics["val/accuracy"], "params": one.settings}
+        for one in history.front()
     ]

@@ -7,32 +7,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cbm.errors import listed
-from orchestration.results.leaderboard import ROLES, Row, comparable, contenders
+from cbm.metric_table import METRICS, Metric, options
+from orchestration.results.leaderboard import ROLES, comparable, contenders
+from orchestration.results.row import Row
 from search_spaces.rows import spell
 
-FIGURES = {
-    "accuracy": ("Test %", 100, ".1f"),
-    "val_accuracy": ("Val %", 100, ".1f"),
-    "concepts": ("Concepts", 1, ".0f"),
-    "cea": ("CEA %", 100, ".1f"),
-    "balanced_accuracy": ("Balanced %", 100, ".1f"),
-    "nec": ("NEC", 1, ".1f"),
-    "anec_5": ("ANEC-5 %", 100, ".1f"),
-    "anec_avg": ("ANEC-avg %", 100, ".1f"),
-    "clip_score": ("CLIP score", 1, ".3f"),
-    "concept_precision": ("Precision %", 100, ".1f"),
-    "cdr": ("CDR %", 100, ".1f"),
-    "cc": ("CC %", 100, ".1f"),
-    "fit_seconds": ("Fit s", 1, ".1f"),
-    "parameters": ("Parameters", 1, ",.0f"),
-    "peak_memory": ("Peak GB", 1e-9, ".2f"),
-    "trials": ("Trials", 1, ".0f"),
+_SEARCH_COLUMNS = {
+    "val_accuracy": Metric("Val %", "The chosen setting's accuracy on the validation images"),
+    "trials": Metric("Trials", "The number of settings that were tried", scale=1, format=".0f"),
 }
-"""Each field's heading, scale and format."""
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Table:
     title: str
     headings: list[str]
     figures: range
@@ -45,20 +32,20 @@ class Sheet:
     notes: list[str]
 
 
-def sheets(rows: Sequence[Row], wide: bool = True) -> list[Sheet]:
+def tables(rows: Sequence[Row], wide: bool = True) -> list[Table]:
     """One for each group of comparable rows, then the overviews that cover several datasets."""
     found = results(rows)
-    if len({row["study"] for row in rows}) > 1:
+    if len({row.study for row in rows}) > 1:
         studies = (", ".join(_values(group, "study")) for group in comparable(rows))
-        found = [replace(sheet, title=f"{sheet.title} ({names})") for sheet, names in zip(found, studies, strict=True)]
+        found = [replace(table, title=f"{table.title} ({names})") for table, names in zip(found, studies, strict=True)]
     return found + [_overview(groups, wide) for groups in _alike(rows) if len(groups) > 1]
 
 
-def results(rows: Sequence[Row]) -> list[Sheet]:
+def results(rows: Sequence[Row]) -> list[Table]:
     return [_results(group) for group in comparable(rows)]
 
 
-def overviews(rows: Sequence[Row]) -> list[Sheet]:
+def overviews(rows: Sequence[Row]) -> list[Table]:
     """Methods × datasets, for each encoder and number of shots and classes."""
     return [_overview(groups, wide=True) for groups in _alike(rows)]
 
@@ -69,48 +56,56 @@ def _alike(rows: Sequence[Row]) -> list[list[list[Row]]]:
     seen = Counter[tuple[Any, ...]]()
     for group in comparable(rows):
         conditions = tuple(group[0][key] for key in ("class_count", "shots", "encoder", "encoder_fingerprint"))
-        alike.setdefault((*conditions, seen[*conditions, group[0]["dataset"]]), []).append(group)
-        seen[*conditions, group[0]["dataset"]] += 1
+        alike.setdefault((*conditions, seen[*conditions, group[0].dataset]), []).append(group)
+        seen[*conditions, group[0].dataset] += 1
     return list(alike.values())
 
 
 def asked_fields(rows: Sequence[Row]) -> list[str]:
-    names = dict.fromkeys(name for row in rows for name in row["metrics"])
-    return [field for name in names for field in (("anec_5", "anec_avg") if name == "anec" else (name,))]
+    names = dict.fromkeys(name for row in rows for name in row.metrics)
+    return [field for name in names for field in options().get(name, ())]
 
 
-def _results(group: Sequence[Row]) -> Sheet:
-    fields = ["val_accuracy", "concepts", "cea", *asked_fields(group), "trials"]
-    published = any(row["published"] for row in group)
+def result_fields(rows: Sequence[Row]) -> list[str]:
+    """The columns that follow the test accuracy."""
+    return ["val_accuracy", "concepts", "cea", *asked_fields(rows), "trials"]
+
+
+def column(field: str) -> Metric:
+    return METRICS.get(field) or _SEARCH_COLUMNS[field]
+
+
+def _results(group: Sequence[Row]) -> Table:
+    fields, published = result_fields(group), any(row.published for row in group)
     lines = []
     for row in group:
-        paper = f"{100 * row['published']['accuracy']:.2f}".removesuffix("0") if row["published"] else "-"
-        chosen = [f"{name}: {spell(_rounded(row['params'][name]))}" for name in row["searched"] if row["params"]]
-        lines.append([row["row"], _accuracy(row), *[paper] * published, *_figures(row, fields), ", ".join(chosen)])
-    headings = ["Test %", *["Published %"] * published, *(FIGURES[field][0] for field in fields)]
-    return Sheet(
-        title=f"{group[0]['dataset']}: {group[0]['classes']} classes, {_conditions(group)}",
+        paper = f"{100 * row.published['accuracy']:.2f}".removesuffix("0") if row.published else "-"
+        chosen = [f"{name}: {spell(_rounded(row.params[name]))}" for name in row.searched if row.params]
+        lines.append([row.row, _accuracy(row), *[paper] * published, *_figures(row, fields), ", ".join(chosen)])
+    headings = ["Test %", *["Published %"] * published, *(column(field).heading for field in fields)]
+    return Table(
+        title=f"{group[0].dataset}: {group[0].classes} classes, {_conditions(group)}",
         headings=["Method", *headings, "Chosen setting"],
         figures=range(1, len(headings) + 1),
         lines=lines,
         marks={(line, 1): mark for line, row in enumerate(group) if (mark := _mark(row, group))},
-        sections=_sections([row["role"] for row in group]),
+        sections=_sections([row.role for row in group]),
         notes=[*_verdict(group), *_notes(group)],
     )
 
 
-def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Sheet:
+def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
     """A figure that some dataset lacks has no mean. A narrow one has only the means."""
     rows = [row for group in groups for row in group]
     fields = [*["accuracy"] * (len(groups) > 1), "concepts", "cea", *asked_fields(rows)]
-    cells = [{row["row"]: row for row in group} for group in groups]
+    cells = [{row.row: row for row in group} for group in groups]
 
-    def means(name: str) -> Row:
-        values: dict[str, list[Any]]
-        values = {field: [cell.get(name, {}).get(field) for cell in cells] for field in (*fields, "accuracy", "rank")}
+    def means(name: str) -> dict[str, Any]:
+        rows, wanted = [cell.get(name) for cell in cells], (*fields, "accuracy", "rank")
+        values: dict[str, list[Any]] = {field: [row and row[field] for row in rows] for field in wanted}
         return {field: None if None in found else statistics.fmean(found) for field, found in values.items()}
 
-    roles = {row["row"]: row["role"] for row in rows}
+    roles = {row.row: row.role for row in rows}
     names = sorted(roles, key=lambda name: (ROLES.index(roles[name]), -(means(name)["accuracy"] or 0)))
     lines, marks, shown = [], {}, cells if wide else []
     for line, name in enumerate(names):
@@ -119,23 +114,23 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Sheet:
         lines.append(
             [name, *(_accuracy(cell[name]) if name in cell else "-" for cell in shown), *_figures(mean, fields), rank]
         )
-        for column, (cell, group) in enumerate(zip(shown, groups, strict=False), 1):
+        for place, (cell, group) in enumerate(zip(shown, groups, strict=False), 1):
             if name in cell and (mark := _mark(cell[name], group)):
-                marks[line, column] = mark
-    headings = [*(group[0]["dataset"] for group in groups if wide), *(FIGURES[field][0] for field in fields), "Rank"]
-    classes = f"{rows[0]['class_count']} classes, " if rows[0]["class_count"] else ""
-    notes = [f"{group[0]['dataset']}: {verdict}" for group in groups if wide for verdict in _verdict(group)]
+                marks[line, place] = mark
+    headings = [*(group[0].dataset for group in groups if wide), *(column(field).heading for field in fields), "Rank"]
+    classes = f"{rows[0].class_count} classes, " if rows[0].class_count else ""
+    notes = [f"{group[0].dataset}: {verdict}" for group in groups if wide for verdict in _verdict(group)]
     # A wide overview may be read, or printed in a paper, without the tables that it sums up.
     datasets_of: dict[str, list[str]] = {}
     for group in groups if wide else []:
         for note in _caveats(group):
-            datasets_of.setdefault(note, []).append(group[0]["dataset"])
+            datasets_of.setdefault(note, []).append(group[0].dataset)
     notes += [note if len(some) == len(groups) else f"{', '.join(some)}: {note}" for note, some in datasets_of.items()]
     if len(groups) > 1:
         headings = ["Mean %" if heading == "Test %" else heading for heading in headings]
         missing = " A row that lacks a result on any has none." if any(not means(n)["accuracy"] for n in names) else ""
         notes.append(f"{'The columns from Mean % on' if wide else 'These'} are means over the datasets.{missing}")
-    return Sheet(
+    return Table(
         title=f"Test accuracy (%) on {len(groups)} dataset{'s' * (len(groups) > 1)}: {classes}{_conditions(rows)}",
         headings=["Method", *headings],
         figures=range(1, len(headings) + 1),
@@ -147,14 +142,12 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Sheet:
 
 
 def _accuracy(row: Row) -> str:
-    return _figures(row, ["accuracy"])[0] + (
-        "" if row["accuracy_std"] is None else f" ± {100 * row['accuracy_std']:.1f}"
-    )
+    return _figures(row, ["accuracy"])[0] + ("" if row.accuracy_std is None else f" ± {100 * row.accuracy_std:.1f}")
 
 
 def _mark(row: Row, group: Sequence[Row]) -> int | None:
     rivals = contenders(group)
-    return row["rank"] if len(rivals) > 1 and row in rivals and row["rank"] <= 2 else None
+    return row.rank if len(rivals) > 1 and row in rivals and row.rank in (1, 2) else None
 
 
 def _sections(roles: Sequence[str]) -> dict[int, str]:
@@ -163,7 +156,7 @@ def _sections(roles: Sequence[str]) -> dict[int, str]:
 
 
 def _verdict(group: Sequence[Row]) -> list[str]:
-    if not (lead := group[0]["lead"]):
+    if not (lead := group[0].lead):
         return []
     points = f"{100 * lead['by']:.1f} points (95% interval {100 * lead['low']:.1f} to {100 * lead['high']:.1f})"
     verdicts = {
@@ -172,17 +165,17 @@ def _verdict(group: Sequence[Row]) -> list[str]:
         None: "beyond the test set's noise, but rests on one seed",
     }
     verdict = verdicts[lead["significant"]]
-    waiting = " so far" if any(row["status"] == "unfinished" for row in group) else ""
-    return [f"{group[0]['row']} leads {lead['over']}{waiting} by {points}, which is {verdict}."]
+    waiting = " so far" if any(row.status == "unfinished" for row in group) else ""
+    return [f"{group[0].row} leads {lead['over']}{waiting} by {points}, which is {verdict}."]
 
 
 def _conditions(rows: Sequence[Row]) -> str:
-    shots, seeds = "" if rows[0]["shots"] == "all" else f"{rows[0]['shots']}-shot, ", sorted({r["seeds"] for r in rows})
-    return f"{shots}encoder {rows[0]['encoder']}, {' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}"
+    shots, seeds = "" if rows[0].shots == "all" else f"{rows[0].shots}-shot, ", sorted({r.seeds for r in rows})
+    return f"{shots}encoder {rows[0].encoder}, {' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}"
 
 
-def _figures(row: Row, fields: Sequence[str]) -> list[str]:
-    return ["-" if row[f] is None else format(FIGURES[f][1] * row[f], f"z{FIGURES[f][2]}") for f in fields]
+def _figures(row: Row | dict[str, Any], fields: Sequence[str]) -> list[str]:
+    return ["-" if row[f] is None else format(column(f).scale * row[f], f"z{column(f).format}") for f in fields]
 
 
 def _rounded(value: Any) -> Any:
@@ -196,12 +189,12 @@ def _rounded(value: Any) -> Any:
 
 def _notes(group: Sequence[Row]) -> list[str]:
     notes = [f"{key.title()}: {_values(group, key)[0]}." for key in ("bank", "scorer") if len(_values(group, key)) == 1]
-    if sources := dict.fromkeys(row["published"]["source"] for row in group if row["published"]):
+    if sources := dict.fromkeys(row.published["source"] for row in group if row.published):
         notes.append(f"Published figures are the papers' own ({', '.join(sources)}), and were not measured here.")
     for row in group:
-        if row["front"]:
-            front = ", ".join(f"{point['val_accuracy']:.1%} with {point['concepts']}" for point in row["front"])
-            notes.append(f"Front of {row['row']}, validation accuracy with concepts: {front}.")
+        if row.front:
+            front = ", ".join(f"{point['val_accuracy']:.1%} with {point['concepts']}" for point in row.front)
+            notes.append(f"Front of {row.row}, validation accuracy with concepts: {front}.")
     return notes + _caveats(group)
 
 
@@ -212,23 +205,23 @@ def _caveats(group: Sequence[Row]) -> list[str]:
         values = _values(group, key)
         for value in values if len(values) > 1 else []:
             notes.append(f"{key.title()} of {_rows_with(group, key, value)}: {value}.")
-    notes += [f"Detector of {row['row']}: {row['detector']}." for row in group if row["detector"]]
-    if len({row["budget"] for row in group}) > 1:
+    notes += [f"Detector of {row.row}: {row.detector}." for row in group if row.detector]
+    if len({row.budget for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
-    if group[0]["split"]:
-        notes.append("Split: the papers'." if group[0]["split"] == "papers" else f"Split: {group[0]['split']}.")
-    if skipped := group[0]["skipped_images"]:
+    if group[0].split:
+        notes.append("Split: the papers'." if group[0].split == "papers" else f"Split: {group[0].split}.")
+    if skipped := group[0].skipped_images:
         notes.append(
             f"Images that were skipped, since they cannot be decoded: {len(skipped):,} ({listed(skipped, 3)})."
         )
-    if group[0]["shots"] != "all":
+    if group[0].shots != "all":
         notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
-    notes += [_judged(row["row"], metric, found) for row in group for metric, found in (row["judged"] or {}).items()]
+    notes += [_judged(row.row, metric, found) for row in group for metric, found in (row.judged or {}).items()]
     return notes + [f"Note on {_rows_with(group, 'note', note)}: {note}." for note in _values(group, "note")]
 
 
 def _rows_with(group: Sequence[Row], key: str, value: str) -> str:
-    return ", ".join(row["row"] for row in group if row[key] == value)
+    return ", ".join(row.row for row in group if row[key] == value)
 
 
 def _judged(name: str, metric: str, found: dict[str, Any]) -> str:

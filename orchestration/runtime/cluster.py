@@ -12,11 +12,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import joblib
-import torch
 import yaml
 
-from orchestration.planning.resources import NodeType
+from orchestration.planning.resources import NodeType, this_machine
 from orchestration.progress import say
 
 _QUIET = {
@@ -48,7 +46,7 @@ class Cluster:
 
     def nodes(self) -> list[NodeType]:
         if not self.external:
-            return [_this_machine()]
+            return [this_machine()]
         self.connect()
         return _cluster_nodes()
 
@@ -91,7 +89,7 @@ def _embedded() -> Iterator[None]:
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
             "PYTHONUSERBASE": site.getuserbase(),
         }
-        machine = _this_machine()
+        machine = this_machine()
         # Ray reads the variable on import, which the caller's program may have done already.
         before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         AuthenticationTokenLoader.instance().reset_cache()
@@ -134,13 +132,6 @@ def _init(**options: Any) -> None:
 
 def _connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
-
-
-def _this_machine() -> NodeType:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    # The count comes from the driver, which may be too old for this torch. torch then warns, and says so.
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return NodeType(joblib.cpu_count(), gpus, memory)
 
 
 def _cluster_nodes() -> list[NodeType]:

@@ -26,8 +26,8 @@ class NodeCheck:
     name: str
     release: str
 
-    @cache  # noqa: B019 - a worker meets few tickets.
-    def check(self) -> None:
+    @cache  # noqa: B019 - a worker meets few checks.
+    def run(self) -> None:
         node = f"the node {socket.gethostname()}"
         if _release() != self.release:
             raise InputError(f"{node} has another cbmlab than the driver. Install the same one on every node.")
@@ -54,12 +54,12 @@ def refuse_a_jobs_own_folder(home: Home) -> None:
 
 @contextmanager
 def new_node_check(home: Home) -> Iterator[NodeCheck]:
-    with home.scratch("tickets") as folder:
-        home.write(f"{folder}/ticket.json", Value())
-        yield NodeCheck(home, f"{folder}/ticket.json", _release())
+    with home.scratch("node-checks") as folder:
+        home.write(f"{folder}/check.json", Value())
+        yield NodeCheck(home, f"{folder}/check.json", _release())
 
 
-def check_nodes(node_check: NodeCheck) -> None:
+def check_nodes(check: NodeCheck) -> None:
     """Ask every live node that has CPUs to give. One that does not answer is asked again by its first worker."""
     import ray
     from ray.exceptions import RayError, RayTaskError
@@ -67,9 +67,7 @@ def check_nodes(node_check: NodeCheck) -> None:
 
     ask = ray.remote(num_cpus=0, max_retries=0)(_answer)
     asked = {
-        ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            node_check
-        ): node
+        ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(check): node
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU")
     }
@@ -85,9 +83,9 @@ def check_nodes(node_check: NodeCheck) -> None:
             raise error_from_json(message, "A check of the home")
 
 
-def _answer(node_check: NodeCheck) -> str | None:
+def _answer(check: NodeCheck) -> str | None:
     try:
-        node_check.check()
+        check.run()
     except Exception as error:
         return error_to_json(error)
     return None

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from typing import Any
 
@@ -11,46 +11,36 @@ import torch
 
 from cbm.errors import InputError, WorkerLost
 from orchestration.planning.resources import Pool
-from orchestration.progress import progress
 from orchestration.runtime.node_checks import NodeCheck
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
-from workloads.detection.info import Detection
-from workloads.encoders.info import EncoderRef
-from workloads.features.encoding import EncodeJob, EncodingWorker
+from workloads.features.encoding import EncodeJob
 from workloads.storage.hashing import digest
 from workloads.storage.home import Value
 from workloads.trials.peak_memory import keep_freed_memory
 
-_BATCH_SIZES = {"cpu": 8, "cuda": 128}
 _JOBS_AT_ONCE = {"cpu": 1, "cuda": 2}
 """A GPU works on a second shard while the first is opened or written."""
 _MOST_TRIES = 3
+_NO_GPU_MEMORY = "encoding ran out of GPU memory, even one image at a time. Raise resources.encode_gpus."
+_DECODER_DIED = "a process that decodes images died. If it ran out of memory, lower resources.encode_cpus."
 
 
 def encode(
-    node_check: NodeCheck,
-    encoder: EncoderRef | Detection,
-    jobs: Sequence[EncodeJob],
-    pool: Pool,
-    batch_size: int | None,
-    grows: bool = False,
+    check: NodeCheck, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, done: Callable, grows: bool
 ) -> None:
-    """Only the jobs' names pass through Ray. Actors read shards and write features themselves.
+    """Run the jobs on actors that each `load` a worker, and call `done` with each job's number.
 
-    Read tasks of Ray's own would need CPUs that the actors hold, and would hang a small machine. A pool that
-    `grows` takes in nodes that join later.
+    Only the jobs pass through Ray. Actors read shards and write features themselves, since Ray's own read tasks would
+    need CPUs that the actors hold, and would hang a small machine. A pool that `grows` takes in nodes that join later.
     """
-    at_once = _JOBS_AT_ONCE[pool.device]
-    items = ray.data.from_items([{"job": job.model_dump_json()} for job in jobs], override_num_blocks=len(jobs))
+    at_once, rows = _JOBS_AT_ONCE[pool.device], [{"number": n, "job": j.model_dump_json()} for n, j in enumerate(jobs)]
+    items = ray.data.from_items(rows, override_num_blocks=len(jobs))
     items.context.enable_progress_bars = False
     items.context.print_on_execution_start = False
-    images = sum(job.images for job in jobs)
-    total, unit = (images, "images") if images else (sum(len(job.texts) for job in jobs), "texts")
-    title = f"{'Detecting' if isinstance(encoder, Detection) else 'Encoding'} with {encoder.name}"
-    with node_check.home.scratch("encode") as scratch, progress(title, total, unit) as bar:
+    with check.home.scratch("encode") as scratch:
         results = items.map_batches(
             _Actor,
-            fn_constructor_args=(node_check, scratch, encoder, pool, batch_size or _BATCH_SIZES[pool.device]),
+            fn_constructor_args=(check, scratch, load, pool),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,
@@ -64,52 +54,35 @@ def encode(
             num_gpus=pool.gpus,
         )
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
-            if message := next(filter(None, batch["error"]), None):
-                raise error_from_json(message, "Encoding")
-            bar.advance(int(batch[unit].sum()))
+            for number, message in zip(batch["number"], batch["error"], strict=True):
+                if message:
+                    raise error_from_json(message, "Encoding")
+                done(number)
 
 
 class _Actor:
-    def __init__(
-        self, node_check: NodeCheck, scratch: str, encoder: EncoderRef | Detection, pool: Pool, batch_size: int
-    ) -> None:
-        self._node_check, self._home, self._scratch, self._pool = node_check, node_check.home, scratch, pool
-        self._model, self._batch_size = encoder, batch_size
+    def __init__(self, check: NodeCheck, scratch: str, load: Callable[[], Any], pool: Pool) -> None:
+        self._check, self._home, self._scratch, self._load, self._pool = check, check.home, scratch, load, pool
         self._worker: Any = None
         self._loading = threading.Lock()
         keep_freed_memory()
 
-    def __call__(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         torch.set_num_threads(1 if self._pool.gpus else self._pool.cpus)
-        jobs = [EncodeJob.model_validate_json(str(text)) for text in batch["job"]]
-        failure: Exception | None = None
+        job, failure = EncodeJob.model_validate_json(str(batch["job"][0])), None
         try:
-            self._node_check.check()
-            for job in jobs:
-                self._count_try(job)
-                # Loaded here, since Ray answers a constructor's error by starting the actor again.
-                with self._loading:
-                    self._worker = self._worker or self._load()
-                self._worker.run(job)
+            self._check.run()
+            self._count_try(job)
+            with self._loading:  # Loaded here, since Ray answers a constructor's error by starting the actor again.
+                self._worker = self._worker or self._load()
+            self._worker.run(job)
         except torch.OutOfMemoryError:
-            failure = InputError(
-                "encoding ran out of GPU memory, even one image at a time. Raise resources.encode_gpus."
-            )
+            failure = error_to_json(InputError(_NO_GPU_MEMORY))
         except BrokenExecutor:
-            failure = WorkerLost(
-                "a process that decodes images died. If it ran out of memory, lower resources.encode_cpus."
-            )
+            failure = error_to_json(WorkerLost(_DECODER_DIED))
         except Exception as error:
-            failure = error
-        images, texts = sum(job.images for job in jobs), sum(len(job.texts) for job in jobs)
-        return {"images": [images], "texts": [texts], "error": [error_to_json(failure) if failure else ""]}
-
-    def _load(self) -> Any:
-        if isinstance(self._model, EncoderRef):
-            return EncodingWorker(self._home, self._model, self._pool.device, self._batch_size, self._pool.cpus)
-        from workloads.detection.detectors import DetectionWorker  # transformers takes seconds to import.
-
-        return DetectionWorker(self._home, self._model, self._pool.device)
+            failure = error_to_json(error)
+        return {"number": batch["number"], "error": [failure or ""]}
 
     def _count_try(self, job: EncodeJob) -> None:
         """Ray would retry for ever a job that kills its actor, so each try leaves a mark."""

@@ -25,7 +25,7 @@ _MOST_PENDING = 256
 
 
 def run_schedule(
-    node_check: NodeCheck, schedule: Schedule, pool: Pool, size: Callable[[], int], checkpoint_seconds: float
+    check: NodeCheck, schedule: Schedule, pool: Pool, size: Callable[[], int], checkpoint_seconds: float | None
 ) -> None:
     """`size` says how many fits there is room for now, which changes as nodes come and go."""
     driver = _Driver(schedule)
@@ -34,9 +34,7 @@ def run_schedule(
         environment({"TUNE_MAX_PENDING_TRIALS_PG": str(_MOST_PENDING)}),
     ):
         tune.Tuner(
-            tune.with_resources(
-                partial(_fit, node_check, pool, checkpoint_seconds), {"cpu": pool.cpus, "gpu": pool.gpus}
-            ),
+            tune.with_resources(partial(_fit, check, pool, checkpoint_seconds), {"cpu": pool.cpus, "gpu": pool.gpus}),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(driver, size),
                 num_samples=-1,
@@ -57,7 +55,7 @@ def run_schedule(
         raise WorkerLost("Ray Tune stopped before the search was done. Run the study again to go on.")
 
 
-def _fit(node_check: NodeCheck, pool: Pool, checkpoint_seconds: float, config: dict[str, Any]) -> None:
+def _fit(check: NodeCheck, pool: Pool, checkpoint_seconds: float | None, config: dict[str, Any]) -> None:
     """Runs on a worker. Messages are JSON text, which Tune neither flattens nor takes for a metric."""
     torch.set_num_threads(pool.cpus)
     torch.set_flush_denormal(True)
@@ -71,8 +69,8 @@ def _fit(node_check: NodeCheck, pool: Pool, checkpoint_seconds: float, config: d
             send(point=point)
 
     try:
-        node_check.check()
-        run_trial(node_check.home, job, pool.device, report, checkpoint_seconds)
+        check.run()
+        run_trial(check.home, job, pool.device, report, checkpoint_seconds)
     except torch.OutOfMemoryError:
         remedy = "Raise resources.trial_gpus, or lower its batch_size."
         send(error=error_to_json(InputError(f"{job.setup.method} ran out of GPU memory. {remedy}")))

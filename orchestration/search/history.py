@@ -17,6 +17,7 @@ from workloads.trials.records import Job, Point, Record
 class Trial(Value):
     """A record as one cell's own. Numbers give the order in which its trials ended."""
 
+    FORMAT = "record"
     number: int
     aim: str
     """A hash of the space and the objective that it was drawn for."""
@@ -130,3 +131,7 @@ class History:
         if not self.searched:
             return self.budget - len(self.counted), len(self.cell.confirmations)
         return 0, len(self.confirmation_jobs()) - len(self.confirmations())
+
+
+def read_histories(home: Home, study: StoredStudy) -> list[History]:
+    return [History(home, study, cell) for cell in study.cells]

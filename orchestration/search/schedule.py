@@ -61,7 +61,7 @@ class Schedule:
         if reason:
             outcome = {"status": "pruned", "reason": reason, "curve": fit.curve}
             self.finish(fit, new_record(fit.job, fit.started, self._device, **outcome))
-            fit.search.history.home.remove(checkpoint_folder(fit.job.key))
+            fit.search.history.home.at(checkpoint_folder(fit.job.key)).remove()
         return reason is not None
 
     def finish(self, fit: Fit, record: Record) -> None:

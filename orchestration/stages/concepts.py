@@ -9,12 +9,13 @@ from cbm.errors import InputError
 from cbm.interface import stacked
 from cbm.methods.ps_cbm import PsCbmConfig
 from orchestration.planning.dataset_locations import locate_dataset
-from orchestration.planning.missing_features import WantedFeatures, missing_jobs
-from orchestration.planning.plan import naming_encoder
+from orchestration.planning.missing_features import WantedFeatures
+from orchestration.planning.plan import Plan, naming_encoder
 from orchestration.planning.slices import dataset_slices
 from orchestration.planning.study_files import load_study
-from orchestration.stages.flow import preparing
-from orchestration.stages.generate import first_requests, grant
+from orchestration.runtime.runner import Runner
+from orchestration.stages import download, generate, pack
+from orchestration.stages.flow import carry_out, with_plan
 from search_spaces.sections import Generation
 from search_spaces.study import Study
 from workloads import builtin, catalog
@@ -43,7 +44,7 @@ def study_of(images: str | None, dataset: Mapping[str, Any], method: Mapping[str
     return load_study(given({"name": "concepts", "datasets": datasets, "methods": method, "seeds": 1, **keys}))
 
 
-def _wish(study: Study, home: Home, with_images: bool) -> BankRequest:
+def _bank_request(study: Study, home: Home, with_images: bool) -> BankRequest:
     ((name, dataset),) = study.datasets.items()
     assert isinstance(dataset.concepts, Generation)
     if with_images:
@@ -59,23 +60,22 @@ def _wish(study: Study, home: Home, with_images: bool) -> BankRequest:
 
 
 def requests(study: Study, home: Home, with_images: bool) -> int:
-    request = _wish(study, home, with_images)
-    return 0 if request.stored() else first_requests([request])
+    request = _bank_request(study, home, with_images)
+    return 0 if request.stored() else generate.first_requests([request])
 
 
-def generate(study: Study, home: Home, with_images: bool) -> GeneratedBank:
-    request = _wish(study, home, with_images)
+def generate_bank(study: Study, home: Home, with_images: bool) -> GeneratedBank:
+    request = _bank_request(study, home, with_images)
     if request.rows is None and not request.stored():
-        grant([request])
+        generate.generate_banks([request])
     elif not request.stored():
-        with preparing(study, home):
-            pass
+        with_plan(study, home, lambda plan, runner: carry_out(plan, runner, download, pack, generate))
     bank = request.stored()
     assert bank is not None
     return bank
 
 
-def check(study: Study, home: Home, with_images: bool) -> dict[str, Any]:
+def check_bank(study: Study, home: Home, with_images: bool) -> dict[str, Any]:
     from workloads.encoders.weights import cut_texts, load_tokenizer
 
     ((name, dataset),) = study.datasets.items()
@@ -96,18 +96,17 @@ def check(study: Study, home: Home, with_images: bool) -> dict[str, Any]:
         texts = list(dict.fromkeys([*flat, *(text for own in by_class.values() for text in own)]))
         findings["cut_by_the_tokenizer"] = cut_texts(load_tokenizer(home, study.encoder[0]), texts)
     selects = with_images and not flat and not findings["classes_without_concepts"]
-    return findings | {"selection": _selection(study, home) if selects else None}
+    return findings | {"selection": with_plan(study, home, _selection) if selects else None}
 
 
-def _selection(study: Study, home: Home) -> dict[str, Any]:
-    with preparing(study, home) as (plan, workers):
-        (draft,) = plan.drafts
-        part, bank, encoder = draft.slice, draft.banks[0], plan.encoders[draft.encoder]
-        manifest, rows = plan.manifests[part.dataset], part.whole.train
-        used = torch.zeros(len(manifest.labels), dtype=torch.bool).index_fill(0, torch.from_numpy(rows), True).numpy()
-        demand = WantedFeatures({(part.dataset, "embedding"): used}, dict.fromkeys(bank.concepts))
-        workers.run_jobs(encoder, missing_jobs(home, demand, encoder.info, plan.manifests))
-    config = PsCbmConfig.model_validate(draft.row.first)
+def _selection(plan: Plan, runner: Runner) -> dict[str, Any]:
+    (cell,) = carry_out(plan, runner, download, pack).cells
+    home, part, bank, encoder = plan.home, cell.slice, cell.banks[0], plan.encoders[cell.encoder]
+    manifest, rows, wanted = plan.manifests[part.dataset], part.whole.train, WantedFeatures()
+    wanted.add(part.dataset, part.listing, "embedding", rows)
+    wanted.texts |= dict.fromkeys(bank.concepts)
+    runner.encode(encoder, plan.jobs(cell.encoder, wanted))
+    config = PsCbmConfig.model_validate(cell.row.first)
     return selection_findings(
         bank,
         part.classes,

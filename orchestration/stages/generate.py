@@ -1,57 +1,63 @@
 """The stage that generates a study's banks, between packing and the search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from orchestration.planning.missing_features import WantedFeatures, missing_jobs
+from cbm.errors import InputError
+from orchestration.planning.missing_features import WantedFeatures
 from orchestration.planning.plan import Plan
 from orchestration.progress import progress
-from orchestration.runtime.ray_runner import Workers
+from orchestration.runtime.runner import Runner
 from workloads.language.bank_requests import BankRequest
-from workloads.language.client import LanguageModel
+from workloads.language.client import LanguageModel, requests_to
 from workloads.language.generation import TURNS
 
 
-def wishes_of(plan: Plan) -> dict[BankRequest, str]:
-    """Those that are still open, each with its dataset."""
-    return {
-        request: draft.slice.dataset for draft in plan.drafts if draft.banks for request in draft.slice.open_requests
-    }
+def describe(plan: Plan) -> Iterator[str]:
+    if banks := list(_open_requests(plan)):
+        server = plan.study.language_model
+        cost = f", in at most {requests_to(server, first_requests(banks))}, plus retries" if server else ""
+        yield f"{len(banks):,} banks{cost}"
 
 
-def generate_banks(plan: Plan, workers: Workers) -> None:
-    open_requests, demand = wishes_of(plan), WantedFeatures()
-    for request, dataset in open_requests.items():
-        if request.needs_embeddings:
-            unused = np.zeros(len(plan.listings[dataset].paths), bool)
-            demand.images.setdefault((dataset, "embedding"), unused)[request.rows] = True
-            demand.texts |= dict.fromkeys(request.words)
-    if demand.images:
-        scorer = plan.encoders[next(iter(open_requests)).scorer]
-        workers.run_jobs(scorer, missing_jobs(plan.home, demand, scorer.info, plan.manifests))
-    grant(list(open_requests))
+def run(plan: Plan, runner: Runner) -> None:
+    if not (banks := _open_requests(plan)):
+        return
+    wanted, scorer = WantedFeatures(), next(iter(banks)).scorer
+    for bank, dataset in banks.items():
+        if bank.needs_embeddings and bank.rows is not None:
+            wanted.add(dataset, plan.listings[dataset], "embedding", bank.rows)
+            wanted.texts |= dict.fromkeys(bank.words)
+    if wanted.images:
+        runner.encode(plan.model(scorer), plan.jobs(scorer, wanted))
+    generate_banks(list(banks))
+    for dataset in dict.fromkeys(banks.values()):
+        plan.add_dataset(dataset)
+    if not plan.exact:
+        raise InputError("a dataset's images changed while its bank was generated. Run the same command again.")
 
 
-def grant(open_requests: Sequence[BankRequest]) -> None:
-    """They share a home and an endpoint, and so one cap."""
-    home, endpoint = open_requests[0].home, open_requests[0].endpoint
+def generate_banks(banks: Sequence[BankRequest]) -> None:
+    """Generate banks that share a home and an endpoint, under one cap on requests."""
+    home, endpoint = banks[0].home, banks[0].endpoint
     model = LanguageModel(home, endpoint, "language_model") if endpoint else None
-    questions = [question for request in open_requests for own in request.questions().values() for question in own]
+    questions = [question for bank in banks for own in bank.questions().values() for question in own]
     requests = len(model.unanswered(questions)) if model else 0
     if model:
         model.afford(requests)
-    with progress("Generating concepts", requests, "requests") as bar:
-        for request in open_requests:
-            request.grant(model, bar.advance)
+    with progress("Generating concepts", requests, "requests") as advance:
+        for bank in banks:
+            bank.generate(model, advance)
 
 
-def first_requests(open_requests: Sequence[BankRequest]) -> int:
-    """Before any is put again. Which images would be shown is not known yet, so those all count."""
-    if not open_requests or (endpoint := open_requests[0].endpoint) is None:
+def first_requests(banks: Sequence[BankRequest]) -> int:
+    """How many requests the banks need before any retry. All that show images count, as those are not chosen yet."""
+    if (endpoint := banks[0].endpoint) is None:
         return 0
-    texts = [
-        q for request in open_requests if request.rows is None for own in request.questions().values() for q in own
-    ]
-    shown = sum(TURNS * len(request.spoken) for request in open_requests if request.how.generate == "images")
-    return shown + len(LanguageModel(open_requests[0].home, endpoint, "language_model").unanswered(texts))
+    texts = [q for bank in banks if bank.rows is None for own in bank.questions().values() for q in own]
+    shown = sum(TURNS * len(bank.spoken) for bank in banks if bank.how.generate == "images")
+    return shown + len(LanguageModel(banks[0].home, endpoint, "language_model").unanswered(texts))
+
+
+def _open_requests(plan: Plan) -> dict[BankRequest, str]:
+    """The banks that are still to generate, each with its dataset."""
+    return {bank: cell.slice.dataset for cell in plan.cells if cell.banks for bank in cell.slice.open_requests}

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from cbm.methods import METHODS
-from orchestration.planning.planned_cells import Draft
+from orchestration.planning.planned_cells import PlannedCell
 from orchestration.progress import progress
 from orchestration.search.history import History
 from search_spaces.study import Study
@@ -21,24 +20,24 @@ def judge_models(home: Home, study: Study, histories: Sequence[History]) -> None
         for job, folder, metrics in history.unjudged():
             waiting += model_questions(home, job, folder, study.judge, metrics)
     questions: dict[str, list[Question]] = defaultdict(list)
-    for case in waiting:
-        questions[case.model] += [question for own in case.questions for question in own]
+    for one in waiting:
+        questions[one.model] += [question for own in one.questions for question in own]
     judge, answers = LanguageModel(home, study.judge, "judge"), {}
     judge.afford(sum(len(judge.unanswered(own, model)) for model, own in questions.items()))
     for model, own in questions.items():
-        with progress(f"Judging with {model}", len(judge.unanswered(own, model)), "requests") as bar:
-            answers[model] = judge.ask(own, bar.advance, model)
-    for case in waiting:
-        home.write(case.file, case.judgement(answers[case.model]))
+        with progress(f"Judging with {model}", len(judge.unanswered(own, model)), "requests") as advance:
+            answers[model] = judge.ask(own, advance, model)
+    for one in waiting:
+        home.write(one.file, one.judgement(answers[one.model]))
 
 
-def most_requests(study: Study, draft: Draft, history: History | None) -> int:
-    """About: a fitted model's classes may own other concepts than the bank gives them."""
-    metrics, part = sum(metric in study.metrics for metric in JUDGED), draft.slice
-    if study.judge is None or not draft.banks or not (draft.banks[0].owners or METHODS[draft.row.method].uses_pool):
+def most_requests(study: Study, cell: PlannedCell, history: History | None) -> int:
+    """Roughly how many requests a cell still needs. A fitted model's classes may own other concepts than the bank's."""
+    metrics, part = sum(metric in study.metrics for metric in JUDGED), cell.slice
+    if study.judge is None or not cell.banks:
         return 0
     left = metrics * study.seeds
     if history and not any(history.fits_left()):
         left = sum(len(lacking) for _, _, lacking in history.unjudged())
-    each = len(draft.banks[0].owners) / len(part.classes) or draft.row.first.get("per_class", 0)
+    each = len(cell.banks[0].owners) / len(part.classes) or cell.row.first.get("per_class", 0)
     return round(left * min(study.judge.images, len(part.whole.test)) * each)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from cbm.errors import Damaged, InputError
 from orchestration.search.history import History
 from workloads.storage.home import Home
-from workloads.storage.places import place, remove
+from workloads.storage.places import place, storage
 from workloads.trials.saved_models import check_model
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def remove_abandoned_files(home: Home) -> None:
         for partial in home.on_disk("").glob(pattern):
             with suppress(OSError):
                 if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
-                    remove(partial)
+                    storage(partial).remove()
 
 
 def _discard(home: Home, where: str) -> None:
@@ -67,6 +67,6 @@ def _discard(home: Home, where: str) -> None:
         damaged.replace(damaged.with_name("mlflow.db.damaged"))  # It may hold notes and runs of the user's own.
         return
     if damaged.parent.parent == home.path("models"):
-        home.remove(f"confirmations/{damaged.parent.name}.json")
+        home.at(f"confirmations/{damaged.parent.name}.json").remove()
         damaged = damaged.parent
-    remove(damaged)
+    storage(damaged).remove()

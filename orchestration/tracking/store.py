@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cbm.errors import Damaged, InputError
+from workloads.storage.disk import reporting_full_disk
 from workloads.storage.hashing import named
-from workloads.storage.home import Home, Value, reporting_full_disk
-from workloads.storage.locks import locked
+from workloads.storage.home import Home, Value
 from workloads.storage.places import without_secrets
-from workloads.storage.s3 import keep_boto_local
+from workloads.storage.s3_client import keep_boto_local
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -61,13 +61,14 @@ def is_server(uri: str) -> bool:
 
 
 class _Identity(Value):
+    FORMAT = "home"
     id: str
 
 
 def home_id(home: Home) -> str:
     """Marks a home's runs, so that homes which share a server leave each other's alone."""
     if not home.exists("home.json"):
-        with locked(home, ".identity.lock"):
+        with home.at(".identity.lock").lock():
             if not home.exists("home.json"):
                 home.write("home.json", _Identity(id=uuid.uuid4().hex))
     return home.read("home.json", _Identity).id
@@ -83,7 +84,7 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     own = not os.environ.get("MLFLOW_TRACKING_URI")
     try:
         # Processes that create one SQLite store at the same time leave it broken for good.
-        with locked(home.local, ".mlflow.lock"), reporting_full_disk(home.local.root):
+        with home.local.at(".mlflow.lock").lock(), reporting_full_disk(home.on_disk("")):
             if own:
                 _check_store(home.on_disk("mlflow.db"))
             client = MlflowClient(uri)

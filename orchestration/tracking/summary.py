@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestration.results.formats import markdown
-from orchestration.results.leaderboard import Row
+from orchestration.results.row import Row
 from orchestration.results.tables import overviews
 
 _MOST_CHARACTERS = 7500
@@ -14,14 +14,14 @@ _MOST_CHARACTERS = 7500
 def description(rows: Sequence[Row], report: str) -> str:
     """The link to the report comes first, since MLflow shows only the first lines unasked."""
     # MLflow sets cells without any space between them.
-    tables = [
-        markdown(replace(sheet, headings=[f"{h}\u00a0\u00a0\u00a0" for h in sheet.headings]))
-        for sheet in overviews(rows)
+    texts = [
+        markdown(replace(table, headings=[f"{h}\u00a0\u00a0\u00a0" for h in table.headings]))
+        for table in overviews(rows)
     ]
     shown: list[str] = []
-    for table in tables:
-        if sum(map(len, shown)) + len(table) + 2 * len(shown) <= _MOST_CHARACTERS:
-            shown.append(table)
-    more = f" It has all {len(tables)} tables, of which {len(shown)} fit here." if len(shown) < len(tables) else ""
+    for text in texts:
+        if sum(map(len, shown)) + len(text) + 2 * len(shown) <= _MOST_CHARACTERS:
+            shown.append(text)
+    more = f" It has all {len(texts)} tables, of which {len(shown)} fit here." if len(shown) < len(texts) else ""
     link = f"**[Open the report]({report})** for figures and explanations.{more}"
     return "\n\n".join([link, *shown, "The best is bold and the second in italics."])

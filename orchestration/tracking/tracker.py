@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+from cbm.metric_table import stored_name
 from orchestration.report import report_file, update_report
-from orchestration.results.leaderboard import MEANS, Row, cell_row, leaderboard
+from orchestration.results.leaderboard import cell_row, leaderboard
+from orchestration.results.row import Row
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.history import History
 from orchestration.tracking.store import experiment_page, home_id, open_experiment, report_page
@@ -23,10 +25,9 @@ log = logging.getLogger(__name__)
 
 _HOME, _ID, _RESULT, _PARENT = "cbmlab.home", "cbmlab.id", "cbmlab.result", "mlflow.parentRunId"
 _STATUSES = {"complete": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
-_ROW_METRICS = {
-    **{metric: field for field, metric in MEANS.items()},
-    "test/accuracy_std": "accuracy_std",
-    "val/accuracy": "val_accuracy",
+_ROW_FIELDS = {
+    "accuracy_std": "test/accuracy_std",
+    "val_accuracy": "val/accuracy",
     "trials": "trials",
     "seeds": "seeds",
 }
@@ -139,7 +140,7 @@ class Tracker:
 
     def _sync_cell(self, history: History, running: bool) -> str:
         cell, row = history.cell, cell_row(history)
-        finished = row["status"] != "unfinished"
+        finished = row.status != "unfinished"
         judge = self._study.judge and [self._study.judge.model_dump(), self._study.metrics]
         result = digest([(run.key, run.started) for run in history.confirmations()], judge) if finished else None
         run = self._runs.get(cell.id)
@@ -149,24 +150,25 @@ class Tracker:
         tags = {
             **_cell_tags(cell),
             "kind": "leaderboard",
-            "status": row["status"],
+            "status": row.status,
             "seed": str(self._study.seed),
             "data_fingerprint": cell.fingerprint,
             # A count of the trials so far would cost a write for each of them.
-            "reason": (row["note"] or "") if finished or not running else "",
+            "reason": (row.note or "") if finished or not running else "",
         }
         run = self._runs.get(cell.id) or self._create(cell.id, _cell_name(cell, self._study), tags, time.time())
         metrics: list[tuple[str, float, int]] = []
         if finished:
-            tags |= {_RESULT: str(result), "model": row["model"] or "", "cbmlab.row": digest(row)}
-            metrics = [(name, row[key], 0) for name, key in _ROW_METRICS.items() if row[key] is not None]
-            for metric, found in (row["judged"] or {}).items():
+            tags |= {_RESULT: str(result), "model": row.model or "", "cbmlab.row": digest(row.as_dict())}
+            names = {name: stored_name(name) for name in row.means} | _ROW_FIELDS
+            metrics = [(name, row[key], 0) for key, name in names.items() if row[key] is not None]
+            for metric, found in (row.judged or {}).items():
                 tags[f"{metric}_judge"] = found["judge"]
-                figures = {key: value for key, value in found.items() if key != "judge" and value is not None}
-                metrics += [(f"test/{metric}_{key}".removesuffix("_mean"), value, 0) for key, value in figures.items()]
+                figures = {key: value for key, value in found.items() if key not in ("judge", "mean")}
+                metrics += [(f"test/{metric}_{key}", value, 0) for key, value in figures.items() if value is not None]
         if tags.items() - run.tags.items():
-            self._log(run, (row["params"] or {}) if finished else {}, metrics, tags, time.time())
-        status = _STATUSES[row["status"]] if finished or not running else "RUNNING"
+            self._log(run, (row.params or {}) if finished else {}, metrics, tags, time.time())
+        status = _STATUSES[row.status] if finished or not running else "RUNNING"
         if run.status != status:
             self._set_status(run, status, time.time())
         return run.id

@@ -4,18 +4,13 @@ import os
 import socket
 import sys
 
-from cbm.errors import InputError
+from cbm.errors import Busy, InputError
 from orchestration.progress import say
-from orchestration.results.leaderboard import read_histories
 from orchestration.search.cells import stored_studies, study_lock
-from orchestration.tracking.store import (
-    is_server,
-    keep_mlflow_local,
-    tracking_uri,
-)
+from orchestration.search.history import read_histories
+from orchestration.tracking.store import is_server, keep_mlflow_local, tracking_uri
 from orchestration.tracking.tracker import Tracker
 from workloads.storage.home import Home
-from workloads.storage.locks import Busy
 from workloads.storage.places import without_secrets
 
 _HOST = "127.0.0.1"
@@ -56,22 +51,7 @@ def open_ui(home: Home, port: int) -> None:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        _HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    command += [
-        "--artifacts-destination",
-        str(home.on_disk("mlflow-artifacts")),
-        "--uvicorn-opts",
-        "--log-level warning",
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
+    command += ["--artifacts-destination", str(home.on_disk("mlflow-artifacts"))]
+    command += ["--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, command, environment)

@@ -13,7 +13,7 @@ from workloads.parsing.class_lists import CLASS_COLUMNS, class_at, read_class_li
 from workloads.parsing.class_names import folded, match_names
 from workloads.parsing.documents import Table, column, is_nested, is_table, parse_nested, parse_table, whole_number
 from workloads.parsing.text_files import lines_of, read_text, without_running_numbers
-from workloads.storage.checksums import FORMAT
+from workloads.storage.checksums import VERSIONS
 from workloads.storage.places import Place
 
 log = logging.getLogger(__name__)
@@ -83,10 +83,8 @@ def _of_nested(path: Place, content: Any, class_list: Place | None) -> Any:
     if isinstance(content, list):
         return content
     if isinstance(content.get("concepts"), dict):
-        if whole_number(content.get("format", FORMAT)) != FORMAT:
-            raise InputError(
-                f"{path} has format {content['format']!r}, and this cbmlab reads {FORMAT}. Upgrade cbmlab."
-            )
+        if whole_number(given := content.get("format", known := VERSIONS["generated bank"])) != known:
+            raise InputError(f"{path} has format {given!r}, and this cbmlab reads {known}. Upgrade cbmlab.")
         return content["concepts"]
     if "concepts_to_class" not in content:
         return content["concepts"] if content.keys() == {"concepts"} else content

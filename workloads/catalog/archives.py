@@ -10,7 +10,7 @@ from typing import IO
 
 from cbm.errors import InputError, Unavailable
 from workloads.parsing import tars
-from workloads.storage.places import Place, state
+from workloads.storage.places import Place, storage
 
 _DAMAGE = (*tars.DAMAGE, zipfile.BadZipFile, RuntimeError, ValueError)
 
@@ -33,7 +33,7 @@ def unpack(archive: Place, folder: Path, inner: re.Pattern[str] | None, advance:
                     target.unlink()
                 advance(file.tell() - done)
                 done = file.tell()
-            advance(state(archive).size - done)
+            advance(storage(archive).state().size - done)
     except (InputError, Unavailable):
         raise
     except (*_DAMAGE, OSError) as error:

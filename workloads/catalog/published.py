@@ -9,10 +9,10 @@ from workloads.catalog.schema import Published, PublishedFile
 from workloads.parsing.class_lists import read_class_list
 from workloads.parsing.class_names import match_names
 from workloads.storage.home import Home, Value
-from workloads.storage.locks import locked
 
 
 class SplitList(Value):
+    FORMAT = "split list"
     images: dict[str, list[str]]
     """By class, in the published order."""
 
@@ -27,7 +27,7 @@ def fetch(home: Home, published: Published, file: PublishedFile) -> Path:
     name, remote, pickled = stored_file(file), published.remote(file), file.path.endswith(".p")
     home = home.local
     if not home.exists(name):
-        with locked(home, "published/.lock"):
+        with home.at("published/.lock").lock():
             if not home.exists(name):
                 with downloaded(home, remote) as path:
                     if pickled:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from cbm.errors import InputError
 from workloads.catalog import cifar
@@ -13,19 +12,13 @@ from workloads.catalog.downloads import downloaded
 from workloads.catalog.schema import Entry, Remote
 from workloads.parsing.file_trees import walk
 from workloads.sources.image_folders import has_split_folders
-from workloads.storage.checksums import FORMAT
+from workloads.storage.checksums import VERSIONS
 from workloads.storage.hashing import named
 from workloads.storage.home import Home
-from workloads.storage.locks import locked
-from workloads.storage.places import Place, state
+from workloads.storage.places import Place, storage
 
-
-class _Meter(Protocol):
-    def advance(self, count: int) -> None: ...
-
-
-Progress = Callable[[str, int, str], AbstractContextManager[_Meter]]
-"""Takes a title, a total and its unit."""
+Progress = Callable[[str, int, str], AbstractContextManager[Callable[[int], None]]]
+"""Shows a progress bar with a title, a total and a unit, and yields the function that advances it."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +38,9 @@ class Source:
         if self.folder and (self.ordinary or self.entry.images.layout != "cifar"):
             return None
         if self.download:
-            return f"sources/{named(self.entry.name, FORMAT, self.download.checksum)}"
-        states = [(str(path), state(path)) for path in self.archives or _marks(self.entry, self.folder)]
-        return f"sources/{named(self.entry.name, FORMAT, states)}"
+            return f"sources/{named(self.entry.name, VERSIONS['source'], self.download.checksum)}"
+        states = [(str(path), storage(path).state()) for path in self.archives or _marks(self.entry, self.folder)]
+        return f"sources/{named(self.entry.name, VERSIONS['source'], states)}"
 
     def is_ready(self, home: Home) -> bool:
         return self.copy is None or home.local.exists(self.copy)
@@ -94,9 +87,9 @@ def image_folder(home: Home, source: Source, progress: Progress) -> Place:
         return source.folder
     if not home.exists(name):
         # A second run waits for the first one's download.
-        with locked(home, f"sources/.{source.entry.name}.lock"):
+        with home.at(f"sources/.{source.entry.name}.lock").lock():
             if not home.exists(name):
-                with _archives(home, source) as archives, home.publishing_folder(name) as folder:
+                with _archives(home, source) as archives, home.at(name).writing_folder() as folder:
                     _fill(home, source, archives, folder, progress)
     return home.path(name)
 
@@ -115,8 +108,8 @@ def _fill(home: Home, source: Source, archives: tuple[Place, ...], folder: Path,
 
     def unpack_all(into: Path) -> None:
         for archive in archives:
-            with progress(f"Unpacking {archive.name}", state(archive).size, "bytes") as bar:
-                unpack(archive, into, entry.images.archives, bar.advance)
+            with progress(f"Unpacking {archive.name}", storage(archive).state().size, "bytes") as advance:
+                unpack(archive, into, entry.images.archives, advance)
 
     if entry.images.layout != "cifar":
         unpack_all(folder)
@@ -124,5 +117,5 @@ def _fill(home: Home, source: Source, archives: tuple[Place, ...], folder: Path,
     with home.scratch("unpack") as scratch:
         home.on_disk(scratch).mkdir(parents=True)
         unpack_all(home.on_disk(scratch))
-        with progress(f"Converting {entry.name}", sum(entry.sizes.values()), "images") as bar:
-            cifar.write_images(entry.name, source.folder or home.on_disk(scratch), folder, bar.advance)
+        with progress(f"Converting {entry.name}", sum(entry.sizes.values()), "images") as advance:
+            cifar.write_images(entry.name, source.folder or home.on_disk(scratch), folder, advance)

@@ -2,10 +2,13 @@
 
 import io
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageOps
 
+Geometry = Callable[[Image.Image], Image.Image]
+"""An encoder's resize and crop."""
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 MOST_PIXELS = 2**27
 _MOST_ASPECT = 1000

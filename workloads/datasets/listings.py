@@ -16,7 +16,7 @@ import numpy as np
 from cbm.errors import InputError, listed, suggestion
 from search_spaces import limits
 from workloads.storage.hashing import digest
-from workloads.storage.places import Place, state
+from workloads.storage.places import Place, storage
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[ListedIma
     label_of = {name: label for label, name in enumerate(classes)}
     signature = hashlib.sha256(ascii(str(root)).encode())
     paths, files, labels, splits, sizes = [], [], [], [], []
-    state_of = lru_cache(1)(lambda file: state(root, file))
+    state_of = lru_cache(1)(storage(root).state)
     for split, class_name, path, file in images:
         try:
             size, stamp = state_of(file)

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 
 from workloads.datasets.listings import Listing
 from workloads.datasets.shards import Sample, shard_file, write_shard
-from workloads.storage.checksums import FORMAT, checked_json, parse_checked
+from workloads.storage.checksums import VERSIONS, checked_json, parse_checked
 from workloads.storage.hashing import digest, named
 from workloads.storage.home import Home
-from workloads.storage.s3 import S3Path
+from workloads.storage.places import storage
 
 _FEWEST_IMAGES, _MOST_IMAGES, _MOST_BYTES = 192, 1024, 2**28
 _READERS, _FETCHERS = 8, 48
@@ -45,7 +45,7 @@ class Manifest:
 
 
 def manifest_name(listing: Listing) -> str:
-    return named(listing.root.name, FORMAT, listing.signature)
+    return named(listing.root.name, VERSIONS["manifest"], listing.signature)
 
 
 def find_manifest(home: Home, listing: Listing) -> Manifest | None:
@@ -63,7 +63,7 @@ def read_manifest(home: Home, name: str) -> Manifest:
         table = pq.read_table(content, columns=["label", "split", "sha256"], page_checksum_verification=True)
     except (pa.ArrowException, OSError) as error:
         raise home.damaged(_file(name), " ".join(str(error).split())) from error
-    facts = parse_checked(home.path(_file(name)), (table.schema.metadata or {}).get(b"cbmlab", b""))
+    facts = parse_checked(home.path(_file(name)), (table.schema.metadata or {}).get(b"cbmlab", b""), "manifest")
     labels, splits, hashes = (column.to_numpy() for column in table.columns)
     starts = np.cumsum([0, *facts["sizes"]])
     return Manifest(name, tuple(facts["classes"]), labels, splits.astype(str), hashes, tuple(facts["shards"]), starts)
@@ -74,7 +74,7 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
 
     def write(rows: range) -> tuple[str, list[str]]:
         # On S3 each file is a wait, so many are asked for at once.
-        apart = isinstance(listing.root, S3Path) and listing.starts is None
+        apart = storage(listing.root).remote and listing.starts is None
         images = fetchers.map(lambda row: next(listing.read([row])), rows) if apart else listing.read(rows)
         classes = (listing.classes[listing.labels[row]] for row in rows)
         return write_shard(home, list(map(Sample, listing.paths[rows.start : rows.stop], images, classes)))
@@ -94,8 +94,10 @@ def write_manifest(
 ) -> Manifest:
     """`shards` gives the size of each, in order."""
     facts = {"classes": classes, "shards": list(shards), "sizes": list(shards.values())}
-    with home.publishing(_file(name)) as path:
-        pq.write_table(pa.table(columns, metadata={"cbmlab": checked_json(facts)}), path, write_page_checksum=True)
+    with home.at(_file(name)).writing() as path:
+        pq.write_table(
+            pa.table(columns, metadata={"cbmlab": checked_json(facts, "manifest")}), path, write_page_checksum=True
+        )
     return read_manifest(home, name)
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import tarfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -12,19 +11,17 @@ from PIL import Image
 from torch import Tensor
 
 from cbm.errors import InputError
-from workloads.datasets.images import decode
+from workloads.datasets.images import Geometry, decode
 from workloads.datasets.manifests import Manifest
 from workloads.datasets.shards import shard_file
-from workloads.features.decoders import Geometry
-from workloads.storage.home import READERS, Home
-from workloads.storage.places import read_range
+from workloads.storage.home import Home
 
 
 def read_images(home: Home, manifest: Manifest, rows: Sequence[int] | np.ndarray) -> list[Image.Image]:
     def read(row: int, shard: int) -> Image.Image:
         name = shard_file(manifest.shards[shard])
         spans, place = _spans(home, name), row - manifest.starts[shard]
-        data = read_range(home.path(name), *spans[place]) if place < len(spans) else b""
+        data = home.at(name).read_range(*spans[place]) if place < len(spans) else b""
         if hashlib.sha256(data).hexdigest() != manifest.hashes[row]:
             _spans.cache_clear()
             raise home.damaged(name, "its samples are not those that were packed")
@@ -33,8 +30,7 @@ def read_images(home: Home, manifest: Manifest, rows: Sequence[int] | np.ndarray
         except ValueError as error:
             raise InputError(f"image {place + 1} of the shard {home.path(name)} cannot be decoded: {error}.") from error
 
-    with ThreadPoolExecutor(READERS if home.remote else torch.get_num_threads()) as readers:
-        return list(readers.map(read, rows, manifest.shard_of(np.asarray(rows, int))))
+    return home.map(read, rows, manifest.shard_of(np.asarray(rows, int)), threads=torch.get_num_threads())
 
 
 class PixelRows:
@@ -53,7 +49,7 @@ class PixelRows:
 def _spans(home: Home, name: str) -> list[tuple[int, int]]:
     """Where each image starts, and its length."""
     try:
-        with home.path(name).open("rb") as file, tarfile.open(fileobj=file, mode="r|" if home.remote else "r:") as tar:
+        with home.path(name).open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
             return [(member.offset_data, member.size) for member in tar if not member.name.endswith(".json")]
     except (FileNotFoundError, tarfile.TarError) as error:
         raise home.damaged(name, "it is missing or cut short") from error

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from workloads.storage.checksums import FORMAT, parse_versioned
+from workloads.storage.checksums import VERSIONS, parse_versioned
 from workloads.storage.hashing import digest, named
 from workloads.storage.home import Home
 
@@ -31,7 +31,7 @@ def sample_key(path: str, sha256: str) -> str:
 
 def shard_holds(shard: str, keys: Sequence[str]) -> bool:
     """Whether these are exactly the shard's samples, in order. Its name ends in their hash."""
-    return shard.endswith(digest(FORMAT, keys))
+    return shard.endswith(digest(VERSIONS["shard"], keys))
 
 
 def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
@@ -40,16 +40,16 @@ def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
 
     hashes = [hashlib.sha256(sample.image).hexdigest() for sample in samples]
     keys = [sample_key(sample.path, sha256) for sample, sha256 in zip(samples, hashes, strict=True)]
-    shard = named(str(PurePosixPath(samples[0].path).parent), FORMAT, keys)
+    shard = named(str(PurePosixPath(samples[0].path).parent), VERSIONS["shard"], keys)
     if not home.exists(shard_file(shard)):
         with (
-            home.publishing(shard_file(shard)) as partial,
+            home.at(shard_file(shard)).writing() as partial,
             partial.open("wb") as file,
             TarWriter(file, encoder=False, mtime=0) as writer,
         ):
             for sample, key in zip(samples, keys, strict=True):
                 path = PurePosixPath(sample.path)
-                facts = {"format": FORMAT, "path": sample.path, "class": sample.class_name}
+                facts = {"format": VERSIONS["shard"], "path": sample.path, "class": sample.class_name}
                 writer.write(
                     {
                         "__key__": key,
@@ -72,7 +72,7 @@ def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
     with opened as file:
         try:
             for members in group_by_keys(tar_file_expander([{"url": name, "stream": file}])):
-                facts = parse_versioned(home.path(name), members["json"])
+                facts = parse_versioned(home.path(name), members["json"], "shard")
                 path = facts["path"]
                 image = members[PurePosixPath(path).suffix[1:].lower()]
                 keys.append(sample_key(path, hashlib.sha256(image).hexdigest()))

@@ -21,7 +21,7 @@ from workloads.parsing.file_trees import walk
 from workloads.parsing.text_files import read_lines, read_text
 from workloads.storage.hashing import digest
 from workloads.storage.home import Home
-from workloads.storage.places import Place, source, state
+from workloads.storage.places import Place, source, storage
 
 PREFIX = "annotations:"
 _ORDER = "images.txt"
@@ -33,7 +33,7 @@ def annotation_folder(name: str) -> Detector:
     files = [folder + file for folder, names in walk(root) for file in names if file.endswith((".json", _ORDER))]
     if not files:
         raise InputError(f"{root} holds no annotation file.")
-    return Detector(name=name, fingerprint=digest([(file, state(root, file)) for file in files]))
+    return Detector(name=name, fingerprint=digest([(file, storage(root).state(file)) for file in files]))
 
 
 def store_annotations(

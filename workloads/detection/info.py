@@ -5,8 +5,8 @@ from pathlib import Path
 
 from cbm.errors import InputError
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, copy_name
-from workloads.storage.checksums import FORMAT
-from workloads.storage.folders import has_folder, open_folder, store_folder
+from workloads.storage.checksums import VERSIONS
+from workloads.storage.folders import open_folder, store_folder
 from workloads.storage.hashing import digest, file_digest, named
 from workloads.storage.home import Home, Value
 
@@ -16,6 +16,7 @@ REGIONS = 8
 
 
 class Detector(Value):
+    FORMAT = "detections"
     name: str
     """A repository on the hub, a folder of weights, or a folder of annotations."""
     fingerprint: str
@@ -39,7 +40,13 @@ class Detection(Value):
         own = self.encoder.info if self.encoder else None
         shape = (REGIONS, *own.shapes["embedding"]) if own else (max(map(len, self.prompts.values())) - 1,)
         return EncoderInfo(
-            id=named("regions" if own else "boxes", FORMAT, self.detector.fingerprint, self.prompts, own and own.id),
+            id=named(
+                "regions" if own else "boxes",
+                VERSIONS["detections"],
+                self.detector.fingerprint,
+                self.prompts,
+                own and own.id,
+            ),
             fingerprint=self.detector.fingerprint,
             shapes={KIND: shape},
             weight_bytes=self.detector.weight_bytes + (own.weight_bytes if own else 0),
@@ -59,7 +66,9 @@ def register_detector(home: Home, name: str) -> Detector:
     return detector
 
 
-def copy_detector_to_home(home: Home, detector: Detector) -> None:
+def copy_detector_to_home(home: Home, detection: Detection) -> None:
+    detector = detection.detector
+
     def copy(folder: Path) -> None:
         for file in _files(model_folder(detector.name)):
             shutil.copyfile(file, folder / file.name)
@@ -71,7 +80,7 @@ def copy_detector_to_home(home: Home, detector: Detector) -> None:
 def weights_of(home: Home, detector: Detector) -> Path:
     """The folder of those very weights, on this node."""
     copy = copy_name(detector.fingerprint)
-    folder = open_folder(home, copy) if has_folder(home, copy) else model_folder(detector.name)
+    folder = open_folder(home, copy) if home.at(copy).has_folder() else model_folder(detector.name)
     if _fingerprint(folder) != detector.fingerprint:
         raise InputError(
             f"{detector.name!r} has changed. To detect again, delete {home.path(detector_file(detector.name))}."

@@ -15,7 +15,7 @@ from cbm.interface import Input, grid_of
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info
 from workloads.encoders.towers import Tower, coarser, tower_of
 from workloads.encoders.weights import cut_texts, load_checkpoint, weightless_tower
-from workloads.storage.checksums import FORMAT
+from workloads.storage.checksums import VERSIONS
 from workloads.storage.hashing import named
 from workloads.storage.home import Home
 
@@ -124,7 +124,7 @@ def register(home: Home, name: str) -> EncoderInfo:
     encoder = Encoder(home, name, torch.device("cpu"))
     label = Path(name.removeprefix(LOCAL)).name if name.startswith(LOCAL) else name
     info = EncoderInfo(
-        id=named(label, FORMAT, encoder.fingerprint),
+        id=named(label, VERSIONS["encoder"], encoder.fingerprint),
         fingerprint=encoder.fingerprint,
         shapes=_shapes(encoder.tower),
         weight_bytes=sum(weight.nbytes for weight in encoder.model.parameters()),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cbm.errors import InputError
 from cbm.interface import Input, grid_of
-from workloads.storage.folders import has_folder, open_folder, store_folder
+from workloads.storage.folders import open_folder, store_folder
 from workloads.storage.hashing import digest, file_digest, named
 from workloads.storage.home import Home, Value
 
@@ -20,6 +20,7 @@ Shapes = dict[Input, tuple[int, ...]]
 
 
 class EncoderInfo(Value):
+    FORMAT = "encoder"
     id: str
     """Names the encoder's features."""
     fingerprint: str
@@ -83,7 +84,7 @@ def copy_to_home(home: Home, encoder: EncoderRef) -> None:
 
 def loadable_name(home: Home, encoder: EncoderRef) -> str:
     """The name by which this node loads those very weights."""
-    if encoder.name.startswith(LOCAL) and has_folder(home, copy_name(encoder.info.fingerprint)):
+    if encoder.name.startswith(LOCAL) and home.at(copy_name(encoder.info.fingerprint)).has_folder():
         return f"{LOCAL}{open_folder(home, copy_name(encoder.info.fingerprint))}"
     return encoder.name
 
@@ -93,12 +94,12 @@ def copy_name(fingerprint: str) -> str:
 
 
 def write_info(home: Home, name: str, info: EncoderInfo, projection_DE: Tensor | None) -> None:
-    home.write_tensors(projection_file(info), {} if projection_DE is None else {"projection": projection_DE})
+    home.write_tensors(projection_file(info), {} if projection_DE is None else {"projection": projection_DE}, "encoder")
     home.write(info_file(name), info)
 
 
 def read_projection(home: Home, info: EncoderInfo) -> Tensor | None:
-    return home.read_tensors(projection_file(info))[0].get("projection")
+    return home.read_tensors(projection_file(info), "encoder")[0].get("projection")
 
 
 def projection_file(info: EncoderInfo) -> str:

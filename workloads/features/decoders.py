@@ -4,17 +4,15 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image
 
 from cbm.errors import InputError
-from workloads.datasets.images import decode
+from workloads.datasets.images import Geometry, decode
 from workloads.datasets.shards import Sample
-
-Geometry = Callable[[Image.Image], Image.Image]
 
 
 class Decoders:

@@ -19,8 +19,8 @@ from workloads.encoders.info import EncoderInfo, shape_of
 from workloads.storage.checksums import read_header
 from workloads.storage.hashing import digest, named
 from workloads.storage.home import Home
+from workloads.storage.interface import State
 from workloads.storage.places import Place
-from workloads.storage.s3 import State
 
 
 def feature_file(info: EncoderInfo, kind: Input, shard: str, offsets: Sequence[int] | None = None) -> str:
@@ -43,7 +43,7 @@ def write_features(
 ) -> None:
     """`keys` are those of the whole shard, whatever the `offsets`."""
     name = feature_file(info, kind, shard, offsets)
-    home.write_tensors(name, {"features": features}, by_row=True, keys=keys, offsets=offsets, **facts)
+    home.write_tensors(name, {"features": features}, "features", keys=keys, offsets=offsets, **facts)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Inventory:
 
 @lru_cache(maxsize=2**14)
 def _piece(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> FeatureFile:
-    facts, layouts, first_byte = read_header(file, state.size)
+    facts, layouts, first_byte = read_header(file, state.size, "features")
     keys, layout = facts["keys"], layouts.get("features", {})
     offsets = np.array(facts["offsets"] or range(len(keys)))
     if (
@@ -95,7 +95,7 @@ def _piece(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> Fea
 
 def write_texts(home: Home, info: EncoderInfo, texts: Sequence[str], vectors: Tensor, **facts: Any) -> None:
     name = f"features/{info.id}/text/{named(texts[0], texts)}.safetensors"
-    home.write_tensors(name, {"vectors": vectors}, texts=texts, **facts)
+    home.write_tensors(name, {"vectors": vectors}, "texts", texts=texts, **facts)
 
 
 def read_texts(home: Home, info: EncoderInfo) -> dict[str, Tensor]:
@@ -112,7 +112,7 @@ def read_cut_texts(home: Home, info: EncoderInfo) -> set[str]:
 def _read_texts(home: Home, names: tuple[str, ...]) -> tuple[dict[str, Tensor], set[str]]:
     vectors, cut = dict[str, Tensor](), set[str]()
     for name in names:
-        tensors, facts = home.read_tensors(name)
+        tensors, facts = home.read_tensors(name, "texts")
         vectors.update(zip(facts["texts"], tensors["vectors"], strict=True))
         cut.update(facts.get("cut", ()))
     return vectors, cut

@@ -1,9 +1,7 @@
 """Reading some rows of a dataset's features, as they are asked for."""
 
 import math
-import os
 import zlib
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -19,14 +17,9 @@ from workloads.encoders.info import EncoderInfo, shape_of
 from workloads.features.store import FeatureFile, Inventory
 from workloads.storage.home import READERS, Home
 from workloads.storage.node_cache import NodeCache
-from workloads.storage.places import Place
-from workloads.storage.s3 import S3Path
+from workloads.storage.places import Place, storage
 
 _FEWEST_BYTES_FOR_READERS = 2**24
-_MOST_SKIPPED_BYTES = 2**20
-"""On S3 it is quicker to read through a gap of this size than to ask again."""
-_Span = tuple[int, memoryview]
-"""A position in a file, and what to fill from there."""
 
 
 class StoredRows:
@@ -44,8 +37,7 @@ class StoredRows:
         self._checked_N = np.zeros(len(rows), bool)
         inventory, shard_N = Inventory(home, info, kind), manifest.shard_of(rows)
         groups = _runs(np.argsort(shard_N, kind="stable"), shard_N)
-        with ThreadPoolExecutor(READERS if home.remote else 1) as readers:
-            found = list(readers.map(inventory.pieces, (manifest.shards[shard_N[group[0]]] for group in groups)))
+        found = home.map(inventory.pieces, (manifest.shards[shard_N[group[0]]] for group in groups))
         for members, pieces in zip(groups, found, strict=True):
             shard = shard_N[members[0]]
             offsets = rows[members] - manifest.starts[shard]
@@ -75,7 +67,7 @@ class StoredRows:
             fresh = [row for a, b in ranges for row in range(a, b) if not checked[row]]
 
             def is_whole(file: Place) -> bool:
-                return _fill(file, spans) and all(
+                return storage(file).read_into(spans) and all(
                     zlib.crc32(target[row * size : (row + 1) * size]) == piece.checksums[places[row]] for row in fresh
                 )
 
@@ -98,35 +90,6 @@ class StoredRows:
             list(map(read, by_piece))
         self._checked_N[index] = True
         return batch
-
-
-def _fill(file: Place, spans: Sequence[_Span]) -> bool:
-    """False if the file ends too soon."""
-    if isinstance(file, S3Path):
-        return _fetch(file, sorted(spans, key=lambda span: span[0]))
-    descriptor = os.open(file, os.O_RDONLY)
-    try:
-        for position, left in spans:
-            while len(left):
-                if not (count := os.preadv(descriptor, [left], position)):
-                    return False
-                left, position = left[count:], position + count
-    finally:
-        os.close(descriptor)
-    return True
-
-
-def _fetch(file: S3Path, spans: Sequence[_Span]) -> bool:
-    starts = np.array([position for position, _ in spans])
-    ends = np.maximum.accumulate([position + len(view) for position, view in spans])
-    for group in np.split(np.arange(len(spans)), np.flatnonzero(starts[1:] - ends[:-1] > _MOST_SKIPPED_BYTES) + 1):
-        start, length = int(starts[group[0]]), int(ends[group[-1]] - starts[group[0]])
-        data = memoryview(file.read_range(start, length))
-        if len(data) < length:
-            return False
-        for position, view in (spans[number] for number in group):
-            view[:] = data[position - start : position - start + len(view)]
-    return True
 
 
 def _runs(order: np.ndarray, values: np.ndarray) -> list[np.ndarray]:

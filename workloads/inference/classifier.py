@@ -19,7 +19,7 @@ from workloads.encoders.info import loadable_name
 from workloads.inference.explanation import Explanation, explained, prediction
 from workloads.inference.given_images import given_images
 from workloads.storage.home import Home
-from workloads.storage.places import place
+from workloads.storage.places import place, storage
 from workloads.trials.saved_models import read_levels, read_model
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Classifier:
         device: str | None,
     ) -> None:
         folder = place(model)
-        folder = folder.resolve() if isinstance(folder, Path) else folder
+        folder = storage(folder).as_home() if folder.is_dir() else folder
         if not (folder / "model.json").is_file():
             raise InputError(
                 f"{os.fspath(model)!r} is not a saved model. "

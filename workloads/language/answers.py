@@ -46,6 +46,7 @@ def _said(answer: Answer) -> str:
 
 
 def _json_items(text: str) -> list[str]:
+    # Partial JSON parsers, such as pydantic's, lose items at the stray or missing commas that small models write.
     text = " ".join(re.findall(r'\[\s*(?=["{])(?:[^"\]]|"(?:[^"\\]|\\.)*")*', text))
     with suppress(ValueError, RecursionError):
         # Whole strings that are no keys, which a list that was cut off has too.

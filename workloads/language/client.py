@@ -32,6 +32,7 @@ class Question:
 
 
 class Answer(Value):
+    FORMAT = "answer"
     text: str
     ending: Literal["whole", "cut off", "refused"]
 
@@ -39,6 +40,12 @@ class Answer(Value):
 def filled(prompt: str, values: Mapping[str, object]) -> str:
     """In one pass, so that braces in a user's text stay as they are."""
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), prompt)
+
+
+def requests_to(endpoint: Endpoint, count: int) -> str:
+    """A number of requests in words, for a plan."""
+    over = f", which is over its max_requests of {endpoint.max_requests:,}" if count > endpoint.max_requests else ""
+    return f"{count:,} requests to {endpoint.model} at {endpoint.endpoint}{over}"
 
 
 class LanguageModel:

@@ -12,7 +12,7 @@ from workloads.language.answers import concepts_in
 from workloads.language.client import LanguageModel, Question, filled
 from workloads.language.knowledge import passages
 from workloads.parsing.class_names import squashed
-from workloads.storage.checksums import FORMAT
+from workloads.storage.checksums import VERSIONS
 from workloads.storage.home import Value
 
 EXEMPLARS, TURNS = 8, 2
@@ -28,12 +28,15 @@ _PROMPTS = {
 
 
 class GeneratedBank(Value):
+    FORMAT = "generated bank"
     made: dict[str, Any]
     concepts: dict[str, list[str]]
 
     def as_file(self) -> str:
         """With no checksum, since it is there to be edited."""
-        return json.dumps({"format": FORMAT, **self.model_dump()}, indent=2, ensure_ascii=False) + "\n"
+        return (
+            json.dumps({"format": VERSIONS["generated bank"], **self.model_dump()}, indent=2, ensure_ascii=False) + "\n"
+        )
 
 
 def recipe(how: Generation, endpoint: Endpoint | None) -> dict[str, Any]:

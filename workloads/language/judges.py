@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cbm.metric_table import options
 from cbm.rows import chunks
 from search_spaces.sections import Judge
 from workloads.datasets.shard_rows import read_images
@@ -19,10 +20,11 @@ from workloads.storage.home import Home, Value
 from workloads.trials.job_data import JobData
 from workloads.trials.records import Job
 
-JUDGED = ("cdr", "cc")
+JUDGED = tuple(options("judge"))
 
 
 class Judgement(Value):
+    FORMAT = "judgement"
     verdicts: list[list[bool | None]]
     """For each sampled image, on each of its top concepts. None is an answer that was neither yes nor no."""
 
@@ -54,7 +56,7 @@ def model_questions(home: Home, job: Job, folder: str, judge: Judge, metrics: Se
     data = JobData(home, job)
     model, chance = data.saved_model(folder), np.random.RandomState(derive_seed(job.setup.sampling.seed, "judge"))
     rows = np.sort(chance.permutation(data.rows.test)[: judge.images])
-    test, asked = data.split(rows), {metric: list[list[Question]]() for metric in JUDGED}
+    test, asked = data.split("test", rows), {metric: list[list[Question]]() for metric in JUDGED}
     for index in chunks(test.features, 256) if model.concepts and model.tells_owners_apart else ():
         scores_BM = model.scores(test.features[index].float())
         answers, orders = (
@@ -72,10 +74,7 @@ def model_questions(home: Home, job: Job, folder: str, judge: Judge, metrics: Se
             asked["cc"].append(
                 [Question(filled(judge.cc_prompt, one | {"class": data.spoken[answer]})) for one in values]
             )
-    return [
-        ModelQuestions(judgement_file(job, judge, metric), model_for(judge, metric), asked[metric])
-        for metric in metrics
-    ]
+    return [ModelQuestions(judgement_file(job, judge, name), model_for(judge, name), asked[name]) for name in metrics]
 
 
 def summarise(judgements: Sequence[Judgement]) -> dict[str, Any] | None:

@@ -78,7 +78,7 @@ def column(header: Sequence[str], *names: str) -> int | None:
 
 
 def parse_table(path: Place, text: str) -> Table:
-    """The delimiter is the one that parts the most lines."""
+    """A table's rows, split by whichever delimiter splits the most lines."""
 
     def rows(delimiter: str, text: str, strict: bool) -> list[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -97,6 +97,7 @@ def parse_table(path: Place, text: str) -> Table:
     text = re.sub(r"(?m)^```\w*$", "", text)
     text = re.sub(r'\A"?sep=."?(?=\n)', "", text)
     sample = "\n".join(line[:4000] for line in text.split("\n", _ROWS_TO_SAMPLE)[:_ROWS_TO_SAMPLE])
+    # csv.Sniffer refuses a table of one column, and one whose rows all differ in length.
     delimiter = max("\t;,|", key=lambda mark: sum(len(cells) > 1 for _, cells in rows(mark, sample, False)))
     found = rows(delimiter, re.sub(rf'" +(?=[{delimiter}\n])', '"', text), True)
     used = {place for _, cells in found for place, cell in enumerate(cells) if cell}

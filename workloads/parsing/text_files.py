@@ -13,25 +13,16 @@ log = logging.getLogger(__name__)
 
 
 def read_text(path: Place, what: str, most_bytes: int = limits.TEXT_BYTES) -> str:
-    """UTF-8, UTF-16 or Windows-1252, with any line ending turned into a newline."""
+    """A file's text, as ftfy decodes it, with any line ending turned into a newline."""
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
         limits.within(len(data), most_bytes, "bytes", f"the {what} {path}")
         text, encoding = guess_bytes(data)
-    except OSError as error:
-        raise InputError(f"cannot read the {what} {path}: {error.strerror}.") from error
-    except UnicodeDecodeError:
-        text, encoding = "\0", "utf-16"
-    guessed = not encoding.startswith("utf")
-    # Western text has an accent here and there. A run of them is another script's code page, or UTF-8 that is mixed in.
-    if "\0" in text or (guessed and re.search(r"[^\0-\x7f]{4}|[ÂÃ][^\0-\x7f]|â€", text)):
-        raise InputError(f"the {what} {path} is not UTF-8 text. Save it as UTF-8.")
-    if guessed:
-        sample = re.findall(r"\S*[^\0-\x7f]\S*", text)[0]
-        log.warning(
-            "%s is not UTF-8, and is read as %s, which gives %r.", path, encoding.removeprefix("sloppy-"), sample
-        )
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read the {what} {path}: {getattr(error, 'strerror', error)}.") from error
+    if not encoding.startswith("utf"):
+        log.warning("%s is read as %s. If that is wrong, save it as UTF-8.", path, encoding.removeprefix("sloppy-"))
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -26,7 +26,7 @@ from workloads.parsing.text_files import read_text
 from workloads.sources.image_folders import is_image
 from workloads.storage.hashing import named
 from workloads.storage.home import Home, Value
-from workloads.storage.places import Place, scan, state
+from workloads.storage.places import Place, scan, storage
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 CLASS_NAMES = "classnames.txt"
@@ -75,7 +75,7 @@ def _check_counts(root: Place, files: Sequence[str]) -> None:
 def _index(home: Home, shard: Place) -> _Index:
     """Kept, since making it reads the whole shard."""
     try:
-        name = f"cache/indexes/{named(shard.name, str(shard), state(shard))}.json"
+        name = f"cache/indexes/{named(shard.name, str(shard), storage(shard).state())}.json"
         try:
             return home.local.read(name, _Index)
         except Damaged:

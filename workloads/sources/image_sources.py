@@ -53,6 +53,7 @@ def _shards_in(root: Place) -> list[str]:
 
 
 class _Undecodable(Value):
+    FORMAT = "undecodable"
     causes: dict[int, str]
     """By row."""
 

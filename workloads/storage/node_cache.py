@@ -15,10 +15,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from cbm.errors import InputError
+from workloads.storage.disk import node_folder
 from workloads.storage.hashing import digest
-from workloads.storage.home import Home, node_folder
+from workloads.storage.home import Home
+from workloads.storage.interface import State
 from workloads.storage.places import Place
-from workloads.storage.s3 import State
 
 _DEFAULT_GB = 50
 _IDLE_SECONDS = 3600

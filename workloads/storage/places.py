@@ -1,14 +1,15 @@
-"""A file or folder, on this machine or on S3."""
+"""A file or folder, on this machine or on S3. `storage` is the one place that tells the two apart."""
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from cbm.errors import InputError
-from workloads.storage.s3 import SCHEME, S3Path, State
+from workloads.storage.disk import DiskPath
+from workloads.storage.interface import Storage
+from workloads.storage.s3 import SCHEME, S3Path
 
 Place = Path | S3Path
 
@@ -22,10 +23,19 @@ def place(given: str | os.PathLike[str]) -> Place:
     return Path(text).expanduser()
 
 
+def storage(found: Place) -> Storage:
+    return DiskPath(found) if isinstance(found, Path) else found
+
+
 def source(given: str) -> Place:
     """A place that will be walked, and does not change meanwhile."""
-    found = place(given)
-    return found.listed() if isinstance(found, S3Path) else found
+    return storage(place(given)).listed()
+
+
+def scan(folder: Place) -> dict[str, bool]:
+    """A folder's names in order, without hidden ones, and whether each is a folder."""
+    found = storage(folder).entries()
+    return {name: found[name] for name in sorted(found) if not name.startswith(".") and name != "__MACOSX"}
 
 
 def without_secrets(url: str) -> str:
@@ -34,44 +44,8 @@ def without_secrets(url: str) -> str:
 
 @contextmanager
 def reading() -> Iterator[None]:
+    """Turn an OSError into an InputError that names the file."""
     try:
         yield
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
-
-
-def scan(folder: Place) -> dict[str, bool]:
-    """What it holds, by name and in order, and whether each is a folder. Hidden things are left out."""
-    if isinstance(folder, S3Path):
-        found = {name: state is None for name, state in folder.children().items()}
-    else:
-        with os.scandir(folder) as entries:
-            found = {entry.name: entry.is_dir() for entry in entries}
-    return {name: found[name] for name in sorted(found) if not name.startswith(".") and name != "__MACOSX"}
-
-
-def state(folder: Place, file: str | None = None) -> State:
-    """Of a file, or of one that is named within a folder. A Path for each of a million images would take too long."""
-    if isinstance(folder, S3Path):
-        return (folder / file if file else folder).state()
-    stat = os.stat(f"{folder}{os.sep}{file}" if file else folder)  # noqa: PTH116
-    # The change time cannot be set back, as the modification time can.
-    return State(stat.st_size, f"{stat.st_mtime_ns} {stat.st_ctime_ns}")
-
-
-def read_range(file: Place, start: int, length: int) -> bytes:
-    if isinstance(file, S3Path):
-        return file.read_range(start, length)
-    with file.open("rb") as content:
-        content.seek(start)
-        return content.read(length)
-
-
-def remove(found: Place) -> None:
-    """A file or a folder, if there is one."""
-    if isinstance(found, S3Path):
-        found.unlink() if found.is_file() else found.remove_folder()
-    elif found.is_dir():
-        shutil.rmtree(found, ignore_errors=True)
-    else:
-        found.unlink(missing_ok=True)

@@ -1,41 +1,42 @@
-"""Objects on S3, or on any endpoint that speaks it, with the part of `pathlib.Path` that cbmlab reads by.
-
-The endpoint, region and credentials come from boto3's usual variables and files. No error here quotes the
-server's own words, which can hold a key.
-"""
+"""Storage on S3, or on any endpoint that speaks it, with the part of `pathlib.Path` that cbmlab reads by."""
 
 import errno
 import io
 import os
 import re
+import tarfile
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from cbm.errors import InputError, Unavailable
+import numpy as np
+
+from cbm.errors import Damaged, InputError, Unavailable
+from workloads.storage.disk import DiskPath, node_folder, reporting_full_disk
+from workloads.storage.hashing import digest, named
+from workloads.storage.interface import Span, State, Storage
+from workloads.storage.s3_client import call
+from workloads.storage.s3_lease import Lease
 
 SCHEME = "s3://"
-_TRIES, _BODY_TRIES, _CONNECTIONS = 10, 5, 64
-_READ_BYTES, _PART_BYTES = 2**23, 2**25
-
-
-class State(NamedTuple):
-    size: int
-    stamp: str
-    """Changes whenever the content does."""
+_BODY_TRIES, _READ_BYTES, _PART_BYTES = 5, 2**23, 2**25
+_MOST_SKIPPED_BYTES = 2**20
+"""It is quicker to read through a gap of this size than to ask again."""
 
 
 @dataclass(frozen=True)
-class S3Path:
+class S3Path(Storage):
     bucket: str
     key: str
     """With no slash at either end."""
     _tree: "_Tree | None" = field(default=None, compare=False, repr=False)
+    remote = True
 
     @classmethod
     def parse(cls, url: str) -> "S3Path":
@@ -64,11 +65,22 @@ class S3Path:
     def parent(self) -> "S3Path":
         return S3Path(self.bucket, self.key.rpartition("/")[0])
 
+    def absolute(self, base: Path) -> "S3Path":
+        return self
+
+    def as_home(self) -> "S3Path":
+        self.is_dir()  # A wrong bucket or key shows now, and not as a missing file.
+        return self
+
+    def working_folder(self) -> Path:
+        return node_folder() / "cbmlab-homes" / named(self.name, str(self), os.environ.get("AWS_ENDPOINT_URL"))
+
     def listed(self) -> "S3Path":
-        """The same place, with all that lies under it listed once, when that is first asked about."""
         return S3Path(self.bucket, self.key, _Tree(self))
 
-    def state(self) -> State:
+    def state(self, file: str | None = None) -> State:
+        if file:
+            return (self / file).state()
         if self._tree is None:
             return self.head()[0]
         if found := self._tree.folders.get(self.parent.key, {}).get(self.name):
@@ -76,8 +88,8 @@ class S3Path:
         raise FileNotFoundError(errno.ENOENT, "No such object", str(self))
 
     def head(self) -> tuple[State, float]:
-        """With its age in seconds, by the server's clock alone."""
-        found = self._call("head_object", Key=self.key)
+        """The object's state, and its age in seconds by the server's clock."""
+        found = call(self, "head_object", Key=self.key)
         now = parsedate_to_datetime(found["ResponseMetadata"]["HTTPHeaders"]["date"])
         return State(found["ContentLength"], found["ETag"]), (now - found["LastModified"]).total_seconds()
 
@@ -89,61 +101,107 @@ class S3Path:
     def is_dir(self) -> bool:
         if self._tree:
             return self.key in self._tree.folders
-        return bool(self._call("list_objects_v2", Prefix=self._prefix, MaxKeys=1).get("Contents"))
+        return bool(call(self, "list_objects_v2", Prefix=self._prefix, MaxKeys=1).get("Contents"))
 
     def exists(self) -> bool:
         return self.is_file() or self.is_dir()
 
-    def children(self) -> dict[str, State | None]:
-        """By name. A folder has no state."""
-        if self._tree:
-            return self._tree.folders.get(self.key, {})
-        return {name.removesuffix("/"): state for name, state in self._list(Delimiter="/") if name}
+    def entries(self) -> dict[str, bool]:
+        return {name: state is None for name, state in self._children().items()}
+
+    def states(self) -> dict[str, State]:
+        return {name: state for name, state in self._children().items() if state}
 
     def read_bytes(self) -> bytes:
         return self._get()
 
     def read_range(self, start: int, length: int) -> bytes:
-        """Fewer bytes if the object ends first."""
         return self._get(Range=f"bytes={start}-{start + length - 1}") if length else b""
+
+    def read_into(self, spans: Sequence[Span]) -> bool:
+        spans = sorted(spans, key=lambda span: span[0])
+        starts = np.array([position for position, _ in spans])
+        ends = np.maximum.accumulate([position + len(view) for position, view in spans])
+        for group in np.split(np.arange(len(spans)), np.flatnonzero(starts[1:] - ends[:-1] > _MOST_SKIPPED_BYTES) + 1):
+            start, length = int(starts[group[0]]), int(ends[group[-1]] - starts[group[0]])
+            data = memoryview(self.read_range(start, length))
+            if len(data) < length:
+                return False
+            for position, view in (spans[number] for number in group):
+                view[:] = data[position - start : position - start + len(view)]
+        return True
 
     def open(self, mode: str = "rb", buffering: int = _READ_BYTES) -> IO[bytes]:
         assert mode == "rb"
         return io.BufferedReader(_Ranges(self, self.state().size), max(buffering, _READ_BYTES))
 
     def write_bytes(self, data: bytes) -> None:
-        self._call("put_object", Key=self.key, Body=data)
+        call(self, "put_object", Key=self.key, Body=data)
 
     def replace_bytes(self, data: bytes, stamp: str | None) -> bool:
         """Write only if the object has that stamp, or with None if there is no object."""
         condition = {"IfMatch": stamp} if stamp else {"IfNoneMatch": "*"}
         with suppress(FileExistsError, FileNotFoundError):
-            return bool(self._call("put_object", Key=self.key, Body=data, **condition))
+            return bool(call(self, "put_object", Key=self.key, Body=data, **condition))
         return False
 
-    def upload(self, file: Path) -> None:
-        """In parts if it is large. It appears whole or not at all."""
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
         from boto3.s3.transfer import TransferConfig
 
         parts = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=_PART_BYTES, max_concurrency=4)
-        with file.open("rb") as content:
-            self._call("upload_fileobj", Fileobj=content, Key=self.key, Config=parts)
+        with reporting_full_disk(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="cbmlab-") as folder:
+            yield (file := Path(folder, self.name))
+            with file.open("rb") as content:
+                call(self, "upload_fileobj", Fileobj=content, Key=self.key, Config=parts)
 
-    def unlink(self) -> None:
-        with suppress(FileNotFoundError):
-            self._call("delete_object", Key=self.key)
+    @contextmanager
+    def writing_folder(self) -> Iterator[Path]:
+        with self._tar.writing() as file, tempfile.TemporaryDirectory(prefix="cbmlab-") as folder:
+            yield Path(folder)
+            with tarfile.open(file, "w") as tar:
+                tar.add(folder, ".")
 
-    def remove_folder(self) -> None:
-        for name, _ in list(self._list()):
-            self._call("delete_object", Key=self._prefix + name)
+    def has_folder(self) -> bool:
+        return self._tar.exists()
+
+    def folder_on_disk(self, copy: Path, is_whole: Callable[[Path], bool]) -> Path:
+        own = DiskPath(copy.with_name(f"{copy.name}-{digest(self._tar.state())}"))
+        with DiskPath(copy.with_name(".lock")).lock():
+            if not is_whole(own.path):
+                own.remove()
+                with own.writing_folder() as folder, self._tar.open() as file:
+                    with suppress(tarfile.TarError), tarfile.open(fileobj=file, mode="r|") as tar:
+                        tar.extractall(folder, filter="data")
+                    if not is_whole(folder):
+                        raise Damaged(self._tar, "its files are not those that were stored")
+        return own.path
+
+    def remove(self) -> None:
+        for key in [self.key] if self.is_file() else [self._prefix + name for name, _ in self._list()]:
+            with suppress(FileNotFoundError):
+                call(self, "delete_object", Key=key)
+
+    def lock(self, busy: str | None = None) -> Lease:
+        return Lease(self, busy)
+
+    @property
+    def _tar(self) -> "S3Path":
+        """A stored folder is one tar file, so that it appears whole."""
+        return S3Path(self.bucket, f"{self.key}.tar")
 
     @property
     def _prefix(self) -> str:
         return f"{self.key}/" if self.key else ""
 
+    def _children(self) -> dict[str, State | None]:
+        if self._tree:
+            return self._tree.folders.get(self.key, {})
+        return {name.removesuffix("/"): state for name, state in self._list(Delimiter="/") if name}
+
     def _list(self, **options: str) -> Iterator[tuple[str, State | None]]:
         while True:
-            page, cut = self._call("list_objects_v2", Prefix=self._prefix, **options), len(self._prefix)
+            page, cut = call(self, "list_objects_v2", Prefix=self._prefix, **options), len(self._prefix)
             yield from ((found["Key"][cut:], State(found["Size"], found["ETag"])) for found in page.get("Contents", ()))
             yield from ((found["Prefix"][cut:], None) for found in page.get("CommonPrefixes", ()))
             if not page.get("IsTruncated"):
@@ -156,18 +214,13 @@ class S3Path:
 
         for attempt in range(_BODY_TRIES):
             try:
-                body = self._call("get_object", Key=self.key, **options)["Body"]
+                body = call(self, "get_object", Key=self.key, **options)["Body"]
             except EOFError:
                 return b""
             with suppress(BotoCoreError), body:
                 return body.read()
             time.sleep(0.1 * 2**attempt)
         raise Unavailable(f"the download of {self} broke off {_BODY_TRIES} times. Run the same command again.")
-
-    def _call(self, operation: str, **arguments: Any) -> Any:
-        with _translated(self):
-            settings = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
-            return getattr(_client(os.getpid(), settings), operation)(Bucket=self.bucket, **arguments)
 
 
 class _Tree:
@@ -216,61 +269,3 @@ class _Ranges(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-
-def keep_boto_local() -> None:
-    """Lacking keys, boto3 asks EC2's metadata address for some. Only an EC2 instance has reason to."""
-    with suppress(OSError):
-        if "Amazon EC2" in Path("/sys/class/dmi/id/sys_vendor").read_text():
-            return
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-
-
-@lru_cache(maxsize=1)
-def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
-    """A client must not cross a fork, nor outlive the variables that it was made from."""
-    import boto3
-    from botocore.config import Config
-
-    keep_boto_local()
-    attempts = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": _TRIES}
-    config = Config(
-        retries={"mode": "standard", **attempts},
-        connect_timeout=10,
-        max_pool_connections=_CONNECTIONS,
-        # Many endpoints refuse AWS's newer checksums, and cbmlab's files carry their own.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-    )
-    return boto3.Session().client("s3", config=config)
-
-
-@contextmanager
-def _translated(path: S3Path) -> Iterator[None]:
-    from botocore import exceptions
-
-    again = "Finished work is kept: run the same command again once it does."
-    try:
-        yield
-    except exceptions.ClientError as error:
-        code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"]["HTTPStatusCode"]
-        if code == "NoSuchBucket":
-            raise InputError(f"there is no bucket {path.bucket!r}. Create it, or check AWS_ENDPOINT_URL.") from None
-        if status == 404:
-            raise FileNotFoundError(errno.ENOENT, "No such object", str(path)) from None
-        if status in (409, 412):
-            raise FileExistsError(errno.EEXIST, "Another writer came first", str(path)) from None
-        if status == 416:
-            raise EOFError from None
-        if status in (301, 400, 401, 403) and code != "RequestTimeout":
-            raise InputError(
-                f"S3 refuses {path} ({code}). Check the credentials, their rights and the region."
-            ) from None
-        raise Unavailable(f"S3 does not serve {path} ({code}). {again}") from None
-    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
-        raise Unavailable(f"S3 does not answer for {path} ({type(error).__name__}). {again}") from None
-    except (exceptions.BotoCoreError, ValueError) as error:
-        raise InputError(
-            f"boto3 is not set up for {path} ({type(error).__name__}). Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY "
-            "or AWS_PROFILE, and for an endpoint other than AWS's, AWS_ENDPOINT_URL."
-        ) from None

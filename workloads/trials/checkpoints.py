@@ -11,7 +11,7 @@ from cbm.interface import Checkpoints
 from workloads.storage.hashing import named
 from workloads.storage.home import Home
 
-DEFAULT_SECONDS = 300.0
+_DEFAULT_SECONDS = 300.0
 
 
 def checkpoint_folder(key: str) -> str:
@@ -19,8 +19,9 @@ def checkpoint_folder(key: str) -> str:
 
 
 class StoredCheckpoints(Checkpoints):
-    def __init__(self, home: Home, key: str, seconds: float) -> None:
-        self._home, self._folder, self._seconds = home, checkpoint_folder(key), seconds
+    def __init__(self, home: Home, key: str, seconds: float | None) -> None:
+        self._home, self._folder = home, checkpoint_folder(key)
+        self._seconds = _DEFAULT_SECONDS if seconds is None else seconds
         self.started = self._saved = time.time()
         """Moved back by the time that a loaded checkpoint took to reach, so that a fit's seconds are all of them."""
         self.resumed = self._used = False
@@ -45,7 +46,7 @@ class StoredCheckpoints(Checkpoints):
 
     def clear(self) -> None:
         if self._used:
-            self._home.remove(self._folder)
+            self._home.at(self._folder).remove()
 
     def _file(self, name: str) -> str:
         return f"{self._folder}/{named(name, name)}.safetensors"

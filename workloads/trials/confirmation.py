@@ -5,51 +5,36 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cbm.evaluation import evaluate
+from cbm.evaluation import Outcome
 from cbm.explanations import concept_levels, corrected_accuracies
-from cbm.interface import Model, Split, stacked
-from cbm.metrics import clip_score
+from cbm.interface import Model
+from cbm.metric_table import measure
 from cbm.rows import Mapped
-from workloads.features.store import read_texts
 from workloads.storage.home import Home
 from workloads.trials.job_data import JobData
 from workloads.trials.records import Job
-from workloads.trials.saved_models import Outcomes, save_model, save_outcomes
+from workloads.trials.saved_models import Predictions, save_model, save_predictions
 
 _EXAMPLES_OF_EACH = 3
 
 
 def confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]:
-    """The record's `model`, and with a test split its test `metrics` and `corrections`."""
-    levels = concept_levels(model, data.split(data.rows.train)) if model.bottleneck else None
-    found: dict[str, Any] = {
-        "metrics": {},
-        "model": save_model(home, job, model, levels, data.classes, data.needs.input),
-    }
+    """Save the model and test it. Returns the record's `model`, test `metrics` and `corrections`."""
+    levels = concept_levels(model, data.split("train")) if model.bottleneck else None
+    folder = save_model(home, job, model, levels, data.classes, data.kind)
     if job.fold.test is None:
-        return found
-    test = data.split(data.rows.test, with_scorer=True)
-    result = evaluate(model, test, "test")
-    found["metrics"] = result.metrics
-    if model.concepts and model.membership_CM.any() and job.setup.scorer and test.scorer_NE is not None:
-        vectors = read_texts(home, job.setup.scorer.info)
-        texts = [index for index, name in enumerate(model.concepts) if not name.startswith(model.NEAR)]
-        text_ME = stacked(vectors, [model.concepts[index] for index in texts])
-        score = clip_score(test.scorer_NE, test.labels_N, text_ME, model.membership_CM[:, texts].cpu())
-        if score is not None:
-            found["metrics"]["test/clip_score"] = score
-    if levels and model.tells_owners_apart:
-        found["corrections"] = corrected_accuracies(model, levels, test)
-    examples = _examples(test, result.predictions_N, job.fold.seed)
+        return {"model": folder, "metrics": {}}
+    outcome = data.test_outcome(model)
+    test, examples = outcome.split, _examples(outcome, job.fold.seed)
     scores = Mapped(model.scores, test.features, model.head.bias.device)[examples]
-    save_outcomes(
-        home, found["model"], Outcomes(test.labels_N, result.predictions_N, result.association_CM, examples, scores)
-    )
-    return found
+    kept = Predictions(test.labels_N, outcome.predictions_N, outcome.association_CM, examples, scores)
+    save_predictions(home, folder, kept)
+    corrections = corrected_accuracies(model, levels, test) if levels and model.tells_owners_apart else []
+    return {"model": folder, "metrics": measure(outcome, "test", ("split", "test")), "corrections": corrections}
 
 
-def _examples(test: Split, predictions_N: Tensor, seed: int) -> Tensor:
+def _examples(outcome: Outcome, seed: int) -> Tensor:
     """Some right and some wrong predictions, drawn at random so that none is picked for its looks."""
-    order = torch.randperm(len(predictions_N), generator=torch.Generator().manual_seed(seed))
-    right = (predictions_N == test.labels_N)[order]
+    order = torch.randperm(len(outcome.predictions_N), generator=torch.Generator().manual_seed(seed))
+    right = (outcome.predictions_N == outcome.split.labels_N)[order]
     return torch.cat([order[right][:_EXAMPLES_OF_EACH], order[~right][:_EXAMPLES_OF_EACH]])

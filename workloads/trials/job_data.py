@@ -1,23 +1,28 @@
 """What a job reads from the home: its classes, its bank, and each split's labels and features."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from cbm.banks import Bank
+from cbm.evaluation import Outcome, evaluate
 from cbm.interface import PIXELS, Model, Split
 from cbm.methods import METHODS
 from cbm.rows import Rows
+from search_spaces.dimensions import Choice, Space
 from workloads.datasets.manifests import read_manifest
-from workloads.datasets.sampling import draw, first_shots
+from workloads.datasets.sampling import draw
 from workloads.datasets.shard_rows import PixelRows
-from workloads.detection.info import KIND
+from workloads.features.store import read_texts
 from workloads.features.stored_rows import StoredRows
 from workloads.parsing.class_names import spoken
+from workloads.storage.disk import reporting_full_disk
 from workloads.storage.home import Home
+from workloads.trials.inputs import Read, resolve_inputs
 from workloads.trials.records import Job, StoredBank, bank_file
 from workloads.trials.saved_models import read_model
 
@@ -26,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class JobData:
-    """No split is opened until it is asked for."""
+    """A job's inputs. No split is opened until it is asked for."""
 
     def __init__(self, home: Home, job: Job) -> None:
         self._home, self._setup, self._fold, self.method = home, job.setup, job.fold, METHODS[job.setup.method]
@@ -37,50 +42,53 @@ class JobData:
             for names in (self.manifest.classes, spoken(self.manifest.classes))
         )
         self.bank = Bank(**dict(home.read(bank_file(job.fold.bank), StoredBank))) if job.fold.bank else None
-        self.config = self.method.config.model_validate(job.settings)
-        self.needs = self.method.needs(self.config, self.spoken, self.bank)
+        space: Space = {name: Choice(values=(value,)) for name, value in job.settings.items()}
+        self.inputs = resolve_inputs(self.method, space, self.spoken, [self.bank], job.setup.pool is not None)
+        self.kind = next((read.kind for read in self.inputs.reads if read.field == "features"), None)
 
-    def split(self, rows: np.ndarray, with_scorer: bool = False, fitting: bool = False) -> Split:
-        home, manifest, scorer = self._home, self.manifest, self._setup.scorer
-        return Split(
-            torch.from_numpy(np.searchsorted(self.rows.classes, manifest.labels[rows])),
-            self._features(rows),
-            StoredRows(home, scorer.info, "embedding", manifest, rows) if scorer and with_scorer else None,
-            self._detections(rows) if fitting and self.method.detects == "concepts" else None,
-        )
+    def split(self, name: str, rows: np.ndarray | None = None) -> Split:
+        """The `train`, `val` or `test` split with all of its inputs, or only these rows of the dataset."""
+        rows = getattr(self.rows, name) if rows is None else rows
+        labels_N = torch.from_numpy(np.searchsorted(self.rows.classes, self.manifest.labels[rows]))
+        found = {read.field: self._open(read, rows) for read in self.inputs.reads if read.images == name}
+        return Split(labels_N, found.pop("features", torch.zeros(len(rows), 0)), **found)
 
-    def pool(self) -> Rows | None:
-        if self._setup.pool is None:
-            return None
-        manifest = read_manifest(self._home, self._setup.pool.manifest)
-        return StoredRows(self._home, self._setup.encoder.info, "embedding", manifest, np.arange(len(manifest.labels)))
+    def unlabelled(self) -> dict[str, Any]:
+        """The inputs that belong to no split, by their field of `Task`."""
+        return {read.field: self._open(read) for read in self.inputs.reads if read.images in ("pool", "shots")}
 
-    def regions(self) -> Rows | None:
-        if self.method.detects != "regions":
-            return None
-        return self._detections(
-            first_shots(self.manifest, self._setup.sampling, self._fold.seed, self.needs.region_images)
-        )
+    def test_outcome(self, model: Model) -> Outcome:
+        more = {"train": self.split("train"), "scorer_text_vectors": self.scorer_texts(), "scratch": self.scratch()}
+        return evaluate(model, self.split("test"), "test", **more)
+
+    def scorer_texts(self) -> dict[str, Tensor]:
+        return read_texts(self._home, self._setup.scorer.info) if self._setup.scorer else {}
+
+    def scratch(self) -> Path:
+        """A folder for tables that are too large for memory."""
+        with reporting_full_disk(folder := self._home.on_disk("cache")):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
     def tower(self) -> nn.Module:
         return self._encoder.fresh_tower()
 
     def saved_model(self, folder: str) -> Model:
         model = read_model(self._home, folder)[1]
-        if self.needs.input == PIXELS:
+        if self.kind == PIXELS:
             model.attach(self.tower())
         return model
 
-    def _features(self, rows: np.ndarray) -> Rows:
-        if self.needs.input == PIXELS:
-            return PixelRows(self._home, self.manifest, rows, self._encoder.geometry)
-        if self.needs.input is None:
-            return torch.zeros(len(rows), 0)
-        return StoredRows(self._home, self._setup.encoder.info, self.needs.input, self.manifest, rows)
-
-    def _detections(self, rows: np.ndarray) -> Rows:
-        assert self._fold.detections is not None
-        return StoredRows(self._home, self._fold.detections, KIND, self.manifest, rows)
+    def _open(self, read: Read, rows: np.ndarray | None = None) -> Rows:
+        home, setup = self._home, self._setup
+        manifest = read_manifest(home, setup.pool.manifest) if setup.pool and read.images == "pool" else self.manifest
+        rows = read.rows(manifest, self.rows, setup.sampling, self._fold.seed) if rows is None else rows
+        if read.kind == PIXELS:
+            return PixelRows(home, manifest, rows, self._encoder.geometry)
+        encoders = {"encoder": setup.encoder.info, "scorer": setup.scorer and setup.scorer.info}
+        info = encoders.get(read.model, self._fold.detections)
+        assert info is not None
+        return StoredRows(home, info, read.kind, manifest, rows)
 
     @cached_property
     def _encoder(self) -> "Encoder":

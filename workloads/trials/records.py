@@ -21,6 +21,7 @@ Point = tuple[int, dict[str, float]]
 class StoredBank(Value):
     """A bank as joined to a cell's classes."""
 
+    FORMAT = "bank"
     texts: tuple[str, ...]
     owners: tuple[int, ...]
     words: tuple[str, ...] = ()
@@ -99,6 +100,7 @@ class Job(Value):
 
 
 class Record(Value):
+    FORMAT = "record"
     key: str
     status: Status
     reason: str | None = None

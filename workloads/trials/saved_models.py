@@ -16,6 +16,7 @@ from workloads.trials.records import Job
 
 
 class ModelInfo(Value):
+    FORMAT = "model"
     method: str
     revision: int
     settings: dict[str, Any]
@@ -27,7 +28,7 @@ class ModelInfo(Value):
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Predictions:
     """How a model did on the test images, in the test split's order."""
 
     labels_N: Tensor
@@ -51,9 +52,9 @@ def save_model(
         input=kind,
         arguments=model.arguments,
     )
-    home.write_tensors(f"{folder}/model.safetensors", model.state_dict())
+    home.write_tensors(f"{folder}/model.safetensors", model.state_dict(), "model")
     if levels:
-        home.write_tensors(f"{folder}/levels.safetensors", vars(levels))
+        home.write_tensors(f"{folder}/levels.safetensors", vars(levels), "model")
     home.write(f"{folder}/model.json", info)
     return folder
 
@@ -66,20 +67,20 @@ def read_model(home: Home, folder: str) -> tuple[ModelInfo, Model]:
             "Upgrade it."
         )
     model = METHODS[info.method].model(**info.arguments)
-    model.load_state_dict(home.read_tensors(f"{folder}/model.safetensors")[0])
+    model.load_state_dict(home.read_tensors(f"{folder}/model.safetensors", "model")[0])
     return info, model.eval().requires_grad_(False)
 
 
 def read_levels(home: Home, folder: str) -> Levels:
-    return Levels(**home.read_tensors(f"{folder}/levels.safetensors")[0])
+    return Levels(**home.read_tensors(f"{folder}/levels.safetensors", "model")[0])
 
 
-def save_outcomes(home: Home, folder: str, outcomes: Outcomes) -> None:
-    home.write_tensors(f"{folder}/test.safetensors", vars(outcomes))
+def save_predictions(home: Home, folder: str, outcomes: Predictions) -> None:
+    home.write_tensors(f"{folder}/test.safetensors", vars(outcomes), "model")
 
 
-def read_outcomes(home: Home, folder: str) -> Outcomes:
-    return Outcomes(**home.read_tensors(f"{folder}/test.safetensors")[0])
+def read_predictions(home: Home, folder: str) -> Predictions:
+    return Predictions(**home.read_tensors(f"{folder}/test.safetensors", "model")[0])
 
 
 def check_model(home: Home, folder: str, tested: bool) -> None:
@@ -88,4 +89,4 @@ def check_model(home: Home, folder: str, tested: bool) -> None:
         if read_model(home, folder)[1].bottleneck:
             read_levels(home, folder)
         if tested:
-            read_outcomes(home, folder)
+            read_predictions(home, folder)

@@ -5,21 +5,19 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from cbm.anec import anec
 from cbm.errors import FitError
 from cbm.evaluation import evaluate
 from cbm.interface import NoStages, Task
-from cbm.metrics import effective_concepts
+from cbm.metric_table import measure
 from cbm.rows import frugally
 from workloads.encoders.info import read_projection
 from workloads.features.store import read_texts
-from workloads.storage.home import Home, reporting_full_disk
-from workloads.trials.checkpoints import DEFAULT_SECONDS, StoredCheckpoints
+from workloads.storage.home import Home
+from workloads.trials.checkpoints import StoredCheckpoints
 from workloads.trials.confirmation import confirm
 from workloads.trials.job_data import JobData
 from workloads.trials.peak_memory import watch_memory
@@ -32,7 +30,7 @@ def run_trial(
     job: Job,
     device: str = "cpu",
     on_report: Callable[[Point], None] = lambda point: None,
-    checkpoint_seconds: float = DEFAULT_SECONDS,
+    checkpoint_seconds: float | None = None,
 ) -> Record:
     """A setting that gives no model is recorded as failed. Any other error is raised, and leaves no record.
 
@@ -67,20 +65,13 @@ def _run(
         record = _fit(home, job, data, device, on_report, checkpoints)
         home.write(job.record_file, record)
         checkpoints.clear()
-    if record.model and "anec" in job.measures:
-        model = data.saved_model(record.model).to(device)
-        found = anec(model, data.split(data.rows.train), data.split(data.rows.test), _scratch(home))
-        metrics = record.metrics | {f"test/{name}": value for name, value in found.items()}
-        record = record.model_copy(update={"metrics": metrics, "measures": (*record.measures, "anec")})
+    if record.model and (lacking := [name for name in job.measures if name not in record.measures]):
+        metrics = record.metrics | measure(
+            data.test_outcome(data.saved_model(record.model).to(device)), "test", lacking
+        )
+        record = record.model_copy(update={"metrics": metrics, "measures": (*record.measures, *lacking)})
         home.write(job.record_file, record)
     return record
-
-
-def _scratch(home: Home) -> Path:
-    folder = home.on_disk("cache")
-    with reporting_full_disk(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _fit(
@@ -95,14 +86,12 @@ def _fit(
 
     task = Task(
         classes=data.spoken,
-        train=data.split(data.rows.train, setup.fits_with_scorer, fitting=True),
-        val=data.split(data.rows.val, setup.fits_with_scorer, fitting=True),
+        train=data.split("train"),
+        val=data.split("val"),
         bank=data.bank,
-        text_vectors=read_texts(home, setup.encoder.info) if data.needs.texts else {},
-        scorer_text_vectors=read_texts(home, setup.scorer.info) if setup.scorer and setup.fits_with_scorer else {},
+        text_vectors=read_texts(home, setup.encoder.info) if data.inputs.texts else {},
+        scorer_text_vectors=data.scorer_texts() if setup.fits_with_scorer else {},
         projection_DE=read_projection(home, setup.encoder.info),
-        pool_NE=data.pool(),
-        regions_NRE=data.regions(),
         tower=data.tower,
         seed=fold.seed,
         device=torch.device(device),
@@ -110,18 +99,16 @@ def _fit(
         # A published figure starts from cold, so that it owes nothing to what ran before.
         stages=NoStages() if fold.confirms else StageCache(home, context(setup, fold)),
         checkpoints=checkpoints,
-        scratch=_scratch(home),
+        scratch=data.scratch(),
+        **data.unlabelled(),
     )
     outcome: dict[str, Any]
     checkpoints.started, peak_memory = time.time(), watch_memory(task.device)
     try:
-        model = data.method.fit(data.config, task).eval()
-        metrics = {"fit_seconds": time.time() - checkpoints.started, **evaluate(model, task.val, "val").metrics}
-        metrics["parameters"] = model.trained_weights()
-        if peak := peak_memory():
-            metrics["peak_memory"] = peak
-        if model.bottleneck:
-            metrics |= {"concepts": model.head.in_features, "nec": effective_concepts(model.head.weight)}
+        model = data.method.fit(data.method.config.model_validate(job.settings), task).eval()
+        seconds, on_val = time.time() - checkpoints.started, evaluate(model, task.val, "val")
+        on_val.costs.update(seconds=seconds, bytes=peak_memory())
+        metrics = measure(on_val, "val", ("fit", "split"))
         confirmed = confirm(home, job, data, model) if fold.confirms else {"metrics": {}}
         model.facts |= {"resumed": 1} if checkpoints.resumed else {}
         outcome = confirmed | {"status": "complete", "metrics": metrics | confirmed["metrics"], "facts": model.facts}

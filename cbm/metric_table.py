@@ -1,0 +1,114 @@
+"""The table of metrics. Trials, the leaderboard, the report, MLflow and the manual are all drawn from it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from cbm.evaluation import Outcome
+from cbm.interface import stacked
+from cbm.metrics import balanced_accuracy, clip_score, concept_efficient_accuracy, effective_concepts
+
+Reads = Literal["fit", "split", "test", "saved model", "judge"]
+"""Each fit; its validation split and, once confirmed, its test split; that test split alone; on request, a saved
+model's test split, which needs no refit; or on request, a language model's verdicts."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    heading: str
+    definition: str
+    measure: Callable[[Outcome], float | None] = lambda outcome: None
+    """Gives None where the metric does not apply."""
+    _: KW_ONLY
+    reads: Reads = "saved model"
+    better: Literal["higher", "lower"] = "higher"
+    scale: float = 100
+    format: str = ".1f"
+    """A table shows the value times `scale` in this format."""
+    bottlenecks_only: bool = False
+    asked_as: str | None = None
+    """Its name in a study's `metrics`, if not its own."""
+
+
+def _cea(outcome: Outcome) -> float:
+    classes, concepts = outcome.model.head.weight.shape
+    return concept_efficient_accuracy(outcome.accuracy, concepts=concepts, classes=classes)
+
+
+def _clip_score(outcome: Outcome) -> float | None:
+    model, split = outcome.model, outcome.split
+    if not model.concepts or not model.membership_CM.any() or split.scorer_NE is None:
+        return None
+    texts = [index for index, name in enumerate(model.concepts) if not name.startswith(model.NEAR)]
+    text_ME = stacked(outcome.scorer_text_vectors, [model.concepts[index] for index in texts])
+    return clip_score(split.scorer_NE, split.labels_N, text_ME, model.membership_CM[:, texts].cpu())
+
+
+# fmt: off
+METRICS: dict[str, Metric] = {
+    "accuracy": Metric(
+        "Test %", "The share of images classified rightly", lambda outcome: outcome.accuracy, reads="split"),
+    "balanced_accuracy": Metric(
+        "Balanced %", "The mean recall of the classes that have images",
+        lambda outcome: balanced_accuracy(outcome.predictions_N, outcome.split.labels_N), reads="split"),
+    "cea": Metric(
+        "CEA %", "Concept-efficient accuracy: accuracy, discounted by the number of concepts",
+        _cea, reads="split", bottlenecks_only=True),
+    "concepts": Metric(
+        "Concepts", "The number of concepts in the bottleneck", lambda outcome: outcome.model.head.in_features,
+        reads="fit", better="lower", scale=1, format=".0f", bottlenecks_only=True),
+    "nec": Metric(
+        "NEC", "The number of effective concepts: the mean number of a class's weights above 1e-5 in size",
+        lambda outcome: effective_concepts(outcome.model.head.weight),
+        reads="fit", better="lower", scale=1, bottlenecks_only=True),
+    "anec_5": Metric(
+        "ANEC-5 %", "The accuracy of a new head with an NEC of 5",
+        lambda outcome: outcome.anec["anec_5"], bottlenecks_only=True, asked_as="anec"),
+    "anec_avg": Metric(
+        "ANEC-avg %", "The mean accuracy of new heads with an NEC of 5, 10, ..., 30",
+        lambda outcome: outcome.anec["anec_avg"], bottlenecks_only=True, asked_as="anec"),
+    "clip_score": Metric(
+        "CLIP score", "The scorer's mean cosine between a class's images and its concepts, then the mean over classes",
+        _clip_score, reads="test", scale=1, format=".3f"),
+    "concept_precision": Metric(
+        "Precision %", "Of an image's N top-scoring concepts, N being the number its class owns, the share it owns",
+        lambda out: float(out.precisions_N.double().mean()) if len(out.precisions_N) else None, reads="split"),
+    "fit_seconds": Metric(
+        "Fit s", "The wall time of the fit, without encoding or scoring",
+        lambda outcome: outcome.costs["seconds"], reads="fit", better="lower", scale=1),
+    "parameters": Metric(
+        "Parameters", "The weights and biases of the fitted layers, without the encoder's or any text vectors",
+        lambda outcome: outcome.model.trained_weights(), reads="fit", better="lower", scale=1, format=",.0f"),
+    "peak_memory": Metric(
+        "Peak GB", "The most memory that the fit's tensors took on a GPU, or else its whole process (Linux only)",
+        lambda outcome: outcome.costs["bytes"], reads="fit", better="lower", scale=1e-9, format=".2f"),
+    "cdr": Metric("CDR %", "The share of an image's top concepts that a language model sees in it", reads="judge"),
+    "cc": Metric("CC %", "The share of them that a language model finds relevant to the answer", reads="judge"),
+}
+# fmt: on
+ALWAYS_SHOWN = ("accuracy", "concepts", "cea")
+
+
+def options(*reads: Reads) -> dict[str, list[str]]:
+    """The names that a study's `metrics` may list, each with its metrics. `reads` keeps only those of some kinds."""
+    found: dict[str, list[str]] = {}
+    for name, metric in METRICS.items():
+        if name not in ALWAYS_SHOWN and metric.reads in (reads or [metric.reads]):
+            found.setdefault(metric.asked_as or name, []).append(name)
+    return found
+
+
+def stored_name(name: str, split: str = "test") -> str:
+    """A metric's name in records and in MLflow."""
+    return name if METRICS[name].reads == "fit" else f"{split}/{name}"
+
+
+def measure(outcome: Outcome, split: str, wanted: Collection[str]) -> dict[str, float]:
+    """The values that apply, by stored name. `wanted` holds kinds of `Reads`, or names from a study's `metrics`."""
+    values = {
+        stored_name(name, split): metric.measure(outcome)
+        for name, metric in METRICS.items()
+        if {metric.reads, metric.asked_as or name} & {*wanted}
+        and (outcome.model.bottleneck or not metric.bottlenecks_only)
+    }
+    return {name: value for name, value in values.items() if value is not None}

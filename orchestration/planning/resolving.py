@@ -1,0 +1,110 @@
+"""From planned cells to stored ones, whose data is fingerprinted and whose models are identified."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from cbm.banks import Bank
+from cbm.errors import InputError
+from cbm.methods import METHODS
+from cbm.metric_table import METRICS, options
+from orchestration.planning.missing_features import detector_use
+from orchestration.planning.plan import Plan
+from orchestration.planning.planned_cells import PlannedCell
+from orchestration.planning.slices import Slice
+from orchestration.search.cells import Cell, StoredStudy
+from workloads.datasets.manifests import Manifest
+from workloads.storage.hashing import digest, named
+from workloads.storage.places import place
+from workloads.trials.inputs import requires_bank
+from workloads.trials.records import Fold, Pool, Setup, StoredBank, bank_file
+
+
+def resolve(plan: Plan) -> StoredStudy:
+    """The study as it is stored, with the plan's `ready` cells."""
+
+    @cache
+    def folds(part: Slice) -> tuple[str, list[Fold]]:
+        fingerprint = plan.manifests[part.dataset].fingerprint
+        train, val, test = (fingerprint(rows) for rows in (part.whole.train, part.whole.val, part.whole.test))
+        trains = [train if drawn is part.whole else fingerprint(drawn.train) for drawn in part.draws]
+        return digest(train, val, test), [
+            Fold(
+                seed=seed,
+                train=own,
+                val=val,
+                test=test if number and len(part.whole.test) else None,
+                confirms=number > 0,
+            )
+            for number, (seed, own) in enumerate(zip(part.seeds, trains, strict=True))
+        ]
+
+    cells = tuple(_cell(plan, cell, *folds(cell.slice)) for cell in plan.ready)
+    if len({cell.id for cell in cells}) < len(cells):
+        raise InputError("encoder lists two names for the same weights. Remove one.")
+    keys = plan.study.model_dump(include={"name", "objective", "metrics", "trials", "seed", "judge"})
+    return StoredStudy(**keys, cells=cells)
+
+
+def store_study(plan: Plan, study: StoredStudy) -> None:
+    for bank in {bank for cell in plan.cells for bank in cell.banks}:
+        plan.home.write(bank_file(_bank_name(bank)), StoredBank(**vars(bank)))
+    plan.home.write(f"{study.folder}/study.json", study)
+
+
+def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) -> Cell:
+    part, row, method = cell.slice, cell.row, METHODS[cell.row.method]
+    manifest, pool = plan.manifests[part.dataset], plan.manifests[cell.pool] if cell.pool else None
+
+    @cache
+    def with_bank(bank: Bank) -> dict[str, object]:
+        return {"bank": _bank_name(bank), "detections": cell.detector and plan.info(detector_use(cell, bank))}
+
+    if cell.banks:
+        folds = [fold.model_copy(update=with_bank(bank)) for fold, bank in zip(folds, cell.banks, strict=True)]
+    setup = Setup(
+        method=row.method,
+        revision=method.revision,
+        manifest=manifest.name,
+        sampling=part.sampling,
+        encoder=plan.encoders[cell.encoder],
+        scorer=plan.encoders[cell.scorer] if cell.scorer else None,
+        fits_with_scorer=cell.inputs.uses("scorer", "train"),
+        pool=pool and Pool(manifest=pool.name, fingerprint=digest(pool.hashes.tolist())),
+    )
+    asked = {name: METRICS[own[0]] for name, own in options("saved model").items() if name in plan.study.metrics}
+    words = plan.study.datasets[part.dataset].words
+    return Cell(
+        dataset=part.dataset,
+        row=row.name,
+        setup=setup,
+        space=row.space,
+        first=row.first,
+        control=row.control,
+        measures=tuple(name for name, one in asked.items() if method.model.bottleneck or not one.bottlenecks_only),
+        classes=len(part.classes),
+        val_images=len(part.whole.val),
+        bank_name=None
+        if not cell.banks
+        else place(words).name
+        if words and not cell.banks[0].texts
+        else part.bank_name,
+        detector=cell.detector,
+        split=part.split,
+        skipped=part.skipped,
+        caveats=tuple(_caveats(cell, manifest, pool)),
+        fingerprint=fingerprint,
+        search=folds[0],
+        confirmations=tuple(folds[1:]),
+    )
+
+
+def _bank_name(bank: Bank) -> str:
+    return named((*bank.texts, *bank.words)[0], bank.texts, bank.owners, bank.words)
+
+
+def _caveats(cell: PlannedCell, manifest: Manifest, pool: Manifest | None) -> Iterator[str]:
+    part = cell.slice
+    if part.bank_caveat and requires_bank(METHODS[cell.row.method], bool(part.words)):
+        yield part.bank_caveat
+    if pool and (extra := set(pool.hashes).intersection(manifest.hashes) - set(manifest.hashes[part.draws[0].train])):
+        yield f"its pool holds {len(extra):,} of the dataset's images that are not among its training images"

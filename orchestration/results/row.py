@@ -1,0 +1,68 @@
+"""One line of the leaderboard."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from cbm.controls import Control
+from search_spaces.dimensions import Settings
+
+Role = Literal["bottleneck", "black box", "control"]
+
+
+class Lead(TypedDict):
+    """A winner's margin over the runner-up, with its 95% interval."""
+
+    over: str
+    by: float
+    low: float
+    high: float
+    significant: bool | None
+
+
+@dataclass(kw_only=True)
+class Row:
+    """Its fields are those of the leaderboard's JSON, in order. The manual's page on the leaderboard defines them."""
+
+    study: str
+    dataset: str
+    row: str
+    method: str
+    encoder: str
+    encoder_fingerprint: str
+    scorer: str | None
+    bank: str | None
+    detector: str | None
+    role: Role
+    control: Control | None
+    split: str | None
+    skipped_images: list[str]
+    shots: int | Literal["all"]
+    classes: int
+    class_count: int | None
+    rank: int | None = None
+    lead: Lead | None = None
+    published: dict[str, Any] | None
+    means: dict[str, float | None]
+    """Each metric of the table, as a mean over the confirmation seeds. In JSON these are fields of the row."""
+    judged: dict[str, dict[str, Any]] | None
+    accuracy_std: float | None
+    val_accuracy: float | None
+    seeds: int
+    trials: int
+    budget: int
+    status: str
+    note: str | None
+    fingerprint: str
+    params: Settings | None
+    searched: list[str]
+    metrics: list[str]
+    model: str | None
+    runs: list[dict[str, Any]]
+    front: list[dict[str, Any]] | None
+
+    def __getitem__(self, name: str) -> Any:
+        """A metric or a field, by its name in JSON."""
+        return self.means[name] if name in self.means else getattr(self, name)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: self[name] for field in vars(self) for name in (self.means if field == "means" else [field])}

@@ -1,0 +1,124 @@
+"""What carries out a plan's encoding and fits. `RayRunner` spreads them over Ray; this one makes plain calls."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from orchestration.planning.resources import NodeType, Pool, encoding_pool, this_machine, trial_pool
+from orchestration.progress import progress
+from orchestration.search.history import History
+from orchestration.search.schedule import Fit, Schedule
+from search_spaces.sections import Resources
+from workloads.detection.info import Detection, copy_detector_to_home
+from workloads.encoders.info import EncoderRef, copy_to_home
+from workloads.features.encoding import EncodeJob, EncodingWorker
+from workloads.storage.home import Home
+from workloads.trials.records import Point, Record
+from workloads.trials.trial import run_trial
+
+Model = EncoderRef | Detection
+_BATCH_SIZES = {"cpu": 8, "cuda": 128}
+
+
+class _Pruned(Exception):
+    """Ends a trial from within its report of a point."""
+
+
+class Runner(ExitStack):
+    """Does one job at a time in this process, as a single worker would. It suits tests and debuggers."""
+
+    external = False
+    """Whether the work goes to a cluster that was already there, whose nodes may not see this machine's disk."""
+
+    def __init__(self, home: Home, resources: Resources) -> None:
+        super().__init__()
+        self.home, self.resources = home, resources
+        self.check_lock: Callable[[], None] = lambda: None
+        """Raises if another run has taken the study over."""
+
+    def nodes(self) -> list[NodeType]:
+        return [this_machine()]
+
+    def trial_pool(self) -> Pool:
+        return replace(trial_pool(self.resources, self.nodes()), size=1)
+
+    def start(self) -> None:
+        """Get the workers ready. It is called only when there is work, and may be called again."""
+
+    def share(self, model: Model) -> None:
+        """Copy a local model's weights into the home, if other machines will read it."""
+        if self.external or self.home.remote:
+            copy_to_home(self.home, model) if isinstance(model, EncoderRef) else copy_detector_to_home(self.home, model)
+
+    def encode(self, model: Model, jobs: Sequence[EncodeJob]) -> None:
+        if not jobs:
+            return
+        self.start()
+        self.share(model)
+        pool = encoding_pool(self.resources, self.nodes(), model.info.weight_bytes, len(jobs))
+        load = partial(_load_worker, self.home, model, pool, self.resources.encode_batch_size)
+        unit = "images" if any(job.images for job in jobs) else "texts"
+        counts = [job.images if unit == "images" else len(job.texts) for job in jobs]
+        title = f"{'Detecting' if isinstance(model, Detection) else 'Encoding'} with {model.name}"
+        with progress(title, sum(counts), unit) as advance:
+            self._encode(load, jobs, pool, lambda number: advance(counts[number]))
+
+    def search(self, histories: Sequence[History], on_change: Callable[[History], None]) -> None:
+        """Run each trial and confirmation that the cells lack. `on_change` is called when a cell gains a record."""
+        pool = self.trial_pool()
+        schedule = Schedule(histories, pool.device)
+        if not schedule.has_work():
+            return
+        self.start()
+        left = {history: sum(history.fits_left()) for history in histories}
+        with progress("Searching and confirming", sum(left.values()), "fits") as advance:
+
+            def count(history: History) -> None:
+                before, left[history] = left[history], sum(history.fits_left())
+                advance(before - left[history])
+                on_change(history)
+
+            schedule.on_change = count
+            self._fit(schedule, pool)
+
+    def _encode(self, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, done: Callable) -> None:
+        with _threads(pool):
+            worker = load()
+            for number, job in enumerate(jobs):
+                worker.run(job)
+                done(number)
+
+    def _fit(self, schedule: Schedule, pool: Pool) -> None:
+        def report(fit: Fit, point: Point) -> None:
+            if not fit.job.fold.confirms and schedule.report(fit, point):
+                raise _Pruned
+
+        while fit := schedule.next():
+            with suppress(_Pruned), _threads(pool, flush_denormals=True):
+                run_trial(self.home, fit.job, pool.device, partial(report, fit), self.resources.checkpoint_seconds)
+                schedule.finish(fit, self.home.read(fit.job.record_file, Record))
+
+
+@contextmanager
+def _threads(pool: Pool, flush_denormals: bool = False) -> Iterator[None]:
+    """Compute as a worker of the pool does, so that the results are the same, and then restore torch."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(pool.cpus)
+    torch.set_flush_denormal(flush_denormals)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        torch.set_flush_denormal(False)
+
+
+def _load_worker(home: Home, model: Model, pool: Pool, batch_size: int | None) -> Any:
+    if isinstance(model, EncoderRef):
+        return EncodingWorker(home, model, pool.device, batch_size or _BATCH_SIZES[pool.device], pool.cpus)
+    from workloads.detection.detectors import DetectionWorker  # transformers takes seconds to import.
+
+    return DetectionWorker(home, model, pool.device)

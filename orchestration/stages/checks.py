@@ -1,0 +1,45 @@
+"""The stage that finds what must stop a study, or be warned of, before hours are spent on encoding."""
+
+import logging
+
+import numpy as np
+
+from cbm.errors import InputError
+from orchestration.planning.plan import Plan
+from orchestration.runtime.runner import Runner
+from orchestration.tracking.store import open_experiment
+
+log = logging.getLogger(__name__)
+
+
+def describe(plan: Plan) -> list[str]:
+    return []
+
+
+def run(plan: Plan, runner: Runner) -> None:
+    _check_repeats(plan)
+    open_experiment(plan.home, plan.study.name)  # A wrong tracking address shows now.
+
+
+def _check_repeats(plan: Plan) -> None:
+    """Warn of images that two splits share, as published splits do, and refuse a pool that holds test images."""
+    for name in plan.study.datasets:
+        whole, hashes = plan.whole(name), plan.manifests[name].hashes
+        seen = set(hashes[whole.train])
+        for split, rows, earlier in (("val", whole.val, "train"), ("test", whole.test, "train or val")):
+            if len(repeats := _among(rows, hashes, seen)):
+                example = plan.listings[name].paths[repeats[0]]
+                log.warning(
+                    "%s: %d of the %s images are also in %s, such as %r.", name, len(repeats), split, earlier, example
+                )
+            seen.update(hashes[rows])
+        for pool in {cell.pool for cell in plan.cells if cell.pool and cell.slice.dataset == name}:
+            if len(repeats := _among(whole.test, hashes, set(plan.manifests[pool].hashes))):
+                raise InputError(
+                    f"datasets.{name}.pool holds {len(repeats)} of the test images, such as "
+                    f"{plan.listings[name].paths[repeats[0]]!r}. Remove them from it."
+                )
+
+
+def _among(rows: np.ndarray, hashes: np.ndarray, seen: set[str]) -> np.ndarray:
+    return rows[np.array([sha256 in seen for sha256 in hashes[rows]], dtype=bool)]

@@ -1,0 +1,53 @@
+"""The stage that fetches published files, models and images. Images come last, so that mistakes show first."""
+
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from orchestration.planning.disk import in_units
+from orchestration.planning.plan import Plan, naming_encoder
+from orchestration.progress import say
+from orchestration.runtime.runner import Runner
+from workloads.catalog.downloads import address
+from workloads.catalog.published import class_names
+from workloads.detection.info import register_detector
+from workloads.encoders.info import EncoderRef
+from workloads.storage.places import without_secrets
+
+
+def describe(plan: Plan) -> Iterator[str]:
+    for name, ahead in plan.estimates.items():
+        parts = []
+        if remote := ahead.download:
+            parts.append(f"{without_secrets(address(remote))}, about {in_units((remote.megabytes or 0) * 1e6)}")
+        if files := [published.remote(file) for published, file in ahead.location.missing_files(plan.home)]:
+            host = urlsplit(address(files[0])).netloc.rpartition("@")[2]
+            parts.append(f"{', '.join(file.name for file in files)} from {host}")
+        if ahead.archives:
+            parts.append(f"{', '.join(archive.name for archive in ahead.archives)} to unpack into the home")
+        yield f"{name}: {'; '.join(parts) or 'nothing, but its batches become image files in the home'}"
+
+
+def run(plan: Plan, runner: Runner | None) -> None:
+    """With no runner nothing will be encoded, so no model is loaded."""
+    for ahead in plan.estimates.values():
+        ahead.location.fetch_files(plan.home)
+        if ahead.download and (published := ahead.location.published_split):
+            ahead.location.read_bank(plan.home, class_names(plan.home, published))
+    for name in [name for name, ahead in plan.estimates.items() if not ahead.download]:
+        plan.add_dataset(name)
+    if runner:
+        _load_models(plan)
+    for name in list(plan.estimates):
+        plan.add_dataset(name)
+
+
+def _load_models(plan: Plan) -> None:
+    for name in [name for name in plan.used_encoders if name not in plan.encoders]:
+        from workloads.encoders.encoder import register
+
+        say(f"Loading {name}")
+        with naming_encoder(plan.study, name):
+            plan.encoders[name] = EncoderRef(name=name, info=register(plan.home, name))
+    for name in plan.used_detectors - plan.detectors.keys():
+        say(f"Loading {name}")
+        plan.detectors[name] = register_detector(plan.home, name)

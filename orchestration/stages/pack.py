@@ -1,0 +1,26 @@
+"""The stage that packs each dataset's images into shards."""
+
+from collections.abc import Iterator
+
+from orchestration.planning.disk import in_units
+from orchestration.planning.plan import Plan
+from orchestration.progress import progress
+from orchestration.runtime.runner import Runner
+from workloads.datasets.manifests import pack
+
+
+def describe(plan: Plan) -> Iterator[str]:
+    for name, listing in plan.listings.items():
+        images, size = (0, 0) if name in plan.manifests else (len(listing.paths), listing.sizes.sum())
+        counts = vars(plan.whole(name)) if name in plan.study.datasets else {}
+        splits = " ({:,} classes; {:,} train, {:,} val, {:,} test)".format(*map(len, counts.values())) if counts else ""
+        yield f"{name}: {images:,} images to pack, {in_units(size)}{splits}"
+    for name, ahead in plan.estimates.items():
+        yield f"{name}: at most {ahead.images:,} images to pack ({ahead.classes:,} classes)"
+
+
+def run(plan: Plan, runner: Runner | None) -> None:
+    for name, listing in plan.listings.items():
+        if name not in plan.manifests:
+            with progress(f"Packing {name}", len(listing.paths), "images") as advance:
+                plan.manifests[name] = pack(plan.home, listing, advance)

@@ -1,0 +1,206 @@
+import json
+import math
+import statistics
+from dataclasses import replace
+
+import pytest
+from generated import BANK
+from scripted import complete, histories_of, play, trials
+
+from cbm.errors import WorkerLost
+from cbm.methods import METHODS
+from orchestration.planning.missing_features import wanted_features
+from orchestration.planning.planned_cells import plan_cells
+from orchestration.planning.study_files import load_study
+from orchestration.results.leaderboard import leaderboard
+from orchestration.search.cell_search import MOST_IN_FLIGHT
+from orchestration.search.schedule import Schedule
+from workloads.storage.home import Home
+
+GRID = {"merge_threshold": [0.9, {"quantile": 0.5}], "max_exclusive": {"low": 0, "high": 8}, "sparsity": [0.1, 0.01]}
+COAT = {"coat-cbm": {"query_dim": 8, "temperature": 0.1, "cco_weight": {"low": 0, "high": 1}}}
+
+
+def peaked(job):
+    return complete(job, 0.9 - abs(math.log10(job.settings["inverse_penalty"]) - 2) / 10)
+
+
+def by_k(job):
+    most = job.settings["max_exclusive"]
+    return complete(job, 0.5 + 0.02 * min(most, 6), concepts=4 + 10 * most)
+
+
+def learning(job):
+    top = 0.9 if job.settings["cco_weight"] >= 0.5 else 0.3
+    return complete(job, top, concepts=8, curve=[(epoch, {"val/accuracy": top * epoch / 6}) for epoch in range(1, 7)])
+
+
+def test_a_small_space_is_exhausted_with_no_setting_run_twice(cells):
+    settings = trials(play(cells({"ps-cbm": GRID}, trials=100), by_k))
+    assert len(settings) == len({json.dumps(point) for point in settings}) == 36
+
+
+def test_the_defaults_go_first_and_the_search_then_closes_in(cells):
+    probe = {"linear-probe": {"inverse_penalty": {"low": 1e-3, "high": 1e3, "log": True}}}
+    settings = [point["inverse_penalty"] for point in trials(play(cells(probe, trials=40), peaked))]
+    assert settings[0] == 0.316
+    # Uniform draws would be a median 2 decades from the peak.
+    assert statistics.median(abs(math.log10(value) - 2) for value in settings[20:]) < 0.7
+
+
+def test_a_search_that_is_stopped_and_extended_equals_one_that_was_not(cells, dataset, tmp_path):
+    straight = play(histories_of(Home(tmp_path / "other"), dataset, {"linear-probe": {}}, trials=12), peaked)
+    pieces = play(cells({"linear-probe": {}}, trials=7), peaked, most=3)
+    pieces += play(cells({"linear-probe": {}}, trials=7), peaked)
+    pieces += play(cells({"linear-probe": {}}, trials=12), peaked)
+    assert trials(pieces) == trials(straight)
+    assert play(cells({"linear-probe": {}}, trials=12), peaked) == []
+
+
+def test_only_trials_in_the_present_space_and_budget_count(cells):
+    def space(*values):
+        return {"linear-probe": {"inverse_penalty": list(values)}}
+
+    play(cells(space(1, 10, 100)), peaked)
+    narrowed = cells(space(0.1, 1, 10))
+    assert [point["inverse_penalty"] for point in trials(play(narrowed, peaked))] == [0.1]
+    assert narrowed[0].best().settings["inverse_penalty"] == 10
+    (lowered,) = cells(space(1, 10, 100), trials=1)
+    assert lowered.counted == [lowered.trials[0].record]
+
+
+def test_a_trial_is_redone_only_when_something_that_it_depends_on_changes(cells, home, dataset, tmp_path, monkeypatch):
+    methods = {"ps-cbm": {}, "linear-probe": {}}
+
+    def rerun(data=dataset, **keys):
+        jobs = play(histories_of(home, data, methods, trials=1, **keys), lambda job: complete(job, 0.5))
+        return {job.setup.method for job in jobs}
+
+    assert rerun() == {"ps-cbm", "linear-probe"}
+    assert rerun(resources={"trial_cpus": 2}) == rerun(name="another study") == set()
+    (tmp_path / "bank.json").write_text(json.dumps({**BANK, "grey": ["like ash"]}))
+    assert rerun({**dataset, "concepts": str(tmp_path / "bank.json")}) == rerun(scorer="other") == {"ps-cbm"}
+    assert rerun(encoder="other") == rerun(seed=1) == rerun(shots=2) == {"ps-cbm", "linear-probe"}
+    monkeypatch.setitem(METHODS, "linear-probe", replace(METHODS["linear-probe"], revision=99))
+    assert rerun() == {"linear-probe"}
+
+
+def test_two_rows_that_want_one_setting_share_one_fit(cells):
+    histories = cells({"majority": {}, "again": {"method": "majority"}})
+    schedule = Schedule(histories, "cpu")
+    assert schedule.next() is not None
+    assert schedule.next() is None
+    histories = cells({"majority": {}, "again": {"method": "majority"}})
+    assert len(play(histories, lambda job: complete(job, 0.25))) == 3
+    assert [row["status"] for row in leaderboard(histories)] == ["complete", "complete"]
+
+
+def test_hopeless_trials_are_pruned_spend_budget_and_get_no_score(cells):
+    (history,) = histories = cells(COAT, trials=12)
+    play(histories, learning)
+    pruned = [record for record in history.counted if record.status == "pruned"]
+    assert len(history.counted) == 12
+    assert pruned
+    assert all(r.settings["cco_weight"] < 0.5 and r.metrics == {} and len(r.curve) == 3 for r in pruned)
+
+
+def test_a_search_for_cea_prunes_no_trial_for_its_accuracy(cells):
+    histories = cells(COAT, trials=12, objective="cea")
+    play(histories, learning)
+    assert len(histories[0].complete) == 12
+
+
+def test_a_trial_within_noise_of_the_median_is_not_pruned(cells):
+    def close(job):
+        top = 0.8 + 0.05 * job.settings["cco_weight"]
+        return complete(job, top, concepts=8, curve=[(epoch, {"val/accuracy": top}) for epoch in range(1, 7)])
+
+    histories = cells(COAT, trials=12)
+    play(histories, close)
+    assert len(histories[0].complete) == 12
+
+
+def test_pruning_is_the_same_whatever_other_studies_have_run(cells, dataset, tmp_path):
+    grid = {"coat-cbm": {"query_dim": 8, "temperature": 0.1, "cco_weight": [0.1, 0.2, 0.3, 0.5, 0.6, 0.7, 0.8]}}
+    pareto = cells(grid, name="first", objective=["accuracy", "concepts"])
+    play(pareto, learning)
+    assert len(pareto[0].complete) == 7
+    after, alone = cells(grid), histories_of(Home(tmp_path / "other"), dataset, grid)
+    assert trials(play(after, learning)) == []
+    play(alone, learning)
+    statuses = [[(record.key, record.status) for record in cell.counted] for cell in (*after, *alone)]
+    assert statuses[0] == statuses[1]
+    assert "pruned" in dict(statuses[0]).values()
+
+
+@pytest.mark.parametrize(("objective", "chosen"), [("accuracy", 6), ("cea", 0), (["accuracy", "concepts"], 6)])
+def test_the_objective_chooses_and_ties_go_to_fewer_concepts(cells, objective, chosen):
+    histories = cells({"ps-cbm": {"merge_threshold": 0.9, "sparsity": 0.1}}, objective=objective)
+    confirmed = [job for job in play(histories, by_k) if job.fold.confirms]
+    assert [job.settings["max_exclusive"] for job in confirmed] == [chosen, chosen]
+    assert len({histories[0].cell.search.seed, *(job.fold.seed for job in confirmed)}) == 3
+    assert [record.settings["max_exclusive"] for record in histories[0].front()] == list(range(7))
+
+
+def test_a_pareto_search_goes_on_past_failed_trials(cells):
+    histories = cells({"ps-cbm": {}}, objective=["accuracy", "concepts"], trials=15)
+    play(histories, lambda job: by_k(job) if job.settings["max_exclusive"] % 3 else {"status": "failed", "reason": "x"})
+    assert {record.status for record in histories[0].counted} == {"complete", "failed"}
+    assert leaderboard(histories)[0]["trials"] == 15
+
+
+def test_every_method_gets_the_same_shots_and_each_seed_its_own(cells):
+    first, second = (history.cell for history in cells({"ps-cbm": {}, "linear-probe": {}}, shots=2))
+    for ours, theirs in zip(*((cell.search, *cell.confirmations) for cell in (first, second)), strict=True):
+        assert ours.model_dump(exclude={"bank"}) == theirs.model_dump(exclude={"bank"})
+    assert len({fold.train for fold in (first.search, *first.confirmations)}) == 3
+    assert first.search.test is None
+
+
+def test_cells_take_turns_and_each_has_a_cap_on_trials_in_flight(cells):
+    schedule = Schedule(cells({"ps-cbm": {}, "linear-probe": {}}), "cpu")
+    methods = [fit.job.setup.method for fit in iter(schedule.next, None)]
+    assert methods == ["ps-cbm", "linear-probe"] * MOST_IN_FLIGHT
+    assert schedule.has_work()
+
+
+def test_a_lost_worker_spends_no_budget_until_it_keeps_happening(cells):
+    histories = cells({"majority": {}})
+    schedule = Schedule(histories, "cpu")
+    schedule.lose(schedule.next())
+    schedule.lose(schedule.next())
+    with pytest.raises(WorkerLost, match="majority on d"):
+        schedule.lose(schedule.next())
+    assert histories[0].counted == []
+
+
+@pytest.mark.parametrize(
+    ("weights", "objective"),
+    [([0.1, 0.2, 0.3], "accuracy"), ([0.1, 0.2, 0.3, 0.5, 0.6, 0.7], ["accuracy", "concepts"])],
+)
+def test_a_pruned_trial_runs_again_when_what_pruned_it_no_longer_counts(cells, weights, objective):
+    def grid(values):
+        return {"coat-cbm": {**COAT["coat-cbm"], "cco_weight": values}}
+
+    first = cells(grid([0.1, 0.2, 0.3, 0.5, 0.6, 0.7]))
+    play(first, learning)
+    assert len(first[0].complete) < 6
+    play(cells(grid(weights), objective=objective), learning)
+    (reread,) = cells(grid(weights), objective=objective)
+    assert sorted(record.settings["cco_weight"] for record in reread.complete) == weights
+
+
+def test_a_row_says_when_its_trials_were_drawn_for_another_space(cells):
+    narrow = cells({"linear-probe": {"inverse_penalty": {"low": 0.01, "high": 0.1}}}, trials=3)
+    play(narrow, peaked)
+    assert "earlier space" not in (leaderboard(narrow)[0]["note"] or "")
+    wide = cells({"linear-probe": {}}, trials=4)
+    play(wide, peaked)
+    assert "3 of its 4 trials were drawn for an earlier space" in leaderboard(wide)[0]["note"]
+
+
+def test_every_input_that_a_space_can_reach_is_wanted(home, dataset):
+    methods = {"coat-cbm": {"module": ["adapter", "attention"], "patch_grid": {"low": 2, "high": 4}}}
+    study = load_study({"name": "s", "encoder": "lite", "datasets": {"d": dataset}, "methods": methods})
+    kinds = {kind for _, kind in wanted_features(plan_cells(study, home, "d"))["lite"].images}
+    assert kinds == {"embedding", "tokens-2", "tokens-3", "tokens-4"}

@@ -1,0 +1,32 @@
+"""What a user hears before anything is trained."""
+
+import json
+import shutil
+
+import pytest
+from generated import BANK, write_dataset
+
+from cbm.errors import Damaged
+from orchestration.planning.study_files import load_study
+from orchestration.stages.flow import run_study
+from workloads.builtin import source_folder
+
+
+def test_repeats_missing_classes_too_few_shots_and_cut_texts_are_named(home, tmp_path, tiny_encoder, caplog):
+    dataset, images, long = write_dataset(tmp_path), tmp_path / "images", "a " * 20 + "b"
+    shutil.copy(images / "train/red/000.png", images / "test/red/copy.png")
+    shutil.rmtree(images / "val/grey")
+    (images / "train/blue/000.png").unlink()
+    (tmp_path / "bank.json").write_text(json.dumps(BANK | {"grey": [long]}))
+    study = {"name": "s", "encoder": tiny_encoder, "datasets": {"d": dataset}, "methods": {"pcbm": {}}, "shots": 12}
+    run_study(load_study(study | {"trials": 1, "seeds": 1}), home)
+    assert "1 of the test images are also in train or val, such as 'test/red/copy.png'" in caplog.text
+    assert "the val split has no image of 'grey'" in caplog.text
+    assert "at 12 shots, 'blue' have fewer training images" in caplog.text
+    assert f"cuts 1 texts short, such as {long!r}" in caplog.text
+
+
+def test_a_built_in_dataset_that_lost_an_image_is_not_trusted(home):
+    next(source_folder(home, "digits").glob("*/*.png")).unlink()
+    with pytest.raises(Damaged, match="sources/digits-1 is damaged"):
+        source_folder(home, "digits")

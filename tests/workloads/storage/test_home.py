@@ -1,0 +1,67 @@
+import os
+
+import pytest
+import torch
+
+from cbm.errors import InputError
+from orchestration.stages.recovery import remove_abandoned_files, with_recovery
+from workloads.datasets.sampling import Sampling
+from workloads.storage.hashing import named
+from workloads.storage.home import Home
+
+
+def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(home):
+    home.write("things/a.json", Sampling(seed=1))
+    with pytest.raises(KeyboardInterrupt), home.at("things/a.json").writing() as path:
+        path.write_text("{")
+        assert home.names("things") == ["things/a.json"]
+        raise KeyboardInterrupt
+    assert home.read("things/a.json", Sampling).seed == 1
+    assert len(list(home.path("things").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"format": 2, "seed": 1}', "Upgrade"), ('{"seed": 1}', "damaged"), ('{"form', "damaged")]
+)
+def test_a_newer_or_damaged_file_is_never_trusted(home, text, message):
+    with home.at("a.json").writing() as path:
+        path.write_text(text)
+    with pytest.raises(InputError, match=message):
+        home.read("a.json", Sampling)
+
+
+def test_truncated_tensors_are_never_trusted(home):
+    home.write_tensors("a.safetensors", {"x": torch.ones(100)})
+    home.path("a.safetensors").write_bytes(home.path("a.safetensors").read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"a\.safetensors is damaged"):
+        home.read_tensors("a.safetensors")
+
+
+def test_a_users_name_cannot_leave_its_folder():
+    assert named("../../Etc/$(x)", 1).rpartition("-")[0] == "etc-x"
+    assert named("猫", "猫") != named("犬", "犬")
+
+
+def test_the_home_is_the_argument_then_the_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("CBMLAB_HOME", str(tmp_path / "a"))
+    assert (Home.locate().root, Home.locate(tmp_path / "b").root) == (tmp_path / "a", tmp_path / "b")
+    with pytest.raises(InputError, match="neither a path nor an s3:// address"):
+        Home.locate("gs://bucket/home")
+
+
+def test_only_long_abandoned_partial_files_are_swept(home):
+    home.write_bytes("shards/kept.tar", b"")
+    for name in (".old.partial", ".new.partial"):
+        home.path(f"shards/{name}").touch()
+    for name in (".old.partial", "kept.tar"):
+        os.utime(home.path(f"shards/{name}"), (0, 0))
+    remove_abandoned_files(home)
+    assert sorted(path.name for path in home.path("shards").iterdir()) == [".new.partial", "kept.tar"]
+
+
+def test_a_file_that_is_damaged_again_ends_the_recovery(home):
+    def work():
+        raise home.damaged("trials/a.json", "it is cut short")
+
+    with pytest.raises(InputError, match="still damaged"):
+        with_recovery(home, work)

@@ -1,0 +1,161 @@
+"""Sources and homes on S3, against moto's server."""
+
+import itertools
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from generated import write_images
+from servers import SECRET, faulty, free_port, upload
+
+from cbm.errors import Busy, Damaged, InputError, Unavailable
+from orchestration.planning.missing_features import WantedFeatures, missing_jobs
+from workloads.datasets.manifests import find_manifest, pack
+from workloads.datasets.sampling import Sampling
+from workloads.encoders.encoder import register
+from workloads.encoders.info import EncoderRef, copy_to_home, loadable_name
+from workloads.features.encoding import EncodingWorker
+from workloads.features.stored_rows import StoredRows
+from workloads.sources.image_folders import list_images
+from workloads.storage import s3, s3_lease
+from workloads.storage.home import Home
+from workloads.storage.places import place, source
+from workloads.storage.s3_client import keep_boto_local
+
+
+def test_a_listing_goes_past_a_thousand_keys(bucket):
+    names = [f"{'ab'[number % 2]}/{number:04d} é+%.png" for number in range(1040)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: (place(bucket) / "images" / name).write_bytes(b"x"), names))
+    s3.S3Path(place(bucket).bucket, "images/a/").write_bytes(b"")  # As AWS's console marks a folder.
+    (place(bucket) / "images-old/c/0.png").write_bytes(b"x")
+    assert list_images(source(f"{bucket}/images/")).paths == sorted(names)
+    home = Home.locate(bucket)
+    assert (home.names("images"), len(home.files("images/a"))) == (["images/a", "images/b"], 520)
+
+
+def test_a_large_file_goes_up_in_parts_and_an_interrupted_one_never_appears(bucket, monkeypatch):
+    monkeypatch.setattr(s3, "_PART_BYTES", 5 * 2**20)
+    home, tensor = Home.locate(f"{bucket}/home"), torch.randn(3_000_000)
+    home.write_tensors("a.safetensors", {"x": tensor})
+    assert home.path("a.safetensors").state().stamp.endswith('-3"')
+    assert torch.equal(home.read_tensors("a.safetensors")[0]["x"], tensor)
+    with pytest.raises(KeyboardInterrupt), home.at("b").writing() as path:
+        path.write_text("half")
+        raise KeyboardInterrupt
+    assert not home.exists("b")
+
+
+def test_throttling_and_dropped_connections_change_nothing(bucket, moto, monkeypatch):
+    monkeypatch.setattr("botocore.endpoint.time.sleep", lambda seconds: None)
+    faults, seen = itertools.cycle([503, "mute", "cut", None]), []
+
+    def fault(method, path):
+        wrong = next(faults)
+        seen.append(wrong)
+        return 500 if wrong == "cut" and method != "GET" else wrong
+
+    with faulty(moto, fault) as address:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        home = Home.locate(bucket)
+        home.write("a/b.json", Sampling(seed=7))
+        assert home.read_all(home.names("a"), Sampling) == [Sampling(seed=7)]
+        with home.path("a/b.json").open() as file:
+            assert file.read() == home.path("a/b.json").read_bytes()
+    assert seen.count("cut") >= 5
+
+
+def test_what_is_wrong_with_a_bucket_is_named_and_no_secret_is(bucket, moto, monkeypatch):
+    with pytest.raises(InputError, match="there is no bucket 'elsewhere'"):
+        Home.locate("s3://elsewhere/home")
+    with pytest.raises(InputError, match="must not hold credentials") as refused:
+        Home.locate(f"s3://key:{SECRET}/x@bucket/home")
+    assert SECRET not in str(refused.value)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    with faulty(moto, lambda method, path: 403) as address, pytest.raises(InputError, match="Check the credentials"):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        Home.locate(bucket)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    with pytest.raises(Unavailable, match="S3 does not answer"):
+        Home.locate(bucket)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    with pytest.raises(InputError, match="NoCredentialsError"):
+        Home.locate(bucket)
+
+
+@pytest.mark.parametrize("cache_gb", ["0", "1"])
+def test_features_are_the_same_on_s3_as_in_a_folder(bucket, home, tmp_path, tiny_encoder, monkeypatch, cache_gb):
+    monkeypatch.setenv("CBMLAB_CACHE_GB", cache_gb)
+    images, found = write_images(tmp_path / "images", {"train": 4, "val": 2}), []
+    rows, remote = np.random.RandomState(0).randint(0, 24, 30), Home.locate(f"{bucket}/home")
+    for kept, given in ((home, images), (remote, source(upload(images, f"{bucket}/images")))):
+        manifest, info = pack(kept, list_images(given)), register(kept, tiny_encoder)
+        assert find_manifest(kept, list_images(given)).shards == manifest.shards
+        worker = EncodingWorker(kept, EncoderRef(name=tiny_encoder, info=info), "cpu", 8, 1)
+        for job in missing_jobs(kept, WantedFeatures({("d", "tokens"): np.ones(24, bool)}), info, {"d": manifest}):
+            worker.run(job)
+        found.append((manifest.shards, StoredRows(kept, info, "tokens", manifest, rows)[torch.arange(30)]))
+    assert found[0][0] == found[1][0]
+    assert torch.equal(found[0][1], found[1][1])
+    file = remote.path(remote.names(f"features/{info.id}/tokens")[0])
+    file.write_bytes(file.read_bytes()[:-1000] + bytes(1000))
+    with pytest.raises(Damaged, match=file.name):
+        StoredRows(remote, info, "tokens", manifest, np.arange(24))[torch.arange(24)]
+
+
+def test_an_encoders_folder_reaches_a_node_that_lacks_it(bucket, tiny_encoder):
+    home = Home.locate(bucket)
+    encoder = EncoderRef(name=tiny_encoder, info=register(home, tiny_encoder))
+    copy_to_home(home, encoder)
+    elsewhere = encoder.model_copy(update={"name": "local-dir:/nowhere"})
+    weights = place(loadable_name(home, elsewhere).removeprefix("local-dir:")) / "open_clip_model.safetensors"
+    weights.write_bytes(b"damaged")
+    EncodingWorker(home, elsewhere, "cpu", 8, 1)
+    assert weights.stat().st_size > 1000
+
+
+def test_a_lease_has_one_holder_and_outlives_none(bucket, monkeypatch):
+    monkeypatch.setattr(s3_lease, "_BEAT_SECONDS", 0.1)
+    home, inside, most = Home.locate(bucket), [], []
+    with home.at(".lock").lock(), pytest.raises(Busy, match="taken"), home.at(".lock").lock("taken"):
+        pass
+
+    def work():
+        with home.at(".lock").lock():
+            inside.append(1)
+            time.sleep(0.1)
+            most.append(len(inside))
+            inside.pop()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+        time.sleep(0.03)
+    for thread in threads:
+        thread.join()
+    assert most == [1] * 4
+
+    monkeypatch.setattr(s3_lease, "_LEASE_SECONDS", 1)
+    home.path(".lock").write_bytes(b"a killed run's")
+    with home.at(".lock").lock("taken") as check:
+        check()
+        with pytest.raises(Unavailable, match="another run took"):
+            for _ in range(300):
+                home.path(".lock").write_bytes(b"a later run's")
+                time.sleep(0.05)
+                check()
+    assert home.path(".lock").read_bytes() == b"a later run's"
+
+
+def test_only_an_ec2_instance_asks_for_its_metadata(monkeypatch):
+    for vendor, expected in (("Amazon EC2\n", None), ("Dell Inc.\n", "true")):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", {})
+            patch.setattr("pathlib.Path.read_text", lambda path, vendor=vendor: vendor)
+            keep_boto_local()
+            assert os.environ.get("AWS_EC2_METADATA_DISABLED") == expected

@@ -1,0 +1,92 @@
+"""The names that users' homes hold their work by. A change that fails here orphans it, and needs a migration."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from cbm.errors import InputError
+from cbm.late import late_values
+from cbm.methods import METHODS
+from workloads.datasets.sampling import Sampling
+from workloads.datasets.shards import Sample, write_shard
+from workloads.encoders.info import EncoderInfo, EncoderRef
+from workloads.features.store import feature_file
+from workloads.storage.checksums import VERSIONS
+from workloads.storage.hashing import derive_seed, digest
+from workloads.trials.records import Fold, Job, Record, Setup
+
+INFO = EncoderInfo(id="encoder", fingerprint="weights", shapes={}, weight_bytes=0)
+SETTINGS = {
+    "ps-cbm": "969a382120779614065f",
+    "coat-cbm": "e90fa3ee24bd4651d95b",
+    "linear-probe": "f257f0ea3baab8f65b53",
+    "zero-shot": "79920c77ffec28155cbf",
+    "majority": "cf1cbb66a638b4860a51",
+    "pcbm": "fa05039610a5a8152290",
+    "pcbm-h": "1475b33799ae287fd580",
+    "lf-cbm": "18a9341d7c82c5914855",
+    "labo": "4eb7d9df76acdff1fefb",
+    "lm4cv": "02337fd43434cbe86b07",
+    "res-cbm": "d3024f765d5a2416740c",
+    "hybrid-cbm": "552b72c1878efceeea37",
+    "dn-cbm": "ca1912f8b89e0fa6cada",
+    "v2c-cbm": "33912b482642bdd8c8d3",
+    "dot-cbm": "d26c70b96b1d296c0393",
+    "lora-lp": "23567c9027154dfa6ad9",
+    "vlg-cbm": "394ddb53f58c32f3ece6",
+    "dcbm": "c6818230cc1deb97e466",
+}
+"""The hash of the names of each method's released settings. Any other must be marked `Late`."""
+LATE = {
+    "ps-cbm": {"keep": "best"},
+    "coat-cbm": {"global_share": 0.0, "logit_spread": 0.7, "whitening": None, "attention_warmup": 0},
+    "lm4cv": {"whitening": None},
+    "dot-cbm": {"whitening": None},
+    "dcbm": {"region_images": 50, "whitening": None},
+}
+"""The values at which late settings are left out of a key."""
+RECORD = (
+    '{"format": 1, "checksum": 839984684, "key": "k", "status": "complete", "reason": null, "settings": {"a": '
+    '0.5}, "seed": 0, "metrics": {"val/accuracy": 0.75}, "measures": [], "facts": {}, "caveat": null, "curve": '
+    '[], "corrections": [], "model": null, "started": 0.0, "ended": 1.0, "device": "cpu", "node": "n", "version":'
+    ' "0.1.0"}'
+)
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_method_keeps_the_settings_that_its_trials_were_stored_under(name):
+    config = METHODS[name].config
+    assert digest(sorted(config.model_fields.keys() - late_values(config).keys())) == SETTINGS[name]
+    assert late_values(config) == LATE.get(name, {})
+    assert config.model_validate(late_values(config)).model_dump(include={*late_values(config)}) == late_values(config)
+
+
+def test_shards_features_seeds_and_trials_keep_their_names(home):
+    shard, _ = write_shard(home, [Sample("train/red/0.png", b"bytes", "red")])
+    encoder, sampling = EncoderRef(name="e", info=INFO), Sampling(seed=0)
+    setup = Setup(
+        method="m", revision=1, manifest="d", sampling=sampling, encoder=encoder, scorer=None, fits_with_scorer=False
+    )
+    job = Job(setup=setup, fold=Fold(seed=derive_seed(0, "search"), train="t", val="v"), settings={"a": 0.5})
+    assert feature_file(INFO, "pooled", shard) == "features/encoder/pooled/train-red-e4bd3ac030d2ec530288.safetensors"
+    assert job.record_file == "trials/m-fcc9ad63e965988a4b6f.json"
+
+
+def test_a_record_of_format_1_opens(home):
+    home.write_bytes("record.json", RECORD.encode())
+    assert home.read("record.json", Record).metrics == {"val/accuracy": 0.75}
+
+
+@pytest.mark.parametrize("raised", ["record", "shard"])
+def test_raising_one_formats_version_leaves_the_others_alone(home, monkeypatch, raised):
+    samples = [Sample("train/red/0.png", b"bytes", "red")]
+    shard, _ = write_shard(home, samples)
+    home.write_bytes("record.json", RECORD.encode())
+    monkeypatch.setitem(VERSIONS, raised, 2)
+    assert (write_shard(home, samples)[0] == shard) == (raised != "shard")
+    with pytest.raises(InputError, match="has format 1") if raised == "record" else nullcontext():
+        assert home.read("record.json", Record).key == "k"
+
+
+def test_an_encoder_is_stored_under_its_released_key():
+    assert EncoderRef(name="e", info=INFO).model_dump().keys() == {"name", "card"}

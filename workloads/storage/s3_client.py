@@ -1,0 +1,81 @@
+"""Calling S3 through boto3, which takes the endpoint, region and credentials from its usual variables and files.
+
+No error here quotes the server's own words, which can hold a key.
+"""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from cbm.errors import InputError, Unavailable
+
+_TRIES, _CONNECTIONS = 10, 64
+
+
+def call(path: Any, operation: str, **arguments: Any) -> Any:
+    """Run one of boto3's operations on an S3Path's bucket. Failures become OSError, InputError or Unavailable."""
+    with _translated(path):
+        settings = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        return getattr(_client(os.getpid(), settings), operation)(Bucket=path.bucket, **arguments)
+
+
+def keep_boto_local() -> None:
+    """Lacking keys, boto3 asks EC2's metadata address for some. Only an EC2 instance has reason to."""
+    with suppress(OSError):
+        if "Amazon EC2" in Path("/sys/class/dmi/id/sys_vendor").read_text():
+            return
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@lru_cache(maxsize=1)
+def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
+    """A client must not cross a fork, nor outlive the variables that it was made from."""
+    import boto3
+    from botocore.config import Config
+
+    keep_boto_local()
+    attempts = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": _TRIES}
+    config = Config(
+        retries={"mode": "standard", **attempts},
+        connect_timeout=10,
+        max_pool_connections=_CONNECTIONS,
+        # Many endpoints refuse AWS's newer checksums, and cbmlab's files carry their own.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.Session().client("s3", config=config)
+
+
+@contextmanager
+def _translated(path: Any) -> Iterator[None]:
+    from botocore import exceptions
+
+    again = "Finished work is kept: run the same command again once it does."
+    try:
+        yield
+    except exceptions.ClientError as error:
+        code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"]["HTTPStatusCode"]
+        if code == "NoSuchBucket":
+            raise InputError(f"there is no bucket {path.bucket!r}. Create it, or check AWS_ENDPOINT_URL.") from None
+        if status == 404:
+            raise FileNotFoundError(errno.ENOENT, "No such object", str(path)) from None
+        if status in (409, 412):
+            raise FileExistsError(errno.EEXIST, "Another writer came first", str(path)) from None
+        if status == 416:
+            raise EOFError from None
+        if status in (301, 400, 401, 403) and code != "RequestTimeout":
+            raise InputError(
+                f"S3 refuses {path} ({code}). Check the credentials, their rights and the region."
+            ) from None
+        raise Unavailable(f"S3 does not serve {path} ({code}). {again}") from None
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        raise Unavailable(f"S3 does not answer for {path} ({type(error).__name__}). {again}") from None
+    except (exceptions.BotoCoreError, ValueError) as error:
+        raise InputError(
+            f"boto3 is not set up for {path} ({type(error).__name__}). Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY "
+            "or AWS_PROFILE, and for an endpoint other than AWS's, AWS_ENDPOINT_URL."
+        ) from None
