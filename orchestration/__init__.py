@@ -22,7 +22,7 @@ def run(study: str | os.PathLike[str] | Mapping[str, Any], home: str | os.PathLi
 
         from orchestration.planning.study_files import load_study
         from orchestration.stages.flow import run_study
-        from workloads.storage.home import Home
+        from workloads.storage import Home
 
         return DataFrame([row.as_dict() for row in run_study(load_study(study), Home.locate(home))])
     finally:  # Libraries set variables as they load, and cbmlab sets some to keep them offline.

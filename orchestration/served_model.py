@@ -10,8 +10,8 @@ from pandas import DataFrame
 
 from cbm.errors import InputError
 from workloads import load_model
+from workloads.storage import Place, place, scan
 from workloads.storage.checksums import checked_json, parse_checked
-from workloads.storage.places import Place, place, scan
 
 _HOME_HINT = "home.json"
 

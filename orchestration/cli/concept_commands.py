@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from orchestration.cli.errors import handling_errors
-from orchestration.cli.options import Form, HomeOption
+from orchestration.cli.errors import command
+from orchestration.cli.options import Form, HomeOption, located
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Write a concept bank, or inspect one.")
 
@@ -19,7 +19,7 @@ Encoder = Annotated[str | None, typer.Option(metavar="NAME", help="Default: ViT-
 Seed = Annotated[int, typer.Option(help="The study's, which settles a split that the images lack.")]
 
 
-@app.command()
+@command(app)
 def generate(
     way: Annotated[Literal["images", "knowledge", "names", "words"], typer.Option("--from", help="What to go by.")],
     images: Annotated[str | None, typer.Argument(metavar="[IMAGES]", help=_IMAGES)] = None,
@@ -42,38 +42,34 @@ def generate(
     home: HomeOption = None,
 ) -> None:
     """Write a bank from training images, a knowledge base, class names or a word list."""
-    with handling_errors():
-        from cbm.errors import InputError
-        from orchestration.stages import concepts
-        from search_spaces.sections import Endpoint
-        from search_spaces.yaml_text import parse_yaml
-        from workloads.parsing.text_files import read_text
-        from workloads.storage.home import Home
+    from cbm.errors import InputError
+    from orchestration.stages import concepts
+    from search_spaces.sections import Endpoint
+    from search_spaces.yaml_text import parse_yaml
+    from workloads.parsing.text_files import read_text
 
-        if output and (Path(output).exists() or not Path(output).parent.is_dir()):
-            raise InputError(f"--output {output} should be a new file, in a folder that is there.")
-        if way != "words" and not (endpoint and model):
-            raise InputError(
-                f"--from {way} needs --endpoint and --model. Nothing is sent to a server unless it is named."
-            )
-        how = {"generate": way, "per_class": per_class, "exemplars": exemplars, "knowledge": knowledge}
-        how["prompt"] = prompt and read_text(Path(prompt), "prompt")
-        server = {"endpoint": endpoint, "model": model, "max_requests": max_requests}
-        for key, _, value in (setting.partition("=") for setting in settings or ()):
-            (server if key in Endpoint.model_fields else how)[key] = parse_yaml(value, f"--set {key}")
-        dataset, keys = {"concepts": how, "classes": classes, "words": words}, {"encoder": encoder, "seed": seed}
-        study = concepts.study_of(images, dataset, {"pcbm": {}}, language_model=server if endpoint else None, **keys)
-        if count:
-            print(concepts.requests(study, Home.locate(home), bool(images)))
-            return
-        text = concepts.generate_bank(study, Home.locate(home), bool(images)).as_file()
-        if output:
-            Path(output).write_text(text, encoding="utf-8")
-        else:
-            print(text, end="")
+    if output and (Path(output).exists() or not Path(output).parent.is_dir()):
+        raise InputError(f"--output {output} should be a new file, in a folder that is there.")
+    if way != "words" and not (endpoint and model):
+        raise InputError(f"--from {way} needs --endpoint and --model. Nothing is sent to a server unless it is named.")
+    how = {"generate": way, "per_class": per_class, "exemplars": exemplars, "knowledge": knowledge}
+    how["prompt"] = prompt and read_text(Path(prompt), "prompt")
+    server = {"endpoint": endpoint, "model": model, "max_requests": max_requests}
+    for key, _, value in (setting.partition("=") for setting in settings or ()):
+        (server if key in Endpoint.model_fields else how)[key] = parse_yaml(value, f"--set {key}")
+    dataset, keys = {"concepts": how, "classes": classes, "words": words}, {"encoder": encoder, "seed": seed}
+    study = concepts.study_of(images, dataset, {"pcbm": {}}, language_model=server if endpoint else None, **keys)
+    if count:
+        print(concepts.requests(study, located(home), bool(images)))
+        return
+    text = concepts.generate_bank(study, located(home), bool(images)).as_file()
+    if output:
+        Path(output).write_text(text, encoding="utf-8")
+    else:
+        print(text, end="")
 
 
-@app.command()
+@command(app)
 def check(
     bank: Annotated[str, typer.Argument(metavar="BANK")],
     images: Annotated[str | None, typer.Argument(metavar="[IMAGES]", help=_IMAGES)] = None,
@@ -87,15 +83,13 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Report a bank's gaps, repeats and giveaways, and with images what PS-CBM would keep of it."""
-    with handling_errors():
-        from orchestration.stages import concepts
-        from workloads.storage.home import Home
+    from orchestration.stages import concepts
 
-        given = {"confidence_threshold": confidence_threshold, "merge_threshold": merge_threshold}
-        method = {"ps-cbm": given | {"max_exclusive": max_exclusive}}
-        study = concepts.study_of(images, {"concepts": bank, "classes": classes}, method, encoder=encoder, seed=seed)
-        found = concepts.check_bank(study, Home.locate(home), bool(images))
-        print(json.dumps(found, indent=2, ensure_ascii=False) if form == "json" else "\n".join(_report(found)))
+    given = {"confidence_threshold": confidence_threshold, "merge_threshold": merge_threshold}
+    method = {"ps-cbm": given | {"max_exclusive": max_exclusive}}
+    study = concepts.study_of(images, {"concepts": bank, "classes": classes}, method, encoder=encoder, seed=seed)
+    found = concepts.check_bank(study, located(home), bool(images))
+    print(json.dumps(found, indent=2, ensure_ascii=False) if form == "json" else "\n".join(_report(found)))
 
 
 def _report(found: dict[str, Any]) -> Iterator[str]:

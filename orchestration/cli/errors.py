@@ -3,15 +3,19 @@
 import logging
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import typer
 
 
+def command(app: typer.Typer) -> Callable[[Callable[..., None]], object]:
+    """A decorator that adds a command whose warnings and mistakes take one line each. Bugs keep their traceback."""
+    return lambda function: app.command()(_handling_errors()(function))
+
+
 @contextmanager
-def handling_errors() -> Iterator[None]:
-    """Warnings and mistakes take one line each. Bugs keep their traceback."""
+def _handling_errors() -> Iterator[None]:
     from cbm.errors import InputError, Unavailable
 
     handler = logging.StreamHandler()

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestration.cli.errors import handling_errors
 from orchestration.cli.options import Form
 from workloads import load_model
 
@@ -30,11 +29,8 @@ def predict(
     encoder: Encoder = None,
 ) -> None:
     """Classify images with a confirmed model."""
-    with handling_errors():
-        found = load_model(model, home=home, encoder=encoder).predict(images, on=on or (), off=off or ())
-        _print(
-            found, form, [f"{_plain(one['image'])}\t{_plain(one['class'])}\t{one['probability']:.1%}" for one in found]
-        )
+    found = load_model(model, home=home, encoder=encoder).predict(images, on=on or (), off=off or ())
+    _print(found, form, [f"{_plain(one['image'])}\t{_plain(one['class'])}\t{one['probability']:.1%}" for one in found])
 
 
 def explain(
@@ -49,20 +45,19 @@ def explain(
     encoder: Encoder = None,
 ) -> None:
     """Show which concepts made each prediction."""
-    with handling_errors():
-        from workloads.inference.explanation import terms
+    from workloads.inference.explanation import terms
 
-        classifier = load_model(model, home=home, encoder=encoder)
-        options: dict[str, Any] = {"top": top, "on": on or (), "off": off or ()}
-        found = classifier.draw(images, picture, **options) if picture else classifier.explain(images, **options)
-        lines = []
-        for one in found:
-            before = one.get("before")
-            change = f"; without the change, {_plain(before['class'])} ({before['probability']:.1%})" if before else ""
-            lines.append(f"{_plain(one['image'])}: {_plain(one['class'])} ({one['probability']:.1%}){change}")
-            lines += [f"  {value:+8.3f}  {_plain(name)}" for name, value in terms(one)]
-            lines += [f"= {one['logit']:+8.3f}  logit", ""]
-        _print(found, form, lines[:-1])
+    classifier = load_model(model, home=home, encoder=encoder)
+    options: dict[str, Any] = {"top": top, "on": on or (), "off": off or ()}
+    found = classifier.draw(images, picture, **options) if picture else classifier.explain(images, **options)
+    lines = []
+    for one in found:
+        before = one.get("before")
+        change = f"; without the change, {_plain(before['class'])} ({before['probability']:.1%})" if before else ""
+        lines.append(f"{_plain(one['image'])}: {_plain(one['class'])} ({one['probability']:.1%}){change}")
+        lines += [f"  {value:+8.3f}  {_plain(name)}" for name, value in terms(one)]
+        lines += [f"= {one['logit']:+8.3f}  logit", ""]
+    _print(found, form, lines[:-1])
 
 
 def _print(found: list[dict[str, Any]], form: str, lines: list[str]) -> None:

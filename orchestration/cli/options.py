@@ -1,6 +1,6 @@
 """What several commands take alike."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -9,7 +9,13 @@ HomeOption = Annotated[
     typer.Option("--home", metavar="PLACE", help="A folder or s3:// address. Default: CBMLAB_HOME, else ~/.cbmlab."),
 ]
 SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a value of the study. Repeatable."),
+    list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a value of the study. Repeatable.")
 ]
 Form = Annotated[Literal["text", "json"], typer.Option("--format")]
+
+
+def located(home: str | None) -> Any:
+    """The `Home` that `--home` names, or the default one."""
+    from workloads.storage import Home
+
+    return Home.locate(home)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from orchestration.cli import concept_commands, model_commands
-from orchestration.cli.errors import handling_errors
-from orchestration.cli.options import HomeOption, SetOption
+from orchestration.cli.errors import command
+from orchestration.cli.options import HomeOption, SetOption, located
 
 if TYPE_CHECKING:
     from search_spaces.study import Study
+    from workloads.storage import Home
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -36,106 +37,85 @@ def cbmlab(
     """Search, confirm and compare concept bottleneck models on Ray."""
 
 
-@app.command()
+@command(app)
 def demo(home: HomeOption = None, overrides: SetOption = None) -> None:
     """Run a small study on built-in data, with the lite encoder."""
-    with handling_errors():
-        from orchestration.planning.study_files import load_ready_study
+    from orchestration.planning.study_files import load_ready_study
 
-        _run(load_ready_study("demo", overrides or []), home)
+    _run(load_ready_study("demo", overrides or []), located(home))
 
 
-@app.command()
+@command(app)
 def run(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack, encode, search and confirm, skipping whatever is done."""
-    with handling_errors():
-        _run(_load(study, overrides), home)
+    _run(_load(study, overrides), located(home))
 
 
-@app.command()
+@command(app)
 def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Check a study and count the work left. Starts nothing."""
-    with handling_errors():
-        from orchestration.stages.flow import plan_study
-        from workloads.storage.home import Home
+    from orchestration.stages.flow import plan_study
 
-        print("\n".join(plan_study(_load(study, overrides), Home.locate(home))))
+    print("\n".join(plan_study(_load(study, overrides), located(home))))
 
 
-@app.command()
+@command(app)
 def pack(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack a study's images into WebDataset shards."""
-    with handling_errors():
-        from orchestration.stages.flow import pack_study
-        from workloads.storage.home import Home
+    from orchestration.stages.flow import pack_study
 
-        located = Home.locate(home)
-        done = pack_study(_load(study, overrides), located)
-        for name, manifest in ((name, done.manifests[name]) for name in done.listings):
-            shards = f"{len(manifest.shards):,} shards, in {located.path('shards')}"
-            print(f"{name}: {len(manifest.labels):,} images in {shards}")
+    done = pack_study(_load(study, overrides), located(home))
+    for name in done.listings:
+        images, shards = len(done.manifests[name].labels), len(done.manifests[name].shards)
+        print(f"{name}: {images:,} images in {shards:,} shards, in {done.home.path('shards')}")
 
 
-@app.command()
+@command(app)
 def encode(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
     """Pack, then store the features that a study's methods need."""
-    with handling_errors():
-        from orchestration.stages.flow import encode_study
-        from workloads.storage.home import Home
+    from orchestration.stages.flow import encode_study
 
-        located = Home.locate(home)
-        done = encode_study(_load(study, overrides), located)
-        for name in done.used_encoders:
-            print(f"{name}: features in {located.path(f'features/{done.encoders[name].info.id}')}")
+    done = encode_study(_load(study, overrides), located(home))
+    for name in done.used_encoders:
+        print(f"{name}: features in {done.home.path(f'features/{done.encoders[name].info.id}')}")
 
 
-@app.command()
+@command(app)
 def leaderboard(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="A study's name, or several to join.")],
     home: HomeOption = None,
     form: Annotated[Literal["table", "json", "csv", "markdown", "latex"], typer.Option("--format")] = "table",
 ) -> None:
     """Print a study's leaderboard, also while it runs."""
-    with handling_errors():
-        from orchestration.results.formats import FORMATS, print_table
-        from orchestration.results.leaderboard import leaderboard
-        from orchestration.search.cells import stored_study
-        from orchestration.search.history import read_histories
-        from workloads.storage.home import Home
+    from orchestration.results.formats import FORMATS, print_table
+    from orchestration.results.leaderboard import stored_leaderboard
 
-        located = Home.locate(home)
-        rows = leaderboard(
-            [h for name in dict.fromkeys(names) for h in read_histories(located, stored_study(located, name))]
-        )
-        if form == "table":
-            print_table(rows)
-        else:
-            print(FORMATS[form](rows))
+    rows = stored_leaderboard(located(home), *names)
+    print_table(rows) if form == "table" else print(FORMATS[form](rows))
 
 
-@app.command()
+@command(app)
 def studies(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print this one's file.")] = None,
     published: Annotated[bool, typer.Option("--published", help="Print the papers' own figures, as CSV.")] = False,
 ) -> None:
     """List the ready studies: each table and figure of the two papers, and more."""
-    with handling_errors():
-        from cbm.errors import InputError, suggestion
-        from search_spaces.ready import published_figures, ready_studies
+    from cbm.errors import InputError, suggestion
+    from search_spaces.ready import published_figures, ready_studies
 
-        ready = ready_studies()
-        if name is not None and name not in ready:
-            raise InputError(f"there is no ready study {name!r}. {suggestion(name, ready)}")
-        if published:
-            figures = [figure for figure in published_figures() if name in (None, figure["study"])]
-            if not figures:
-                raise InputError(f"no paper prints figures for {name!r}. Only the tables have them.")
-            print("\n".join(",".join(line) for line in (figures[0], *(figure.values() for figure in figures))))
-        elif name is not None:
-            print(ready[name], end="")
-        else:
-            for known, text in ready.items():
-                print(f"{known:{max(map(len, ready))}}  {text.splitlines()[0].removeprefix('# ')}")
+    ready = ready_studies()
+    if name is not None and name not in ready:
+        raise InputError(f"there is no ready study {name!r}. {suggestion(name, ready)}")
+    if published:
+        figures = [figure for figure in published_figures() if name in (None, figure["study"])]
+        if not figures:
+            raise InputError(f"no paper prints figures for {name!r}. Only the tables have them.")
+        print("\n".join(",".join(line) for line in (figures[0], *(figure.values() for figure in figures))))
+    elif name is not None:
+        print(ready[name], end="")
+    else:
+        for known, text in ready.items():
+            print(f"{known:{max(map(len, ready))}}  {text.splitlines()[0].removeprefix('# ')}")
 
 
 @app.command()
@@ -149,7 +129,7 @@ def datasets() -> None:
         print(f"{name:10}  {how:9}  {entry.classes:,} classes; {sizes} ({entry.credit})")
 
 
-@app.command()
+@command(app)
 def metrics() -> None:
     """List the leaderboard's metrics, as a Markdown table."""
     from cbm.metric_table import METRICS
@@ -160,20 +140,18 @@ def metrics() -> None:
         print(f"| `{name}` | {one.heading} | {one.definition} | {one.better} | {one.reads}{only} |")
 
 
-@app.command()
+@command(app)
 def ui(
     home: HomeOption = None, port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000
 ) -> None:
     """Bring MLflow up to date from the home, and serve its UI."""
-    with handling_errors():
-        from orchestration.tracking.ui import open_ui
-        from workloads.storage.home import Home
+    from orchestration.tracking.ui import open_ui
 
-        open_ui(Home.locate(home), port)
+    open_ui(located(home), port)
 
 
-app.command()(model_commands.predict)
-app.command()(model_commands.explain)
+command(app)(model_commands.predict)
+command(app)(model_commands.explain)
 app.add_typer(concept_commands.app, name="concepts")
 
 
@@ -183,18 +161,16 @@ def _load(study: str, overrides: list[str] | None) -> "Study":
     return load_study(study, overrides or [])
 
 
-def _run(study: "Study", home: str | None) -> None:
+def _run(study: "Study", home: "Home") -> None:
     from orchestration.report import report_file
     from orchestration.results.formats import print_table
     from orchestration.search.cells import study_folder
     from orchestration.stages.flow import run_study
-    from workloads.storage.home import Home
 
-    located = Home.locate(home)
-    rows = run_study(study, located)
+    rows = run_study(study, home)
     print_table(rows)
-    print(f"\nFigures and explanations: {report_file(located, study_folder(study.name))}")
-    print(f"Open it in MLflow: {shlex.join([*_program(), 'ui', '--home', str(located.root)])}")
+    print(f"\nFigures and explanations: {report_file(home, study_folder(study.name))}")
+    print(f"Open it in MLflow: {shlex.join([*_program(), 'ui', '--home', str(home.root)])}")
     if all(row.status == "failed" for row in rows):
         print("error: no row of the study has a result. The notes above say why.", file=sys.stderr)
         raise typer.Exit(1)

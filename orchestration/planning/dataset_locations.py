@@ -19,8 +19,7 @@ from workloads.catalog.schema import Published, PublishedFile
 from workloads.catalog.sources import Source, by_hand, locate
 from workloads.datasets.listings import Listing
 from workloads.sources.image_sources import is_no_archive, list_given
-from workloads.storage.home import Home
-from workloads.storage.places import Place, place, source
+from workloads.storage import Home, Place, place, source
 from workloads.trials.inputs import requires_bank
 
 

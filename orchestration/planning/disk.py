@@ -6,9 +6,8 @@ from cbm.errors import InputError
 from orchestration.planning.plan import Plan
 from workloads.encoders.info import stored_bytes
 from workloads.features.encoding import EncodeJob
+from workloads.storage import Home, storage
 from workloads.storage.disk import nearest_existing
-from workloads.storage.home import Home
-from workloads.storage.places import storage
 
 _TAR_BYTES_PER_IMAGE = 1700
 """Two headers, the JSON member, and padding."""

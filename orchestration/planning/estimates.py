@@ -14,8 +14,7 @@ from search_spaces.study import Study
 from workloads.banks.formats import read_bank_file
 from workloads.catalog.schema import Remote
 from workloads.catalog.sources import Source
-from workloads.storage.home import Home
-from workloads.storage.places import Place
+from workloads.storage import Home, Place
 from workloads.trials.inputs import bank_for, resolve_inputs
 
 

@@ -15,7 +15,7 @@ from workloads.datasets.manifests import Manifest, cut_into_shards
 from workloads.encoders.info import EncoderInfo
 from workloads.features.encoding import EncodeJob
 from workloads.features.store import Inventory, read_texts
-from workloads.storage.home import Home
+from workloads.storage import Home
 
 _TEXTS_PER_JOB = 1024
 

@@ -22,7 +22,7 @@ from workloads.detection import annotations
 from workloads.detection.info import Detection, Detector, detector_file
 from workloads.encoders.info import EncoderInfo, EncoderRef, Shapes, info_file, projection_file, shape_of
 from workloads.features.encoding import EncodeJob
-from workloads.storage.home import Home
+from workloads.storage import Home
 
 
 class Plan:

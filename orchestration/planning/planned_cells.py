@@ -13,8 +13,7 @@ from search_spaces.rows import Row
 from search_spaces.study import Study
 from workloads.banks.vocabulary import common_words
 from workloads.detection import annotations
-from workloads.storage.hashing import derive_seed
-from workloads.storage.home import Home
+from workloads.storage import Home, derive_seed
 from workloads.trials.inputs import Inputs, bank_for, resolve_inputs
 
 

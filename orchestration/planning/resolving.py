@@ -13,8 +13,7 @@ from orchestration.planning.planned_cells import PlannedCell
 from orchestration.planning.slices import Slice
 from orchestration.search.cells import Cell, StoredStudy
 from workloads.datasets.manifests import Manifest
-from workloads.storage.hashing import digest, named
-from workloads.storage.places import place
+from workloads.storage import digest, named, place
 from workloads.trials.inputs import requires_bank
 from workloads.trials.records import Fold, Pool, Setup, StoredBank, bank_file
 

@@ -25,9 +25,7 @@ from workloads.language.knowledge import read_knowledge
 from workloads.parsing.class_names import spoken
 from workloads.sources.image_folders import list_pool
 from workloads.sources.image_sources import without_bad_images
-from workloads.storage.hashing import derive_seed
-from workloads.storage.home import Home
-from workloads.storage.places import Place, place, source
+from workloads.storage import Home, Place, derive_seed, place, source
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from search_spaces.study import Study, parse_study
 from search_spaces.yaml_text import parse_yaml
 from workloads.encoders.info import LOCAL
 from workloads.parsing.text_files import read_text
-from workloads.storage.places import place, storage
+from workloads.storage import place, storage
 
 
 def load_study(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:

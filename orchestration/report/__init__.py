@@ -6,9 +6,7 @@ from importlib.metadata import version
 
 from orchestration.results.row import Row
 from orchestration.search.history import History
-from workloads.storage.hashing import digest
-from workloads.storage.home import Home
-from workloads.storage.places import Place
+from workloads.storage import Home, Place, digest
 
 
 def report_file(home: Home, folder: str) -> Place:

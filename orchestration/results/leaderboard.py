@@ -12,13 +12,20 @@ from cbm.metric_table import METRICS, stored_name
 from orchestration.results.row import Lead, Role, Row
 from orchestration.results.row_notes import row_notes
 from orchestration.results.significance import lead_interval
-from orchestration.search.history import History
+from orchestration.search.cells import stored_study
+from orchestration.search.history import History, read_histories
 from search_spaces.dimensions import searched
 from search_spaces.ready import published_accuracy
+from workloads.storage import Home
 from workloads.trials.records import Record
 from workloads.trials.saved_models import read_predictions
 
 ROLES: tuple[Role, ...] = get_args(Role)
+
+
+def stored_leaderboard(home: Home, *names: str) -> list[Row]:
+    """The joined leaderboard of these studies, from their records."""
+    return leaderboard([one for name in dict.fromkeys(names) for one in read_histories(home, stored_study(home, name))])
 
 
 def leaderboard(histories: Sequence[History]) -> list[Row]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from cbm.errors import InputError
 from cbm.methods import METHODS
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value
 
 _JOB_FOLDERS = "runtime_resources/working_dir_files"
 _SECONDS_TO_ANSWER = 120

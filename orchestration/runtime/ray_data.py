@@ -14,8 +14,7 @@ from orchestration.planning.resources import Pool
 from orchestration.runtime.node_checks import NodeCheck
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from workloads.features.encoding import EncodeJob
-from workloads.storage.hashing import digest
-from workloads.storage.home import Value
+from workloads.storage import Value, digest
 from workloads.trials.peak_memory import keep_freed_memory
 
 _JOBS_AT_ONCE = {"cpu": 1, "cuda": 2}

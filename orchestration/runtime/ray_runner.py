@@ -14,7 +14,7 @@ from orchestration.runtime.runner import Runner
 from orchestration.search.schedule import Schedule
 from search_spaces.sections import Resources
 from workloads.features.encoding import EncodeJob
-from workloads.storage.home import Home
+from workloads.storage import Home
 
 _SECONDS_BETWEEN_COUNTS = 3
 

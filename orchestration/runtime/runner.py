@@ -13,10 +13,10 @@ from orchestration.progress import progress
 from orchestration.search.history import History
 from orchestration.search.schedule import Fit, Schedule
 from search_spaces.sections import Resources
-from workloads.detection.info import Detection, copy_detector_to_home
-from workloads.encoders.info import EncoderRef, copy_to_home
+from workloads.detection.info import Detection, model_files
+from workloads.encoders.info import LOCAL, EncoderRef, copy_weights, folder_files
 from workloads.features.encoding import EncodeJob, EncodingWorker
-from workloads.storage.home import Home
+from workloads.storage import Home
 from workloads.trials.records import Point, Record
 from workloads.trials.trial import run_trial
 
@@ -51,8 +51,9 @@ class Runner(ExitStack):
 
     def share(self, model: Model) -> None:
         """Copy a local model's weights into the home, if other machines will read it."""
-        if self.external or self.home.remote:
-            copy_to_home(self.home, model) if isinstance(model, EncoderRef) else copy_detector_to_home(self.home, model)
+        if model.name.startswith(LOCAL) and (self.external or self.home.remote):
+            files = folder_files if isinstance(model, EncoderRef) else model_files
+            copy_weights(self.home, model.info.fingerprint, lambda: files(model.name))
 
     def encode(self, model: Model, jobs: Sequence[EncodeJob]) -> None:
         if not jobs:

@@ -8,7 +8,7 @@ from optuna.trial import TrialState
 
 from orchestration.search.history import History
 from search_spaces.dimensions import Choice, Dimension, Settings, points, searched
-from workloads.storage.hashing import derive_seed
+from workloads.storage import derive_seed
 from workloads.trials.records import Job, Record
 
 _RANDOM_TRIALS = 5

@@ -12,8 +12,7 @@ from cbm.late import key_fields
 from search_spaces.dimensions import Choice, Settings, Space
 from search_spaces.sections import Judge
 from search_spaces.study import Objective
-from workloads.storage.hashing import named
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value, named
 from workloads.trials.records import Fold, Job, Setup, context
 
 

@@ -9,8 +9,7 @@ from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
 from workloads.language.judges import JUDGED, Judgement, judgement_file, model_for, summarise
-from workloads.storage.hashing import digest
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value, digest
 from workloads.trials.records import Job, Point, Record
 
 

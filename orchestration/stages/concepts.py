@@ -29,8 +29,7 @@ from workloads.language.generation import GeneratedBank
 from workloads.language.knowledge import read_knowledge
 from workloads.parsing.class_lists import read_class_list
 from workloads.parsing.class_names import spoken
-from workloads.storage.home import Home
-from workloads.storage.places import place, source
+from workloads.storage import Home, place, source
 
 
 def study_of(images: str | None, dataset: Mapping[str, Any], method: Mapping[str, Any], **keys: Any) -> Study:

@@ -11,7 +11,7 @@ from workloads.catalog.downloads import address
 from workloads.catalog.published import class_names
 from workloads.detection.info import register_detector
 from workloads.encoders.info import EncoderRef
-from workloads.storage.places import without_secrets
+from workloads.storage import without_secrets
 
 
 def describe(plan: Plan) -> Iterator[str]:

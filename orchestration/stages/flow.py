@@ -7,17 +7,16 @@ from typing import TypeVar
 from orchestration.planning.disk import check_disk, free_bytes, in_units, needed_bytes
 from orchestration.planning.plan import Plan
 from orchestration.planning.resources import chosen, encoding_pool
-from orchestration.results.leaderboard import leaderboard
+from orchestration.results.leaderboard import stored_leaderboard
 from orchestration.results.row import Row
 from orchestration.runtime.node_checks import refuse_a_jobs_own_folder
 from orchestration.runtime.ray_runner import RayRunner
 from orchestration.runtime.runner import Runner
-from orchestration.search.cells import stored_study, study_lock
-from orchestration.search.history import read_histories
+from orchestration.search.cells import study_lock
 from orchestration.stages import checks, download, encode, generate, pack, search
 from orchestration.stages.recovery import remove_abandoned_files, with_recovery
 from search_spaces.study import Study
-from workloads.storage.home import Home
+from workloads.storage import Home
 from workloads.storage.node_cache import NodeCache
 
 T = TypeVar("T")
@@ -55,7 +54,7 @@ def run_study(study: Study, home: Home) -> list[Row]:
         with study_lock(home, study.name) as runner.check_lock:
             remove_abandoned_files(home)
             carry_out(plan, runner, *STAGES)
-            return leaderboard(read_histories(home, stored_study(home, study.name)))
+            return stored_leaderboard(home, study.name)
 
     return with_plan(study, home, work)
 

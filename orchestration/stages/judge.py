@@ -9,7 +9,7 @@ from orchestration.search.history import History
 from search_spaces.study import Study
 from workloads.language.client import LanguageModel, Question
 from workloads.language.judges import JUDGED, ModelQuestions, model_questions
-from workloads.storage.home import Home
+from workloads.storage import Home
 
 
 def judge_models(home: Home, study: Study, histories: Sequence[History]) -> None:

@@ -9,8 +9,7 @@ from typing import TypeVar
 
 from cbm.errors import Damaged, InputError
 from orchestration.search.history import History
-from workloads.storage.home import Home
-from workloads.storage.places import place, storage
+from workloads.storage import Home, place, storage
 from workloads.trials.saved_models import check_model
 
 log = logging.getLogger(__name__)

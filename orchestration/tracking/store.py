@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cbm.errors import Damaged, InputError
+from workloads.storage import Home, Value, named, without_secrets
 from workloads.storage.disk import reporting_full_disk
-from workloads.storage.hashing import named
-from workloads.storage.home import Home, Value
-from workloads.storage.places import without_secrets
 from workloads.storage.s3_client import keep_boto_local
 
 if TYPE_CHECKING:

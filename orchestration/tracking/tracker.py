@@ -16,9 +16,7 @@ from orchestration.search.history import History
 from orchestration.tracking.store import experiment_page, home_id, open_experiment, report_page
 from orchestration.tracking.summary import description
 from search_spaces.rows import spell
-from workloads.storage.hashing import digest
-from workloads.storage.home import Home
-from workloads.storage.places import place
+from workloads.storage import Home, digest, place
 from workloads.trials.records import Fold, Record
 
 log = logging.getLogger(__name__)

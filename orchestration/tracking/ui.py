@@ -10,8 +10,7 @@ from orchestration.search.cells import stored_studies, study_lock
 from orchestration.search.history import read_histories
 from orchestration.tracking.store import is_server, keep_mlflow_local, tracking_uri
 from orchestration.tracking.tracker import Tracker
-from workloads.storage.home import Home
-from workloads.storage.places import without_secrets
+from workloads.storage import Home, without_secrets
 
 _HOST = "127.0.0.1"
 

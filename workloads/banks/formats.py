@@ -13,8 +13,7 @@ from workloads.parsing.class_lists import CLASS_COLUMNS, class_at, read_class_li
 from workloads.parsing.class_names import folded, match_names
 from workloads.parsing.documents import Table, column, is_nested, is_table, parse_nested, parse_table, whole_number
 from workloads.parsing.text_files import lines_of, read_text, without_running_numbers
-from workloads.storage.checksums import VERSIONS
-from workloads.storage.places import Place
+from workloads.storage import VERSIONS, Place
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from cbm.banks import Bank
 from cbm.errors import InputError, listed
 from workloads.banks.formats import Listed, read_bank_file
 from workloads.parsing.class_names import match_names, shared_name, spoken
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from workloads.builtin import digits, scenes
-from workloads.storage.folders import open_folder, store_folder
-from workloads.storage.home import Home
+from workloads.storage import Home, open_folder, store_folder
 
 _IMAGES: dict[str, Callable[[], Iterator[tuple[str, Image.Image]]]] = {
     "digits": digits.images,

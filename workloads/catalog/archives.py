@@ -10,7 +10,7 @@ from typing import IO
 
 from cbm.errors import InputError, Unavailable
 from workloads.parsing import tars
-from workloads.storage.places import Place, storage
+from workloads.storage import Place, storage
 
 _DAMAGE = (*tars.DAMAGE, zipfile.BadZipFile, RuntimeError, ValueError)
 

@@ -10,7 +10,7 @@ from PIL import Image
 from cbm.errors import InputError
 from workloads.catalog.pickles import read_pickle
 from workloads.parsing.file_trees import Index
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 _REBUILD = np.empty(0).__reduce__()[0]
 _ARRAYS = {

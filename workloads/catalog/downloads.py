@@ -10,9 +10,7 @@ import pooch
 
 from cbm.errors import InputError
 from workloads.catalog.schema import Remote
-from workloads.storage.hashing import digest
-from workloads.storage.home import Home
-from workloads.storage.places import storage, without_secrets
+from workloads.storage import Home, digest, storage, without_secrets
 
 MIRROR = "CBMLAB_MIRROR"
 _SILENT_SECONDS = 60

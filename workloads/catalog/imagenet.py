@@ -8,7 +8,7 @@ from workloads.catalog.papers_split import Incomplete, Lists, place
 from workloads.datasets.listings import ListedImage
 from workloads.parsing.class_names import match_names
 from workloads.parsing.file_trees import Index, walk
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 SPLIT = "test is the official validation set, and validation is a tenth of train"
 _ID = re.compile(r"n\d{8}")

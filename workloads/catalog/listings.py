@@ -11,8 +11,7 @@ from workloads.catalog.sources import Progress, Source, by_hand, image_folder
 from workloads.datasets.listings import UNSPLIT, Listing, listing_of
 from workloads.parsing.file_trees import Index
 from workloads.sources.image_folders import list_images
-from workloads.storage.home import Home
-from workloads.storage.places import Place, scan
+from workloads.storage import Home, Place, scan
 
 log = logging.getLogger(__name__)
 

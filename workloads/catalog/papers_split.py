@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from cbm.errors import InputError, listed
 from workloads.datasets.listings import ListedImage
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 Lists = Mapping[str, Mapping[str, Sequence[str]]]
 """By split and class."""

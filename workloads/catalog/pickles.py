@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cbm.errors import InputError
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 
 def read_pickle(path: Place, allowed: Mapping[str, Any] | None = None) -> Any:

@@ -8,7 +8,7 @@ from workloads.catalog.pickles import read_pickle
 from workloads.catalog.schema import Published, PublishedFile
 from workloads.parsing.class_lists import read_class_list
 from workloads.parsing.class_names import match_names
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value
 
 
 class SplitList(Value):

@@ -12,10 +12,7 @@ from workloads.catalog.downloads import downloaded
 from workloads.catalog.schema import Entry, Remote
 from workloads.parsing.file_trees import walk
 from workloads.sources.image_folders import has_split_folders
-from workloads.storage.checksums import VERSIONS
-from workloads.storage.hashing import named
-from workloads.storage.home import Home
-from workloads.storage.places import Place, storage
+from workloads.storage import VERSIONS, Home, Place, named, storage
 
 Progress = Callable[[str, int, str], AbstractContextManager[Callable[[int], None]]]
 """Shows a progress bar with a title, a total and a unit, and yields the function that advances it."""

@@ -15,8 +15,7 @@ import numpy as np
 
 from cbm.errors import InputError, listed, suggestion
 from search_spaces import limits
-from workloads.storage.hashing import digest
-from workloads.storage.places import Place, storage
+from workloads.storage import Place, digest, storage
 
 log = logging.getLogger(__name__)
 

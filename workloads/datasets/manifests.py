@@ -13,10 +13,8 @@ import pyarrow.parquet as pq
 
 from workloads.datasets.listings import Listing
 from workloads.datasets.shards import Sample, shard_file, write_shard
-from workloads.storage.checksums import VERSIONS, checked_json, parse_checked
-from workloads.storage.hashing import digest, named
-from workloads.storage.home import Home
-from workloads.storage.places import storage
+from workloads.storage import VERSIONS, Home, digest, named, storage
+from workloads.storage.checksums import checked_json, parse_checked
 
 _FEWEST_IMAGES, _MOST_IMAGES, _MOST_BYTES = 192, 1024, 2**28
 _READERS, _FETCHERS = 8, 48

@@ -6,8 +6,7 @@ import numpy as np
 
 from workloads.datasets.listings import UNSPLIT, Listing
 from workloads.datasets.manifests import Manifest
-from workloads.storage.hashing import derive_seed
-from workloads.storage.home import Value
+from workloads.storage import Value, derive_seed
 
 _TEST_SHARE, _VAL_SHARE = 0.2, 0.1
 

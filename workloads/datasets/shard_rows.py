@@ -14,7 +14,7 @@ from cbm.errors import InputError
 from workloads.datasets.images import Geometry, decode
 from workloads.datasets.manifests import Manifest
 from workloads.datasets.shards import shard_file
-from workloads.storage.home import Home
+from workloads.storage import Home
 
 
 def read_images(home: Home, manifest: Manifest, rows: Sequence[int] | np.ndarray) -> list[Image.Image]:

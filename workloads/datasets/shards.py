@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from workloads.storage.checksums import VERSIONS, parse_versioned
-from workloads.storage.hashing import digest, named
-from workloads.storage.home import Home
+from workloads.storage import VERSIONS, Home, digest, named
+from workloads.storage.checksums import parse_versioned
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,7 @@ def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
                 path = PurePosixPath(sample.path)
                 facts = {"format": VERSIONS["shard"], "path": sample.path, "class": sample.class_name}
                 writer.write(
-                    {
-                        "__key__": key,
-                        path.suffix[1:].lower(): sample.image,
-                        "json": json.dumps(facts).encode(),
-                    }
+                    {"__key__": key, path.suffix[1:].lower(): sample.image, "json": json.dumps(facts).encode()}
                 )
     return shard, hashes
 

@@ -19,9 +19,7 @@ from workloads.features.store import write_features
 from workloads.parsing.class_names import squashed
 from workloads.parsing.file_trees import walk
 from workloads.parsing.text_files import read_lines, read_text
-from workloads.storage.hashing import digest
-from workloads.storage.home import Home
-from workloads.storage.places import Place, source, storage
+from workloads.storage import Home, Place, digest, source, storage
 
 PREFIX = "annotations:"
 _ORDER = "images.txt"

@@ -20,7 +20,7 @@ from workloads.encoders.encoder import load_encoder
 from workloads.features.decoders import decoded
 from workloads.features.encoding import EncodeJob
 from workloads.features.store import feature_file, write_features
-from workloads.storage.home import Home
+from workloads.storage import Home
 
 _SHORTEST, _LONGEST = 320, 800
 """The range of an image's short side, for the proposer. Enlarging a thumbnail further shows it nothing new."""

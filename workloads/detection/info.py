@@ -1,14 +1,10 @@
 """What a second model finds in images. It is kept in the feature store, under a card of its own."""
 
-import shutil
 from pathlib import Path
 
 from cbm.errors import InputError
-from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, copy_name
-from workloads.storage.checksums import VERSIONS
-from workloads.storage.folders import open_folder, store_folder
-from workloads.storage.hashing import digest, file_digest, named
-from workloads.storage.home import Home, Value
+from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, files_digest, loadable_name
+from workloads.storage import VERSIONS, Home, Value, named
 
 KIND = "detections"
 REGIONS = 8
@@ -39,14 +35,9 @@ class Detection(Value):
     def info(self) -> EncoderInfo:
         own = self.encoder.info if self.encoder else None
         shape = (REGIONS, *own.shapes["embedding"]) if own else (max(map(len, self.prompts.values())) - 1,)
+        made_by = VERSIONS["detections"], self.detector.fingerprint, self.prompts, own and own.id
         return EncoderInfo(
-            id=named(
-                "regions" if own else "boxes",
-                VERSIONS["detections"],
-                self.detector.fingerprint,
-                self.prompts,
-                own and own.id,
-            ),
+            id=named("regions" if own else "boxes", *made_by),
             fingerprint=self.detector.fingerprint,
             shapes={KIND: shape},
             weight_bytes=self.detector.weight_bytes + (own.weight_bytes if own else 0),
@@ -54,38 +45,23 @@ class Detection(Value):
 
 
 def detector_file(name: str) -> str:
-    """A folder is known by its contents, and a repository by its name."""
-    return f"encoders/{named('detector', _fingerprint(model_folder(name)) if name.startswith(LOCAL) else name)}.json"
+    """Where the home records a detector. A folder is known by its contents, and a repository by its name."""
+    return f"encoders/{named('detector', files_digest(model_files(name)) if name.startswith(LOCAL) else name)}.json"
 
 
 def register_detector(home: Home, name: str) -> Detector:
-    folder = model_folder(name)
-    size = sum(file.stat().st_size for file in _files(folder))
-    detector = Detector(name=name, fingerprint=_fingerprint(folder), weight_bytes=size)
+    files = model_files(name)
+    detector = Detector(name=name, fingerprint=files_digest(files), weight_bytes=sum(f.stat().st_size for f in files))
     home.write(detector_file(name), detector)
     return detector
 
 
-def copy_detector_to_home(home: Home, detection: Detection) -> None:
-    detector = detection.detector
-
-    def copy(folder: Path) -> None:
-        for file in _files(model_folder(detector.name)):
-            shutil.copyfile(file, folder / file.name)
-
-    if detector.name.startswith(LOCAL):
-        store_folder(home, copy_name(detector.fingerprint), copy)
-
-
 def weights_of(home: Home, detector: Detector) -> Path:
     """The folder of those very weights, on this node."""
-    copy = copy_name(detector.fingerprint)
-    folder = open_folder(home, copy) if home.at(copy).has_folder() else model_folder(detector.name)
-    if _fingerprint(folder) != detector.fingerprint:
-        raise InputError(
-            f"{detector.name!r} has changed. To detect again, delete {home.path(detector_file(detector.name))}."
-        )
-    return folder
+    name, files = detector.name, model_files(loadable_name(home, detector.name, detector.fingerprint))
+    if files_digest(files) != detector.fingerprint:
+        raise InputError(f"{name!r} has changed. To detect again, delete {home.path(detector_file(name))}.")
+    return files[0].parent
 
 
 def model_folder(name: str) -> Path:
@@ -108,9 +84,5 @@ def model_folder(name: str) -> Path:
     return folder
 
 
-def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if path.suffix in (".json", ".txt", ".safetensors"))
-
-
-def _fingerprint(folder: Path) -> str:
-    return digest([(path.name, file_digest(path)) for path in _files(folder)])
+def model_files(name: str) -> list[Path]:
+    return sorted(path for path in model_folder(name).glob("[!.]*") if path.suffix in (".json", ".txt", ".safetensors"))

@@ -15,9 +15,7 @@ from cbm.interface import Input, grid_of
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info
 from workloads.encoders.towers import Tower, coarser, tower_of
 from workloads.encoders.weights import cut_texts, load_checkpoint, weightless_tower
-from workloads.storage.checksums import VERSIONS
-from workloads.storage.hashing import named
-from workloads.storage.home import Home
+from workloads.storage import VERSIONS, Home, named
 
 _TEXT_BATCH = 256
 
@@ -101,7 +99,7 @@ class Encoder:
 def load_encoder(home: Home, encoder: EncoderRef, device: str) -> Encoder:
     """The very weights that the stored features came from."""
     try:
-        loaded = Encoder(home, loadable_name(home, encoder), torch.device(device))
+        loaded = Encoder(home, loadable_name(home, encoder.name, encoder.info.fingerprint), torch.device(device))
     except Damaged:
         raise
     except InputError as error:

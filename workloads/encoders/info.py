@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pydantic import Field
@@ -9,9 +10,7 @@ from torch import Tensor
 
 from cbm.errors import InputError
 from cbm.interface import Input, grid_of
-from workloads.storage.folders import open_folder, store_folder
-from workloads.storage.hashing import digest, file_digest, named
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value, digest, file_digest, named, open_folder, store_folder
 
 LITE, LOCAL, HUB = "lite", "local-dir:", "hf-hub:"
 _WEIGHTS = (".safetensors", ".bin", ".pth")
@@ -55,7 +54,7 @@ def stored_bytes(shapes: Shapes, kind: Input) -> int:
 def info_file(name: str) -> str:
     """A folder is known by its contents, wherever it lies. Other encoders are known by name."""
     if name.startswith(LOCAL):
-        return f"encoders/{named('local', folder_digest(name))}.json"
+        return f"encoders/{named('local', files_digest(folder_files(name)))}.json"
     return f"encoders/{named(name, name)}.json"
 
 
@@ -67,30 +66,20 @@ def folder_files(name: str) -> list[Path]:
     return files
 
 
-def folder_digest(name: str) -> str:
-    return digest([(path.name, file_digest(path)) for path in folder_files(name)])
+def files_digest(files: Sequence[Path]) -> str:
+    return digest([(path.name, file_digest(path)) for path in files])
 
 
-def copy_to_home(home: Home, encoder: EncoderRef) -> None:
-    """Copy an encoder's folder into the home, for the nodes that cannot see this one's disk."""
-
-    def copy(folder: Path) -> None:
-        for file in folder_files(encoder.name):
-            shutil.copyfile(file, folder / file.name)
-
-    if encoder.name.startswith(LOCAL):
-        store_folder(home, copy_name(encoder.info.fingerprint), copy)
+def copy_weights(home: Home, fingerprint: str, files: Callable[[], Sequence[Path]]) -> None:
+    """Copy a model's files into the home, for the nodes that cannot see this one's disk."""
+    name = f"encoders/files-{fingerprint}"
+    store_folder(home, name, lambda folder: [shutil.copyfile(file, folder / file.name) for file in files()])
 
 
-def loadable_name(home: Home, encoder: EncoderRef) -> str:
-    """The name by which this node loads those very weights."""
-    if encoder.name.startswith(LOCAL) and home.at(copy_name(encoder.info.fingerprint)).has_folder():
-        return f"{LOCAL}{open_folder(home, copy_name(encoder.info.fingerprint))}"
-    return encoder.name
-
-
-def copy_name(fingerprint: str) -> str:
-    return f"encoders/files-{fingerprint}"
+def loadable_name(home: Home, name: str, fingerprint: str) -> str:
+    """The name by which this node loads a model: its copy in the home, if it has one."""
+    copy = f"encoders/files-{fingerprint}"
+    return f"{LOCAL}{open_folder(home, copy)}" if name.startswith(LOCAL) and home.at(copy).has_folder() else name
 
 
 def write_info(home: Home, name: str, info: EncoderInfo, projection_DE: Tensor | None) -> None:

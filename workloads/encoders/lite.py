@@ -23,12 +23,7 @@ _RIDGE = 10.0
 CONFIG: dict[str, Any] = {
     "model_cfg": {
         "embed_dim": 384,
-        "vision_cfg": {
-            "timm_model_name": "resnet18",
-            "timm_pool": "avg",
-            "timm_proj": "linear",
-            "image_size": 160,
-        },
+        "vision_cfg": {"timm_model_name": "resnet18", "timm_pool": "avg", "timm_proj": "linear", "image_size": 160},
         "text_cfg": {
             "hf_model_name": _TEXT_MODEL,
             "hf_tokenizer_name": _TEXT_MODEL,

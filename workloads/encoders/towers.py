@@ -59,11 +59,7 @@ class _ResNet(Tower):
     def forward(self, images_B3HW: Tensor) -> dict[Input, Tensor]:
         map_BDHW = self.visual(images_B3HW)
         pooled_BD = self.pool(map_BDHW)
-        return {
-            "embedding": self.proj(pooled_BD),
-            "pooled": pooled_BD,
-            "tokens": _with_mean(map_BDHW.flatten(2).mT),
-        }
+        return {"embedding": self.proj(pooled_BD), "pooled": pooled_BD, "tokens": _with_mean(map_BDHW.flatten(2).mT)}
 
     def projection_DE(self) -> Tensor:
         return (self.proj.weight @ self.pool.v_proj.weight).T

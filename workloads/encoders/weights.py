@@ -10,10 +10,8 @@ from open_clip.pretrained import download_pretrained, download_pretrained_from_h
 
 from cbm.errors import InputError, Unavailable, suggestion
 from workloads.encoders import lite
-from workloads.encoders.info import HUB, LITE, LOCAL, folder_digest
-from workloads.storage.folders import open_folder, store_folder
-from workloads.storage.hashing import digest, file_digest
-from workloads.storage.home import Home
+from workloads.encoders.info import HUB, LITE, LOCAL, files_digest, folder_files
+from workloads.storage import Home, digest, file_digest, open_folder, store_folder
 
 _LITE_FOLDER = "encoders/lite-1"
 _FORMS = 'Give "model/weights" such as ViT-L-14/openai, hf-hub:REPOSITORY, local-dir:FOLDER or lite.'
@@ -48,7 +46,7 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
         )
         tokenizer = open_clip.get_tokenizer(architecture)
         if name.startswith(LOCAL):
-            fingerprint = folder_digest(name)
+            fingerprint = files_digest(folder_files(name))
         else:
             weights = download_pretrained(tagged) if tag else download_pretrained_from_hf(name.removeprefix(HUB))
             config = open_clip.get_model_config(architecture)

@@ -16,7 +16,7 @@ from workloads.datasets.shards import Sample, read_shard
 from workloads.encoders.info import EncoderRef
 from workloads.features.decoders import Decoders
 from workloads.features.store import feature_file, write_features, write_texts
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value
 
 _BATCHES_AHEAD = 2
 _IMAGES_PER_TASK = 16

@@ -16,11 +16,9 @@ from cbm.errors import Damaged
 from cbm.interface import Input
 from workloads.datasets.shards import shard_holds
 from workloads.encoders.info import EncoderInfo, shape_of
+from workloads.storage import Home, Place, digest, named
 from workloads.storage.checksums import read_header
-from workloads.storage.hashing import digest, named
-from workloads.storage.home import Home
 from workloads.storage.interface import State
-from workloads.storage.places import Place
 
 
 def feature_file(info: EncoderInfo, kind: Input, shard: str, offsets: Sequence[int] | None = None) -> str:

@@ -15,9 +15,9 @@ from cbm.interface import Input
 from workloads.datasets.manifests import Manifest
 from workloads.encoders.info import EncoderInfo, shape_of
 from workloads.features.store import FeatureFile, Inventory
-from workloads.storage.home import READERS, Home
+from workloads.storage import Home, Place, storage
+from workloads.storage.home import READERS
 from workloads.storage.node_cache import NodeCache
-from workloads.storage.places import Place, storage
 
 _FEWEST_BYTES_FOR_READERS = 2**24
 

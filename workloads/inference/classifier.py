@@ -18,8 +18,7 @@ from cbm.interface import PIXELS
 from workloads.encoders.info import loadable_name
 from workloads.inference.explanation import Explanation, explained, prediction
 from workloads.inference.given_images import given_images
-from workloads.storage.home import Home
-from workloads.storage.places import place, storage
+from workloads.storage import Home, place, storage
 from workloads.trials.saved_models import read_levels, read_model
 
 if TYPE_CHECKING:
@@ -146,12 +145,13 @@ class Classifier:
         from workloads.encoders.encoder import Encoder
 
         remedy = "Give the weights that it was fitted on as `encoder`, or for lite the `home` that it was fitted in."
-        name = self._moved_encoder or loadable_name(self._home, self._info.encoder)
+        own = self._info.encoder
+        name = self._moved_encoder or loadable_name(self._home, own.name, own.info.fingerprint)
         try:
             encoder = Encoder(self._home, name, self._device)
         except InputError as error:
             raise InputError(f"encoder {name!r}: {error}. {remedy}") from error
-        if encoder.fingerprint != self._info.encoder.info.fingerprint:
+        if encoder.fingerprint != own.info.fingerprint:
             raise InputError(f"encoder {name!r} is not the one of this model. {remedy}")
         if self._info.input == PIXELS:
             self._model.attach(encoder.fresh_tower())

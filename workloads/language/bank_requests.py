@@ -21,8 +21,7 @@ from workloads.features.stored_rows import StoredRows
 from workloads.language import generation
 from workloads.language.client import LanguageModel, Question
 from workloads.language.generation import EXEMPLARS, TURNS, GeneratedBank
-from workloads.storage.hashing import derive_seed, digest, named
-from workloads.storage.home import Home
+from workloads.storage import Home, derive_seed, digest, named
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,7 @@ from PIL import Image
 
 from cbm.errors import InputError, Unavailable
 from search_spaces.sections import Endpoint
-from workloads.storage.hashing import digest
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value, digest
 
 _SIDES = (224, 512)
 """The range of the longer side at which an image is sent."""

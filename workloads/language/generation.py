@@ -12,8 +12,7 @@ from workloads.language.answers import concepts_in
 from workloads.language.client import LanguageModel, Question, filled
 from workloads.language.knowledge import passages
 from workloads.parsing.class_names import squashed
-from workloads.storage.checksums import VERSIONS
-from workloads.storage.home import Value
+from workloads.storage import VERSIONS, Value
 
 EXEMPLARS, TURNS = 8, 2
 _FORM = (

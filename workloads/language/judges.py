@@ -15,8 +15,7 @@ from search_spaces.sections import Judge
 from workloads.datasets.shard_rows import read_images
 from workloads.language.answers import verdict
 from workloads.language.client import Answer, Question, filled
-from workloads.storage.hashing import derive_seed, digest
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value, derive_seed, digest
 from workloads.trials.job_data import JobData
 from workloads.trials.records import Job
 

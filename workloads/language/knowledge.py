@@ -10,7 +10,7 @@ from workloads.banks.joining import names_in_bank, nearest
 from workloads.parsing.documents import parse_nested
 from workloads.parsing.file_trees import walk
 from workloads.parsing.text_files import read_text
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 _SUFFIXES = (".txt", ".md", ".markdown")
 

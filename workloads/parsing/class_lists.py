@@ -10,7 +10,7 @@ from search_spaces import limits
 from workloads.parsing.class_names import numbered
 from workloads.parsing.documents import column, is_nested, is_table, parse_nested, parse_table, whole_number
 from workloads.parsing.text_files import lines_of, read_text, without_running_numbers
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 CLASS_COLUMNS = ("class", "class name", "classname", "classes", "category", "name", "species", "dx")
 _HEADING = re.compile(r"(class(es)?|labels?|names?|class[ _]?names?|categor(y|ies))|#.*|.*:", re.IGNORECASE)

@@ -11,7 +11,7 @@ from typing import Any
 
 from cbm.errors import InputError, listed
 from search_spaces.yaml_text import parse_yaml
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 _ROWS_TO_SAMPLE = 200
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from cbm.errors import InputError
-from workloads.storage.places import Place, reading, scan
+from workloads.storage import Place, scan
+from workloads.storage.places import reading
 
 _DEEPEST = 6
 

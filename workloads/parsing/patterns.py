@@ -9,7 +9,7 @@ from braceexpand import braceexpand
 
 from cbm.errors import InputError
 from search_spaces import limits
-from workloads.storage.places import Place, scan
+from workloads.storage import Place, scan
 
 
 def is_pattern(given: Place) -> bool:

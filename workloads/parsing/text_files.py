@@ -7,7 +7,7 @@ from ftfy import guess_bytes
 
 from cbm.errors import InputError
 from search_spaces import limits
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 log = logging.getLogger(__name__)
 

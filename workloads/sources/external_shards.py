@@ -24,9 +24,7 @@ from workloads.parsing.class_lists import label_names
 from workloads.parsing.documents import whole_number
 from workloads.parsing.text_files import read_text
 from workloads.sources.image_folders import is_image
-from workloads.storage.hashing import named
-from workloads.storage.home import Home, Value
-from workloads.storage.places import Place, scan, storage
+from workloads.storage import Home, Place, Value, named, scan, storage
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 CLASS_NAMES = "classnames.txt"

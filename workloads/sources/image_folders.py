@@ -5,7 +5,8 @@ import logging
 from cbm.errors import InputError, listed
 from workloads.datasets.listings import SPLIT_NAMES, UNSPLIT, ListedImage, Listing, checked_classes, listing_of
 from workloads.parsing.file_trees import walk
-from workloads.storage.places import Place, reading, scan
+from workloads.storage import Place, scan
+from workloads.storage.places import reading
 
 log = logging.getLogger(__name__)
 

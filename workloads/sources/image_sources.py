@@ -16,9 +16,7 @@ from workloads.parsing.patterns import expand, is_pattern
 from workloads.sources.external_shards import CLASS_NAMES, SUFFIXES, list_shards
 from workloads.sources.image_folders import is_image, list_images
 from workloads.sources.label_tables import list_tables
-from workloads.storage.hashing import named
-from workloads.storage.home import Home, Value
-from workloads.storage.places import Place
+from workloads.storage import Home, Place, Value, named
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ from workloads.parsing.documents import column, parse_table, whole_number
 from workloads.parsing.file_trees import Index, walk
 from workloads.parsing.text_files import read_text
 from workloads.sources.image_folders import is_image
-from workloads.storage.places import Place
+from workloads.storage import Place
 
 _PATH_COLUMNS = ("path", "file path", "filepath", "image path", "file", "file name", "filename", "image", "image id")
 _LABEL_COLUMNS = (*(name for name in CLASS_COLUMNS if name != "name"), "label", "target")

@@ -11,7 +11,7 @@ from workloads.storage.home import Home
 _CHECKSUMS = ".checksums.json"
 
 
-def store_folder(home: Home, name: str, fill: Callable[[Path], None]) -> None:
+def store_folder(home: Home, name: str, fill: Callable[[Path], object]) -> None:
     """Have `fill` make the folder, and store it with its checksums, unless the home has it already."""
     if not home.at(name).has_folder():
         with home.at(f"{name.partition('/')[0]}/.lock").lock():

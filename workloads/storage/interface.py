@@ -1,10 +1,9 @@
 """What cbmlab asks of a file or folder, beyond reading it as a `pathlib.Path`. A disk and S3 each implement it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 Span = tuple[int, memoryview]
 """A position in a file, and the buffer to fill from there."""
@@ -16,31 +15,25 @@ class State(NamedTuple):
     """Changes whenever the content does."""
 
 
-class Storage(ABC):
+class Storage(Protocol):
     remote: ClassVar[bool]
     """Whether each request waits on a network, so that many should be made at once."""
 
-    @abstractmethod
     def absolute(self, base: Path) -> Any:
         """This place, taken from `base` if it is relative."""
 
-    @abstractmethod
     def as_home(self) -> Any:
         """This place as the root of a home. Raises InputError if it cannot be one."""
 
-    @abstractmethod
     def listed(self) -> Any:
         """This place, for walking while it does not change. Its listing may be fetched once and kept."""
 
-    @abstractmethod
     def working_folder(self) -> Path:
         """Where this machine keeps the parts of this home that must be on a disk."""
 
-    @abstractmethod
     def entries(self) -> dict[str, bool]:
         """The names in this folder, and whether each is a folder."""
 
-    @abstractmethod
     def state(self, file: str | None = None) -> State:
         """The size and stamp of this file, or of the named one in this folder."""
 
@@ -48,34 +41,26 @@ class Storage(ABC):
         """The size and stamp of each file in this folder."""
         return {name: self.state(name) for name, is_folder in self.entries().items() if not is_folder}
 
-    @abstractmethod
     def read_range(self, start: int, length: int) -> bytes:
         """Some bytes of this file, or fewer if it ends first."""
 
-    @abstractmethod
     def read_into(self, spans: Sequence[Span]) -> bool:
         """Fill each buffer from its position. Returns False if the file ends too soon."""
 
-    @abstractmethod
     def writing(self) -> AbstractContextManager[Path]:
         """Yield a temporary path, which becomes this file, whole, when the block ends."""
 
-    @abstractmethod
     def writing_folder(self) -> AbstractContextManager[Path]:
         """Yield an empty folder, which is stored here, whole, when the block ends."""
 
-    @abstractmethod
     def has_folder(self) -> bool:
         """Whether `writing_folder` has stored a folder here."""
 
-    @abstractmethod
     def folder_on_disk(self, copy: Path, is_whole: Callable[[Path], bool]) -> Path:
         """That folder on this machine, copied next to `copy` if need be. Raises Damaged unless it `is_whole`."""
 
-    @abstractmethod
     def remove(self) -> None:
         """Delete this file or folder, if there is one."""
 
-    @abstractmethod
     def lock(self, busy: str | None = None) -> AbstractContextManager[Callable[[], None]]:
         """Hold this lock, or raise Busy(busy) if that is given and it is taken. Yields a check that it is not lost."""

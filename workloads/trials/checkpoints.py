@@ -8,8 +8,7 @@ from torch import Tensor
 
 from cbm.errors import Damaged
 from cbm.interface import Checkpoints
-from workloads.storage.hashing import named
-from workloads.storage.home import Home
+from workloads.storage import Home, named
 
 _DEFAULT_SECONDS = 300.0
 

@@ -10,7 +10,7 @@ from cbm.explanations import concept_levels, corrected_accuracies
 from cbm.interface import Model
 from cbm.metric_table import measure
 from cbm.rows import Mapped
-from workloads.storage.home import Home
+from workloads.storage import Home
 from workloads.trials.job_data import JobData
 from workloads.trials.records import Job
 from workloads.trials.saved_models import Predictions, save_model, save_predictions

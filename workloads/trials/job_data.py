@@ -20,8 +20,8 @@ from workloads.datasets.shard_rows import PixelRows
 from workloads.features.store import read_texts
 from workloads.features.stored_rows import StoredRows
 from workloads.parsing.class_names import spoken
+from workloads.storage import Home
 from workloads.storage.disk import reporting_full_disk
-from workloads.storage.home import Home
 from workloads.trials.inputs import Read, resolve_inputs
 from workloads.trials.records import Job, StoredBank, bank_file
 from workloads.trials.saved_models import read_model
@@ -85,7 +85,7 @@ class JobData:
         rows = read.rows(manifest, self.rows, setup.sampling, self._fold.seed) if rows is None else rows
         if read.kind == PIXELS:
             return PixelRows(home, manifest, rows, self._encoder.geometry)
-        encoders = {"encoder": setup.encoder.info, "scorer": setup.scorer and setup.scorer.info}
+        encoders = {"encoder": setup.encoder.info, "scorer": setup.scorer.info if setup.scorer else None}
         info = encoders.get(read.model, self._fold.detections)
         assert info is not None
         return StoredRows(home, info, read.kind, manifest, rows)

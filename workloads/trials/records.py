@@ -10,8 +10,7 @@ from cbm.late import for_key, key_fields, late_values
 from cbm.methods import METHODS
 from workloads.datasets.sampling import Sampling
 from workloads.encoders.info import EncoderInfo, EncoderRef
-from workloads.storage.hashing import named
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value, named
 
 Status = Literal["complete", "pruned", "failed"]
 Point = tuple[int, dict[str, float]]

@@ -11,7 +11,7 @@ from cbm.explanations import Levels
 from cbm.interface import Input, Model
 from cbm.methods import METHODS
 from workloads.encoders.info import EncoderRef
-from workloads.storage.home import Home, Value
+from workloads.storage import Home, Value
 from workloads.trials.records import Job
 
 

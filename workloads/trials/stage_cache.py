@@ -6,8 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from cbm.errors import Damaged
-from workloads.storage.hashing import named
-from workloads.storage.home import Home
+from workloads.storage import Home, named
 
 
 class StageCache:

@@ -16,7 +16,7 @@ from cbm.metric_table import measure
 from cbm.rows import frugally
 from workloads.encoders.info import read_projection
 from workloads.features.store import read_texts
-from workloads.storage.home import Home
+from workloads.storage import Home
 from workloads.trials.checkpoints import StoredCheckpoints
 from workloads.trials.confirmation import confirm
 from workloads.trials.job_data import JobData

@@ -14,10 +14,12 @@ from servers import SECRET, faulty, free_port, upload
 
 from cbm.errors import Busy, Damaged, InputError, Unavailable
 from orchestration.planning.missing_features import WantedFeatures, missing_jobs
+from orchestration.runtime.runner import Runner
+from search_spaces.sections import Resources
 from workloads.datasets.manifests import find_manifest, pack
 from workloads.datasets.sampling import Sampling
 from workloads.encoders.encoder import register
-from workloads.encoders.info import EncoderRef, copy_to_home, loadable_name
+from workloads.encoders.info import EncoderRef, loadable_name
 from workloads.features.encoding import EncodingWorker
 from workloads.features.stored_rows import StoredRows
 from workloads.sources.image_folders import list_images
@@ -111,9 +113,12 @@ def test_features_are_the_same_on_s3_as_in_a_folder(bucket, home, tmp_path, tiny
 def test_an_encoders_folder_reaches_a_node_that_lacks_it(bucket, tiny_encoder):
     home = Home.locate(bucket)
     encoder = EncoderRef(name=tiny_encoder, info=register(home, tiny_encoder))
-    copy_to_home(home, encoder)
+    Runner(home, Resources()).share(encoder)
     elsewhere = encoder.model_copy(update={"name": "local-dir:/nowhere"})
-    weights = place(loadable_name(home, elsewhere).removeprefix("local-dir:")) / "open_clip_model.safetensors"
+    weights = (
+        place(loadable_name(home, elsewhere.name, encoder.info.fingerprint).removeprefix("local-dir:"))
+        / "open_clip_model.safetensors"
+    )
     weights.write_bytes(b"damaged")
     EncodingWorker(home, elsewhere, "cpu", 8, 1)
     assert weights.stat().st_size > 1000
