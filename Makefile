@@ -1,6 +1,7 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
 SPREAD ?= --numprocesses 2 --dist loadfile
+SELECT ?= not slow
 INSTALLED := .venv/.installed
 
 .PHONY: install tools wheel demo test test-slow test-full lint bench bench-scale
@@ -30,12 +31,13 @@ demo: $(INSTALLED)
 	$(BIN)/cbmlab demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(SPREAD) -m "not slow"
+	$(BIN)/pytest $(SPREAD) -m "$(SELECT)"
 
-test-slow: $(INSTALLED)
-	$(BIN)/pytest $(SPREAD) -m slow
+test-slow:
+	$(MAKE) test SELECT=slow
 
-test-full: test test-slow
+test-full:
+	$(MAKE) test SELECT=
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ scorer: ViT-B-16/openai
 detector: google/owlvit-base-patch32
 datasets:
   flowers102: {}
+  ucf101: {source: data/UCF-101-midframes}
 methods:
   vlg-cbm: {box_threshold: {each: [0.15, {quantile: 0.25}]}}
   linear-probe: {}
