@@ -1,4 +1,4 @@
-"""One worker's job, as plain calls: datasets, shards, encoders, the feature store, one trial and a saved model."""
+"""What one worker does, as plain calls: datasets, shards, encoders, the feature store, trials and saved models."""
 
 import os
 from typing import TYPE_CHECKING
@@ -16,10 +16,10 @@ def load_model(
     encoder: str | None = None,
     device: str | None = None,
 ) -> "Classifier":
-    """Open a leaderboard row's `model`, to `predict` and `explain` from images.
+    """Load a saved model, given as a leaderboard row's `model`, to `predict` and `explain` from images.
 
-    `home` is where `lite` is kept, if the model has left its own. `encoder` names the same weights in another
-    place. The device is a GPU if there is one. A mistake raises ValueError.
+    `home` is where `lite` is stored, if the model was moved out of its home. `encoder` names the same weights in
+    another place. The device is a GPU if there is one. A mistake raises ValueError.
     """
     from workloads.inference.classifier import Classifier  # Imported here, so that the package does not wait for torch.
 

@@ -1,4 +1,4 @@
-"""The released name of `workloads.trials.trial`."""
+"""Re-exports `run_trial` under its released import path. It is defined in `workloads.trials.trial`."""
 
 from workloads.trials.trial import run_trial
 

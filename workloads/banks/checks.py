@@ -1,4 +1,4 @@
-"""What is doubtful about a bank, before anything is trained on it."""
+"""Checks that find likely problems in a concept bank, before anything is trained on it."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ from workloads.parsing.class_names import spoken, squashed
 
 
 def text_findings(by_class: Mapping[str, Sequence[str]], flat: Sequence[str]) -> dict[str, Any]:
-    """A flat bank's concepts are held against every class."""
+    """A bank's counts, repeats and concepts that name their class. A flat bank is checked against every class."""
     said = {name: _words(one) for name, one in zip(by_class, spoken(list(by_class)), strict=True)}
     spellings, owners = defaultdict(list), defaultdict(set)
     for name, own in ({None: flat} if flat else by_class).items():
@@ -48,7 +48,7 @@ def selection_findings(
     thresholds: tuple[float | Quantile, float | Quantile],
     max_exclusive: int,
 ) -> dict[str, Any]:
-    """What PS-CBM's three steps would leave."""
+    """What PS-CBM's filtering, merging and pruning would leave of a bank."""
     owners_M = torch.tensor(bank.owners)
     affinities = measure_affinities(images_NE, labels_N, text_ME, owners_M)
     found = select(affinities, text_ME, owners_M, len(classes), *thresholds, max_exclusive)
@@ -69,5 +69,5 @@ def selection_findings(
 
 
 def _words(text: str) -> str:
-    """With a space at each end and no plural s, so that whole words match."""
+    """The text's words in lower case, without plural s and with a space at each end, so that whole words match."""
     return " " + "".join(f"{word.removesuffix('s')} " for word in re.findall(r"[^\W_]+", text.casefold()))

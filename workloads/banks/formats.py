@@ -18,9 +18,9 @@ from workloads.storage import VERSIONS, Place
 log = logging.getLogger(__name__)
 
 Listed = dict[str, list[str]] | list[str]
-"""By class, or flat."""
+"""A bank's concepts, either by class name or as one flat list."""
 _CONCEPT_COLUMN = re.compile(r"(concept|attribute)s?( ?\d+| text)?")
-_BULLET = re.compile(r"[-*•]\s+")
+_BULLET = re.compile(r"^[-*•]\s+")
 
 
 class Numbered(InputError):
@@ -28,7 +28,7 @@ class Numbered(InputError):
 
 
 def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequence[str] = ()) -> Listed:
-    """The dataset's `classes` tell names from numbers and concepts, where the file itself does not."""
+    """Read a bank's concepts. `classes` tells class names from numbers and concepts, where the file does not."""
     text = read_text(path, "concept bank")
     if is_nested(path, text):
         found = _of_nested(path, parse_nested(path, text), class_list)
@@ -49,7 +49,7 @@ def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequen
 
 
 def how_made(path: Place) -> dict[str, Any]:
-    """What a generated bank records of itself."""
+    """A generated bank's record of how it was made, which is empty for any other bank."""
     text = read_text(path, "concept bank")
     content = parse_nested(path, text) if '"made"' in text and is_nested(path, text) else None
     return content["made"] if isinstance(content, dict) and isinstance(content.get("made"), dict) else {}
@@ -94,7 +94,7 @@ def _of_nested(path: Place, content: Any, class_list: Place | None) -> Any:
 
 
 def _named(path: Place, entries: Sequence[tuple[Any, Any]], class_list: Place | None) -> dict[str, list[Any]]:
-    """Entries whose classes are numbers, which point into a list of names."""
+    """Group (class number, concept) pairs by class name, looking each number up in the class list."""
     if class_list is None:
         raise Numbered(
             f"{path} gives its classes as numbers. Set the dataset's `classes` to the file that names them, "
@@ -117,11 +117,9 @@ def _named(path: Place, entries: Sequence[tuple[Any, Any]], class_list: Place | 
 
 def _of_table(table: Table, classes: Sequence[str]) -> Listed:
     headed = table.below(lambda header: any(map(_CONCEPT_COLUMN.fullmatch, header)))
-    if headed is None and table.below(
-        lambda header: column(header, *CLASS_COLUMNS, "label", "description") is not None
-    ):
-        raise InputError(f"{table.path} has a header, but no `concept` column. Rename the one that holds them.")
     if headed is None:
+        if table.below(lambda header: column(header, *CLASS_COLUMNS, "label", "description") is not None):
+            raise InputError(f"{table.path} has a header, but no `concept` column. Rename the one that holds them.")
         return _of_bare_table(table, classes)
     header, table = headed
     owner = column(header, *CLASS_COLUMNS, "label", "class id", "class index")
@@ -136,7 +134,7 @@ def _of_table(table: Table, classes: Sequence[str]) -> Listed:
 
 
 def _of_bare_table(table: Table, classes: Sequence[str]) -> Listed:
-    """With no `concept` column, the classes either start the rows or head the columns."""
+    """Read a table that has no `concept` column. Its classes either start the rows or head the columns."""
     if all(len(cells) == 1 for _, cells in table.rows):
         return [cells[0] for _, cells in table.rows]
     rows = table.rows[next(place for place, (_, cells) in enumerate(table.rows) if len(cells) > 1) :]
@@ -152,7 +150,7 @@ def _of_bare_table(table: Table, classes: Sequence[str]) -> Listed:
 
 
 def _by_first(path: Place, rows: Sequence[tuple[int, list[str]]], classes: Sequence[str]) -> dict[str, list[str]]:
-    """Rows that differ in case or spacing are one class, unless the dataset has both."""
+    """Group rows by the class in their first cell. Case and spacing count only if the dataset has both spellings."""
     counts = Counter(map(folded, classes))
     by_name, spellings = dict[str, list[str]](), {folded(c): c for c in classes if counts[folded(c)] == 1}
     for line, (name, *cells) in rows:
@@ -167,7 +165,7 @@ def _by_first(path: Place, rows: Sequence[tuple[int, list[str]]], classes: Seque
 
 
 def _of_text(path: Place, text: str, classes: Sequence[str]) -> Any:
-    """A concept a line, which may hold any punctuation; unless the lines show that they are sorted by class."""
+    """Read plain text as one concept a line, with any punctuation, unless the lines are grouped by class."""
     lines = lines_of(text)
 
     def start_with_classes(mark: str) -> bool:
@@ -177,7 +175,7 @@ def _of_text(path: Place, text: str, classes: Sequence[str]) -> Any:
     if 2 * sum("\t" in line for line in lines) > len(lines) or start_with_classes(",") or start_with_classes(";"):
         return _of_table(parse_table(path, text), classes)
     if not (start_with_classes(":") or (lines and lines[0].endswith(":"))):
-        return [line[bullet.end() :] if (bullet := _BULLET.match(line)) else line for line in lines]
+        return [_BULLET.sub("", line) for line in lines]
     by_name: dict[str, list[str]] = {}
     for line in lines:
         if line.endswith(":") and not _BULLET.match(line):
@@ -185,7 +183,7 @@ def _of_text(path: Place, text: str, classes: Sequence[str]) -> Any:
         elif not by_name:
             raise InputError(f"{path}: put each class on a line that ends in a colon, and its concepts on lines below.")
         else:
-            own.append(line[bullet.end() :] if (bullet := _BULLET.match(line)) else line)
+            own.append(_BULLET.sub("", line))
     return by_name
 
 

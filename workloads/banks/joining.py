@@ -23,7 +23,10 @@ def read_bank(
     aliases: Mapping[str, str] | None = None,
     remedy: str | None = None,
 ) -> Bank:
-    """`aliases` gives the class for a name of the bank's, and `remedy` is for a class that the bank lacks."""
+    """Read a bank and match it to the dataset's classes.
+
+    `aliases` gives the class for a name in the bank. `remedy` ends the error for a class that the bank lacks.
+    """
     found = read_bank_file(path, class_list, classes)
     if isinstance(found, list):
         return Bank(tuple(found), ())
@@ -50,7 +53,7 @@ def read_bank(
 
 
 def bank_of(found: Listed) -> Bank:
-    """Class by class, in the order given."""
+    """Build a Bank from listed concepts, class by class in the order given."""
     if isinstance(found, list):
         return Bank(tuple(found), ())
     owners = tuple(owner for owner, own in enumerate(found.values()) for _ in own)
@@ -58,7 +61,7 @@ def bank_of(found: Listed) -> Bank:
 
 
 def names_in_bank(path: Place, classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-    """Two classes that have one name both get what the bank lists under it."""
+    """The bank's name for each class that it has. Two classes with one name both get that name's entry."""
     matched, shared = match_names(classes, names), {name: shared_name(name) for name in classes}
     counts = Counter(shared.values())
     twins = {name: common for name, common in shared.items() if common and counts[common] > 1 and name not in matched}

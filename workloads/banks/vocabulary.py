@@ -18,7 +18,7 @@ def words_of(texts: Iterable[str]) -> tuple[str, ...]:
 
 @cache
 def common_words() -> tuple[str, ...]:
-    """The most frequent whole tokens of five letters or more. Shorter ones are mostly endings of words."""
+    """CLIP's most frequent whole tokens of five letters or more. Shorter ones are mostly endings of words."""
     package = find_spec("open_clip")  # Importing it would take seconds.
     assert package and package.origin
     merges = gzip.decompress(Path(package.origin).with_name("bpe_simple_vocab_16e6.txt.gz").read_bytes()).decode()

@@ -16,7 +16,10 @@ _DAMAGE = (*tars.DAMAGE, zipfile.BadZipFile, RuntimeError, ValueError)
 
 
 def unpack(archive: Place, folder: Path, inner: re.Pattern[str] | None, advance: Callable[[int], None]) -> None:
-    """Members that `inner` names are archives too, and each becomes a folder. Advances by the archive's bytes."""
+    """Unpack an archive into a folder, calling `advance` with the bytes read.
+
+    Members whose names match `inner` are archives too, and each becomes a folder.
+    """
     done = 0
     try:
         with archive.open("rb") as file:

@@ -40,7 +40,8 @@ _RELEASES = {
 
 
 def image_file(split: str, class_name: str, name: str) -> str:
-    """CIFAR-100 repeats names between classes and splits. The papers' validation is part of the official train."""
+    """An image's path, with its split and class because CIFAR-100 repeats file names between them."""
+    # The papers' validation is part of the official train.
     return f"{'test' if split == 'test' else 'train'}/{class_name.replace('_', ' ')}/{name}"
 
 

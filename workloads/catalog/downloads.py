@@ -17,7 +17,7 @@ _SILENT_SECONDS = 60
 
 
 def address(remote: Remote) -> str:
-    """A mirror holds each file under its original host and path."""
+    """The URL to download from: the original, or the mirror's, which has each file under its host and path."""
     mirror = os.environ.get(MIRROR)
     if not mirror:
         return remote.url
@@ -27,7 +27,7 @@ def address(remote: Remote) -> str:
 
 
 def download_file(remote: Remote) -> str:
-    """Where a download waits until it is unpacked. A user may put the file there."""
+    """The name in the home where a download waits until it is unpacked. A user may put the file there."""
     return f"downloads/{digest(remote.checksum)}/{remote.name}"
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 
 from cbm.errors import InputError, listed
 from workloads.catalog.papers_split import Incomplete, Lists, place
@@ -15,7 +16,7 @@ _ID = re.compile(r"n\d{8}")
 
 
 def wordnet_ids(names: Sequence[str]) -> dict[str, str]:
-    """Each published class name's id. They are joined by name, since the published lists are in other orders."""
+    """The WordNet id of each published class name, matched by name since the published lists are in other orders."""
     from timm.data import ImageNetInfo
 
     ids = ImageNetInfo().label_names()
@@ -28,12 +29,12 @@ def wordnet_ids(names: Sequence[str]) -> dict[str, str]:
 
 
 def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: int) -> Iterator[ListedImage]:
-    """`ids` is the result of `wordnet_ids`."""
+    """Yield ImageNet's images, each with its split and class. `ids` is the result of `wordnet_ids`."""
     train: dict[str, tuple[str, list[str]]] = {}
     validation = Index(root)
     for folder, names in walk(root):
         validation.add(folder, [name for name in names if name.startswith("ILSVRC2012_val_")])
-        wnid = _last(folder)
+        wnid = PurePosixPath(folder).name
         if _ID.fullmatch(wnid) and (own := [n for n in names if n.startswith(f"{wnid}_") and n.endswith(".JPEG")]):
             if wnid in train:
                 raise InputError(f"{root} holds {wnid} twice: {train[wnid][0]} and {folder}. Give one copy's folder.")
@@ -50,7 +51,7 @@ def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: 
 
     def find(split: str, class_name: str, name: str) -> str | None:
         file = validation.find(name.rpartition("/")[2])
-        wnid = _last(file.rpartition("/")[0]) if file else ""
+        wnid = PurePosixPath(file).parent.name if file else ""
         if _ID.fullmatch(wnid) and wnid != ids[class_name]:
             raise InputError(
                 f"{root / str(file)} is published as {class_name!r}, which is {ids[class_name]}. "
@@ -59,7 +60,3 @@ def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: 
         return file
 
     yield from place(root, lists, find)
-
-
-def _last(folder: str) -> str:
-    return folder.rstrip("/").rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""A catalog dataset's listing, and the words that say which split it has."""
+"""Listing a catalog dataset's images, and describing which split they follow."""
 
 import logging
 
@@ -19,7 +19,7 @@ PAPERS = "papers"
 
 
 def list_source(home: Home, source: Source, progress: Progress) -> tuple[Listing, str]:
-    """Downloads whatever is missing. An ordinary folder never needs anything."""
+    """List a source's images and describe its split. Downloads what is missing; an ordinary folder needs nothing."""
     entry = source.entry
     if source.ordinary:
         root = image_folder(home, source, progress)
@@ -61,7 +61,7 @@ def _list_ordinary(entry: Entry, root: Place) -> Listing:
 
 
 def _innermost(root: Place) -> Place:
-    """An archive often wraps what it holds in one folder."""
+    """The folder that holds an archive's content, below any single folders that only wrap it."""
     inside = [root / name for name, is_folder in scan(root).items() if is_folder]
     return _innermost(inside[0]) if len(inside) == 1 and inside[0].name.lower() != "train" else root
 

@@ -7,11 +7,11 @@ from workloads.datasets.listings import ListedImage
 from workloads.storage import Place
 
 Lists = Mapping[str, Mapping[str, Sequence[str]]]
-"""By split and class."""
+"""The published image names, by split and then by class."""
 
 
 def place(root: Place, lists: Lists, find: Callable[[str, str, str], str | None]) -> Iterator[ListedImage]:
-    """Every listed image, or an error at the end. `find` takes its split, its class and its name in the list."""
+    """Yield each listed image, then raise if any is missing. `find` maps (split, class, listed name) to a file."""
     missing, total = [], 0
     for split in ("train", "val", "test"):
         for class_name, names in sorted(lists.get(split, {}).items()):

@@ -9,7 +9,7 @@ from workloads.storage import Place
 
 
 def read_pickle(path: Place, allowed: Mapping[str, Any] | None = None) -> Any:
-    """`allowed` gives the object for each "module.name" that the pickle may ask for."""
+    """Load a pickle that may import only the "module.name" keys of `allowed`, which gives the object for each."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The published banks, class lists and split lists, which are downloaded on first use and kept in the home."""
+"""The published banks, class lists and split lists, which are downloaded on first use and stored in the home."""
 
 from pathlib import Path
 
@@ -14,11 +14,11 @@ from workloads.storage import Home, Value
 class SplitList(Value):
     FORMAT = "split list"
     images: dict[str, list[str]]
-    """By class, in the published order."""
+    """The image names of each class, in the published order."""
 
 
 def stored_file(file: PublishedFile) -> str:
-    """A split list is kept as JSON, so that nothing kept is a pickle."""
+    """A published file's name in the home. A split list is stored as JSON, so that the home holds no pickle."""
     name = Path(file.path)
     return f"published/{file.sha256[:20]}/{name.with_suffix('.json').name if name.suffix == '.p' else name.name}"
 
@@ -40,13 +40,13 @@ def fetch(home: Home, published: Published, file: PublishedFile) -> Path:
 
 
 def class_names(home: Home, published: Published) -> tuple[str, ...]:
-    """Sorted, as an image folder's are."""
+    """The published class names, sorted as an image folder's are."""
     names = read_class_list(fetch(home, published, published.class_list))
     return tuple(sorted(published.aliases.get(name, name) for name in names))
 
 
 def split_lists(home: Home, published: Published) -> dict[str, dict[str, list[str]]]:
-    """By split and class, the images as the lists write them. Classes keep each list's order."""
+    """The image names as published, by split and then by class. Classes keep each list's order."""
     classes, lists = class_names(home, published), {}
     for split, file in published.splits.items():
         fetch(home, published, file)

@@ -20,7 +20,7 @@ class Remote(_Facts):
     url: str
     checksum: str = Field(pattern=r"^(md5|sha256):[0-9a-f]+$")
     megabytes: int | None = None
-    """Roughly, for an archive of images."""
+    """The approximate size, given for an archive of images."""
 
     @property
     def name(self) -> str:
@@ -29,13 +29,13 @@ class Remote(_Facts):
 
 class Images(_Facts):
     layout: Literal["files", "cifar", "imagenet", "folder"]
-    """Files that the split lists name; CIFAR's batches; folders by WordNet id; or only ever an ordinary folder."""
+    """How the images come: as files that split lists name, CIFAR's batches, WordNet folders or an ordinary folder."""
     get: str
-    """Completes "Get ...": what to fetch by hand, and where."""
+    """What to fetch by hand and where, worded to follow "Get "."""
     archives: re.Pattern[str] | None = None
     """The names of the publisher's archives, and of any inside them."""
     mark: re.Pattern[str] | None = None
-    """One such "folder/file" shows that a source is the publisher's. The source's own folder has an empty name."""
+    """A "folder/file" pattern. One match shows that a source is the publisher's. The top folder has an empty name."""
     download: Remote | None = None
 
 
@@ -66,7 +66,7 @@ class Entry(_Facts):
     credit: str
     classes: int
     sizes: dict[Literal["train", "val", "test"], int]
-    """Images by split. Without `val`, validation is drawn from train."""
+    """The number of images in each split. Without `val`, validation is drawn from train."""
     images: Images
     published: Published | None = None
 
@@ -78,7 +78,7 @@ class Entry(_Facts):
 
 @cache
 def entries() -> dict[str, Entry]:
-    """By name, in alphabetical order."""
+    """The catalog's entries by name, in alphabetical order."""
     found = {file.name.removesuffix(".yaml"): file for file in (files(__package__) / "datasets").iterdir()}
     return {
         name: Entry(name=name, **yaml.safe_load(file.read_text(encoding="utf-8")))

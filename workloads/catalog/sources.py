@@ -20,18 +20,18 @@ Progress = Callable[[str, int, str], AbstractContextManager[Callable[[int], None
 
 @dataclass(frozen=True)
 class Source:
-    """One of a folder, some archives, or a download."""
+    """Where a catalog dataset's images come from: a folder, some archives, or a download."""
 
     entry: Entry
     folder: Place | None = None
     archives: tuple[Place, ...] = ()
     download: Remote | None = None
     ordinary: bool = False
-    """An image folder with classes and splits of its own, and not the publisher's layout."""
+    """Whether it is an image folder with classes and splits of its own, and not the publisher's layout."""
 
     @property
     def copy(self) -> str | None:
-        """The name in the home of the images that are made from it, unless it is read where it lies."""
+        """The name in the home of the unpacked or converted images, or None if the source is read in place."""
         if self.folder and (self.ordinary or self.entry.images.layout != "cifar"):
             return None
         if self.download:
@@ -77,7 +77,7 @@ def _marks(entry: Entry, root: Place | None) -> Iterator[Place]:
 
 
 def image_folder(home: Home, source: Source, progress: Progress) -> Place:
-    """Download and unpack whatever the home lacks."""
+    """The folder of a source's images, after downloading and unpacking whatever the home lacks."""
     name, home = source.copy, home.local
     if name is None:
         assert source.folder

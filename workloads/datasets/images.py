@@ -12,11 +12,11 @@ Geometry = Callable[[Image.Image], Image.Image]
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 MOST_PIXELS = 2**27
 _MOST_ASPECT = 1000
-"""The short side is scaled up to the encoder's size, so a sliver would become huge."""
+"""The largest ratio of an image's sides. The short side is scaled up for the encoder, so a sliver would be huge."""
 
 
 def decode(data: bytes) -> Image.Image:
-    """Raises ValueError with the cause."""
+    """Decode an image's bytes to upright RGB. Raises ValueError with the cause if that fails."""
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(data), formats=_FORMATS)
@@ -31,7 +31,7 @@ def decode(data: bytes) -> Image.Image:
 
 
 def as_seen(image: Image.Image) -> Image.Image:
-    """Upright and in 8-bit RGB. Transparency is dropped, as open_clip drops it."""
+    """The image turned upright and converted to 8-bit RGB. Transparency is dropped, as open_clip drops it."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I;16"):
         # Pillow's own conversion would clip all but the darkest values to white.

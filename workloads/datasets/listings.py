@@ -16,6 +16,7 @@ import numpy as np
 from cbm.errors import InputError, listed, suggestion
 from search_spaces import limits
 from workloads.storage import Place, digest, storage
+from workloads.storage.places import reading
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +28,21 @@ SPLIT_NAMES |= {"training": "train", "testing": "test"}
 
 @dataclass(frozen=True)
 class Listing:
-    """Ordered by split. Nothing in it needs an image to be read."""
+    """A source's images with their classes and splits, ordered by split. It is made without reading any image."""
 
     root: Place
     classes: tuple[str, ...]
     paths: list[str]
     """The images' names in shards. Each ends in the class and the original file name."""
     files: list[str]
-    """Where they lie, relative to the root. In an ordinary image folder, these are the paths."""
+    """Each image's file, relative to the root. In an ordinary image folder, these equal `paths`."""
     labels: np.ndarray
     splits: np.ndarray
     sizes: np.ndarray
     signature: str
-    """Changes when any file is added, moved or written to."""
+    """A hash that changes when any file is added, moved or written to."""
     starts: np.ndarray | None = None
-    """Where the files are tars: the place of each image's bytes, in the tar as it is when not compressed."""
+    """For images inside tars, the offset of each one's bytes in the uncompressed tar."""
 
     def read(self, rows: Sequence[int]) -> Iterator[bytes]:
         for name, own in itertools.groupby(rows, self.files.__getitem__):
@@ -95,24 +96,22 @@ def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[ListedIma
     signature = hashlib.sha256(ascii(str(root)).encode())
     paths, files, labels, splits, sizes = [], [], [], [], []
     state_of = lru_cache(1)(storage(root).state)
-    for split, class_name, path, file in images:
-        try:
+    with reading():
+        for split, class_name, path, file in images:
             size, stamp = state_of(file)
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from error
-        signature.update(f"{path!a} {file!a} {size} {stamp}\n".encode())
-        paths.append(path)
-        files.append(file)
-        labels.append(label_of[class_name])
-        splits.append(split)
-        sizes.append(size)
+            signature.update(f"{path!a} {file!a} {size} {stamp}\n".encode())
+            paths.append(path)
+            files.append(file)
+            labels.append(label_of[class_name])
+            splits.append(split)
+            sizes.append(size)
     return Listing(
         root, classes, paths, files, np.array(labels), np.array(splits), np.array(sizes), signature.hexdigest()
     )
 
 
 def splits_by_name(root: Place, files: Sequence[str]) -> list[str]:
-    """The split that each file or its folders have as a word. The root's name counts only where none has one."""
+    """The split named by a word in each file's path. The root's name counts only if no path names a split."""
 
     def split(path: str) -> str:
         words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", path).lower())
@@ -127,7 +126,7 @@ def splits_by_name(root: Place, files: Sequence[str]) -> list[str]:
 
 
 def checked_classes(origin: Place, images: Sequence[ListedImage]) -> tuple[str, ...]:
-    """Those of the training images, in order. No other split may have more."""
+    """The sorted class names of the training images. Raises InputError if another split has any other class."""
     present: dict[str, set[str]] = defaultdict(set)
     for image in images:
         present[image.split].add(image.class_name)

@@ -90,7 +90,7 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
 def write_manifest(
     home: Home, name: str, classes: Sequence[str], shards: Mapping[str, int], columns: Mapping[str, Any]
 ) -> Manifest:
-    """`shards` gives the size of each, in order."""
+    """Store a manifest and return it. `shards` gives the number of images in each shard, in order."""
     facts = {"classes": classes, "shards": list(shards), "sizes": list(shards.values())}
     with home.at(_file(name)).writing() as path:
         pq.write_table(
@@ -104,7 +104,7 @@ def _file(name: str) -> str:
 
 
 def cut_into_shards(listing: Listing) -> list[range]:
-    """A shard ends at a path whose hash says so, not after a fixed count.
+    """Divide a listing's rows into shards, each ending at a path chosen by its hash and not after a fixed count.
 
     Adding or removing an image then changes a shard or two, and the features of the rest are kept.
     """

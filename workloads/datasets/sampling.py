@@ -13,14 +13,14 @@ _TEST_SHARE, _VAL_SHARE = 0.2, 0.1
 
 class Sampling(Value):
     seed: int
-    """The study's. It settles the splits and the class subset."""
+    """The study's seed, which settles the splits and the class subset."""
     class_count: int | None = None
     shots: int | None = None
 
 
 @dataclass(frozen=True)
 class Draw:
-    """Ascending rows of a dataset."""
+    """The chosen classes, and the ascending dataset rows of each split."""
 
     classes: np.ndarray
     """The dataset's labels that take part. A method sees their places in this array."""
@@ -30,7 +30,7 @@ class Draw:
 
 
 def draw(data: Listing | Manifest, sampling: Sampling, fit_seed: int) -> Draw:
-    """`fit_seed` settles the shots. Smaller class counts and shots are subsets of larger ones."""
+    """Choose the classes, splits and, by `fit_seed`, shots. Fewer classes or shots are a subset of more."""
 
     def shuffled_classes(rows: np.ndarray, seed: int, purpose: str) -> list[np.ndarray]:
         rows = rows[np.argsort(data.labels[rows], kind="stable")]
@@ -61,7 +61,7 @@ def draw(data: Listing | Manifest, sampling: Sampling, fit_seed: int) -> Draw:
 
 
 def first_shots(data: Listing | Manifest, sampling: Sampling, fit_seed: int, count: int) -> np.ndarray:
-    """At most so many of each class's training images. With all shots, every seed has the same."""
+    """The rows of at most `count` training images a class. Without a limit on shots, every seed gets the same."""
     fewer = sampling.model_copy(update={"shots": min(count, sampling.shots or count)})
     return draw(data, fewer, fit_seed if sampling.shots else sampling.seed).train
 

@@ -34,7 +34,7 @@ def read_images(home: Home, manifest: Manifest, rows: Sequence[int] | np.ndarray
 
 
 class PixelRows:
-    """Each row is height × width × 3 bytes, as the encoder is shown it."""
+    """A dataset's images as the encoder is shown them, read on demand. Each row is height × width × 3 bytes."""
 
     def __init__(self, home: Home, manifest: Manifest, rows: np.ndarray, geometry: Geometry) -> None:
         self._home, self._manifest, self._rows, self._geometry = home, manifest, rows, geometry
@@ -47,7 +47,7 @@ class PixelRows:
 
 @lru_cache(maxsize=2**13)
 def _spans(home: Home, name: str) -> list[tuple[int, int]]:
-    """Where each image starts, and its length."""
+    """The byte offset and length of each image in a shard."""
     try:
         with home.path(name).open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
             return [(member.offset_data, member.size) for member in tar if not member.name.endswith(".json")]

@@ -14,7 +14,7 @@ from workloads.storage.checksums import parse_versioned
 @dataclass(frozen=True)
 class Sample:
     path: str
-    """Ends in the class and the original file name."""
+    """The image's name, which ends in the class and the original file name."""
     image: bytes
     class_name: str = ""
 
@@ -24,7 +24,7 @@ def shard_file(shard: str) -> str:
 
 
 def sample_key(path: str, sha256: str) -> str:
-    """WebDataset ends a key at its first dot, so a file's own name cannot serve."""
+    """A sample's key in its shard. It is a hash and not the file's name, since WebDataset ends a key at a dot."""
     return digest(path, sha256)
 
 
@@ -56,7 +56,7 @@ def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
 
 
 def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
-    """Stream keys and samples. Ends in an error unless they were exactly those packed."""
+    """Stream a shard's keys and samples. Raises Damaged at the end unless they were exactly those packed."""
     from webdataset.tariterators import group_by_keys, tar_file_expander
 
     name, keys = shard_file(shard), []

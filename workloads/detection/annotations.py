@@ -18,7 +18,7 @@ from workloads.features.encoding import EncodeJob
 from workloads.features.store import write_features
 from workloads.parsing.class_names import squashed
 from workloads.parsing.file_trees import walk
-from workloads.parsing.text_files import read_lines, read_text
+from workloads.parsing.text_files import lines_of, read_text
 from workloads.storage import Home, Place, digest, source, storage
 
 PREFIX = "annotations:"
@@ -48,22 +48,20 @@ def store_annotations(
         for scores_W, row in zip(scores_NW, rows if offsets is None else (rows[o] for o in offsets), strict=True):
             concepts = list(map(_plain, detection.prompts[listing.classes[listing.labels[row]]][1:]))
             file = _file_of(root, listing.paths[row], files, endings)
-            for label, score in _boxes(file):
+            for label, score in _read_annotation(file)[1]:
                 scores_W[: len(concepts)].clamp_(min=score * torch.tensor([label == concept for concept in concepts]))
         keys = [sample_key(listing.paths[row], manifest.hashes[row]) for row in rows]
         write_features(home, info, KIND, job.shard, keys, scores_NW.half(), offsets)
 
 
 def _files_by_name(root: Place) -> _Annotated:
-    """By an image's file name: each path that was annotated under it, and the file that did."""
+    """The annotation files by image file name, each with the end of the path of the image that it annotates."""
     found = defaultdict(list)
     for folder, names in walk(root):
-        order = read_lines(root / folder / _ORDER, "list of images") if _ORDER in names else []
+        order = lines_of(read_text(root / folder / _ORDER, "list of images")) if _ORDER in names else []
         for file in (root / folder / name for name in names if name.endswith(".json")):
             number = file.name.removesuffix(".json")
-            path = (
-                order[int(number)] if number.isdecimal() and int(number) < len(order) else _content(file)[0]["img_path"]
-            )
+            path = order[int(number)] if number.isdecimal() and int(number) < len(order) else _read_annotation(file)[0]
             path = path[0] if isinstance(path, list) and path else path
             if not isinstance(path, str) or not PurePosixPath(path).parts:
                 raise InputError(
@@ -76,7 +74,7 @@ def _files_by_name(root: Place) -> _Annotated:
 
 
 def _file_of(root: Place, path: str, files: _Annotated, endings: Counter[tuple[str, ...]]) -> Place:
-    """By file name and class, and by split too where another of the dataset's images has both the same."""
+    """Find an image's annotation file by file name and class, and by split too if another image shares both."""
     wanted = _ending(PurePosixPath(path).parts)
     found = [(parts, file) for parts, file in files.get(wanted[-1], []) if parts[-2:] in (wanted[-2:], wanted[-1:])]
     for depth in (1, 2, 3):
@@ -90,13 +88,11 @@ def _ending(parts: Sequence[str]) -> tuple[str, ...]:
     return (*(SPLIT_NAMES.get(part.lower(), squashed(part)) for part in parts[-3:-1]), parts[-1])
 
 
-def _content(file: Place) -> list[dict[str, Any]]:
+def _read_annotation(file: Place) -> tuple[Any, list[tuple[str, float]]]:
+    """An annotation's `img_path`, and each box's plain label and score."""
     try:
         first, *boxes = json.loads(read_text(file, "annotation"))
-        return [
-            {"img_path": first["img_path"]},
-            *({"label": str(b["label"]), "logit": float(b["logit"])} for b in boxes),
-        ]
+        return first["img_path"], [(_plain(str(box["label"])), float(box["logit"])) for box in boxes]
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, RecursionError) as error:
@@ -105,10 +101,6 @@ def _content(file: Place) -> list[dict[str, Any]]:
         ) from error
 
 
-def _boxes(file: Place) -> list[tuple[str, float]]:
-    return [(_plain(box["label"]), box["logit"]) for box in _content(file)[1:]]
-
-
 def _plain(text: str) -> str:
-    """The authors drop case, punctuation and an opening article, and their tokenizer moves spaces."""
+    """Text without case, punctuation, spaces or a first "a" or "an", all of which the authors' labels may change."""
     return re.sub(r"[\W_]", "", re.sub(r"^an? ", "", text.casefold()))

@@ -80,7 +80,7 @@ class Proposer:
 
     @torch.inference_mode()
     def boxes(self, image: Image.Image) -> list[Any]:
-        """The surest ones that do not overlap much, as left, top, right and bottom."""
+        """The most confident boxes that do not overlap much, as left, top, right and bottom."""
         side = min(_LONGEST, max(_SHORTEST, min(image.size)))
         given = self._processor(image, size={"shortest_edge": side, "longest_edge": 2 * side}, return_tensors="pt")
         outputs = self._model(**given.to(self._model.device))
@@ -92,7 +92,7 @@ class Proposer:
 
 
 class Grounder:
-    """Grounding DINO, which scores each token of one caption, or a detector of OWL's kind, which scores each text."""
+    """An open-vocabulary detector: Grounding DINO, which scores a caption's tokens, or OWL, which scores texts."""
 
     def __init__(self, folder: Path, device: str) -> None:
         self._model = _loaded(transformers.AutoModelForZeroShotObjectDetection, folder, device)
@@ -100,7 +100,7 @@ class Grounder:
 
     @torch.inference_mode()
     def scores(self, image: Image.Image, name: str, concepts: Sequence[str]) -> Tensor:
-        """The best box's, for each concept: the geometric mean over the concept's tokens."""
+        """Each concept's score at its best box. For Grounding DINO, it is the geometric mean over its tokens."""
         if not hasattr(self._model.config, "max_text_len"):
             return self._logits(image, [list(concepts)], truncation=True).sigmoid().amax(0)
         scores = []
@@ -117,7 +117,7 @@ class Grounder:
         return self._model(**given.to(self._model.device)).logits[0].float().cpu()
 
     def _captions(self, name: str, concepts: Sequence[str]) -> Iterator[tuple[str, list[tuple[int, int]]]]:
-        """Each starts with the class's name, which steadies the boxes, and holds as many concepts as fit."""
+        """Yield captions of as many concepts as fit, with their spans. The class name opens each, to steady boxes."""
 
         def fits(text: str) -> bool:
             return len(self._processor.tokenizer(text)["input_ids"]) <= self._model.config.max_text_len

@@ -1,4 +1,4 @@
-"""What a second model finds in images. It is kept in the feature store, under a card of its own."""
+"""Describing a detector and what it finds in images, which the feature store holds under an EncoderInfo of its own."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from workloads.storage import VERSIONS, Home, Value, named
 
 KIND = "detections"
 REGIONS = 8
-"""DCBM's most regions of an image."""
+"""The most regions that DCBM takes from an image."""
 
 
 class Detector(Value):
@@ -20,11 +20,11 @@ class Detector(Value):
 
 
 class Detection(Value):
-    """Either each class's concepts are looked for, or regions are proposed and the encoder embeds them."""
+    """A detection task: to look for each class's concepts, or to propose regions for the encoder to embed."""
 
     detector: Detector
     prompts: dict[str, tuple[str, ...]] = {}
-    """By class: its spoken name, then its concepts."""
+    """For each class, its spoken name and then its concepts."""
     encoder: EncoderRef | None = None
 
     @property
@@ -57,7 +57,7 @@ def register_detector(home: Home, name: str) -> Detector:
 
 
 def weights_of(home: Home, detector: Detector) -> Path:
-    """The folder of those very weights, on this node."""
+    """The detector's folder on this node. Raises InputError if its weights have changed since it was registered."""
     name, files = detector.name, model_files(loadable_name(home, detector.name, detector.fingerprint))
     if files_digest(files) != detector.fingerprint:
         raise InputError(f"{name!r} has changed. To detect again, delete {home.path(detector_file(name))}.")

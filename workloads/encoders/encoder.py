@@ -35,7 +35,7 @@ class _FromPixels(nn.Module):
 
 
 class Encoder:
-    """Images go through in half precision on a GPU. Texts are few, and always go through in float32."""
+    """A loaded image-text model. Images run in float16 on a GPU; texts are few, and always run in float32."""
 
     def __init__(self, home: Home, name: str, device: torch.device) -> None:
         model, transform, self._tokenizer, self.fingerprint = load_checkpoint(home, name)
@@ -50,24 +50,24 @@ class Encoder:
             if isinstance(layer, torch.nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         self.geometry = Compose(geometry)
-        """Resizes and crops. The rest of open_clip's transform is done by the batch, on the device."""
+        """The resize and crop of open_clip's transform. The rest of it is done by the batch, on the device."""
         self._most_images: int | None = None
         self._from_pixels = _FromPixels(self.tower, standardise).to(device)
 
     def fresh_tower(self) -> nn.Module:
-        """A copy, for a method to tune."""
+        """A copy of the image tower that takes raw pixels, for a method to tune."""
         return copy.deepcopy(self._from_pixels)
 
     @torch.inference_mode()
     def images(self, pixels: Sequence[np.ndarray], inputs: Collection[Input]) -> dict[Input, Tensor]:
-        """Takes a batch in parts, each images × height × width × 3. Gives unnormalised float16, on the CPU.
+        """Encode a batch, given in parts of images × height × width × 3, to unnormalised float16 on the CPU.
 
         Where a GPU runs out of memory, this batch and all later ones go through in smaller parts.
         """
-        pieces = [torch.from_numpy(part) for part in pixels]
+        tensors = [torch.from_numpy(part) for part in pixels]
         while True:
             most = self._most_images
-            batches = [[part] for part in torch.cat(pieces).split(most)] if most else [pieces]
+            batches = [[part] for part in torch.cat(tensors).split(most)] if most else [tensors]
             try:
                 parts = [self._features(batch, inputs) for batch in batches]
             except torch.OutOfMemoryError:
@@ -77,8 +77,8 @@ class Encoder:
             else:
                 return parts[0] if len(parts) == 1 else {kind: torch.cat([p[kind] for p in parts]) for kind in inputs}
 
-    def _features(self, pieces: Sequence[Tensor], inputs: Collection[Input]) -> dict[Input, Tensor]:
-        pixels_BHW3 = torch.cat([piece.to(self.device) for piece in pieces])
+    def _features(self, tensors: Sequence[Tensor], inputs: Collection[Input]) -> dict[Input, Tensor]:
+        pixels_BHW3 = torch.cat([part.to(self.device) for part in tensors])
         with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
             features = self._from_pixels(pixels_BHW3)
         features |= {kind: coarser(features["tokens"], grid) for kind in inputs if (grid := grid_of(kind))}
@@ -97,7 +97,7 @@ class Encoder:
 
 
 def load_encoder(home: Home, encoder: EncoderRef, device: str) -> Encoder:
-    """The very weights that the stored features came from."""
+    """Load an encoder, and check that its weights are those that made the stored features."""
     try:
         loaded = Encoder(home, loadable_name(home, encoder.name, encoder.info.fingerprint), torch.device(device))
     except Damaged:
@@ -118,7 +118,7 @@ def expected_shapes(name: str) -> Shapes:
 
 
 def register(home: Home, name: str) -> EncoderInfo:
-    """Fetch and load an encoder once, and write its card."""
+    """Fetch and load an encoder once, and store its EncoderInfo."""
     encoder = Encoder(home, name, torch.device("cpu"))
     label = Path(name.removeprefix(LOCAL)).name if name.startswith(LOCAL) else name
     info = EncoderInfo(

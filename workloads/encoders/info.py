@@ -1,4 +1,4 @@
-"""An encoder's card: its identity and shapes, kept in the home so that later runs need not load it."""
+"""An encoder's identity and shapes, stored in the home so that later runs need not load it."""
 
 import math
 import shutil
@@ -21,17 +21,17 @@ Shapes = dict[Input, tuple[int, ...]]
 class EncoderInfo(Value):
     FORMAT = "encoder"
     id: str
-    """Names the encoder's features."""
+    """The name under which the encoder's features are stored."""
     fingerprint: str
     """A hash of its weights, architecture and preprocessing."""
     shapes: Shapes
-    """One image's."""
+    """The shape of each kind of feature, for one image."""
     weight_bytes: int
 
 
 class EncoderRef(Value):
     name: str
-    """As the study gives it."""
+    """The encoder's name, as the study gives it."""
     info: EncoderInfo = Field(alias="card")
 
 
@@ -52,7 +52,7 @@ def stored_bytes(shapes: Shapes, kind: Input) -> int:
 
 
 def info_file(name: str) -> str:
-    """A folder is known by its contents, wherever it lies. Other encoders are known by name."""
+    """Where the home stores an EncoderInfo. A folder is known by its contents, and other encoders by name."""
     if name.startswith(LOCAL):
         return f"encoders/{named('local', files_digest(folder_files(name)))}.json"
     return f"encoders/{named(name, name)}.json"

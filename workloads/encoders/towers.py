@@ -15,7 +15,7 @@ from cbm.interface import Input
 
 
 class Tower(nn.Module, ABC):
-    """Takes over an open_clip image tower, which it may rewire.
+    """A wrapper that gets every kind of feature from an open_clip image tower, which it may rewire.
 
     `embedding` is what `encode_image` gives, and `pooled` is that before the projection. `tokens` are the
     global token and then the patches, after the last norm. Where there is no class token, the patches'
@@ -113,7 +113,7 @@ def tower_of(visual: Any) -> Tower:
 
 
 def coarser(tokens_BTD: Tensor, grid: int) -> Tensor:
-    """The global token, then a square grid of patches averaged down to one of a shorter side."""
+    """Average a square grid of patch tokens down to `grid` × `grid`. The global token stays first."""
     side = math.isqrt(tokens_BTD.shape[1] - 1)
     map_BDHW = tokens_BTD[:, 1:].mT.unflatten(2, (side, side))
     return torch.cat([tokens_BTD[:, :1], nn.functional.adaptive_avg_pool2d(map_BDHW, grid).flatten(2).mT], 1)

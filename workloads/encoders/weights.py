@@ -1,4 +1,4 @@
-"""From an encoder's name to an open_clip model with its weights. Nothing here settles for other weights."""
+"""Loading an open_clip model and its weights by an encoder's name. It never falls back on other weights."""
 
 from collections.abc import Sequence
 from pathlib import Path

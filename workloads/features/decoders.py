@@ -16,7 +16,7 @@ from workloads.datasets.shards import Sample
 
 
 class Decoders:
-    """Threads keep up with a model on CPUs. A GPU needs processes, or it waits on Python's global lock."""
+    """A pool of image decoders: threads for a model on CPUs, or processes, so that a GPU need not wait on the GIL."""
 
     def __init__(self, geometry: Geometry, count: int, processes: bool) -> None:
         self._geometry = geometry
@@ -29,7 +29,7 @@ class Decoders:
             self._pool = ThreadPoolExecutor(count)
 
     def submit(self, shard: str, samples: Sequence[tuple[str, Sample]]) -> Future[np.ndarray]:
-        """Takes keys and samples, and promises their pixels as images × height × width × 3."""
+        """Start decoding (key, sample) pairs. The future gives their pixels as images × height × width × 3."""
         return self._pool.submit(_pixels, self._geometry, shard, samples)
 
 
@@ -39,7 +39,7 @@ def decoded(shard: str, key: str, sample: Sample) -> Image.Image:
     except ValueError as error:
         raise InputError(
             f"the image {sample.path!r} cannot be decoded: {error} (shard {shard}, key {key}). "
-            "Mend or remove it, or set the dataset's `bad_images` to skip. Finished shards are kept."
+            "Fix or remove it, or set the dataset's `bad_images` to skip. Finished shards are kept."
         ) from error
 
 
@@ -48,7 +48,7 @@ def _pixels(geometry: Geometry, shard: str, samples: Sequence[tuple[str, Sample]
 
 
 def _end_with(parent: int) -> None:
-    """Ray kills an actor outright, which would leave its decoders waiting for ever."""
+    """Make this process exit when its parent does. Ray kills an actor outright, which would leave decoders waiting."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -24,11 +24,11 @@ _Batch = list[Future[np.ndarray]]
 
 
 class EncodeJob(Value):
-    """Either a shard with the inputs that it lacks, or texts."""
+    """One unit of encoding work: either a shard with the inputs that it lacks, or texts."""
 
     shard: str | None = None
     images: int = 0
-    """How many go through the model."""
+    """The number of images that go through the model."""
     inputs: tuple[Input, ...] = ()
     offsets: dict[Input, tuple[int, ...]] = {}
     """For an input that is wanted of only some of the shard's images, their ascending places in it."""
@@ -39,12 +39,10 @@ class EncodeJob(Value):
 
 
 class EncodingWorker:
-    """Holds one model. Jobs may run in several threads, so that one shard's ends overlap another's middle."""
+    """Runs encoding jobs on one model. They may run in threads, so that one shard's ends overlap another's middle."""
 
     def __init__(self, home: Home, encoder: EncoderRef, device: str, batch_size: int, decoders: int) -> None:
-        from workloads.encoders.encoder import (
-            load_encoder,  # open_clip takes seconds to import, and plans need only jobs.
-        )
+        from workloads.encoders.encoder import load_encoder  # open_clip takes seconds to import; plans need only jobs.
 
         self._home, self._info, self._batch_size = home, encoder.info, batch_size
         self._encoder = load_encoder(home, encoder, device)
@@ -52,18 +50,11 @@ class EncodingWorker:
         self._model_lock = threading.Lock()
 
     def run(self, job: EncodeJob) -> None:
+        device = self._encoder.device.type
         if job.shard is None:
             with self._model_lock:
                 vectors, cut = self._encoder.texts(job.texts), self._encoder.cut(job.texts)
-            write_texts(
-                self._home,
-                self._info,
-                job.texts,
-                vectors,
-                device=self._encoder.device.type,
-                precision="float32",
-                cut=cut,
-            )
+            write_texts(self._home, self._info, job.texts, vectors, device=device, precision="float32", cut=cut)
             return
         # Ray runs a job again after a lost worker, and another study may have got here first.
         files = {kind: feature_file(self._info, kind, job.shard, job.offsets.get(kind)) for kind in job.inputs}
@@ -78,7 +69,7 @@ class EncodingWorker:
             pixels = [promise.result() for promise in promises]
             with self._model_lock:
                 parts.append(self._encoder.images(pixels, inputs))
-        facts = {"device": self._encoder.device.type, "precision": self._encoder.precision, "node": gethostname()}
+        facts = {"device": device, "precision": self._encoder.precision, "node": gethostname()}
         for kind in inputs:
             features, offsets = torch.cat([part.pop(kind) for part in parts]), job.offsets.get(kind)
             if offsets is not None:
@@ -93,7 +84,7 @@ class EncodingWorker:
             keys.append(key)
 
     def _decoded(self, shard: str, samples: Iterator[tuple[str, Sample]]) -> Iterator[_Batch]:
-        """Batches in order, with the next ones already being decoded."""
+        """Yield batches of decoded images in order, as futures, while the next ones are already being decoded."""
         waiting: deque[_Batch] = deque()
         while batch := list(itertools.islice(samples, self._batch_size)):
             tasks = (batch[start : start + _IMAGES_PER_TASK] for start in range(0, len(batch), _IMAGES_PER_TASK))

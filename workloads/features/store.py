@@ -39,46 +39,46 @@ def write_features(
     offsets: Sequence[int] | None = None,
     **facts: str,
 ) -> None:
-    """`keys` are those of the whole shard, whatever the `offsets`."""
+    """Store the features of a shard, or of its rows at `offsets`. `keys` are always those of the whole shard."""
     name = feature_file(info, kind, shard, offsets)
     home.write_tensors(name, {"features": features}, "features", keys=keys, offsets=offsets, **facts)
 
 
 @dataclass(frozen=True)
 class FeatureFile:
-    """A checked file."""
+    """A stored file of features whose header has been checked, and where its rows lie."""
 
     file: Place
     state: State
     offsets: np.ndarray
     first_byte: int
     checksums: np.ndarray
-    """Of each row."""
+    """The CRC-32 of each row."""
 
 
 class Inventory:
-    """What the home holds of one encoder's input."""
+    """The feature files that the home holds for one encoder and kind of input."""
 
     def __init__(self, home: Home, info: EncoderInfo, kind: Input) -> None:
         self._home, self._info, self._kind = home, info, kind
-        self._files = defaultdict[str, dict[str, State]](dict)
+        self._states = defaultdict[str, dict[str, State]](dict)
         for name, state in home.files(f"features/{info.id}/{kind}").items():
-            self._files[name.rpartition("/")[2].partition(".")[0]][name] = state
+            self._states[name.rpartition("/")[2].partition(".")[0]][name] = state
 
     def missing(self, shard: str, offsets: np.ndarray) -> np.ndarray:
-        if feature_file(self._info, self._kind, shard) in self._files[shard]:
+        if feature_file(self._info, self._kind, shard) in self._states[shard]:
             return offsets[:0]
-        for piece in self.pieces(shard):
-            offsets = np.setdiff1d(offsets, piece.offsets)
+        for file in self.files(shard):
+            offsets = np.setdiff1d(offsets, file.offsets)
         return offsets
 
-    def pieces(self, shard: str) -> list[FeatureFile]:
+    def files(self, shard: str) -> list[FeatureFile]:
         shape = shape_of(self._info.shapes, self._kind)
-        return [_piece(self._home.path(name), state, shard, shape) for name, state in self._files[shard].items()]
+        return [_checked(self._home.path(name), state, shard, shape) for name, state in self._states[shard].items()]
 
 
 @lru_cache(maxsize=2**14)
-def _piece(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> FeatureFile:
+def _checked(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> FeatureFile:
     facts, layouts, first_byte = read_header(file, state.size, "features")
     keys, layout = facts["keys"], layouts.get("features", {})
     offsets = np.array(facts["offsets"] or range(len(keys)))
@@ -97,12 +97,12 @@ def write_texts(home: Home, info: EncoderInfo, texts: Sequence[str], vectors: Te
 
 
 def read_texts(home: Home, info: EncoderInfo) -> dict[str, Tensor]:
-    """Every text that the encoder has embedded, for any study."""
+    """The vector of every text that the encoder has embedded, for any study."""
     return _read_texts(home, tuple(home.names(f"features/{info.id}/text")))[0]
 
 
 def read_cut_texts(home: Home, info: EncoderInfo) -> set[str]:
-    """Those of them that were too long for its tokenizer."""
+    """The embedded texts that were too long for the encoder's tokenizer."""
     return _read_texts(home, tuple(home.names(f"features/{info.id}/text")))[1]
 
 

@@ -32,13 +32,13 @@ Names = str | Sequence[str]
 class _Seen:
     name: str
     crop: Image.Image
-    """What the encoder was shown."""
+    """The image as the encoder was shown it."""
     features: Tensor
     scores_M: Tensor
 
 
 class Classifier:
-    """Images are one or more files, folders, bytes, Pillow images or uint8 arrays.
+    """A saved model that classifies images, given as one or more files, folders, bytes, Pillow images or uint8 arrays.
 
     `on` and `off` name concepts to set by hand, to their typical score where a class has or lacks them.
     """
@@ -68,7 +68,7 @@ class Classifier:
         self.concepts = self._model.concepts if self._model.bottleneck else None
 
     def predict(self, images: Any, *, on: Names = (), off: Names = ()) -> list[dict[str, Any]]:
-        """Each image's `image`, `class` and `probability`."""
+        """Classify images. Returns a dict for each, with its `image`, `class` and `probability`."""
         settings = self._settings(on, off)
         return [
             {"image": seen.name, **prediction(self._model, self.classes, _set(seen.scores_M, settings))[1]}
@@ -76,13 +76,13 @@ class Classifier:
         ]
 
     def explain(self, images: Any, *, top: int = 5, on: Names = (), off: Names = ()) -> list[Explanation]:
-        """The same, with the `concepts` that weigh most. Theirs, `others` and `bias` add up to `logit`."""
+        """Classify images and list the `concepts` that weigh most. With `others` and `bias` they sum to `logit`."""
         return [explanation for _, explanation in self._explain(images, top, on, off)]
 
     def draw(
         self, images: Any, file: str | os.PathLike[str], *, top: int = 5, on: Names = (), off: Names = ()
     ) -> list[Explanation]:
-        """Explain, and draw that into one picture, with each concept's attention if the model has any."""
+        """Explain the images and draw the result into `file`, with each concept's attention if the model has any."""
         from workloads.inference.explanation_picture import MOST_IMAGES, Panel, draw_panels
 
         panels: list[Panel] = []
@@ -108,7 +108,7 @@ class Classifier:
             yield seen, {"image": seen.name, **found}
 
     def _settings(self, on: Names, off: Names) -> dict[int, float]:
-        """A text that stands for several concepts sets them all."""
+        """The score to set for each concept index. A text that stands for several concepts sets them all."""
         on, off = ([names] if isinstance(names, str) else names for names in (on, off))
         if not on and not off:
             return {}

@@ -9,7 +9,7 @@ FOR, AGAINST, NEUTRAL = "#2166ac", "#d6604d", "#999999"
 
 
 def style() -> AbstractContextManager[None]:
-    """A figure must be made and saved within it."""
+    """A context with the shared matplotlib settings. A figure must be made and saved within it."""
     return matplotlib.rc_context(
         {
             "text.parse_math": False,
@@ -26,7 +26,7 @@ def style() -> AbstractContextManager[None]:
 
 
 def wrapped(text: str, width: int, lines: int = 2) -> str:
-    """Too long a text loses its middle, since names that start alike often differ at the end."""
+    """Wrap a label. Too long a one loses its middle, since names that start alike often differ at the end."""
     most = width * lines
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"

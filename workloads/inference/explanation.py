@@ -20,7 +20,7 @@ def prediction(model: Model, classes: Sequence[str], scores_M: Tensor) -> tuple[
 def explained(
     model: Model, levels: Levels, classes: Sequence[str], scores_M: Tensor, top: int, changed: Container[int] = ()
 ) -> Explanation:
-    """The `top` largest contributions, for or against the answer. With `others` and `bias` they make `logit`."""
+    """A prediction with its `top` largest contributions, for or against. With `others` and `bias` they make `logit`."""
     assert model.concepts is not None
     label, found = prediction(model, classes, scores_M)
     parts_M, bias = contributions(model, levels, scores_M, label)
@@ -43,7 +43,7 @@ def explained(
 
 
 def terms(explanation: Explanation) -> list[tuple[str, float]]:
-    """The lines of the sum, as a reader sees them. A concept may count by its absence."""
+    """The labelled terms that add up to the logit. A concept that counts by its absence is marked NOT."""
     named = [
         ("NOT " * (not part["above_mean"]) + part["concept"] + " (set by hand)" * part["set"], part["contribution"])
         for part in explanation["concepts"]

@@ -23,7 +23,7 @@ class Panel:
     crop: Image.Image
     explanation: Explanation
     attention_TM: np.ndarray | None
-    """Of the concepts shown, over the global token and then the patches."""
+    """Each shown concept's attention, over the global token and then the patches."""
 
 
 def draw_panels(panels: Sequence[Panel], file: Path) -> None:
@@ -32,13 +32,8 @@ def draw_panels(panels: Sequence[Panel], file: Path) -> None:
     heights = [(max(2.4, 0.32 * len(terms(panel.explanation))), 2.2 * _map_rows(panel)) for panel in panels]
     with style():
         figure = Figure(figsize=(9, sum(map(sum, heights))))
-        parts = iter(
-            figure.subfigures(
-                sum(map(np.count_nonzero, heights)),
-                squeeze=False,
-                height_ratios=[h for pair in heights for h in pair if h],
-            )[:, 0]
-        )
+        ratios = [height for pair in heights for height in pair if height]
+        parts = iter(figure.subfigures(len(ratios), squeeze=False, height_ratios=ratios)[:, 0])
         for panel in panels:
             picture, bars = next(parts).subplots(1, 2, width_ratios=[1, 2])
             picture.imshow(panel.crop)
@@ -54,7 +49,7 @@ def draw_panels(panels: Sequence[Panel], file: Path) -> None:
 
 
 def _map_rows(panel: Panel) -> int:
-    """Patches that form no square cannot be laid over the image."""
+    """The number of rows of attention maps. It is 0 if the patches form no square to lay over the image."""
     if panel.attention_TM is None or math.isqrt(len(panel.attention_TM) - 1) ** 2 != len(panel.attention_TM) - 1:
         return 0
     return math.ceil(panel.attention_TM.shape[1] / _MAPS_IN_A_ROW)

@@ -10,11 +10,11 @@ from PIL import Image
 
 from cbm.errors import InputError
 from workloads.datasets.images import as_seen, decode
-from workloads.sources.image_folders import EXTENSIONS
+from workloads.sources.image_folders import EXTENSIONS, is_image
 
 
 def given_images(given: Any) -> Iterator[tuple[str, Image.Image]]:
-    """Each one's path, or else its place among those given, and its pixels. Every path is found before any is read."""
+    """Each given image's name (its path, or else its position) and pixels. All paths are found before any is read."""
     single = not isinstance(given, Iterable) or isinstance(given, str | bytes) or getattr(given, "ndim", 0) == 3
     named: list[tuple[str, Any]] = []
     for place, item in enumerate([given] if single else given):
@@ -31,9 +31,7 @@ def _files(path: Path) -> list[Path]:
     files = []
     for folder, inner, names in os.walk(path, followlinks=True):
         inner[:] = [name for name in inner if not name.startswith(".") and name != "__MACOSX"]
-        files += [
-            Path(folder, name) for name in names if name[0] != "." and Path(name).suffix[1:].lower() in EXTENSIONS
-        ]
+        files += [Path(folder, name) for name in names if name[0] != "." and is_image(name)]
     if not files:
         raise InputError(f"{str(path)!r} holds no {', '.join(EXTENSIONS)} file.")
     return sorted(files)

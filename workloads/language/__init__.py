@@ -1,1 +1,1 @@
-"""Asking language models: for a bank of concepts, and for verdicts on a model's."""
+"""Asking language models to write a bank of concepts, or to judge a trained model's concepts."""

@@ -21,7 +21,7 @@ _DECLINING = re.compile(
 
 
 def concepts_in(answer: Answer, most_characters: int) -> list[str]:
-    """Where some lines are in a code fence or a list, the others are chatter."""
+    """The concepts that an answer lists. If some lines are in a code fence or a list, the others are ignored."""
     text = _said(answer)
     fenced = re.findall(r"```[^\n]*\n(.*?)(?:```|\Z)", text, re.DOTALL)
     inner = "\n".join(fenced) if fenced else text
@@ -35,7 +35,7 @@ def concepts_in(answer: Answer, most_characters: int) -> list[str]:
 
 
 def verdict(answer: Answer) -> bool | None:
-    """None for all but a plain yes or no. "No idea" is not a no."""
+    """True for a plain yes, False for a plain no, and None for anything else, such as "No idea"."""
     text = re.sub(r"[*_`\"'“”]|^\W*answer\W*", "", _said(answer).lower()).strip()
     found = re.match(r"(yes|no)[ \t]*($|[.,!:;\n]|\s[-–—]\s)(?!\W*(or\W+|and\W+)?(yes|no)\W*$)", text)
     return None if not found or re.search(r"\bi (can ?not|cant|am unable)\b", text) else found[1] == "yes"

@@ -30,12 +30,12 @@ class BankRequest:
     how: Generation
     endpoint: Endpoint | None
     spoken: Mapping[str, str]
-    """By class."""
+    """Each class's name as it is said in prompts."""
     knowledge: Mapping[str, str]
     words: tuple[str, ...] = ()
     listing: Listing | None = None
     rows: np.ndarray | None = None
-    """The training images, for the ways that look at any."""
+    """The rows of the training images, for the kinds of generation that look at images."""
     scorer: str = ""
     seed: int = 0
 
@@ -52,15 +52,15 @@ class BankRequest:
         return GeneratedBank(made=found.made | seen, concepts={name: found.concepts[name] for name in self.spoken})
 
     def placeholder(self) -> Bank:
-        """Of about the size to come, for a plan to count with."""
+        """A stand-in bank of about the size of the one to be generated, for a plan to count with."""
         owners = tuple(owner for owner in range(len(self.spoken)) for _ in range(self.how.per_class))
         return Bank(tuple(f"concept {entry}" for entry in range(len(owners))), owners)
 
     def questions(self) -> dict[str, list[Question]]:
+        if self.how.generate == "words":
+            return {}
         if self.how.generate != "images":
-            return (
-                {} if self.how.generate == "words" else generation.text_questions(self.how, self.spoken, self.knowledge)
-            )
+            return generation.text_questions(self.how, self.spoken, self.knowledge)
         (manifest, info), asked = self._data(), {}
         assert manifest is not None and self.rows is not None
         for name, said in self.spoken.items():
@@ -108,7 +108,7 @@ class BankRequest:
         return manifest, self.home.find(info_file(self.scorer), EncoderInfo) if self.needs_embeddings else None
 
     def _file(self) -> str | None:
-        """None until the images are packed and the scorer is known."""
+        """The generated bank's name in the home, or None until the images are packed and the scorer is known."""
         (manifest, info), seen = self._data(), None
         if self.rows is not None:
             if manifest is None or (self.needs_embeddings and info is None):

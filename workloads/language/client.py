@@ -1,4 +1,4 @@
-"""Putting questions to an OpenAI-compatible server. Each answer is kept in the home, and never paid for twice."""
+"""Putting questions to an OpenAI-compatible server. Each answer is stored in the home, and never paid for twice."""
 
 import base64
 import io
@@ -24,9 +24,9 @@ _SIDES = (224, 512)
 class Question:
     text: str
     images: tuple[str, ...] = ()
-    """Their SHA-256, so that a kept answer is found without reading them."""
+    """The SHA-256 of each image, so that a stored answer is found without reading the images."""
     turn: int = 0
-    """Tells apart the times that the same is asked."""
+    """A number that tells repeats of the same question apart."""
     load: Callable[[], Sequence[Image.Image]] = field(default=list, compare=False)
 
 
@@ -37,7 +37,7 @@ class Answer(Value):
 
 
 def filled(prompt: str, values: Mapping[str, object]) -> str:
-    """In one pass, so that braces in a user's text stay as they are."""
+    """Fill a prompt's {placeholders}, in one pass so that braces in a user's text stay as they are."""
     return re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), prompt)
 
 
@@ -49,12 +49,12 @@ def requests_to(endpoint: Endpoint, count: int) -> str:
 
 class LanguageModel:
     def __init__(self, home: Home, endpoint: Endpoint, key: str) -> None:
-        """`key` is the endpoint's in the study, for messages."""
+        """Set up a client. `key` is the study's name for this endpoint, which error messages quote."""
         self.endpoint, self._home, self._key = endpoint, home, key
         self._spent = 0
 
     def unanswered(self, questions: Iterable[Question], model: str | None = None) -> list[Question]:
-        return [q for q in dict.fromkeys(questions) if self._file(q, model) not in self._kept]
+        return [q for q in dict.fromkeys(questions) if self._file(q, model) not in self._stored]
 
     def afford(self, requests: int) -> None:
         if self._spent + requests > self.endpoint.max_requests:
@@ -66,7 +66,7 @@ class LanguageModel:
     def ask(
         self, questions: Sequence[Question], advance: Callable[[int], None], model: str | None = None
     ) -> dict[Question, Answer]:
-        """Advances by the requests that are made."""
+        """The answer to each question, from the home or else the server. Calls `advance` for each request made."""
         new = self.unanswered(questions, model)
         self.afford(len(new))
         self._spent += len(new)
@@ -82,7 +82,7 @@ class LanguageModel:
         return dict(zip(distinct, self._home.read_all([self._file(q, model) for q in distinct], Answer), strict=True))
 
     @cached_property
-    def _kept(self) -> set[str]:
+    def _stored(self) -> set[str]:
         return set(self._home.names("answers"))
 
     def _file(self, question: Question, model: str | None) -> str:
@@ -97,7 +97,7 @@ class LanguageModel:
         return key
 
     def _client(self) -> Any:
-        """It backs off on 429 and 5xx, and honours Retry-After."""
+        """An OpenAI client for the endpoint. It backs off on 429 and 5xx, and honours Retry-After."""
         import openai
 
         return openai.OpenAI(
@@ -135,7 +135,7 @@ class LanguageModel:
         except (AttributeError, TypeError, ValueError):
             raise InputError(f"{given.endpoint} does not answer as a chat server does. Does it lack /v1?") from None
         self._home.write(self._file(question, model), answer)
-        self._kept.add(self._file(question, model))
+        self._stored.add(self._file(question, model))
 
     def _failure(self, error: Any, with_images: bool) -> Exception:
         given, status = self.endpoint, getattr(error, "status_code", None)

@@ -32,21 +32,21 @@ class GeneratedBank(Value):
     concepts: dict[str, list[str]]
 
     def as_file(self) -> str:
-        """With no checksum, since it is there to be edited."""
+        """The bank as JSON text for the user. It has no checksum, since it is there to be edited."""
         return (
             json.dumps({"format": VERSIONS["generated bank"], **self.model_dump()}, indent=2, ensure_ascii=False) + "\n"
         )
 
 
 def recipe(how: Generation, endpoint: Endpoint | None) -> dict[str, Any]:
-    """All that the result depends on, but for the data."""
+    """The settings that a generated bank depends on, apart from the data."""
     own: dict[str, Any] = {"from": how.generate, "per_class": how.per_class}
     if how.generate == "words" or endpoint is None:
         return own
     own |= {"prompt": _prompt(how), "max_characters": _most_characters(how)}
     own |= endpoint.model_dump(include={"endpoint", "model", "max_tokens", "temperature"})
-    kept = {"images": {"exemplars"}, "knowledge": {"passage_characters"}}.get(how.generate, set())
-    return own | how.model_dump(include=kept)
+    fields = {"images": {"exemplars"}, "knowledge": {"passage_characters"}}.get(how.generate, set())
+    return own | how.model_dump(include=fields)
 
 
 def provenance(how: Generation, endpoint: Endpoint | None) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def answered(
     questions: Mapping[str, Sequence[Question]],
     advance: Callable[[int], None],
 ) -> dict[str, list[str]]:
-    """Each class's concepts. A question that brings none is put again, as a new turn."""
+    """Ask the questions and return each class's concepts. A question that brings none is put again, as a new turn."""
     found: dict[tuple[str, Question], list[str]] = {(name, q): [] for name, own in questions.items() for q in own}
     last = {}
     for attempt in range(how.attempts):

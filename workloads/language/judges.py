@@ -25,7 +25,7 @@ JUDGED = tuple(options("judge"))
 class Judgement(Value):
     FORMAT = "judgement"
     verdicts: list[list[bool | None]]
-    """For each sampled image, on each of its top concepts. None is an answer that was neither yes nor no."""
+    """The verdict on each top concept of each sampled image. None is an answer that was neither yes nor no."""
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,18 @@ def judgement_file(job: Job, judge: Judge, metric: str) -> str:
 
 @torch.no_grad()
 def model_questions(home: Home, job: Job, folder: str, judge: Judge, metrics: Sequence[str]) -> list[ModelQuestions]:
-    """Every model of a study is judged on the same images. One whose classes own no concepts has no questions."""
+    """The judge's questions about a saved model, for each metric.
+
+    Every model of a study is judged on the same images. One whose classes own no concepts has no questions.
+    """
     data = JobData(home, job)
     model, chance = data.saved_model(folder), np.random.RandomState(derive_seed(job.setup.sampling.seed, "judge"))
     rows = np.sort(chance.permutation(data.rows.test)[: judge.images])
     test, asked = data.split("test", rows), {metric: list[list[Question]]() for metric in JUDGED}
     for index in chunks(test.features, 256) if model.concepts and model.tells_owners_apart else ():
         scores_BM = model.scores(test.features[index].float())
-        answers, orders = (
-            model.head(scores_BM).argmax(1),
-            model.concept_scores(scores_BM).argsort(dim=1, descending=True, stable=True),
-        )
+        answers = model.head(scores_BM).argmax(1)
+        orders = model.concept_scores(scores_BM).argsort(dim=1, descending=True, stable=True)
         for row, label, answer, order in zip(rows[index.numpy()], test.labels_N[index], answers, orders, strict=True):
             top = order[: int(model.membership_CM[label].sum())].tolist()
             values = [{"concept": str(model.concepts and model.concepts[n]).removeprefix(model.NEAR)} for n in top]
@@ -77,7 +78,7 @@ def model_questions(home: Home, job: Job, folder: str, judge: Judge, metrics: Se
 
 
 def summarise(judgements: Sequence[Judgement]) -> dict[str, Any] | None:
-    """Over the seeds' models. An image's share is of its readable answers. The interval is Student's."""
+    """The mean share of yes among an image's readable answers, over all seeds, with Student's 95% interval."""
     from scipy.stats import t
 
     answers = [found for judgement in judgements for own in judgement.verdicts for found in own]

@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from cbm.errors import InputError, listed
 from workloads.banks.joining import names_in_bank, nearest
@@ -26,21 +27,20 @@ def read_knowledge(path: Place, classes: Sequence[str]) -> dict[str, str]:
 
 
 def passages(text: str, most: int) -> list[str]:
-    """As few as fit, parted between paragraphs where that is enough, and else between words."""
+    """Split a text into the fewest passages of up to `most` characters, between paragraphs or else between words."""
     paragraphs = (part.strip() for part in re.split(r"\n\s*\n", text) if part.strip())
     parts: list[str] = []
-    for piece in (
-        piece for whole in paragraphs for piece in (textwrap.wrap(whole, most) if len(whole) > most else [whole])
-    ):
-        if parts and len(parts[-1]) + 2 + len(piece) <= most:
-            parts[-1] += f"\n\n{piece}"
+    chunks = (textwrap.wrap(whole, most) if len(whole) > most else [whole] for whole in paragraphs)
+    for chunk in chain.from_iterable(chunks):
+        if parts and len(parts[-1]) + 2 + len(chunk) <= most:
+            parts[-1] += f"\n\n{chunk}"
         else:
-            parts.append(piece)
+            parts.append(chunk)
     return parts
 
 
 def _of_folder(root: Place) -> dict[str, str]:
-    """`CLASS.md`, or any number of files under `CLASS/`."""
+    """Read each class's text from `CLASS.md`, or from any number of files under `CLASS/`."""
     texts = defaultdict(list)
     for folder, names in walk(root):
         for name in (name for name in names if name.lower().endswith(_SUFFIXES)):

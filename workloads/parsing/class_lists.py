@@ -17,7 +17,7 @@ _HEADING = re.compile(r"(class(es)?|labels?|names?|class[ _]?names?|categor(y|ie
 
 
 def read_class_list(path: Place) -> list[str]:
-    """In the order of their numbers, which count from 0."""
+    """The class names in a file, in the order of their numbers, which count from 0."""
     text = read_text(path, "class list")
     if is_nested(path, text):
         content = parse_nested(path, text)
@@ -42,7 +42,7 @@ def class_at(names: Sequence[str], index: int, class_list: Place | None, user: s
 
 
 def label_names(labels: Mapping[int, str], class_list: Place | None) -> list[str]:
-    """The names for a source's numbers. `labels` has a place where each is used."""
+    """The class names for a source's numeric labels. `labels` says where each number is used, for errors."""
     if class_list is None:
         raise InputError(
             f"{next(iter(labels.values()))} gives its class as a number. Set the dataset's `label_names` to the file "

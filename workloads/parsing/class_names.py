@@ -12,7 +12,7 @@ _LETTER = r"[^\W\d_]"
 
 
 def numbered(names: Sequence[str]) -> list[str]:
-    """Two classes with one name stay two, as `missile #1` and `missile #2`."""
+    """Make repeated names distinct by numbering them, as `missile #1` and `missile #2`."""
     counts, seen = Counter(names), Counter[str]()
     distinct = []
     for name in names:
@@ -22,7 +22,7 @@ def numbered(names: Sequence[str]) -> list[str]:
 
 
 def spoken(names: Sequence[str]) -> tuple[str, ...]:
-    """For prompts: `001.Black_footed_Albatross` is `Black footed Albatross`, and `n01440764` is `tench`."""
+    """Class names for prompts: `001.Black_footed_Albatross` is `Black footed Albatross`, `n01440764` is `tench`."""
 
     def say(name: str) -> str:
         if words := _wordnet(name):
@@ -35,7 +35,7 @@ def spoken(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-    """The name of each class that has one. Each looser reading pairs only what is left, and only one to one."""
+    """Match classes to `names`, by ever looser comparisons. Each pairs only what is left, and only one to one."""
     plain_class, plain_name = (dict(zip(given, _without_numbers(given), strict=True)) for given in (classes, names))
     matched: dict[str, str] = {}
 
@@ -69,7 +69,7 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         matched |= pairs(words(slice(None)), said)
         matched |= pairs(_qualified, said)
         # What is left of `crane(...)` goes to the id that is left, but only in a dataset that has all the cranes.
-        lacking = {word for wnid in _thousand() - set(classes) for word in _wordnet(wnid)[1:2]}
+        lacking = {word for wnid in _imagenet_1k_ids() - set(classes) for word in _wordnet(wnid)[1:2]}
         bases = {name: name.partition("(")[0].strip() for name in names}
         matched |= pairs(words(slice(1, 2)), lambda name: [squashed(bases[name])] * (bases[name] not in lacking))
     return {name: matched[name] for name in classes if name in matched}
@@ -81,7 +81,7 @@ def shared_name(name: str) -> str | None:
 
 
 def squashed(name: str) -> str:
-    """Without case, and without what only parts words. What parts two digits stays, so `1-11` is not `11-1`."""
+    """A name without case or word separators. A separator between digits stays, so `1-11` is not `11-1`."""
     parted = re.sub(r"(?<=\d)[\s_\-./]+(?=\d)", "\0", folded(name))
     return re.sub(r"[\s_,.'’()]|(?<=\w)[\s\-/]+(?=\w)", "", parted)
 
@@ -91,27 +91,27 @@ def folded(name: str) -> str:
 
 
 def _without_numbers(names: Sequence[str]) -> list[str]:
-    """`001.Name` has a number for sure. `01_name` has one only if all names do, as `10_downing` alone need not."""
-    rests = [re.sub(rf"^\d+\.[\s_]*(?={_LETTER})", "", name) for name in names]
+    """Names without their leading numbers: always for `001.Name`, but for `01_name` only if all are so numbered."""
+    # In `10_downing` alone, the number may be part of the name.
     found = [re.fullmatch(rf"(\d+)[\s_\-]+({_LETTER}.*)", name) for name in names]
     numbers = sorted(int(match[1]) for match in found if match and len(match[1]) < 9)
     if len(numbers) == len(names) > 1 and numbers in (list(range(len(names))), list(range(1, len(names) + 1))):
         return [match[2] for match in found if match]
-    return rests
+    return [re.sub(rf"^\d+\.[\s_]*(?={_LETTER})", "", name) for name in names]
 
 
 def _qualified(name: str) -> list[str]:
-    """Such as `crane(bird)`: its first word, and any word of its definition."""
+    """An ImageNet id's names like `crane(bird)`: its first word, joined to any word of its definition."""
     words = _wordnet(name)
     return [squashed(words[1] + word) for word in (*words[2:], *re.findall(r"\w+", words[-1]))] if words else []
 
 
 def _wordnet(name: str) -> list[str]:
-    """For an ImageNet id: CLIP's name, WordNet's first word, WordNet's whole entry, and its other words."""
+    """An ImageNet id's names: CLIP's, then WordNet's first word, whole entry, other words and definition."""
     return _imagenet().get(name, []) if _WORDNET_ID.fullmatch(name) else []
 
 
-def _thousand() -> set[str]:
+def _imagenet_1k_ids() -> set[str]:
     from timm.data import ImageNetInfo
 
     return set(ImageNetInfo().label_names())

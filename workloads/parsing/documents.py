@@ -29,14 +29,14 @@ def is_nested(path: Place, text: str) -> bool:
 
 
 def parse_nested(path: Place, text: str) -> Any:
-    """In YAML every value is text, so a class called `no` or `007` stays as it was typed."""
+    """Parse JSON or YAML. In YAML every value is text, so a class called `no` or `007` stays as it was typed."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if repeats := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
             raise InputError(f"{path} has {listed(repeats)} twice. Join the lists.")
         return dict(pairs)
 
-    if suffix(path) in ("yaml", "yml") or not (suffix(path) == "json" or is_nested(path, text)):
+    if suffix(path) in ("yaml", "yml") or not is_nested(path, text):
         return parse_yaml(text, str(path), all_text=True)
     try:
         return json.loads(text, object_pairs_hook=unique)
@@ -52,10 +52,10 @@ def parse_nested(path: Place, text: str) -> Any:
 class Table:
     path: Place
     rows: list[tuple[int, list[str]]]
-    """Each line's number and cells. None is empty, nor ends in an empty cell."""
+    """Each line's number and cells. As parsed, no row is empty or ends in an empty cell."""
 
     def below(self, is_header: Callable[[Sequence[str]], bool]) -> tuple[list[str], "Table"] | None:
-        """The header in lower case, and the rows under it. What stands above it is a title."""
+        """Find the header, and return it in lower case with the table under it. Rows above it are taken as a title."""
         candidates = [
             (len(cells), -place, header)
             for place, (_, cells) in enumerate(self.rows[:10])
@@ -105,7 +105,7 @@ def parse_table(path: Place, text: str) -> Table:
 
 
 def whole_number(value: Any) -> int | None:
-    """Also as a spreadsheet or YAML gives it."""
+    """The value as an int, or None if it is no whole number. Takes "3" and "3.0", as from a spreadsheet or YAML."""
     if isinstance(value, str) and re.fullmatch(r"\d{1,9}([.,]0+)?", value):
         return int(re.split("[.,]", value)[0])
     return int(value) if type(value) is int or (type(value) is float and value.is_integer()) else None

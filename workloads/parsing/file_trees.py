@@ -11,7 +11,7 @@ _DEEPEST = 6
 
 
 def walk(root: Place, folder: str = "", depth: int = 0) -> Iterator[tuple[str, list[str]]]:
-    """Each folder, as a relative path that is empty or ends in a slash, with its files' names. Follows links."""
+    """Yield each folder's relative path (empty, or ending in a slash) and its files' names. Follows links."""
     with reading():
         entries = scan(root / folder)
     yield folder, [name for name, is_folder in entries.items() if not is_folder]
@@ -21,7 +21,7 @@ def walk(root: Place, folder: str = "", depth: int = 0) -> Iterator[tuple[str, l
 
 
 class Index:
-    """Files by name."""
+    """An index of the files under a folder, by file name."""
 
     def __init__(self, root: Place) -> None:
         self._root = root
@@ -39,7 +39,7 @@ class Index:
             self._folders[name].append(folder)
 
     def find(self, ending: str) -> str | None:
-        """The file whose path ends so. Copies count as one, but files that differ are not chosen between."""
+        """The file whose path has this ending, if any. Identical copies count as one; differing ones raise an error."""
         name = ending.rpartition("/")[2]
         found = [folder + name for folder in self._folders.get(name, []) if f"/{folder}{name}".endswith(f"/{ending}")]
         for other in found[1:]:

@@ -17,7 +17,7 @@ def is_pattern(given: Place) -> bool:
 
 
 def expand(given: Place) -> tuple[Place, list[str]]:
-    """The folder above all that varies, and the files within it. A file that braces name must be there."""
+    """Expand a pattern into its fixed top folder and the files within it. A file that braces name must be there."""
     root, parts = given.parent, [given.name]
     if not is_pattern(given):
         return root, parts

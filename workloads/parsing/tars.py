@@ -16,7 +16,7 @@ _MOST_HEADER_BYTES = 2**20
 class _Header(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
-        """tarfile would take a missing or broken header for the end."""
+        """Read the next header, and raise if it is missing or broken. tarfile itself would take that for the end."""
         try:
             return super().fromtarfile(tar)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
@@ -31,7 +31,7 @@ class _Header(tarfile.TarInfo):
 
 
 def members(file: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
-    """The regular files, in order. Raises one of `DAMAGE`."""
+    """Yield a tar's regular files in order, with their contents. A damaged tar raises one of `DAMAGE`."""
     with tarfile.open(fileobj=file, mode="r:*", tarinfo=_Header) as tar:
         while member := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]

@@ -30,12 +30,8 @@ def lines_of(text: str) -> list[str]:
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 
-def read_lines(path: Place, what: str) -> list[str]:
-    return lines_of(read_text(path, what))
-
-
 def without_running_numbers(lines: list[str]) -> list[str]:
-    """As in `1 001.Black_footed_Albatross`. A number is a running one only if every line has the next."""
+    """Strip line numbers, as in `1 001.Black_footed_Albatross`, but only if they count up through every line."""
     found = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})(?:[.:)]?\s+|[,;]\s*)(.+)", line))]
     running = [int(match[1]) for match in found] in (list(range(len(lines))), list(range(1, len(lines) + 1)))
     return [match[2] for match in found] if running else lines

@@ -38,7 +38,7 @@ class _Index(Value):
 
 
 def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place | None) -> Listing:
-    """The shards' own `classnames.txt` wins over the dataset's list, which may be its bank's."""
+    """List the images in shards. Their own `classnames.txt` wins over `class_list`, which may be the bank's."""
     folders = (root, root.parent) if root.name.lower() in SPLIT_NAMES else (root,)
     class_list = next((folder / CLASS_NAMES for folder in folders if (folder / CLASS_NAMES).is_file()), class_list)
     _check_counts(root, files)
@@ -71,7 +71,7 @@ def _check_counts(root: Place, files: Sequence[str]) -> None:
 
 
 def _index(home: Home, shard: Place) -> _Index:
-    """Kept, since making it reads the whole shard."""
+    """The index of a shard's samples. It is cached in the home, since making it reads the whole shard."""
     try:
         name = f"cache/indexes/{named(shard.name, str(shard), storage(shard).state())}.json"
         try:
@@ -91,7 +91,7 @@ def _index(home: Home, shard: Place) -> _Index:
 
 
 def _samples(shard: Place, file: IO[bytes]) -> Iterator[tuple[str, str | int, int, int]]:
-    """Members that agree up to their last dot are a sample, wherever in the tar they lie."""
+    """Yield each sample's image name, label, offset and size. Members with one stem are a sample, wherever they lie."""
     images: dict[str, tuple[str, int, int]] = {}
     labels: dict[str, dict[str, str | int]] = {}
     for member, content in tars.members(file):

@@ -16,7 +16,7 @@ _LAYOUTS = "Arrange the images as <split>/<class>/<image> or as <class>/<image>.
 
 
 def has_split_folders(root: Place) -> bool:
-    """Whether it is laid out as `<split>/<class>`."""
+    """Whether a folder is laid out as `<split>/<class>`."""
     with reading():
         named = [name for name, is_folder in _entries(root).items() if is_folder and name.lower() in SPLIT_NAMES]
         return any(any(_entries(root / name).values()) for name in named)
@@ -45,7 +45,7 @@ def list_images(root: Place) -> Listing:
 
 
 def list_pool(root: Place) -> Listing:
-    """Unlabelled images, in whatever folders."""
+    """List the unlabelled images under a folder, however its subfolders are arranged."""
     files = [folder + name for folder, names in walk(root) for name in names if is_image(name)]
     if len(files) < 2:
         raise InputError(f"{root} holds {len(files)} images. Give a folder of unlabelled ones.")

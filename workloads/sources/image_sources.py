@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def is_no_archive(given: Place) -> bool:
-    """Whether it is surely tables or shards, even under a name of the catalog."""
+    """Whether a source is surely tables or shards, and so no publisher's archive even under a catalog name."""
     return is_pattern(given) or is_table(given) or (given.is_dir() and (given / CLASS_NAMES).is_file())
 
 
@@ -41,7 +41,7 @@ def list_given(home: Home, given: Place, class_list: Place | None, images: Place
 
 
 def _shards_in(root: Place) -> list[str]:
-    """None in a folder that has images too, whose tars are then what those were unpacked from."""
+    """The tar files under a folder. Empty if a subfolder has images, which were then unpacked from those tars."""
     shards: list[str] = []
     for folder, names in walk(root):
         if folder and any(map(is_image, names)):
@@ -53,11 +53,11 @@ def _shards_in(root: Place) -> list[str]:
 class _Undecodable(Value):
     FORMAT = "undecodable"
     causes: dict[int, str]
-    """By row."""
+    """Why each bad image cannot be decoded, by row."""
 
 
 def without_bad_images(home: Home, listing: Listing, advance: Callable[[int], None]) -> tuple[Listing, tuple[str, ...]]:
-    """With the paths that were left out. Every image is decoded once, and the finding is kept."""
+    """The listing without undecodable images, and their paths. Each image is tried once, and the result is stored."""
 
     def screen(rows: range) -> dict[int, str]:
         causes = {}

@@ -31,7 +31,7 @@ _LABEL_COLUMNS = (*(name for name in CLASS_COLUMNS if name != "name"), "label", 
 
 
 def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: Place | None) -> Listing:
-    """The images lie under `root`. They come in the order, and under the names, that a folder of them would have."""
+    """List the images under `root` that tables name, in the order and under the names that a folder would give."""
     files, rows, seen = _Files(root), [], set()
     for table, split in zip(tables, splits_by_name(folder, tables), strict=True):
         for where, given, label, own_split in _rows(folder / table):
@@ -57,7 +57,7 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
 
 
 def _rows(path: Place) -> Iterator[tuple[str, str, str, str | None]]:
-    """Where each is, and its image, label and split."""
+    """Yield each row's location (for errors), image, label and split."""
     headed = parse_table(path, read_text(path, "table")).below(
         lambda header: None not in (column(header, *_PATH_COLUMNS), column(header, *_LABEL_COLUMNS))
     )
@@ -86,7 +86,7 @@ def _rows(path: Place) -> Iterator[tuple[str, str, str, str | None]]:
 def _splits(
     path: Place, header: list[str], rows: list[list[str]], image: int, labels: Sequence[str]
 ) -> Sequence[str | None]:
-    """From the column of that name, any other that holds nothing else, or the paths' first folders."""
+    """Each row's split, from a split column, any column that holds only splits, or the paths' first folders."""
     if (place := column(header, "split", "set", "subset", "partition")) is not None:
         return [cells[place] for cells in rows]
     folders = tuple(re.split(r"[/\\]", cells[image].removeprefix("./"))[0] for cells in rows)
@@ -103,7 +103,7 @@ class _Files:
         self._root = root
 
     def find(self, given: str, where: str, beside: str) -> str:
-        """By its path from the table or the root; or else by as much of its ending as any file has."""
+        """Find an image by its path from the table or the root, or else by as much of its ending as any file has."""
         index, files, folders, suffixes = self._found
         parts = PurePosixPath(given.replace("\\", "/")).parts
         endings = [""] if is_image(given) else suffixes

@@ -1,4 +1,4 @@
-"""The home: the folder or bucket that holds all that is kept. Each file in it appears whole or not at all."""
+"""The home: the folder or bucket that holds all that is stored. Each file in it appears whole or not at all."""
 
 import os
 import uuid
@@ -20,7 +20,7 @@ from workloads.storage.interface import State, Storage
 from workloads.storage.places import Place, place, scan, storage
 
 READERS = 16
-"""Threads for many small reads, each of which waits on a network."""
+"""The number of threads for many small reads, each of which waits on a network."""
 
 
 class Value(BaseModel):
@@ -28,7 +28,7 @@ class Value(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
     FORMAT: ClassVar[str] = "cache"
-    """Its entry in `checksums.VERSIONS`, where it is a file of its own."""
+    """The value's key in `checksums.VERSIONS`, used when it is stored as a file of its own."""
 
 
 V = TypeVar("V", bound=Value)
@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Home:
-    """The folder or bucket. Its files are named by relative paths with forward slashes."""
+    """The folder or bucket where cbmlab stores its work. Files are named by relative paths with forward slashes."""
 
     root: Place
 
@@ -62,14 +62,14 @@ class Home:
         return storage(self.path(name))
 
     def on_disk(self, name: str) -> Path:
-        """A path in `local`."""
+        """The path of a name within the `local` home, which is always on a disk."""
         return storage(self.root).working_folder() / name
 
     def exists(self, name: str) -> bool:
         return self.path(name).exists()
 
     def names(self, folder: str) -> list[str]:
-        """What a folder holds, without the files that are still being written."""
+        """The names in a folder, without the files that are still being written."""
         with suppress(FileNotFoundError):
             return [f"{folder}/{name}" for name in scan(self.path(folder))]
         return []
@@ -129,7 +129,7 @@ class Home:
             path.chmod(path.parent.stat().st_mode & 0o666)
 
     def read_tensors(self, name: str, form: str = "cache") -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The tensors, and the facts that were written with them."""
+        """Read and check a file from `write_tensors`. Returns its tensors and its facts."""
         try:
             data = self.path(name).read_bytes()
             facts, tensors = read_header(self.path(name), len(data), form, data)[0], load(data)

@@ -12,7 +12,7 @@ Span = tuple[int, memoryview]
 class State(NamedTuple):
     size: int
     stamp: str
-    """Changes whenever the content does."""
+    """A text that changes whenever the file's content does."""
 
 
 class Storage(Protocol):
@@ -26,7 +26,7 @@ class Storage(Protocol):
         """This place as the root of a home. Raises InputError if it cannot be one."""
 
     def listed(self) -> Any:
-        """This place, for walking while it does not change. Its listing may be fetched once and kept."""
+        """This place, set up for walking while it does not change. Its listing may be fetched once and cached."""
 
     def working_folder(self) -> Path:
         """Where this machine keeps the parts of this home that must be on a disk."""
@@ -57,7 +57,7 @@ class Storage(Protocol):
         """Whether `writing_folder` has stored a folder here."""
 
     def folder_on_disk(self, copy: Path, is_whole: Callable[[Path], bool]) -> Path:
-        """That folder on this machine, copied next to `copy` if need be. Raises Damaged unless it `is_whole`."""
+        """This stored folder on a local disk, copied next to `copy` if need be. Raises Damaged unless `is_whole`."""
 
     def remove(self) -> None:
         """Delete this file or folder, if there is one."""

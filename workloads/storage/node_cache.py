@@ -36,7 +36,7 @@ class NodeCache:
 
     @classmethod
     def of(cls, home: Home) -> "NodeCache":
-        """As this node's environment has it. Of a home that is a folder, nothing is copied without CBMLAB_CACHE."""
+        """The cache that this node's environment sets up. A home on a disk is cached only if CBMLAB_CACHE is set."""
         wanted, size = home.remote or os.environ.get("CBMLAB_CACHE"), os.environ.get("CBMLAB_CACHE_GB") or _DEFAULT_GB
         with suppress(ValueError):
             if 0 <= float(size) < math.inf:
@@ -45,7 +45,7 @@ class NodeCache:
         raise InputError(f"CBMLAB_CACHE_GB is {size!r}. It should be a number of gigabytes, such as {_DEFAULT_GB}.")
 
     def copy(self, original: Place, state: State) -> Path | None:
-        """It may still be on its way, or have left again."""
+        """The path of a file's cached copy, or None if it gets none. The copy may be unfinished, or evicted since."""
         if self._folder and original not in self._copies:
             self._copies[original] = self._admit(self._folder, original, state)
         if copy := self._copies.get(original):
@@ -78,8 +78,9 @@ class NodeCache:
             raise
 
     def _make_room(self, folder: Path, size: int) -> bool:
-        """A ledger spares counting the files for each new one. It may run high, so a full cache is counted."""
+        """Evict idle files until `size` more bytes fit, and return whether they do."""
         limit = self._limit * (_SHARE_OF_LARGE if size > _LARGE_BYTES else 1)
+        # A ledger spares counting the files for each new one. It may run high, so a full cache is counted.
         ledger, spare = folder / ".bytes", shutil.disk_usage(folder).free - _SPARE_BYTES
         used = int(ledger.read_text() or limit) if ledger.exists() else limit
         if size > min(limit - used, spare):

@@ -28,7 +28,7 @@ def storage(found: Place) -> Storage:
 
 
 def source(given: str) -> Place:
-    """A place that will be walked, and does not change meanwhile."""
+    """Parse the path or address of a source, which will be walked and must not change meanwhile."""
     return storage(place(given)).listed()
 
 

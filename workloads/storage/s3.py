@@ -27,14 +27,14 @@ from workloads.storage.s3_lease import Lease
 SCHEME = "s3://"
 _BODY_TRIES, _READ_BYTES, _PART_BYTES = 5, 2**23, 2**25
 _MOST_SKIPPED_BYTES = 2**20
-"""It is quicker to read through a gap of this size than to ask again."""
+"""The largest gap between two ranges that is read through, since that is quicker than another request."""
 
 
 @dataclass(frozen=True)
 class S3Path(Storage):
     bucket: str
     key: str
-    """With no slash at either end."""
+    """The object's key or the folder's prefix, with no slash at either end."""
     _tree: "_Tree | None" = field(default=None, compare=False, repr=False)
     remote = True
 
@@ -139,7 +139,7 @@ class S3Path(Storage):
         call(self, "put_object", Key=self.key, Body=data)
 
     def replace_bytes(self, data: bytes, stamp: str | None) -> bool:
-        """Write only if the object has that stamp, or with None if there is no object."""
+        """Write only if the object has this stamp, or for None if it does not exist. Returns whether it wrote."""
         condition = {"IfMatch": stamp} if stamp else {"IfNoneMatch": "*"}
         with suppress(FileExistsError, FileNotFoundError):
             return bool(call(self, "put_object", Key=self.key, Body=data, **condition))
@@ -187,7 +187,7 @@ class S3Path(Storage):
 
     @property
     def _tar(self) -> "S3Path":
-        """A stored folder is one tar file, so that it appears whole."""
+        """The tar file that holds a stored folder. It is one object, so that the folder appears whole."""
         return S3Path(self.bucket, f"{self.key}.tar")
 
     @property
@@ -209,7 +209,7 @@ class S3Path(Storage):
             options["ContinuationToken"] = page["NextContinuationToken"]
 
     def _get(self, **options: str) -> bytes:
-        """boto3 tries a request again, but not a body that breaks off."""
+        """Download the object or a range of it. Retries a body that breaks off, which boto3 does not."""
         from botocore.exceptions import BotoCoreError
 
         for attempt in range(_BODY_TRIES):
@@ -246,7 +246,7 @@ class _Tree:
 
 
 class _Ranges(io.RawIOBase):
-    """Each read is a request of its own, so a slow reader holds no connection open."""
+    """A seekable reader of an object. Each read is its own request, so a slow reader holds no connection open."""
 
     def __init__(self, path: S3Path, size: int) -> None:
         self._path, self._size, self._position = path, size, 0

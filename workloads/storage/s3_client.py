@@ -24,7 +24,7 @@ def call(path: Any, operation: str, **arguments: Any) -> Any:
 
 
 def keep_boto_local() -> None:
-    """Lacking keys, boto3 asks EC2's metadata address for some. Only an EC2 instance has reason to."""
+    """Stop boto3 from asking EC2's metadata address for missing keys, unless this is an EC2 instance."""
     with suppress(OSError):
         if "Amazon EC2" in Path("/sys/class/dmi/id/sys_vendor").read_text():
             return
@@ -33,7 +33,7 @@ def keep_boto_local() -> None:
 
 @lru_cache(maxsize=1)
 def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
-    """A client must not cross a fork, nor outlive the variables that it was made from."""
+    """A boto3 client, cached by process and AWS variables since it must neither cross a fork nor outlive them."""
     import boto3
     from botocore.config import Config
 

@@ -22,7 +22,7 @@ class StoredCheckpoints(Checkpoints):
         self._home, self._folder = home, checkpoint_folder(key)
         self._seconds = _DEFAULT_SECONDS if seconds is None else seconds
         self.started = self._saved = time.time()
-        """Moved back by the time that a loaded checkpoint took to reach, so that a fit's seconds are all of them."""
+        """When the fit began, moved back by the time that a loaded checkpoint took, so that all its seconds count."""
         self.resumed = self._used = False
 
     def due(self) -> bool:

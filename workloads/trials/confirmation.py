@@ -27,8 +27,8 @@ def confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]
     outcome = data.test_outcome(model)
     test, examples = outcome.split, _examples(outcome, job.fold.seed)
     scores = Mapped(model.scores, test.features, model.head.bias.device)[examples]
-    kept = Predictions(test.labels_N, outcome.predictions_N, outcome.association_CM, examples, scores)
-    save_predictions(home, folder, kept)
+    predictions = Predictions(test.labels_N, outcome.predictions_N, outcome.association_CM, examples, scores)
+    save_predictions(home, folder, predictions)
     corrections = corrected_accuracies(model, levels, test) if levels and model.tells_owners_apart else []
     return {"model": folder, "metrics": measure(outcome, "test", ("split", "test")), "corrections": corrections}
 

@@ -29,7 +29,7 @@ class Read:
     model: Literal["encoder", "scorer", "detector", "proposer"]
     kind: Input
     images: str
-    """`train`, `val` or `test`; `pool`, the unlabelled images; or `shots`, the first few training images a class."""
+    """Which images: `train`, `val`, `test`, `pool` (unlabelled) or `shots` (a class's first few training images)."""
     shots: int = 0
 
     def rows(self, data: Listing | Manifest, drawn: Draw, sampling: Sampling, seed: int) -> np.ndarray:
@@ -41,12 +41,12 @@ class Read:
 
 @dataclass(frozen=True)
 class Inputs:
-    """All that any setting of a search space needs."""
+    """The features and texts that any setting of a search space needs."""
 
     reads: tuple[Read, ...]
     texts: tuple[str, ...]
     scorer_texts: tuple[str, ...]
-    """The texts for the encoder to embed, and those for the scorer."""
+    """The texts for the scorer to embed. `texts` are those for the encoder."""
 
     def uses(self, model: str, images: str | None = None) -> bool:
         return any(read.model == model and images in (None, read.images) for read in self.reads)

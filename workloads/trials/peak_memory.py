@@ -1,4 +1,4 @@
-"""A worker's memory: the most that one piece of its work takes, and whether it gives back what it frees."""
+"""Measuring the peak memory of a worker's job, and setting whether the worker gives back what it frees."""
 
 import ctypes
 import re
@@ -31,7 +31,7 @@ def _peak_resident() -> int | None:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands a batch's activations back to the system, and faults them in again for the next batch."""
+    """Make glibc keep freed memory. It would return each batch's activations to the system, and fault them in again."""
     trim_threshold, top_pad, mmap_threshold = -1, -2, -3
     with suppress(OSError, AttributeError, TypeError):
         for option, size in ((trim_threshold, 2**30), (top_pad, 2**27), (mmap_threshold, 2**25)):

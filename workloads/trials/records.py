@@ -27,7 +27,7 @@ class StoredBank(Value):
 
 
 class Pool(Value):
-    """Unlabelled images."""
+    """A packed set of unlabelled images."""
 
     manifest: str
     fingerprint: str
@@ -43,16 +43,16 @@ class Setup(Value):
     encoder: EncoderRef
     scorer: EncoderRef | None
     fits_with_scorer: bool
-    """If not, the scorer gives only the CLIP score of a confirmed model."""
+    """Whether the fit uses the scorer. If not, the scorer gives only the CLIP score of a confirmed model."""
     pool: Pool | None = None
 
     @property
     def config(self) -> type[Config]:
-        """The method's, or a bare one for a method that this version lacks."""
+        """The method's config class, or the bare Config for a method that this version lacks."""
         return METHODS[self.method].config if self.method in METHODS else Config
 
     def completed(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Stored settings, and for each that was added since, the value that it had in effect."""
+        """The stored settings, plus each setting that was added since, at the value that it had in effect."""
         return {**settings, **{name: v for name, v in late_values(self.config).items() if name not in settings}}
 
 
@@ -74,7 +74,7 @@ class Job(Value):
     fold: Fold
     settings: dict[str, Any]
     measures: tuple[str, ...] = ()
-    """Dear metrics that a confirmation is asked for. They are no part of its key, and are added to its record."""
+    """Costly metrics that a confirmation is asked for. They are no part of its key, and are added to its record."""
 
     @field_validator("settings")
     @classmethod
@@ -83,7 +83,7 @@ class Job(Value):
 
     @property
     def key(self) -> str:
-        """Names the job by all that its result depends on."""
+        """The job's name, which is a hash of all that its result depends on."""
         return named(self.setup.method, context(self.setup, self.fold), for_key(self.setup.config, self.settings))
 
     @property
@@ -91,7 +91,7 @@ class Job(Value):
         return f"{'confirmations' if self.fold.confirms else 'trials'}/{self.key}.json"
 
     def stored(self, home: Home) -> "Record | None":
-        """Its record, if that leaves nothing to do."""
+        """The job's stored record, or None if there is none or it lacks a requested measure."""
         record = home.find(self.record_file, Record)
         if record is None or (record.status == "complete" and not {*self.measures} <= {*record.measures}):
             return None
@@ -106,7 +106,7 @@ class Record(Value):
     settings: dict[str, Any]
     seed: int
     metrics: dict[str, float] = {}
-    """The compared figures. Only a complete fit has any."""
+    """The metrics by which fits are compared. Only a complete fit has any."""
     measures: tuple[str, ...] = ()
     facts: dict[str, float] = {}
     caveat: str | None = None
@@ -122,7 +122,7 @@ class Record(Value):
     version: str
 
     def completed(self, setup: Setup) -> "Record":
-        """With the settings that its method has gained since."""
+        """A copy of the record that includes the settings that its method has gained since."""
         return self.model_copy(update={"settings": setup.completed(self.settings)})
 
 

@@ -24,7 +24,7 @@ class ModelInfo(Value):
     encoder: EncoderRef
     input: Input | None
     arguments: dict[str, Any]
-    """What rebuilds the module, concept names included."""
+    """The arguments that rebuild the model's module, concept names included."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Predictions:
     predictions_N: Tensor
     association_CM: Tensor
     examples_B: Tensor
-    """A few images, and the model's scores for them."""
+    """The indices of a few example images. `scores_BM` holds the model's scores for them."""
     scores_BM: Tensor
 
 
@@ -84,7 +84,7 @@ def read_predictions(home: Home, folder: str) -> Predictions:
 
 
 def check_model(home: Home, folder: str, tested: bool) -> None:
-    """Raises if it is damaged. One that was deleted altogether, to save space, is not."""
+    """Raise Damaged if a saved model's files are damaged. One that was deleted altogether, to save space, passes."""
     if home.names(folder):
         if read_model(home, folder)[1].bottleneck:
             read_levels(home, folder)

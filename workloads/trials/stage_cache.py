@@ -1,4 +1,4 @@
-"""Intermediate results that trials share, kept on disk under the hash of all that affects them."""
+"""Intermediate results that trials share, stored in the home under the hash of all that affects them."""
 
 from collections.abc import Mapping
 from typing import Any

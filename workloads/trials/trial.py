@@ -32,8 +32,9 @@ def run_trial(
     on_report: Callable[[Point], None] = lambda point: None,
     checkpoint_seconds: float | None = None,
 ) -> Record:
-    """A setting that gives no model is recorded as failed. Any other error is raised, and leaves no record.
+    """Run one fit, and store and return its record.
 
+    A setting that gives no model is recorded as failed. Any other error is raised, and leaves no record.
     `on_report` gets each point that has a validation accuracy, once. A fit that runs out of GPU memory starts again
     with nothing kept on the device.
     """
