@@ -37,7 +37,7 @@ class _Served:
         self._classifier = load_model(folder, home=home if place(home).is_dir() else None)
 
     def predict(self, model_input: Any, params: Any = None) -> DataFrame:
-        """Takes what `Classifier.predict` does, or a DataFrame of one such column."""
+        """Classify images, given as `Classifier.predict` takes them or as a DataFrame of one such column."""
         if isinstance(model_input, DataFrame):
             if model_input.shape[1] != 1:
                 raise InputError(f"the table has {model_input.shape[1]} columns. Give one, of paths or bytes.")
@@ -46,5 +46,5 @@ class _Served:
 
 
 def _load_pyfunc(data_path: str) -> _Served:
-    """MLflow calls this by name, so models that are stored depend on this module's name and on this one."""
+    """Load a stored model. MLflow calls this by name, so stored models depend on its name and its module's."""
     return _Served(Path(data_path))

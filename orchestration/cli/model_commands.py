@@ -65,5 +65,5 @@ def _print(found: list[dict[str, Any]], form: str, lines: list[str]) -> None:
 
 
 def _plain(text: str) -> str:
-    """A file's name may hold characters that would steer the terminal, or break a line."""
+    """Escape control characters, which in a file's name could steer the terminal or break a line."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)

@@ -1,4 +1,4 @@
-"""What several commands take alike."""
+"""The options that several commands share."""
 
 from typing import Annotated, Any, Literal
 

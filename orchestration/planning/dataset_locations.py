@@ -35,27 +35,26 @@ class DatasetLocation:
     label_names: Place | None = None
 
     def _labels(self) -> Place | None:
-        """One list for both a source's numbers and a bank's would join them by position."""
+        """The file that names the source's numbered labels, if any."""
         if self.label_names or not (self.class_list and isinstance(self.bank, Place)):
             return self.label_names or self.class_list
         try:
             read_bank_file(self.bank)
         except Numbered:
-            return None
+            return None  # One list for both a source's numbers and a bank's would join them by position.
         except InputError:
             pass  # Reading the bank for the dataset's classes reports what is still wrong.
         return self.class_list
 
     def missing_files(self, home: Home) -> list[tuple[Published, PublishedFile]]:
         """The published files that it needs, and that the home lacks."""
-        needed: dict[str, tuple[Published, PublishedFile]] = {}
+        needed: list[tuple[Published, PublishedFile]] = []
         if isinstance(self.bank, Published):
-            needed |= {stored_file(file): (self.bank, file) for file in (self.bank.bank, self.bank.class_list)}
+            needed += [(self.bank, file) for file in (self.bank.bank, self.bank.class_list)]
         if published := self.published_split:
-            needed |= {
-                stored_file(file): (published, file) for file in (published.class_list, *published.splits.values())
-            }
-        return [wanted for name, wanted in needed.items() if not home.local.exists(name)]
+            needed += [(published, file) for file in (published.class_list, *published.splits.values())]
+        by_name = {stored_file(file): (owner, file) for owner, file in needed}
+        return [wanted for name, wanted in by_name.items() if not home.local.exists(name)]
 
     @property
     def published_split(self) -> Published | None:
@@ -71,7 +70,7 @@ class DatasetLocation:
                 fetch(home, published, file)
 
     def listing(self, home: Home) -> tuple[Listing, str | None]:
-        """With it, for a dataset of the catalog, which split that is."""
+        """List the dataset's images. For a dataset of the catalog, also say which split they have."""
         with naming_key(self.name, "source"):
             if isinstance(self.images, Source):
                 return list_source(home, self.images, progress)
@@ -79,22 +78,21 @@ class DatasetLocation:
             return list_given(home, given, self._labels(), self.image_root), None
 
     def read_bank(self, home: Home, classes: Sequence[str]) -> tuple[Bank, str] | tuple[None, None]:
-        """With its file's name."""
+        """Read the bank for these classes, and return it with its file's name. A generated or absent one is None."""
         if self.bank is None or isinstance(self.bank, Generation):
             return None, None
         published = entry.published if (entry := catalog.entries().get(self.name)) else None
         with naming_key(self.name, "concepts"):
             if isinstance(self.bank, Place):
-                path, class_list = self.bank, self.class_list
+                path, class_list, remedy = self.bank, self.class_list, None
             else:
                 path, class_list = (fetch(home, self.bank, file) for file in (self.bank.bank, self.bank.class_list))
-            own = isinstance(self.bank, Place)
-            remedy = None if own else "Name the folders as the published bank does, or give a bank as `concepts`."
+                remedy = "Name the folders as the published bank does, or give a bank as `concepts`."
             return read_bank(path, classes, class_list, published.aliases if published else None, remedy), path.name
 
 
 def check_sources(study: Study) -> None:
-    """Name all the datasets that lack a source at once, since each may take a day to get."""
+    """Refuse datasets that lack a source. All are named at once, since each may take a day to get."""
     known, faults = catalog.entries(), []
     for name, dataset in study.datasets.items():
         if dataset.source or name in builtin.NAMES:
@@ -112,8 +110,9 @@ def check_sources(study: Study) -> None:
 
 
 def locate_dataset(study: Study, name: str) -> DatasetLocation:
-    """The published bank serves a row that needs a bank, and any dataset whose images are the publisher's.
+    """Decide where a dataset's images and bank come from.
 
+    The published bank serves a row that needs a bank, and any dataset whose images are the publisher's.
     What the home holds plays no part, so a study means the same on every machine.
     """
     dataset, entry = study.datasets[name], catalog.entries().get(name)

@@ -10,7 +10,7 @@ from workloads.storage import Home, storage
 from workloads.storage.disk import nearest_existing
 
 _TAR_BYTES_PER_IMAGE = 1700
-"""Two headers, the JSON member, and padding."""
+"""What a shard adds to each image: two tar headers, the JSON member, and padding."""
 
 
 def feature_bytes(plan: Plan, encoder: str, jobs: list[EncodeJob]) -> int:
@@ -35,7 +35,7 @@ def free_bytes(home: Home) -> int:
 
 
 def check_disk(plan: Plan) -> None:
-    """Refuse a study that surely cannot fit. More is sure once the plan is exact."""
+    """Refuse a study that surely cannot fit on the disk. Until the plan is exact, stored files may be reused."""
     home = plan.home
     if home.remote:
         if _archive_bytes(plan) > free_bytes(home):

@@ -23,7 +23,7 @@ class Estimate:
     location: DatasetLocation
     download: Remote | None
     archives: tuple[Place, ...]
-    """The images that are still to download, or to unpack."""
+    """The images that are still to download (`download`), or to unpack (`archives`)."""
     classes: int
     images: int
     kinds: dict[str, set[Input]]

@@ -34,7 +34,7 @@ class WantedFeatures:
     """What a study needs from one model."""
 
     images: dict[tuple[str, Input], np.ndarray] = field(default_factory=dict)
-    """By dataset and kind of input: whether each row is used."""
+    """A mask of the rows that are used, by dataset and kind of input."""
     texts: dict[str, None] = field(default_factory=dict)
 
     def add(self, dataset: str, listing: Listing, kind: Input, rows: np.ndarray) -> None:

@@ -32,14 +32,14 @@ class Plan:
         self.study, self.home = study, home
         self.cells: list[PlannedCell] = []
         self.manifests: dict[str, Manifest] = {}
-        """Of the datasets and pools that are packed."""
+        """The manifests of the datasets and pools that are packed."""
         self.shapes: dict[str, Shapes] = {}
         self.encoders: dict[str, EncoderRef] = {}
         self.detectors: dict[str, Detector] = {}
-        """Both hold the models that the home knows."""
+        """`encoders` and `detectors` hold only the models that the home knows."""
         locations = (locate_dataset(study, name) for name in study.datasets)
         self.estimates = {one.name: estimate(study, home, one) for one in locations if not one.is_ready(home)}
-        """For the datasets that wait on a download or on unpacking."""
+        """Upper bounds for the datasets that wait on a download or on unpacking."""
         for name in [name for name in study.datasets if name not in self.estimates]:
             self.add_dataset(name)
 
@@ -107,7 +107,7 @@ class Plan:
             return None
 
     def jobs(self, use: str | DetectorUse, wanted: WantedFeatures | None = None) -> list[EncodeJob]:
-        """The jobs for what the home lacks of a model's features: of those given, or else of the cells'."""
+        """The jobs that encode what the home lacks of `wanted`, which by default is all that the cells read."""
         return missing_jobs(self.home, wanted or self.wanted[use], self.info(use), {**self.listings, **self.manifests})
 
     @property

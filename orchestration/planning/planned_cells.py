@@ -27,7 +27,7 @@ class PlannedCell:
     encoder: str
     scorer: str | None
     detector: str | None
-    """The models behind its inputs. It has no scorer or detector unless it reads from one."""
+    """The names of the models behind its inputs. `scorer` and `detector` are None unless it reads from one."""
 
     @property
     def pool(self) -> str | None:

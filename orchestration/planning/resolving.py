@@ -1,4 +1,4 @@
-"""From planned cells to stored ones, whose data is fingerprinted and whose models are identified."""
+"""Turning planned cells into stored ones, whose data is fingerprinted and whose models are identified."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -26,14 +26,9 @@ def resolve(plan: Plan) -> StoredStudy:
         fingerprint = plan.manifests[part.dataset].fingerprint
         train, val, test = (fingerprint(rows) for rows in (part.whole.train, part.whole.val, part.whole.test))
         trains = [train if drawn is part.whole else fingerprint(drawn.train) for drawn in part.draws]
+        tested = test if len(part.whole.test) else None
         return digest(train, val, test), [
-            Fold(
-                seed=seed,
-                train=own,
-                val=val,
-                test=test if number and len(part.whole.test) else None,
-                confirms=number > 0,
-            )
+            Fold(seed=seed, train=own, val=val, test=tested if number else None, confirms=number > 0)
             for number, (seed, own) in enumerate(zip(part.seeds, trains, strict=True))
         ]
 
@@ -72,6 +67,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
     )
     asked = {name: METRICS[own[0]] for name, own in options("saved model").items() if name in plan.study.metrics}
     words = plan.study.datasets[part.dataset].words
+    shown_bank = place(words).name if words and cell.banks and not cell.banks[0].texts else part.bank_name
     return Cell(
         dataset=part.dataset,
         row=row.name,
@@ -82,11 +78,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         measures=tuple(name for name, one in asked.items() if method.model.bottleneck or not one.bottlenecks_only),
         classes=len(part.classes),
         val_images=len(part.whole.val),
-        bank_name=None
-        if not cell.banks
-        else place(words).name
-        if words and not cell.banks[0].texts
-        else part.bank_name,
+        bank_name=shown_bank if cell.banks else None,
         detector=cell.detector,
         split=part.split,
         skipped=part.skipped,

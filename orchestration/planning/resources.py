@@ -31,7 +31,7 @@ class Pool:
     size: int
     cpus: int
     gpus: float
-    """For each worker."""
+    """`cpus` and `gpus` are each worker's share."""
 
     @property
     def device(self) -> str:
@@ -45,7 +45,7 @@ def this_machine() -> NodeType:
 
 
 def chosen(resources: Resources, name: str) -> tuple[str, str]:
-    """The `runner` or `device` that the study asks for, or else its variable does, and which of the two that was."""
+    """The chosen `runner` or `device`, and where it was set: in the study, or else in a CBMLAB_ variable."""
     key, value = f"resources.{name}", getattr(resources, name)
     if value == "auto":
         key = f"CBMLAB_{name.upper()}"
@@ -61,7 +61,7 @@ def trial_pool(resources: Resources, nodes: Sequence[NodeType]) -> Pool:
 
 
 def encoding_pool(resources: Resources, nodes: Sequence[NodeType], weight_bytes: int = 0, jobs: int = 2**30) -> Pool:
-    """An actor for each GPU, with that GPU's share of the cores to decode for it; or else all the cores.
+    """Size the pool that encodes: an actor for each GPU with its share of the cores to decode, or else all the cores.
 
     On CPUs one thread an actor is fastest. Actors take more where there are too few jobs to go round, or
     too little memory for so many copies of the model.

@@ -38,11 +38,11 @@ class Slice:
     listing: Listing
     sampling: Sampling
     whole: Draw
-    """Before any shots are drawn."""
+    """The splits before any shots are drawn."""
     seeds: tuple[int, ...]
-    """The search's, then each confirmation's."""
+    """The seed of the search, then that of each confirmation."""
     banks: tuple[Bank | None, ...]
-    """One for each seed."""
+    """The bank at each seed."""
     bank_name: str | None
     split: str | None = None
     """For a dataset of the catalog: "papers" if it has the papers' split, and otherwise what it has."""
@@ -52,9 +52,9 @@ class Slice:
     """The images that could not be decoded."""
     bank_caveat: str | None = None
     bank_requests: tuple[BankRequest, ...] = ()
-    """Where the banks are generated, each seed's."""
+    """The request for each seed's bank, if the banks are generated."""
     open_requests: tuple[BankRequest, ...] = ()
-    """Those of them that are still to generate, whose banks are placeholders."""
+    """The requests that are still to generate, whose banks are placeholders."""
 
     @property
     def pool_name(self) -> str:
@@ -71,7 +71,7 @@ class Slice:
 
     @cached_property
     def draws(self) -> tuple[Draw, ...]:
-        """One for each seed."""
+        """The splits at each seed, with its shots drawn."""
         if self.sampling.shots is None:
             return (self.whole,) * len(self.seeds)
         return tuple(draw(self.listing, self.sampling, seed) for seed in self.seeds)
@@ -119,9 +119,10 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
 
 
 def _other_training_images(study: Study, name: str, listing: Listing, made: Mapping[str, Any]) -> str | None:
-    """Another seed, or one image more or less, draws the splits anew. Where test is drawn, such a bank is refused."""
+    """A caveat if the bank was made from other training images. Where the test split is drawn, that is refused."""
     if "training_images" not in made:
         return None
+    # Another seed, or one image more or less, draws the splits anew.
     if made.get("training_paths") == listing.digest_of(draw(listing, Sampling(seed=study.seed), study.seed).train):
         return None
     if UNSPLIT not in listing.splits:
@@ -137,7 +138,7 @@ def _other_training_images(study: Study, name: str, listing: Listing, made: Mapp
 def _with_generated_banks(
     study: Study, home: Home, part: Slice, how: Generation, knowledge: Mapping[str, str]
 ) -> Slice:
-    """A way that looks at images sees only a seed's own shots, so each seed then has its own bank."""
+    """The slice with its generated banks. One made from images sees only a seed's shots, so each seed has its own."""
     said, own = dict(zip(part.classes, part.spoken, strict=True)), {c: knowledge[c] for c in part.classes if knowledge}
     request = BankRequest(
         home, how, study.language_model, said, own, scorer=study.scorer or study.encoder[0], seed=study.seed
@@ -160,7 +161,7 @@ def _with_generated_banks(
 
 
 def class_counts(study: Study, name: str, classes: int) -> list[int | None]:
-    """The study's, for a dataset of so many classes. None is all."""
+    """The study's distinct class counts for a dataset of so many classes. None stands for all classes."""
     for count in study.class_counts:
         if count is not None and count > classes:
             raise refusal("class_counts", count, f"{name!r} has only {classes} classes. Lower it.")

@@ -1,4 +1,4 @@
-"""Finding a study, and anchoring its paths."""
+"""Finding and reading a study, and making its paths absolute."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from workloads.storage import place, storage
 
 
 def load_study(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
-    """Paths come back absolute. They are relative to the study's file, or else to the current folder."""
+    """Read a study, making its paths absolute: from its file's folder, or else from the current one."""
     if isinstance(study, Mapping):
         return _anchored(parse_study(_plain(study), overrides), Path.cwd())
     path = Path(study).expanduser()
@@ -36,7 +36,7 @@ def load_ready_study(name: str, overrides: Sequence[str] = ()) -> Study:
 
 
 def _plain(value: Any) -> Any:
-    """Python's ways of writing what YAML would give."""
+    """Convert tuples, ranges, arrays and paths to the plain values that YAML would give."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

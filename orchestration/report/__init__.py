@@ -14,7 +14,7 @@ def report_file(home: Home, folder: str) -> Place:
 
 
 def update_report(histories: Sequence[History], rows: Sequence[Row]) -> str:
-    """Draw it, unless it shows these results already. Returns their hash."""
+    """Write the report, unless it shows these results already, and return the results' hash."""
     home, folder = histories[0].home, histories[0].study.folder
     trials = [[record.key for record in history.counted] for history in histories]
     stamp = digest(version("cbmlab"), [row.as_dict() for row in rows], trials)

@@ -32,7 +32,7 @@ class Chart:
     title: str
     caption: str
     source: str
-    """A data URL. As an image, an SVG can run no script."""
+    """The figure as a data URL. As an image, an SVG can run no script."""
 
 
 def chart(title: str, caption: str, figure: Figure) -> Chart:
@@ -48,7 +48,7 @@ def data_url(kind: str, data: bytes) -> str:
 
 
 def panels(count: int, legend: Iterable[str] = ()) -> tuple[Figure, list[Axes]]:
-    """Up to three abreast, with room below for a legend of these names."""
+    """A figure of `count` panels, up to three abreast, with room below for a legend of these names."""
     columns, lines = min(3, count), math.ceil(count / 3)
     figure = Figure(figsize=(max(6.4, 3.4 * columns), 2.8 * lines + 0.22 * math.ceil(len(list(legend)) / 2)))
     return figure, [figure.add_subplot(lines, columns, place + 1) for place in range(count)]
@@ -70,7 +70,7 @@ def add_legend(figure: Figure, handles: dict[str, Any]) -> None:
 
 
 def number_axis(axes: Axes, label: str, values: Sequence[float], log: bool = False) -> None:
-    """Ticks are plain numbers, at the values themselves where those are few."""
+    """Label and scale a numeric x axis. Ticks are plain numbers, at the values themselves where those are few."""
     distinct = sorted(set(values))
     axes.set_xlabel(f"{label} ({SYMBOLS[label]})" if label in SYMBOLS else label)
     if distinct[0] > 0 and (log or distinct[-1] >= 16 * distinct[0]):

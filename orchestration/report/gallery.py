@@ -22,7 +22,7 @@ _SIDE, _TOP = 160, 4
 @dataclass(frozen=True)
 class Example:
     source: str | None
-    """None if its shard has been deleted."""
+    """The thumbnail as a data URL, or None if its shard has been deleted."""
     truth: str
     answer: str
     right: bool

@@ -20,7 +20,7 @@ _MOST_NAMED_CLASSES, _MOST_NAMED_CONCEPTS, _MOST_CELLS = 30, 100, (250, 400)
 def maps(
     name: str, model: Model, levels: Levels, classes: Sequence[str], association_CM: Tensor | None
 ) -> Iterator[Chart]:
-    """Concepts stand in the order of their first owner, so a model that follows its bank shows a diagonal."""
+    """Heat maps of concepts × classes. Concepts are sorted by first owner, so following the bank shows a diagonal."""
     assert model.concepts is not None
     membership_CM = model.membership_CM
     order = (membership_CM.int().argmax(0) * (len(classes) + 1) - membership_CM.sum(0)).argsort(stable=True)

@@ -52,7 +52,8 @@ def render(histories: Sequence[History], rows: Sequence[Row], stamp: str) -> str
 
 
 def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> Section:
-    """Searches and models are shown for the most classes and shots alone, or a page would hold hundreds."""
+    """The section for one dataset and encoder."""
+    # Searches and models are shown for the most classes and shots alone, or a page would hold hundreds.
     group = max(comparable(rows), key=lambda g: (g[0].classes, g[0].shots == "all", g[0].shots))
     place = tuple(group[0][key] for key in ("dataset", "fingerprint", "shots", "encoder"))
     by_name = {
@@ -64,11 +65,10 @@ def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> S
     cells = [by_name[row.row] for row in group]
     complete = [by_name[row.row] for row in group if row.model and row.role == "bottleneck"]
     charts = [*result_charts.along_sizes(rows), *result_charts.along_settings(group)]
-    section = Section(
-        title, results(rows), [*charts, *search_charts.trade_off(cells), *result_charts.corrections(complete)]
-    )
+    charts += [*search_charts.trade_off(cells), *result_charts.corrections(complete)]
+    section = Section(title, results(rows), charts)
     searches = [history for history in cells if len(history.complete) > 2][:_MOST_SEARCHES]
-    section.searches = [chart for history in searches for chart in search_charts.search(history)]
+    section.searches = [search_charts.search(history) for history in searches]
     # The group is sorted, so the first row of each method is its best.
     best = {history.cell.setup.method: history for history in reversed(complete)}
     for history in (history for history in complete if history in best.values()):

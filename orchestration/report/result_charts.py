@@ -15,7 +15,7 @@ _SPREAD = "Bars are one standard deviation over the seeds."
 
 
 def along_settings(rows: Sequence[Row]) -> Iterator[Chart]:
-    """Takes comparable rows, and draws a chart for each numeric setting that was given as `each`."""
+    """Charts of comparable rows' results against each numeric setting that was given as `each`."""
     lines: dict[str, Lines] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for name, setting in (row.params or {}).items():
@@ -28,7 +28,7 @@ def along_settings(rows: Sequence[Row]) -> Iterator[Chart]:
 
 
 def along_sizes(rows: Sequence[Row]) -> Iterator[Chart]:
-    """Takes one dataset's rows for one encoder."""
+    """Charts of results against the numbers of shots and of classes, for one dataset's rows with one encoder."""
     by_shots: Lines = defaultdict(list)
     by_classes: Lines = defaultdict(list)
     shots = [row.shots for row in rows if row.shots != "all"]
@@ -70,7 +70,7 @@ def _along(name: str, label: str, lines: Lines, by_shots: bool = False) -> Itera
 
 
 def corrections(histories: Sequence[History]) -> Iterator[Chart]:
-    """Takes comparable cells, whose rows are complete."""
+    """A chart of test accuracy against the number of concepts corrected, for comparable, complete cells."""
     curves = {}
     for history in histories:
         seeds = [dict(run.corrections) for run in history.confirmations()]

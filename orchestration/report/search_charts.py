@@ -18,7 +18,7 @@ _FEWEST_FOR_IMPORTANCE = 10
 
 
 def trade_off(histories: Sequence[History]) -> Iterator[Chart]:
-    """Takes comparable cells."""
+    """A chart of each trial's accuracy against its number of concepts, for comparable cells."""
     points = {
         history.cell.row: [(r.metrics["concepts"], 100 * r.metrics["val/accuracy"]) for r in history.complete]
         for history in histories
@@ -37,17 +37,12 @@ def trade_off(histories: Sequence[History]) -> Iterator[Chart]:
     number_axis(axes, "Concepts", [concepts for concepts, _ in everyone])
     axes.set_ylabel("Validation accuracy (%)")
     add_legend(figure, handles)
-    yield chart(
-        "Accuracy against concepts",
-        "Each point is a trial. The line is the best with so many concepts or fewer.",
-        figure,
-    )
+    caption = "Each point is a trial. The line is the best with so many concepts or fewer."
+    yield chart("Accuracy against concepts", caption, figure)
 
 
-def search(history: History) -> Iterator[Chart]:
+def search(history: History) -> Chart:
     names, records = searched(history.cell.space), history.complete
-    if len(records) < 3:
-        return
     goal = "CEA" if history.study.objective == "cea" and "val/cea" in records[0].metrics else "accuracy"
     ranked = len(names) > 1 and len(records) >= _FEWEST_FOR_IMPORTANCE
     figure, (first, *others) = panels(1 + len(names) + ranked)
@@ -82,7 +77,7 @@ def search(history: History) -> Iterator[Chart]:
         f"The ring is the trial that was chosen, by {goal}."
         + f" {left_out} pruned or failed trials have no point." * bool(left_out)
     )
-    yield chart(f"The search of {history.cell.row}", caption, figure)
+    return chart(f"The search of {history.cell.row}", caption, figure)
 
 
 def _importance(history: History) -> dict[str, float]:

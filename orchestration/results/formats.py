@@ -72,7 +72,7 @@ def as_markdown(rows: Sequence[Row]) -> str:
 
 
 def markdown(table: Table) -> str:
-    """The best is bold, and the second in italics."""
+    """A table as Markdown, with the best in bold and the second in italics."""
 
     def escaped(text: str) -> str:
         # An underscore within a word is plain already, and most settings have one.
@@ -102,7 +102,7 @@ def _marked(table: Table, escaped: Callable[[str], str], best: str, second: str)
 
 
 def as_latex(rows: Sequence[Row]) -> str:
-    """Needs the booktabs package."""
+    """The leaderboard as LaTeX tables, which need the booktabs package."""
 
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in text)

@@ -29,7 +29,7 @@ def stored_leaderboard(home: Home, *names: str) -> list[Row]:
 
 
 def leaderboard(histories: Sequence[History]) -> list[Row]:
-    """Comparable rows stand together, in the studies' order: bottlenecks, black boxes, then controls.
+    """The cells' rows, with comparable ones together in the studies' order: bottlenecks, black boxes, then controls.
 
     Each of the first two is ranked by test accuracy. The winner says how far it leads the runner-up.
     """
@@ -45,14 +45,13 @@ def leaderboard(histories: Sequence[History]) -> list[Row]:
                 row.rank = 1 + sum(rival > row["accuracy"] + 1e-12 for rival in rivals)
         rows.sort(key=lambda row: (ROLES.index(row.role), row.rank or len(found) + 1))
         if len(pair := contenders(rows)[:2]) == 2:
-            first_SN, second_SN = (_right_answers(history_of[id(row)]) for row in pair)
-            pair[0].lead = _lead(pair[0], pair[1], first_SN, second_SN)
+            pair[0].lead = _lead(pair[0], pair[1], *(_right_answers(history_of[id(row)]) for row in pair))
         ranked += rows
     return ranked
 
 
 def contenders(rows: Sequence[Row]) -> list[Row]:
-    """Of one sorted group, the ranked bottlenecks, or the black boxes if it has no other rows."""
+    """The rows of a sorted group that compete to win: its ranked bottlenecks, or without any its black boxes."""
     return [row for row in rows if row.role == rows[0].role and row.rank]
 
 
@@ -67,7 +66,7 @@ def _lead(first: Row, second: Row, first_SN: np.ndarray | None, second_SN: np.nd
 
 
 def _right_answers(history: History) -> np.ndarray | None:
-    """None if the models have been deleted."""
+    """Whether each seed's model got each test image right, or None if the models have been deleted."""
     folders = [run.model for run in history.confirmations()]
     if not all(folder and history.home.exists(folder) for folder in folders):
         return None
@@ -78,9 +77,8 @@ def _right_answers(history: History) -> np.ndarray | None:
 def comparable(rows: Sequence[Row]) -> list[list[Row]]:
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
-        groups.setdefault((row.dataset, row.fingerprint, row.shots, row.encoder, row.encoder_fingerprint), []).append(
-            row
-        )
+        conditions = row.dataset, row.fingerprint, row.shots, row.encoder, row.encoder_fingerprint
+        groups.setdefault(conditions, []).append(row)
     return list(groups.values())
 
 

@@ -21,7 +21,7 @@ class Lead(TypedDict):
 
 @dataclass(kw_only=True)
 class Row:
-    """Its fields are those of the leaderboard's JSON, in order. The manual's page on the leaderboard defines them."""
+    """A leaderboard row, with the fields of its JSON in order. The manual's page on the leaderboard defines them."""
 
     study: str
     dataset: str

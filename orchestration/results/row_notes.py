@@ -14,7 +14,7 @@ _CONTROLS = {
 
 
 def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
-    """`runs` are its confirmations, all of them complete."""
+    """The notes on a cell's row. `runs` are its confirmations, all of them complete."""
     cell, best = history.cell, history.best()
     if cell.control:
         yield _CONTROLS[cell.control]
@@ -37,7 +37,7 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
 
 
 def _is_near_chance(run: Record, classes: int) -> bool:
-    """Balanced accuracy counts too, since always answering a large class can score well above 1 / classes."""
+    """Whether accuracy or balanced accuracy is near chance. Always answering a large class can flatter the first."""
     split = "test" if "test/accuracy" in run.metrics else "val"
     scores = (run.metrics.get(f"{split}/{name}", 1.0) for name in ("accuracy", "balanced_accuracy"))
     return min(scores) < 1 / classes + _NEAR_CHANCE

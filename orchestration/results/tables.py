@@ -26,14 +26,14 @@ class Table:
     """The columns that hold numbers. The row's name comes before them, and its setting may come after."""
     lines: list[list[str]]
     marks: dict[tuple[int, int], int]
-    """By line and column: 1 for the best, and 2 for the second."""
+    """The highlighted cells, by line and column: 1 for the best, and 2 for the second."""
     sections: dict[int, str]
-    """By line, the heading of the rows from there on."""
+    """The section headings, by the line at which each starts."""
     notes: list[str]
 
 
 def tables(rows: Sequence[Row], wide: bool = True) -> list[Table]:
-    """One for each group of comparable rows, then the overviews that cover several datasets."""
+    """A table for each group of comparable rows, then the overviews that cover several datasets."""
     found = results(rows)
     if len({row.study for row in rows}) > 1:
         studies = (", ".join(_values(group, "study")) for group in comparable(rows))
@@ -46,12 +46,12 @@ def results(rows: Sequence[Row]) -> list[Table]:
 
 
 def overviews(rows: Sequence[Row]) -> list[Table]:
-    """Methods × datasets, for each encoder and number of shots and classes."""
+    """A table of methods × datasets for each encoder and number of shots and classes."""
     return [_overview(groups, wide=True) for groups in _alike(rows)]
 
 
 def _alike(rows: Sequence[Row]) -> list[list[list[Row]]]:
-    """Joined studies may split one dataset differently, and no mean may count it twice."""
+    """The groups of rows for each overview. Joined studies may split a dataset differently; none holds it twice."""
     alike: dict[tuple[Any, ...], list[list[Row]]] = {}
     seen = Counter[tuple[Any, ...]]()
     for group in comparable(rows):
@@ -95,7 +95,7 @@ def _results(group: Sequence[Row]) -> Table:
 
 
 def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
-    """A figure that some dataset lacks has no mean. A narrow one has only the means."""
+    """A table of means over datasets, and if `wide` each one's accuracy. A figure that any lacks has no mean."""
     rows = [row for group in groups for row in group]
     fields = [*["accuracy"] * (len(groups) > 1), "concepts", "cea", *asked_fields(rows)]
     cells = [{row.row: row for row in group} for group in groups]
@@ -164,9 +164,8 @@ def _verdict(group: Sequence[Row]) -> list[str]:
         False: "not significant",
         None: "beyond the test set's noise, but rests on one seed",
     }
-    verdict = verdicts[lead["significant"]]
     waiting = " so far" if any(row.status == "unfinished" for row in group) else ""
-    return [f"{group[0].row} leads {lead['over']}{waiting} by {points}, which is {verdict}."]
+    return [f"{group[0].row} leads {lead['over']}{waiting} by {points}, which is {verdicts[lead['significant']]}."]
 
 
 def _conditions(rows: Sequence[Row]) -> str:
@@ -179,7 +178,7 @@ def _figures(row: Row | dict[str, Any], fields: Sequence[str]) -> list[str]:
 
 
 def _rounded(value: Any) -> Any:
-    """Three digits, but every digit of a value such as 0.9997, which was typed and not drawn."""
+    """Round a drawn setting to three digits for display. A typed one, such as 0.9997, keeps every digit."""
     if isinstance(value, dict):
         return {key: _rounded(item) for key, item in value.items()}
     if isinstance(value, float) and float(f"{value:.8g}") != value:

@@ -30,19 +30,13 @@ _QUIET = {
 _UNBOUNDED_NODES = 1000
 
 
-class Cluster:
+class Cluster(ExitStack):
     """Starts or joins Ray only when there is work for it, and leaves things as it found them."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.external = _connected() or os.environ.get("RAY_ADDRESS", "local") not in ("local", "")
-        self._undo = ExitStack()
         self._joined = False
-
-    def __enter__(self) -> "Cluster":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._undo.close()
 
     def nodes(self) -> list[NodeType]:
         if not self.external:
@@ -54,24 +48,24 @@ class Cluster:
         if self._joined:
             return
         self._joined = True
-        self._undo.enter_context(environment(_QUIET))
+        self.enter_context(environment(_QUIET))
         if not self.external:
             say("Starting Ray on this machine")
-            self._undo.enter_context(_embedded())
+            self.enter_context(_embedded())
         elif not _connected():
             import ray
 
-            self._undo.callback(ray.shutdown)
+            self.callback(ray.shutdown)
             _init()
-        self._undo.enter_context(_silenced())
+        _silence_logs(self)
 
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    """Ray would listen on every interface, and ask three clouds' metadata services where it is.
+    """Run a private Ray on this machine, which stays on loopback and asks no cloud's metadata service where it is.
 
-    The variable keeps it on loopback. Only a bootstrap file in its user's home stops the asking, so its
-    processes get a home of their own, which points back to the user's packages, caches and AWS
+    The variable keeps it off other interfaces. Only a bootstrap file in its user's home stops it asking three
+    clouds, so its processes get a home of their own, which points back to the user's packages, caches and AWS
     profiles. Its authentication token is made there, and lasts as long as the cluster.
     """
     with (
@@ -110,9 +104,10 @@ def _embedded() -> Iterator[None]:
 
 
 def _init(**options: Any) -> None:
-    """Ray's compiled core writes to the terminal by itself, and Ray Data always draws a false alarm from it.
+    """Call `ray.init`, silencing Ray's compiled core unless the user has set RAY_BACKEND_LOG_LEVEL.
 
-    Its log level stops that, but is announced there in turn. Setting the level brings it all back.
+    The core writes to the terminal by itself, and Ray Data always draws a false alarm from it. Its log level stops
+    that, but is announced there in turn.
     """
     import ray
 
@@ -170,8 +165,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-@contextmanager
-def _silenced() -> Iterator[None]:
+def _silence_logs(undo: ExitStack) -> None:
     """Keep Ray's logs off the terminal. They stay in its session folder, and errors arrive as exceptions."""
     import ray.data
     import ray.tune  # noqa: F401  Each sets up its logger on import.
@@ -184,8 +178,4 @@ def _silenced() -> Iterator[None]:
 
     for handler in consoles:
         handler.addFilter(drop)
-    try:
-        yield
-    finally:
-        for handler in consoles:
-            handler.removeFilter(drop)
+        undo.callback(handler.removeFilter, drop)

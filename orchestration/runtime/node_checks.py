@@ -20,7 +20,7 @@ _SECONDS_TO_ANSWER = 120
 
 @dataclass(frozen=True)
 class NodeCheck:
-    """A file that the driver has just written. Every worker looks for it first, since one may join at any time."""
+    """A check that a node has the driver's cbmlab and sees its new file. Workers join at any time, so each runs it."""
 
     home: Home
     name: str
@@ -60,7 +60,7 @@ def new_node_check(home: Home) -> Iterator[NodeCheck]:
 
 
 def check_nodes(check: NodeCheck) -> None:
-    """Ask every live node that has CPUs to give. One that does not answer is asked again by its first worker."""
+    """Run the check on every live node with CPUs. One that does not answer is checked by its first worker."""
     import ray
     from ray.exceptions import RayError, RayTaskError
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

@@ -18,7 +18,7 @@ from workloads.storage import Value, digest
 from workloads.trials.peak_memory import keep_freed_memory
 
 _JOBS_AT_ONCE = {"cpu": 1, "cuda": 2}
-"""A GPU works on a second shard while the first is opened or written."""
+"""How many jobs an actor runs at once. A GPU works on a second shard while the first is opened or written."""
 _MOST_TRIES = 3
 _NO_GPU_MEMORY = "encoding ran out of GPU memory, even one image at a time. Raise resources.encode_gpus."
 _DECODER_DIED = "a process that decodes images died. If it ran out of memory, lower resources.encode_cpus."
@@ -84,7 +84,7 @@ class _Actor:
         return {"number": batch["number"], "error": [failure or ""]}
 
     def _count_try(self, job: EncodeJob) -> None:
-        """Ray would retry for ever a job that kills its actor, so each try leaves a mark."""
+        """Record a try of the job, and stop after too many. Ray would retry for ever a job that kills its actor."""
         marks = f"{self._scratch}/{digest(job.model_dump())}"
         if len(self._home.names(marks)) >= _MOST_TRIES:
             raise WorkerLost(

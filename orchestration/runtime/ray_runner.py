@@ -24,12 +24,15 @@ class RayRunner(Runner):
         super().__init__(home, resources)
         self._cluster = self.enter_context(Cluster())
         self.external = self._cluster.external
+        self._trial_pool: Pool | None = None
 
     def nodes(self) -> list[NodeType]:
         return self._cluster.nodes()
 
     def trial_pool(self) -> Pool:
-        return trial_pool(self.resources, self.nodes())
+        # Sized once, so that nodes which leave during encoding neither stop the search nor move it to CPUs.
+        self._trial_pool = self._trial_pool or trial_pool(self.resources, self.nodes())
+        return self._trial_pool
 
     def start(self) -> None:
         _ = self._check
@@ -50,14 +53,14 @@ class RayRunner(Runner):
     def _fit(self, schedule: Schedule, pool: Pool) -> None:
         from orchestration.runtime.ray_tune import run_schedule
 
-        size, counted = pool.size, time.monotonic()
+        size, counted = pool.size, 0.0
 
         def room() -> int:
             nonlocal size, counted
             if self.external and time.monotonic() - counted > _SECONDS_BETWEEN_COUNTS:
                 counted = time.monotonic()
                 with suppress(InputError):  # Nodes have left, and the fits wait for others.
-                    size = self.trial_pool().size
+                    size = trial_pool(self.resources, self.nodes()).size
             return size
 
         run_schedule(self._check, schedule, pool, room, self.resources.checkpoint_seconds)

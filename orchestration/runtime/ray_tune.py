@@ -21,13 +21,13 @@ from workloads.trials.records import Job, Point, Record
 from workloads.trials.trial import run_trial
 
 _MOST_PENDING = 256
-"""Tune would ask Ray for one trial's resources at a time, and an autoscaler sees only what is asked for."""
+"""How many trials may wait for resources. Tune's default is one, and an autoscaler sees only what is asked for."""
 
 
 def run_schedule(
     check: NodeCheck, schedule: Schedule, pool: Pool, size: Callable[[], int], checkpoint_seconds: float | None
 ) -> None:
-    """`size` says how many fits there is room for now, which changes as nodes come and go."""
+    """Run all of the schedule's fits. `size` says how many there is room for now, as nodes come and go."""
     driver = _Driver(schedule)
     with (
         tempfile.TemporaryDirectory(prefix="cbmlab-tune-", ignore_cleanup_errors=True) as unused,
@@ -56,7 +56,7 @@ def run_schedule(
 
 
 def _fit(check: NodeCheck, pool: Pool, checkpoint_seconds: float | None, config: dict[str, Any]) -> None:
-    """Runs on a worker. Messages are JSON text, which Tune neither flattens nor takes for a metric."""
+    """Run one fit on a worker. Its messages are JSON text, which Tune neither flattens nor takes for a metric."""
     torch.set_num_threads(pool.cpus)
     torch.set_flush_denormal(True)
     job = Job.model_validate_json(config["job"])
@@ -93,7 +93,7 @@ class _Driver:
         return object, ()
 
     def receive(self, trial_id: str, message: dict[str, Any]) -> bool:
-        """True if the trial is over."""
+        """Handle a worker's message, and return whether its trial is over."""
         fit = self.fits[trial_id]
         if "point" in message:
             if not self.schedule.report(fit, tuple(message["point"])):
@@ -125,10 +125,10 @@ class _Searcher(tune.search.Searcher):
         return {"job": fit.job.model_dump_json()}
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
-        """Results reach the stopper first, and lost workers are the reconciler's."""
+        """Do nothing: `_Stopper` gets the results first, and `_Reconciler` handles lost workers."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The records are the state."""
+        """Save nothing, since the records hold all of the search's state."""
 
 
 class _Stopper(tune.Stopper):
@@ -147,7 +147,7 @@ class _Stopper(tune.Stopper):
 
 
 class _Reconciler(tune.Callback):
-    """Finds trials that ended without a word. A failed actor reset reaches no other hook."""
+    """Requeues the fits whose trials ended without a final message. A failed actor reset reaches no other hook."""
 
     def __init__(self, driver: _Driver) -> None:
         self._driver = driver

@@ -1,4 +1,4 @@
-"""What carries out a plan's encoding and fits. `RayRunner` spreads them over Ray; this one makes plain calls."""
+"""The runner that does a plan's encoding and fits by plain calls. Its subclass `RayRunner` spreads them over Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -106,7 +106,7 @@ class Runner(ExitStack):
 
 @contextmanager
 def _threads(pool: Pool, flush_denormals: bool = False) -> Iterator[None]:
-    """Compute as a worker of the pool does, so that the results are the same, and then restore torch."""
+    """Set torch's threads and denormals as on a worker, so that results are the same, and restore them after."""
     before = torch.get_num_threads()
     torch.set_num_threads(pool.cpus)
     torch.set_flush_denormal(flush_denormals)

@@ -1,4 +1,4 @@
-"""A worker's error as a message. Raising it there would destroy the actor, and look like a lost worker."""
+"""Sending a worker's error as JSON. Raising it there would destroy the actor, and look like a lost worker."""
 
 import json
 import traceback

@@ -13,7 +13,7 @@ from workloads.trials.records import Job, Record
 
 _RANDOM_TRIALS = 5
 MOST_IN_FLIGHT = 4
-"""With more of a cell's trials running at once, TPE would have too little to learn from."""
+"""The most trials of one cell that run at once. With more, TPE would have too little to learn from."""
 _TPE_TRIES, _TRIES = 3, 20
 
 
@@ -34,7 +34,7 @@ class CellSearch:
         return len(self._asked)
 
     def ask(self) -> Job | None:
-        """The next trial, unless the budget is spoken for or enough are in flight."""
+        """The next trial's job, or None if the budget is used up or too many trials are running."""
         number = len(self.history.counted) + self.in_flight
         if number >= self.history.budget or self.in_flight >= MOST_IN_FLIGHT:
             return None
@@ -80,7 +80,7 @@ class CellSearch:
         return optuna.trial.create_trial(params=params, distributions=self._distributions, **outcome)
 
     def _params(self, settings: Settings) -> dict[str, Any]:
-        """Optuna sees a choice by its place in the list, since a value may be a list or a mapping."""
+        """The settings as Optuna's parameters. A choice becomes its index, since its value may be a list or mapping."""
         params = {}
         for name in self._distributions.keys() & settings.keys():
             dimension, value = self._space[name], settings[name]

@@ -33,22 +33,22 @@ class Cell(Value):
     split: str | None
     skipped: tuple[str, ...]
     caveats: tuple[str, ...] = ()
-    """What its bank or pool knows beyond its training images."""
+    """Notes on what its bank or pool knows beyond its training images."""
     fingerprint: str
-    """Of the training, validation and test images, before any shots are drawn."""
+    """A hash of the training, validation and test images, before any shots are drawn."""
     search: Fold
     confirmations: tuple[Fold, ...]
 
     @field_validator("space")
     @classmethod
     def _with_late_settings(cls, space: Space, info: ValidationInfo) -> Space:
-        """A study that was stored before a setting was added has it fixed, at the value that it had in effect."""
+        """Add the settings that are newer than the stored study, each fixed at the value that it had in effect."""
         late = info.data["setup"].completed({}) if "setup" in info.data else {}
         return space | {name: Choice(values=(value,)) for name, value in late.items() if name not in space}
 
     @cached_property
     def id(self) -> str:
-        """Leaves out the space and the test images, so that trials outlive a change to either."""
+        """The cell's stored name. It leaves out the space and the test images, so trials outlive a change to either."""
         sampling = key_fields(self.setup.sampling)
         return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
 
@@ -79,20 +79,20 @@ def study_folder(name: str) -> str:
 
 def stored_studies(home: Home) -> list[StoredStudy]:
     found = (home.find(f"{folder}/study.json", StoredStudy) for folder in home.names("studies"))
-    return [snapshot for snapshot in found if snapshot]
+    return [study for study in found if study]
 
 
 def stored_study(home: Home, name: str) -> StoredStudy:
-    if snapshot := home.find(f"{study_folder(name)}/study.json", StoredStudy):
-        return snapshot
-    names = [snapshot.name for snapshot in stored_studies(home)]
+    if study := home.find(f"{study_folder(name)}/study.json", StoredStudy):
+        return study
+    names = [study.name for study in stored_studies(home)]
     remedy = suggestion(name, names) if names else "Run one first, or give its --home."
     raise InputError(f"{home.root} holds no study named {name!r}. {remedy}")
 
 
 @contextmanager
 def study_lock(home: Home, name: str) -> Iterator[Callable[[], None]]:
-    """Two runs of one study would each spend its whole budget. Yields a check that it is still this run's."""
+    """Lock a study, since two runs would each spend its whole budget. Yields a check that the lock is still held."""
     busy = f"the study {name!r} is already running in {home.root}. Wait for it, or stop it."
     with ExitStack() as locks:
         for one in dict.fromkeys([home.local, home]):

@@ -14,7 +14,7 @@ from workloads.trials.records import Job, Point, Record
 
 
 class Trial(Value):
-    """A record as one cell's own. Numbers give the order in which its trials ended."""
+    """A trial's record as its cell stores it. `number` gives the order in which the cell's trials ended."""
 
     FORMAT = "record"
     number: int
@@ -29,7 +29,7 @@ class History:
         self._folder = f"{study.folder}/{cell.id}"
         stored = sorted(home.read_all(home.names(self._folder), Trial), key=lambda t: t.number)
         self.trials = [trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for trial in stored]
-        """All of them, also those of an earlier space or a larger budget."""
+        """All of the cell's stored trials, also those of an earlier space or a larger budget."""
         self.budget = int(min(study.trials, size(cell.space)))
         self._counts_concepts = study.objective != "accuracy" and METHODS[cell.setup.method].model.bottleneck
         self.pareto = self._counts_concepts and study.objective == "pareto"
@@ -52,11 +52,11 @@ class History:
         self.counted.append(record)
 
     def prune_reason(self, curve: Sequence[Point]) -> str | None:
-        """Nothing is pruned where the objective counts concepts, since a less accurate trial may then be better."""
+        """Why to prune a trial, if at all. Never where concepts count, as a less accurate trial may then be better."""
         return None if self._counts_concepts else prune_reason(curve, self.complete, self.cell.val_images)
 
     def inherited(self) -> int:
-        """How many counted trials were drawn for another space or objective, unless all points were tried."""
+        """How many counted trials were drawn for another space or objective. It is 0 if all points were tried."""
         if len(self.counted) == size(self.cell.space):
             return 0
         keys = {record.key for record in self.counted}
@@ -76,11 +76,11 @@ class History:
         return record.metrics["val/cea" if by_cea else "val/accuracy"]
 
     def best(self) -> Record | None:
-        """On a Pareto front, the most accurate point. Ties go to fewer concepts, then to the earlier trial."""
+        """The best complete trial (of a Pareto front, the most accurate). Ties go to fewer concepts, then the first."""
         return max(self.complete, key=lambda r: (self.goal(r), -r.metrics.get("concepts", 0)), default=None)
 
     def front(self) -> list[Record]:
-        """The trials that none matches in accuracy with fewer concepts, or beats with as many."""
+        """The Pareto front: trials that no other matches in accuracy with fewer concepts, or beats with as many."""
         front: list[Record] = []
         for record in sorted(self.complete, key=lambda r: (r.metrics.get("concepts", 0), -r.metrics["val/accuracy"])):
             if not front or record.metrics["val/accuracy"] > front[-1].metrics["val/accuracy"]:
@@ -88,7 +88,7 @@ class History:
         return front
 
     def confirmation_jobs(self) -> list[Job]:
-        """None until the search is over, so that test data is met only once the choice is made."""
+        """The jobs that refit the best setting. Empty until the search ends, so test data never sways the choice."""
         best = self.best() if self.searched else None
         return [self.cell.job(best.settings, fold) for fold in self.cell.confirmations] if best else []
 
@@ -106,7 +106,7 @@ class History:
         return [(job, folder, metrics) for job, folder, metrics in lacking if metrics and self.home.exists(folder)]
 
     def judged(self) -> dict[str, dict[str, Any]]:
-        """By metric, once every seed's model has been."""
+        """A summary of the judge's verdicts for each metric on which every seed's model has been judged."""
         models, found = self._judged(), {}
         for metric in models[0][2] if len(models) == len(self.cell.confirmations) else ():
             judgements = [one for _, _, files in models if (one := self.home.find(files[metric], Judgement))]
@@ -126,7 +126,7 @@ class History:
         ]
 
     def fits_left(self) -> tuple[int, int]:
-        """Trials, and confirmations. While trials are left the best may change, so all of those count."""
+        """How many trials and confirmations are left. While trials are, the best may change, so all of those count."""
         if not self.searched:
             return self.budget - len(self.counted), len(self.cell.confirmations)
         return 0, len(self.confirmation_jobs()) - len(self.confirmations())

@@ -1,4 +1,4 @@
-"""When a trial is hopeless."""
+"""The rule for stopping a hopeless trial early."""
 
 import math
 import statistics

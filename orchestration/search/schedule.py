@@ -28,7 +28,7 @@ class Fit:
 
 
 class Schedule:
-    """Knows nothing of Ray. Each fit from `next` must end in `finish`, in `lose`, or pruned by `report`."""
+    """Hands out a study's fits, without Ray. Each from `next` must end in `finish`, `lose` or a pruning `report`."""
 
     def __init__(self, histories: Sequence[History], device: str) -> None:
         self.on_change: Callable[[History], None] = lambda history: None
@@ -46,7 +46,7 @@ class Schedule:
         return bool(self._running) or self._ready() is not None
 
     def next(self) -> Fit | None:
-        """None while everything that is left waits on a running fit."""
+        """Start and return the next fit, or None while everything that is left waits on a running one."""
         fit = self._ready()
         if fit:
             self._waiting.remove(fit)
@@ -72,7 +72,7 @@ class Schedule:
         self.on_change(fit.search.history)
 
     def lose(self, fit: Fit) -> None:
-        """The worker died. That says nothing of the setting, so it spends no budget and runs again.
+        """Requeue a fit whose worker died. That says nothing of the setting, so it spends no budget.
 
         Only deaths with no checkpoint between them add up, so a long fit outlasts any number of spot machines.
         """
@@ -102,7 +102,7 @@ class Schedule:
                 return fit
 
     def _ask(self) -> bool:
-        """Cells take turns, which keeps each one's search as near to serial as the cluster allows."""
+        """Queue a new trial, if any cell has one. Cells take turns, which keeps each search as serial as it can be."""
         for search in sorted(self._searches, key=lambda search: (search.in_flight, len(search.history.counted))):
             if job := search.ask():
                 self._waiting.append(Fit(search, job))
@@ -110,7 +110,7 @@ class Schedule:
         return False
 
     def _adopt(self, fit: Fit, record: Record) -> None:
-        """A stored trial faces the pruner as a live one would, so what other studies ran changes nothing."""
+        """Reuse a stored record. A trial faces the pruner as a live one would, so other studies change nothing."""
         fit.started, checks = time.time(), (point for point in record.curve if "val/accuracy" in point[1])
         if fit.job.fold.confirms or not any(self.report(fit, point) for point in checks):
             self.finish(fit, record)

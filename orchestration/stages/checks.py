@@ -6,6 +6,7 @@ import numpy as np
 
 from cbm.errors import InputError
 from orchestration.planning.plan import Plan
+from orchestration.planning.resolving import resolve
 from orchestration.runtime.runner import Runner
 from orchestration.tracking.store import open_experiment
 
@@ -18,6 +19,8 @@ def describe(plan: Plan) -> list[str]:
 
 def run(plan: Plan, runner: Runner) -> None:
     _check_repeats(plan)
+    if len(plan.study.encoder) > 1:
+        resolve(plan)  # Refuses two names for the same weights.
     open_experiment(plan.home, plan.study.name)  # A wrong tracking address shows now.
 
 

@@ -33,7 +33,7 @@ from workloads.storage import Home, place, source
 
 
 def study_of(images: str | None, dataset: Mapping[str, Any], method: Mapping[str, Any], **keys: Any) -> Study:
-    """`images` is a source, or the name of a dataset that cbmlab knows. Values that are None are left out."""
+    """Build a study of one dataset, leaving out values that are None. `images` is a source or a dataset's name."""
 
     def given(values: Any) -> Any:
         return {k: given(v) for k, v in values.items() if v is not None} if isinstance(values, Mapping) else values

@@ -28,7 +28,7 @@ def describe(plan: Plan) -> Iterator[str]:
 
 
 def run(plan: Plan, runner: Runner | None) -> None:
-    """With no runner nothing will be encoded, so no model is loaded."""
+    """Fetch what the plan waits on, and plan those datasets. With no runner nothing is encoded, so no model loads."""
     for ahead in plan.estimates.values():
         ahead.location.fetch_files(plan.home)
         if ahead.download and (published := ahead.location.published_split):

@@ -39,9 +39,9 @@ def run(plan: Plan, runner: Runner) -> None:
         if isinstance(use, str):
             runner.share(model)  # Also with nothing to encode, since a fit may load it.
         elif isinstance(model, Detection) and use.name.startswith(annotations.PREFIX):
-            annotations.store_annotations(
-                plan.home, model, plan.listings[use.dataset], plan.manifests[use.dataset], jobs
-            )
+            if jobs:
+                data = plan.listings[use.dataset], plan.manifests[use.dataset]
+                annotations.store_annotations(plan.home, model, *data, jobs)
             continue
         runner.encode(model, jobs)
         if cut := sorted(wanted.texts.keys() & read_cut_texts(plan.home, model.info)):

@@ -28,7 +28,7 @@ STAGES = {
     encode: "Encode",
     search: "Search and confirm",
 }
-"""In order, each with its title. A stage is a module that can `describe` its part of a plan, and `run` it."""
+"""The stages in order, with their titles. Each is a module that can `describe` its part of a plan, and `run` it."""
 
 
 def plan_study(study: Study, home: Home) -> list[str]:
@@ -96,7 +96,7 @@ def _runner(study: Study, home: Home) -> Runner:
 
 
 def _plan(study: Study, home: Home, runner: Runner) -> Plan:
-    """Check the machines, then the data, then the encoders. Nothing is downloaded."""
+    """Make the plan, checking the machines, then the data, then the encoders. Nothing is downloaded."""
     runner.trial_pool()
     encoding_pool(study.resources, runner.nodes())
     NodeCache.of(home)

@@ -1,4 +1,4 @@
-"""Having a study's confirmed models judged. The driver asks, so the key stays on it and one cap holds for all."""
+"""Judging confirmed models with a language model. The driver asks, so the key stays on it and one cap holds for all."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -6,7 +6,7 @@ from orchestration.planning.disk import in_units
 from orchestration.planning.plan import Plan
 from orchestration.progress import progress
 from orchestration.runtime.runner import Runner
-from workloads.datasets.manifests import pack
+from workloads.datasets.manifests import find_manifest, pack
 
 
 def describe(plan: Plan) -> Iterator[str]:
@@ -21,6 +21,8 @@ def describe(plan: Plan) -> Iterator[str]:
 
 def run(plan: Plan, runner: Runner | None) -> None:
     for name, listing in plan.listings.items():
-        if name not in plan.manifests:
+        manifest = plan.manifests.get(name) or find_manifest(plan.home, listing)  # Datasets may share a pool.
+        if manifest is None:
             with progress(f"Packing {name}", len(listing.paths), "images") as advance:
-                plan.manifests[name] = pack(plan.home, listing, advance)
+                manifest = pack(plan.home, listing, advance)
+        plan.manifests[name] = manifest

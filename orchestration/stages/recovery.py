@@ -29,7 +29,7 @@ _WRITTEN_TO = (
 
 
 def with_recovery(home: Home, work: Callable[[], T]) -> T:
-    """Each damaged file that the work meets is removed, and the work goes on from what is left."""
+    """Do the work. Each damaged file that it meets is removed, and it starts again from what is left."""
     remade = set()
     while True:
         try:

@@ -26,14 +26,12 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
-
-
 _COLUMNS = ("test/accuracy", "test/accuracy_std", "test/cea", "val/accuracy", "concepts")
 _VIEW = {"selectedColumns": ["tags.`row`", *(f"metrics.`{metric}`" for metric in _COLUMNS)]}
 
 
 def experiment_page(experiment: str) -> str:
-    """The runs with their main metrics. A new browser would open MLflow's view of traces, whatever the experiment."""
+    """The link to an experiment's runs with their main metrics. Without it a new browser opens MLflow's traces."""
     return f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey=cbmlab"
 
 
@@ -42,7 +40,7 @@ def report_page(experiment: str, run: str) -> str:
 
 
 def keep_mlflow_local() -> None:
-    """MLflow reads these on import, and so does a server that is started from here."""
+    """Set the variables that keep MLflow local and quiet. It reads them on import, as does a server started here."""
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
     keep_boto_local()
@@ -64,7 +62,7 @@ class _Identity(Value):
 
 
 def home_id(home: Home) -> str:
-    """Marks a home's runs, so that homes which share a server leave each other's alone."""
+    """The home's random id. It tags the home's runs, so that homes which share a server leave each other's alone."""
     if not home.exists("home.json"):
         with home.at(".identity.lock").lock():
             if not home.exists("home.json"):
@@ -107,12 +105,12 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:
-    """MLflow prints a database's error at length and then raises it. We report the one that is raised."""
+    """A log filter that drops tracebacks. MLflow logs a database's error at length, then raises it for us to report."""
     return not record.exc_info
 
 
 def _check_store(file: Path) -> None:
-    """MLflow would try a damaged one again and again, for minutes."""
+    """Raise Damaged if the SQLite store is corrupt. MLflow would try it again and again, for minutes."""
     if file.exists():
         try:
             with closing(sqlite3.connect(file, timeout=60)) as store:

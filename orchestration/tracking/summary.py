@@ -8,11 +8,11 @@ from orchestration.results.row import Row
 from orchestration.results.tables import overviews
 
 _MOST_CHARACTERS = 7500
-"""MLflow cuts a description at 8,000, which could end within a number."""
+"""The most characters of tables to show. MLflow cuts a description at 8,000, which could be within a number."""
 
 
 def description(rows: Sequence[Row], report: str) -> str:
-    """The link to the report comes first, since MLflow shows only the first lines unasked."""
+    """Markdown with the report's link, then the overviews that fit. MLflow shows only the first lines unasked."""
     # MLflow sets cells without any space between them.
     texts = [
         markdown(replace(table, headings=[f"{h}\u00a0\u00a0\u00a0" for h in table.headings]))

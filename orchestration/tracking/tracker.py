@@ -1,11 +1,10 @@
-"""MLflow as a mirror of the records: an experiment a study, a run a cell, and its fits nested under it."""
+"""Mirroring the records into MLflow: one experiment per study, one run per cell, and its fits nested under that."""
 
 import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
 
 from cbm.metric_table import stored_name
 from orchestration.report import report_file, update_report
@@ -15,6 +14,7 @@ from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.history import History
 from orchestration.tracking.store import experiment_page, home_id, open_experiment, report_page
 from orchestration.tracking.summary import description
+from search_spaces.dimensions import Settings
 from search_spaces.rows import spell
 from workloads.storage import Home, digest, place
 from workloads.trials.records import Fold, Record
@@ -29,7 +29,10 @@ _ROW_FIELDS = {
     "trials": "trials",
     "seeds": "seeds",
 }
+_MODEL_TAGS = ("row", "method", "encoder", "encoder_fingerprint", "scorer", "bank", "detector", "control")
+_DATA_TAGS = ("dataset", "split", "shots", "classes")
 _SECONDS_BETWEEN_TRIES = 60
+_Metrics = list[tuple[str, float, int]]
 
 
 @dataclass
@@ -40,7 +43,7 @@ class _Run:
 
 
 class Tracker:
-    """Every write can be repeated, so a run that was cut short is finished and never doubled."""
+    """Writes a study to MLflow. Each write can be repeated, so an interrupted run is finished and never doubled."""
 
     def __init__(self, home: Home, study: StoredStudy) -> None:
         self._home, self._study = home, study
@@ -52,7 +55,7 @@ class Tracker:
         self._load()
 
     def follow(self, histories: Sequence[History], running: bool = True) -> None:
-        """Keep up with a live study, which must not stop because MLflow has."""
+        """Log these cells of a live study. If MLflow fails, warn and catch up later, so that the study goes on."""
         self._behind |= dict.fromkeys(histories)
         if running and time.monotonic() < self._resume_at:
             return
@@ -68,7 +71,7 @@ class Tracker:
             self._resume_at = time.monotonic() + _SECONDS_BETWEEN_TRIES
 
     def mirror(self, histories: Sequence[History]) -> None:
-        """Bring a study at rest up to date. Runs that are no longer its own go to MLflow's deleted runs."""
+        """Fully update a study that is not running. Runs that are no longer its own go to MLflow's deleted runs."""
         rows = leaderboard(histories)
         stamp = update_report(histories, rows)
         self._load()
@@ -88,7 +91,7 @@ class Tracker:
         return pages
 
     def _sync_summary(self, rows: Sequence[Row], stamp: str) -> str:
-        """It is made last, so that it heads a list of the newest runs."""
+        """Log the run with the leaderboard and report. It is made last, so that it heads a list of the newest runs."""
         name = f"summary/{stamp}"
         tags = {"kind": "summary", "cbmlab_version": version("cbmlab")}
         run = self._runs.get(name) or self._create(name, "Leaderboard and report", tags, time.time())
@@ -124,8 +127,8 @@ class Tracker:
                 self._runs[run.data.tags[_ID]] = _Run(run.info.run_id, run.info.status, run.data.tags)
 
     def _sync(self, history: History, running: bool) -> list[str]:
-        cell = history.cell
-        parent = self._sync_cell(history, running)
+        cell, row = history.cell, cell_row(history)
+        parent = self._sync_cell(history, row, running)
         fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
         folds = {fold.seed: (number, fold) for number, fold in enumerate(cell.confirmations, 1)}
         fits += [(f"seed {folds[run.seed][0]}", run, folds[run.seed][1]) for run in history.confirmations()]
@@ -133,12 +136,11 @@ class Tracker:
         names = [cell.id]
         for title, record, fold in fits:
             standing = {_PARENT: parent, "counted": str(fold.confirms or record.key in counted).lower()}
-            names.append(self._sync_fit(cell, standing, title, record, fold))
+            names.append(self._sync_fit(cell, row, standing, title, record, fold))
         return names
 
-    def _sync_cell(self, history: History, running: bool) -> str:
-        cell, row = history.cell, cell_row(history)
-        finished = row.status != "unfinished"
+    def _sync_cell(self, history: History, row: Row, running: bool) -> str:
+        cell, finished = history.cell, row.status != "unfinished"
         judge = self._study.judge and [self._study.judge.model_dump(), self._study.metrics]
         result = digest([(run.key, run.started) for run in history.confirmations()], judge) if finished else None
         run = self._runs.get(cell.id)
@@ -146,7 +148,7 @@ class Tracker:
             # A run's settings cannot be changed, so a new result needs a new run.
             self._client.delete_run(self._runs.pop(cell.id).id)
         tags = {
-            **_cell_tags(cell),
+            **_row_tags(row),
             "kind": "leaderboard",
             "status": row.status,
             "seed": str(self._study.seed),
@@ -155,7 +157,7 @@ class Tracker:
             "reason": (row.note or "") if finished or not running else "",
         }
         run = self._runs.get(cell.id) or self._create(cell.id, _cell_name(cell, self._study), tags, time.time())
-        metrics: list[tuple[str, float, int]] = []
+        metrics: _Metrics = []
         if finished:
             tags |= {_RESULT: str(result), "model": row.model or "", "cbmlab.row": digest(row.as_dict())}
             names = {name: stored_name(name) for name in row.means} | _ROW_FIELDS
@@ -171,13 +173,13 @@ class Tracker:
             self._set_status(run, status, time.time())
         return run.id
 
-    def _sync_fit(self, cell: Cell, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
-        """`standing` holds the tags that can change as the study does."""
+    def _sync_fit(self, cell: Cell, row: Row, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
+        """Log one fit as a nested run, and return its name. `standing` holds the tags that can change later."""
         name = f"{cell.id}/{record.key}/{record.started}/{'+'.join(record.measures)}"
         run = self._runs.get(name)
         if run is None:
             tags = {
-                **_cell_tags(cell),
+                **_row_tags(row),
                 **standing,
                 "kind": "confirmation" if fold.confirms else "trial",
                 "status": record.status,
@@ -207,14 +209,7 @@ class Tracker:
         self._runs[name] = _Run(created.info.run_id, "RUNNING", tags)
         return self._runs[name]
 
-    def _log(
-        self,
-        run: _Run,
-        settings: Mapping[str, Any],
-        metrics: Sequence[tuple[str, float, int]],
-        tags: Mapping[str, str],
-        when: float,
-    ) -> None:
+    def _log(self, run: _Run, settings: Settings, metrics: _Metrics, tags: Mapping[str, str], when: float) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         self._client.log_batch(
@@ -245,22 +240,7 @@ def _cell_name(cell: Cell, study: StoredStudy) -> str:
     return " / ".join(part for part in parts if isinstance(part, str))
 
 
-def _cell_tags(cell: Cell) -> dict[str, str]:
-    setup = cell.setup
-    tags = {
-        "dataset": cell.dataset,
-        "row": cell.row,
-        "method": setup.method,
-        "encoder": setup.encoder.name,
-        "encoder_fingerprint": setup.encoder.info.fingerprint,
-        "scorer": setup.scorer.name if setup.scorer else None,
-        "bank": cell.bank_name,
-        "detector": cell.detector,
-        "control": cell.control,
-        "split": cell.split,
-        "skipped_images": len(cell.skipped) or None,
-        "shots": setup.sampling.shots or "all",
-        "classes": cell.classes,
-        "cbmlab_version": version("cbmlab"),
-    }
+def _row_tags(row: Row) -> dict[str, str]:
+    tags = {name: row[name] for name in (*_MODEL_TAGS, *_DATA_TAGS)}
+    tags |= {"skipped_images": len(row.skipped_images) or None, "cbmlab_version": version("cbmlab")}
     return {name: str(value) for name, value in tags.items() if value is not None}

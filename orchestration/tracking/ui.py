@@ -16,7 +16,7 @@ _HOST = "127.0.0.1"
 
 
 def open_ui(home: Home, port: int) -> None:
-    """Unless a tracking server is set, this process becomes one, on loopback."""
+    """Update MLflow and print each study's links. Unless a tracking server is set, become one, on loopback."""
     studies = stored_studies(home)
     if not studies:
         raise InputError(f"{home.root} holds no study. Run one first, such as `cbmlab demo`, or give its --home.")
