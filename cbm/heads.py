@@ -8,12 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from cbm.elastic_net import ElasticNet
+from cbm.elastic_net import ElasticNet, SparseLayer
 from cbm.interface import Model, Split, Task
 from cbm.metrics import accuracy
 from cbm.rows import Feed, Mapped, Rows, chunks, map_rows
 from cbm.spilling import worked_out_once
-from cbm.training import Batch, Training, descending
+from cbm.training import Batch, Schedule, adam, train
+
+Logits = Callable[[Tensor], Tensor]
+Penalty = Callable[[], Tensor | float]
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
@@ -22,18 +25,23 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
-def validator(task: Task, logits: Callable[[Tensor], Tensor]) -> Callable[[], float]:
+def validator(task: Task, logits: Logits) -> Callable[[], float]:
     val = Feed(task.val.features, task.device)
     return lambda: accuracy(map_rows(lambda rows: logits(rows).argmax(1), val, task.device), task.val.labels_N)
+
+
+def scores_of(task: Task, split: Split, scores: Callable[[Tensor], Tensor]) -> Rows:
+    """A split's scores on the task's device, computed whenever they are read."""
+    return Mapped(scores, Feed(split.features, task.device), task.device)
 
 
 @contextmanager
 def on_scores(task: Task, scores: Callable[[Tensor], Tensor]) -> Iterator[Task]:
     """The task with fixed scores in place of its features."""
-    train, val = (Mapped(scores, Feed(part.features, task.device), task.device) for part in (task.train, task.val))
+    train_NM, val_NM = (scores_of(task, split, scores) for split in (task.train, task.val))
     with (
-        worked_out_once(train, task.device, task.scratch) as train_NM,
-        worked_out_once(val, task.device, task.scratch) as val_NM,
+        worked_out_once(train_NM, task.device, task.scratch) as train_NM,
+        worked_out_once(val_NM, task.device, task.scratch) as val_NM,
     ):
         yield replace(task, train=Split(task.train.labels_N, train_NM), val=Split(task.val.labels_N, val_NM))
 
@@ -47,45 +55,21 @@ def moments(scores_NM: Rows) -> tuple[Tensor, Tensor]:
     return mean_M.float(), deviation_M.masked_fill(deviation_M <= 1e-6 * mean_M.abs(), 1).float()
 
 
-def fit_sparse_head(model: Model, task: Task, sparsity: float, l1_ratio: float, max_passes: int) -> None:
-    """Fit the model's head by the elastic net on standardised scores."""
-    scores_NM = Mapped(model.scores, Feed(task.train.features, task.device), task.device)
-    with worked_out_once(scores_NM, task.device, task.scratch) as kept_NM:
-        final = ElasticNet(kept_NM, task.train.labels_N, standardise=True).solve(
-            sparsity, l1_ratio, max_passes=max_passes
-        )
+def fit_sparse_head(model: Model, task: Task, solve: Callable[[ElasticNet], SparseLayer]) -> None:
+    """Fit the model's head by the elastic net on standardised scores. `solve` chooses the penalty and the start."""
+    with worked_out_once(scores_of(task, task.train, model.scores), task.device, task.scratch) as scores_NM:
+        final = solve(ElasticNet(scores_NM, task.train.labels_N, standardise=True))
     model.head.load_state_dict({"weight": final.weight, "bias": final.bias})
     model.facts |= {"converged": final.converged, "passes": final.passes}
 
 
 def train_classifier(
-    task: Task,
-    state: nn.Module,
-    logits: Callable[[Tensor], Tensor],
-    penalty: Callable[[], Tensor | float] = lambda: 0.0,
-    *,
-    learning_rate: float,
-    batch_size: int,
-    epochs: int,
-    patience: int | None,
-    check_every: int = 1,
-    stage: str | None = None,
+    config: Schedule, task: Task, state: nn.Module, logits: Logits, penalty: Penalty = lambda: 0.0, check_every: int = 1
 ) -> int:
     """Train `state` by Adam on cross-entropy plus a penalty. Keeps the best epoch's weights, and returns the epoch."""
-    optimizer = torch.optim.Adam(state.parameters(), lr=learning_rate, fused=True)
+    optimizer = adam(state, config.learning_rate)
 
     def loss(batch: Batch) -> Tensor:
         return cross_entropy(logits(batch.features), batch.labels_B) + penalty()
 
-    return Training(
-        task=task,
-        state=state,
-        optimizers=[optimizer],
-        step=descending(optimizer, loss),
-        validate=validator(task, logits),
-        epochs=epochs,
-        batch_size=batch_size,
-        patience=patience,
-        check_every=check_every,
-        stage=stage,
-    ).run()
+    return train(config, task, state, optimizer, loss, validate=validator(task, logits), check_every=check_every)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -53,6 +53,20 @@ class Needs:
     @property
     def stored(self) -> Input | None:
         return None if self.input == PIXELS else self.input
+
+
+def needs_features(config: Any, classes: Sequence[str], bank: Bank | None) -> Needs:
+    return Needs(config.features)
+
+
+def needs_concepts(config: Config, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs("embedding", texts=bank.concepts)
+
+
+def needs_scorer(config: Any, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs(config.features, scorer_texts=bank.concepts)
 
 
 @dataclass(frozen=True)
@@ -188,17 +202,18 @@ class Model(nn.Module):
         self.head.bias.copy_(bias_C - self.head.weight @ mean_M)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Method:
     config: type[Config]
     model: type[Model]
     needs: Callable[[Any, Sequence[str], Bank | None], Needs]
     """Says what must be encoded, given the config, the class names and the bank."""
+    fit: Callable[[Any, Task], Model]
+    _: KW_ONLY
     needs_follow: tuple[str, ...] = ()
     """The settings that `needs` reads. None may be a real number, since `needs` is called for each combination."""
     check: Callable[[Any, Bank], None] = lambda config, bank: None
     """Refuses a setting that the bank is too small for."""
-    fit: Callable[[Any, Task], Model]
     uses_bank: bool = False
     """Whether the method requires a bank."""
     accepts_bank: bool = False

@@ -66,6 +66,12 @@ def map_rows(function: Callable[[Tensor], Tensor], rows: Rows, device: torch.dev
         return torch.cat([function(rows[index].to(device).float()) for index in chunks(rows, 256)])
 
 
+@torch.no_grad()
+def mean_loss(loss: Callable[[Tensor], Tensor], rows: Rows) -> float:
+    """The mean of a loss over all rows, given a function from a chunk's row indices to that chunk's mean."""
+    return sum(len(index) * float(loss(index)) for index in chunks(rows)) / rows.shape[0]
+
+
 class Feed:
     """Serves float32 batches on a device, and keeps the rows there when they fit."""
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cbm.batches import few_of_each
-from cbm.heads import zeroed
+from cbm.heads import validator, zeroed
 from cbm.interface import Model, Task
 from cbm.logistic import fit_logistic
 from cbm.rows import Mapped
@@ -54,6 +54,16 @@ class StandardisingHead(nn.Module):
         white_BM = self.whiten(Mapped(scores, self._task.train.features, self._task.device)[some])
         model.set_head(self.linear.weight, self.linear.bias, *self._moments(white_BM))
         model.head.weight.copy_(self.whiten(model.head.weight))
+
+    def validator(self, model: Model) -> Callable[[], float]:
+        """A function that folds this head into the model, and returns the model's validation accuracy."""
+        measure = validator(self._task, model)
+
+        def validate() -> float:
+            self.fold_into(model, model.scores)
+            return measure()
+
+        return validate
 
     def _standardised(self, scores_BM: Tensor) -> Tensor:
         white_BM = self.whiten(scores_BM)

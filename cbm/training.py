@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,6 @@ from cbm.batches import batch_count, shuffled_windows
 from cbm.errors import FitError
 from cbm.interface import Task
 from cbm.rows import Feed
-
-_LEAST_STALLED_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -27,11 +25,16 @@ class Batch:
     """The batch's number, from 1 over all epochs. A random step seeds itself with it, and so resumes exactly."""
 
 
+Loss = Callable[[Batch], Tensor]
 Step = Callable[[Batch], Tensor]
 """Updates the weights, and gives the loss."""
 
 
-def descending(optimizer: Optimizer, loss: Callable[[Batch], Tensor]) -> Step:
+def adam(module: nn.Module, learning_rate: float, weight_decay: float = 0.0) -> Optimizer:
+    return torch.optim.Adam(module.parameters(), lr=learning_rate, weight_decay=weight_decay, fused=True)
+
+
+def descending(optimizer: Optimizer, loss: Loss) -> Step:
     def step(batch: Batch) -> Tensor:
         optimizer.zero_grad()
         value = loss(batch)
@@ -68,7 +71,7 @@ class Training:
     batch_size: int
     patience: int | None = None
     """Stop after this many validation checks without a new best."""
-    least_stalled_steps: int = _LEAST_STALLED_STEPS
+    least_stalled_steps: int = 100
     """The steps without a new best that an early stop also requires. With few images an epoch is a single step."""
     latest_of_equals: bool = False
     """Whether a check that equals the best takes its place. It does not renew the patience."""
@@ -156,6 +159,29 @@ class Training:
         for step, metrics in at.curve:
             self.task.report(step, metrics)
         return at, part("best")
+
+
+class Schedule(Protocol):
+    """The settings of a plain training loop, under the names that methods' configs share."""
+
+    @property
+    def learning_rate(self) -> float: ...
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def epochs(self) -> int: ...
+
+    @property
+    def patience(self) -> int | None: ...
+
+
+def train(config: Schedule, task: Task, state: nn.Module, optimizer: Optimizer, loss: Loss, **more: Any) -> int:
+    """Run a `Training` that descends one loss on the config's schedule. `more` holds its other fields."""
+    schedule: dict[str, Any] = {"epochs": config.epochs, "batch_size": config.batch_size, "patience": config.patience}
+    step = descending(optimizer, loss)
+    return Training(task=task, state=state, optimizers=[optimizer], step=step, **schedule, **more).run()
 
 
 def _without(windows: Sequence[Sequence[Tensor]], batches: int) -> list[Sequence[Tensor]]:

@@ -231,10 +231,10 @@ def _start_attention(config: CoatCbmConfig, attention: ConceptAttention, task: T
 
 
 METHOD = Method(
-    config=CoatCbmConfig,
-    model=CoatCbm,
-    needs=needs,
-    fit=fit,
+    CoatCbmConfig,
+    CoatCbm,
+    needs,
+    fit,
     needs_follow=("module", "patch_grid"),
     uses_bank=True,
     uses_owners=True,

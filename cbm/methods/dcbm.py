@@ -82,15 +82,11 @@ def fit(config: DcbmConfig, task: Task) -> Model:
         def weight_CM() -> Tensor:
             return whiten(head.weight) / scale
 
+        def logits(scores_BM: Tensor) -> Tensor:
+            return linear((scores_BM - mean_M) / deviation_M, weight_CM(), head.bias)
+
         model.facts["best_epoch"] = train_classifier(
-            scored,
-            head,
-            lambda scores_BM: linear((scores_BM - mean_M) / deviation_M, weight_CM(), head.bias),
-            lambda: config.sparsity * weight_CM().abs().sum(),
-            learning_rate=config.learning_rate,
-            batch_size=config.batch_size,
-            epochs=config.epochs,
-            patience=config.patience,
+            config, scored, head, logits, lambda: config.sparsity * weight_CM().abs().sum()
         )
     model.set_head(weight_CM(), head.bias, mean_M, deviation_M)
     if config.region_images < _AUTHORS_IMAGES:
@@ -99,12 +95,5 @@ def fit(config: DcbmConfig, task: Task) -> Model:
 
 
 METHOD = Method(
-    config=DcbmConfig,
-    model=Dcbm,
-    needs=needs,
-    fit=fit,
-    needs_follow=("region_images",),
-    uses_words=True,
-    detects="regions",
-    revision=2,
+    DcbmConfig, Dcbm, needs, fit, needs_follow=("region_images",), uses_words=True, detects="regions", revision=2
 )

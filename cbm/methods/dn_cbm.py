@@ -14,7 +14,7 @@ from cbm.concept_maps import nearest_words
 from cbm.heads import moments, on_scores, train_classifier, zeroed
 from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded
 from cbm.rows import Feed, Rows, chunks, map_rows
-from cbm.training import Batch, Training, descending
+from cbm.training import Batch, Training, adam, descending
 
 _EPOCHS_BETWEEN_REVIVALS, _REVIVED_LENGTH = 10, 0.2
 
@@ -68,9 +68,8 @@ class Autoencoder(nn.Module):
         """Reinitialise each unit that has not fired since the last call towards a badly reconstructed image."""
         dead_M, errors_B = ~self.fired_M, self(images_BE)[1].square().sum(1).cpu()
         if dead_M.any():
-            drawn = (errors_B**2 + 1e-30).multinomial(
-                int(dead_M.sum()), True, generator=torch.Generator().manual_seed(seed)
-            )
+            chance = torch.Generator().manual_seed(seed)
+            drawn = (errors_B**2 + 1e-30).multinomial(int(dead_M.sum()), True, generator=chance)
             self.directions_ME[dead_M] = normalize(images_BE[drawn] - self.centre_E, dim=1)
             length = _REVIVED_LENGTH * self.encoder.weight.norm(dim=1).mean()
             self.encoder.weight[dead_M], self.encoder.bias[dead_M] = length * self.directions_ME[dead_M], 0
@@ -95,16 +94,11 @@ def fit(config: DnCbmConfig, task: Task) -> Model:
         model.facts["units_that_fire"] = int(torch.stack([units_NM[i].any(0) for i in chunks(units_NM)]).any(0).sum())
         # Activations grow with the encoder's embeddings. At one length, one learning rate suits every encoder.
         length = float(map_rows(lambda units_BM: units_BM.norm(dim=1), units_NM, task.device).mean()) or 1.0
-        model.facts["best_epoch"] = train_classifier(
-            scored,
-            head,
-            lambda units_BM: head(units_BM) / length,
-            lambda: config.sparsity * head.weight.abs().mean() / length,
-            learning_rate=config.learning_rate,
-            batch_size=config.batch_size,
-            epochs=config.epochs,
-            patience=config.patience,
-        )
+
+        def penalty() -> Tensor:
+            return config.sparsity * head.weight.abs().mean() / length
+
+        model.facts["best_epoch"] = train_classifier(config, scored, head, lambda units: head(units) / length, penalty)
     model.head.load_state_dict({"weight": head.weight / length, "bias": torch.zeros(len(task.classes))})
     if task.pool_NE is None:
         model.caveat = "a variant, whose autoencoder was fitted on the training images"
@@ -119,7 +113,7 @@ def _autoencoder(config: DnCbmConfig, task: Task, pool_NE: Rows) -> Autoencoder:
     if found := task.stages.get("autoencoder", stage):
         coder.load_state_dict(found)
         return coder
-    optimizer = torch.optim.Adam(coder.parameters(), lr=config.autoencoder_learning_rate, fused=True)
+    optimizer = adam(coder, config.autoencoder_learning_rate)
     between = _EPOCHS_BETWEEN_REVIVALS * batch_count(pool_NE.shape[0], config.autoencoder_batch_size)
 
     def loss(batch: Batch) -> Tensor:
@@ -144,4 +138,4 @@ def _autoencoder(config: DnCbmConfig, task: Task, pool_NE: Rows) -> Autoencoder:
     return coder
 
 
-METHOD = Method(config=DnCbmConfig, model=DnCbm, needs=needs, fit=fit, uses_words=True, uses_pool=True, revision=2)
+METHOD = Method(DnCbmConfig, DnCbm, needs, fit, uses_words=True, uses_pool=True, revision=2)

@@ -14,10 +14,9 @@ from torch.nn.functional import cross_entropy, normalize
 from cbm.banks import Bank
 from cbm.concept_losses import ConceptLoss
 from cbm.concept_maps import unit_texts
-from cbm.heads import validator
 from cbm.interface import Config, Method, Model, Needs, Task, seeded, tokens
 from cbm.standardising import StandardisingHead
-from cbm.training import Batch, Training, descending
+from cbm.training import Batch, train
 from cbm.transport import plan
 from cbm.whitening import Ridge
 
@@ -91,7 +90,7 @@ def fit(config: DotCbmConfig, task: Task) -> Model:
     model = _initial_model(config, task, task.bank).to(task.device)
     head = StandardisingHead(task, model.text_ME, config.whitening)
     head.start(model.scores)
-    concept_loss, measure = ConceptLoss("bce", _TEMPERATURE, model.membership_CM), validator(task, model)
+    concept_loss = ConceptLoss("bce", _TEMPERATURE, model.membership_CM)
     state = nn.ModuleList([model, head, concept_loss])
     optimizer = torch.optim.AdamW(state.parameters(), lr=config.learning_rate, fused=True)
 
@@ -104,20 +103,7 @@ def fit(config: DotCbmConfig, task: Task) -> Model:
             + config.orthogonality_weight * sum(map(overlap, sides))
         )
 
-    def validate() -> float:
-        head.fold_into(model, model.scores)
-        return measure()
-
-    model.facts["best_epoch"] = Training(
-        task=task,
-        state=state,
-        optimizers=[optimizer],
-        step=descending(optimizer, loss),
-        validate=validate,
-        epochs=config.epochs,
-        batch_size=config.batch_size,
-        patience=config.patience,
-    ).run()
+    model.facts["best_epoch"] = train(config, task, state, optimizer, loss, validate=head.validator(model))
     model.caveat = "unverified, since it follows summaries of its paper"
     return model
 
@@ -140,12 +126,5 @@ def _initial_model(config: DotCbmConfig, task: Task, bank: Bank) -> DotCbm:
 
 
 METHOD = Method(
-    config=DotCbmConfig,
-    model=DotCbm,
-    needs=needs,
-    fit=fit,
-    needs_follow=("patch_grid",),
-    uses_bank=True,
-    uses_owners=True,
-    revision=2,
+    DotCbmConfig, DotCbm, needs, fit, needs_follow=("patch_grid",), uses_bank=True, uses_owners=True, revision=2
 )

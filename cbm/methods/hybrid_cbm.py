@@ -14,7 +14,7 @@ from cbm.heads import validator
 from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked
 from cbm.methods.labo import LaboConfig
 from cbm.submodular import choose
-from cbm.training import Batch, Training, descending
+from cbm.training import Batch, adam, train
 from cbm.transport import divergence
 
 _SCALE, _NAME_COSINE, _BLUR = 0.1, 0.85, 0.1
@@ -70,7 +70,7 @@ def fit(config: HybridCbmConfig, task: Task) -> Model:
         head = nn.Linear(len(texts) + classes * each, classes)
         nn.init.kaiming_normal_(head.weight)
     state, chance = nn.ModuleList([dynamic, head]).to(task.device), torch.Generator()
-    optimizer = torch.optim.Adam(state.parameters(), lr=config.learning_rate, fused=True)
+    optimizer = adam(state, config.learning_rate)
 
     def vectors_ME() -> Tensor:
         return _SCALE * torch.cat([fixed_ME, normalize(dynamic[0], dim=2).flatten(0, 1)])
@@ -98,16 +98,7 @@ def fit(config: HybridCbmConfig, task: Task) -> Model:
         folded.load_state_dict({"weight": head.weight.detach() @ vectors_ME().detach(), "bias": head.bias})
         return measure()
 
-    facts["best_epoch"] = Training(
-        task=task,
-        state=state,
-        optimizers=[optimizer],
-        step=descending(optimizer, loss),
-        validate=validate,
-        epochs=config.epochs,
-        batch_size=config.batch_size,
-        patience=config.patience,
-    ).run()
+    facts["best_epoch"] = train(config, task, state, optimizer, loss, validate=validate)
     names = [*texts, *nearest_words(task, vectors_ME()[len(texts) :], task.bank.concepts)]
     model = Projecting(width, classes, names, learned=classes * each).to(task.device)
     model.set_vectors(vectors_ME())
@@ -129,6 +120,4 @@ def _dynamic_per_class(config: HybridCbmConfig, task: Task, static: int, width: 
     return max(1, round((theirs - classes * (static + 1)) / (classes * (width + classes)))), {"coat_parameters": theirs}
 
 
-METHOD = Method(
-    config=HybridCbmConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True, uses_owners=True, revision=2
-)
+METHOD = Method(HybridCbmConfig, Projecting, needs, fit, uses_bank=True, uses_owners=True, revision=2)

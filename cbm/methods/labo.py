@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from cbm.concept_maps import Projecting
 from cbm.heads import train_classifier
-from cbm.interface import Config, Method, Model, Task, stacked
-from cbm.methods.pcbm import needs
+from cbm.interface import Config, Method, Model, Task, needs_concepts, stacked
 from cbm.submodular import choose
 
 _SCALE, _EPOCHS_BETWEEN_CHECKS = 100, 10
@@ -45,18 +44,13 @@ def fit_mixtures(config: MixtureConfig, task: Task, texts: Sequence[str], text_M
     model = Projecting(text_ME.shape[1], len(task.classes), texts).to(task.device)
     model.set_vectors(text_ME)
     association = nn.ParameterList([(torch.arange(len(task.classes))[:, None] == owners_M).float()]).to(task.device)
-    model.facts["best_epoch"] = train_classifier(
-        task,
-        association,
-        lambda images_BE: _SCALE * images_BE @ (association[0].softmax(1) @ model.fixed_ME).T,
-        learning_rate=config.learning_rate,
-        batch_size=config.batch_size,
-        epochs=config.epochs,
-        patience=config.patience,
-        check_every=_EPOCHS_BETWEEN_CHECKS,
-    )
+
+    def logits(images_BE: Tensor) -> Tensor:
+        return _SCALE * images_BE @ (association[0].softmax(1) @ model.fixed_ME).T
+
+    model.facts["best_epoch"] = train_classifier(config, task, association, logits, check_every=_EPOCHS_BETWEEN_CHECKS)
     model.head.load_state_dict({"weight": _SCALE * association[0].softmax(1), "bias": torch.zeros(len(task.classes))})
     return model
 
 
-METHOD = Method(config=LaboConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True, uses_owners=True, revision=2)
+METHOD = Method(LaboConfig, Projecting, needs_concepts, fit, uses_bank=True, uses_owners=True, revision=2)

@@ -8,15 +8,14 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from cbm.banks import Bank
 from cbm.batches import batch_count
 from cbm.concept_maps import Projecting
 from cbm.errors import FitError
-from cbm.heads import fit_sparse_head, moments
-from cbm.interface import Config, Method, Model, Needs, Task, seeded, stacked
-from cbm.rows import Feed, Mapped, chunks
+from cbm.heads import fit_sparse_head, moments, scores_of
+from cbm.interface import Config, Method, Model, Task, needs_scorer, seeded, stacked
+from cbm.rows import Feed, chunks
 from cbm.selection import Quantile, Threshold
-from cbm.training import Batch, Training
+from cbm.training import Batch, Training, adam
 
 _TOP_IMAGES, _STEPS_BETWEEN_CHECKS = 5, 50
 _CHUNK_VALUES = 2**19
@@ -58,11 +57,6 @@ def cubed_cosines(ours_BM: Tensor, theirs_BM: Tensor) -> Tensor:
     return (normalize(ours_BM**3, dim=0) * normalize(theirs_BM**3, dim=0)).sum(0)
 
 
-def needs(config: LfCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
-    return Needs(config.features, scorer_texts=bank.concepts)
-
-
 def fit(config: LfCbmConfig, task: Task) -> Model:
     assert task.bank is not None and task.train.scorer_NE is not None
     text_ME = normalize(stacked(task.scorer_text_vectors, task.bank.concepts), dim=1).to(task.device)
@@ -87,12 +81,12 @@ def fit(config: LfCbmConfig, task: Task) -> Model:
     names = [concepts[index] for index in kept.tolist()]
     model = LfCbm(weight_MD.shape[1], len(task.classes), names, learned=len(names)).to(task.device)
     model.set_vectors(weight_MD[faithful_M])
-    mean_M, deviation_M = moments(Mapped(model.scores, Feed(task.train.features, task.device), task.device))
+    mean_M, deviation_M = moments(scores_of(task, task.train, model.scores))
     model.set_vectors(weight_MD[faithful_M] / deviation_M[:, None])
     model.mean_M.copy_(mean_M / deviation_M)
     model.membership_CM.copy_(task.bank.membership_CM(len(task.classes), names))
     model.facts = {"activation_threshold": threshold}
-    fit_sparse_head(model, task, config.sparsity, config.l1_ratio, config.max_passes)
+    fit_sparse_head(model, task, lambda net: net.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes))
     return model
 
 
@@ -104,7 +98,7 @@ def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> 
     assert task.val.scorer_NE is not None
     with seeded(task.seed):
         layer = nn.Linear(task.train.features.shape[1], len(text_ME), bias=False).to(task.device)
-    optimizer = torch.optim.Adam(layer.parameters(), lr=config.learning_rate, fused=True)
+    optimizer = adam(layer, config.learning_rate)
     val_ND, val_NE = (
         rows[torch.arange(rows.shape[0])].to(task.device) for rows in (task.val.features, task.val.scorer_NE)
     )
@@ -148,4 +142,4 @@ def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> 
     return found["weight"], found["agreement"]
 
 
-METHOD = Method(config=LfCbmConfig, model=LfCbm, needs=needs, fit=fit, needs_follow=("features",), uses_bank=True)
+METHOD = Method(LfCbmConfig, LfCbm, needs_scorer, fit, needs_follow=("features",), uses_bank=True)

@@ -1,12 +1,10 @@
 """The black-box reference: logistic regression on the encoder's features."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
 
-from cbm.banks import Bank
-from cbm.interface import Config, Method, Model, Needs, Task
+from cbm.interface import Config, Method, Model, Task, needs_features
 from cbm.logistic import fit_logistic
 from cbm.rows import Feed
 
@@ -16,10 +14,6 @@ class LinearProbeConfig(Config):
     """C in ½‖W‖² + C·Σ CE, as in scikit-learn. The default is that of CLIP's own example."""
     features: Literal["pooled", "embedding"] = "pooled"
     max_iterations: int = Field(default=1000, ge=1)
-
-
-def needs(config: LinearProbeConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    return Needs(config.features)
 
 
 def fit(config: LinearProbeConfig, task: Task) -> Model:
@@ -36,4 +30,4 @@ def fit(config: LinearProbeConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(config=LinearProbeConfig, model=Model, needs=needs, fit=fit, needs_follow=("features",))
+METHOD = Method(LinearProbeConfig, Model, needs_features, fit, needs_follow=("features",))

@@ -3,7 +3,7 @@
 Free vectors are learned, each is replaced by its nearest attribute, and the head is then trained on those.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from pydantic import Field
@@ -13,10 +13,10 @@ from torch.nn.functional import cross_entropy, normalize
 from cbm.banks import Bank
 from cbm.concept_maps import Projecting, unit_texts
 from cbm.errors import InputError
-from cbm.heads import validator
-from cbm.interface import Config, Method, Model, Needs, Task, seeded
+from cbm.heads import Penalty
+from cbm.interface import Config, Method, Model, Task, needs_concepts, seeded
 from cbm.standardising import StandardisingHead
-from cbm.training import Batch, Training, descending
+from cbm.training import Batch, train
 from cbm.whitening import Ridge
 
 _PER_CLASS, _RIDGE = 5, 1e-3
@@ -35,11 +35,6 @@ class Lm4cvConfig(Config):
     batch_size: int = Field(default=512, ge=2)
     epochs: int = Field(default=5000, ge=1)
     patience: int | None = Field(default=10, ge=1)
-
-
-def needs(config: Lm4cvConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
-    return Needs("embedding", texts=bank.concepts)
 
 
 def check(config: Lm4cvConfig, bank: Bank) -> None:
@@ -96,34 +91,15 @@ def fit(config: Lm4cvConfig, task: Task) -> Model:
 
 
 def _train(
-    config: Lm4cvConfig,
-    task: Task,
-    model: Projecting,
-    head: StandardisingHead,
-    penalty: Callable[[], Tensor | float],
-    stage: str | None,
+    config: Lm4cvConfig, task: Task, model: Projecting, head: StandardisingHead, penalty: Penalty, stage: str | None
 ) -> int:
     optimizer = torch.optim.Adam([model.learned_ME, *head.parameters()], lr=config.learning_rate)
-    measure = validator(task, model)
+    state = nn.ModuleList([model, head])
 
     def loss(batch: Batch) -> Tensor:
         return cross_entropy(head(model.scores(batch.features)), batch.labels_B) + penalty()
 
-    def validate() -> float:
-        head.fold_into(model, model.scores)
-        return measure()
-
-    return Training(
-        task=task,
-        state=nn.ModuleList([model, head]),
-        optimizers=[optimizer],
-        step=descending(optimizer, loss),
-        validate=validate,
-        epochs=config.epochs,
-        batch_size=config.batch_size,
-        patience=config.patience,
-        stage=stage,
-    ).run()
+    return train(config, task, state, optimizer, loss, validate=head.validator(model), stage=stage)
 
 
-METHOD = Method(config=Lm4cvConfig, model=Projecting, needs=needs, check=check, fit=fit, uses_bank=True, revision=2)
+METHOD = Method(Lm4cvConfig, Projecting, needs_concepts, fit, check=check, uses_bank=True, revision=2)

@@ -16,7 +16,7 @@ from cbm.lora import Lora
 from cbm.methods import linear_probe
 from cbm.rows import Mapped
 from cbm.spilling import spilled
-from cbm.training import Batch, Training, descending
+from cbm.training import Batch, train
 
 
 class LoraLpConfig(Config):
@@ -65,20 +65,11 @@ def fit(config: LoraLpConfig, task: Task) -> Model:
     def loss(batch: Batch) -> Tensor:
         return cross_entropy(model(batch.features), batch.labels_B)
 
-    model.facts["best_epoch"] = Training(
-        task=task,
-        state=model,
-        optimizers=[optimizer],
-        step=descending(optimizer, loss),
-        validate=validator(task, model),
-        epochs=config.epochs,
-        batch_size=config.batch_size,
-        patience=config.patience,
-        rate=lambda done: (1 + math.cos(math.pi * done / config.epochs)) / 2,
-    ).run()
+    def rate(done: float) -> float:
+        return (1 + math.cos(math.pi * done / config.epochs)) / 2
+
+    model.facts["best_epoch"] = train(config, task, model, optimizer, loss, validate=validator(task, model), rate=rate)
     return model
 
 
-METHOD = Method(
-    config=LoraLpConfig, model=LoraLp, needs=lambda config, classes, bank: Needs(PIXELS), fit=fit, revision=2
-)
+METHOD = Method(LoraLpConfig, LoraLp, lambda config, classes, bank: Needs(PIXELS), fit, revision=2)

@@ -24,4 +24,4 @@ def fit(config: MajorityConfig, task: Task) -> Model:
     return model.to(task.device)
 
 
-METHOD = Method(config=MajorityConfig, model=Majority, needs=lambda config, classes, bank: Needs(), fit=fit)
+METHOD = Method(MajorityConfig, Majority, lambda config, classes, bank: Needs(), fit)

@@ -2,18 +2,17 @@
 
 import math
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import Field
 
-from cbm.banks import Bank
 from cbm.batches import shuffled_batches
 from cbm.concept_maps import Projecting, unit_texts
-from cbm.interface import Config, Method, Needs, Task
-from cbm.rows import Feed, Mapped, Rows
+from cbm.heads import scores_of
+from cbm.interface import Config, Method, Task, needs_concepts
+from cbm.rows import Rows
 
 _MOST_SCORES = 2**27
 
@@ -25,19 +24,12 @@ class PcbmConfig(Config):
     max_passes: int = Field(default=10_000, ge=1)
 
 
-def needs(config: Config, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
-    return Needs("embedding", texts=bank.concepts)
-
-
 def fit(config: PcbmConfig, task: Task) -> Projecting:
     assert task.bank is not None
     model = Projecting(task.train.features.shape[1], len(task.classes), task.bank.concepts).to(task.device)
     model.set_vectors(unit_texts(task, task.bank.concepts))
     model.membership_CM.copy_(task.bank.membership_CM(len(task.classes)))
-    head, converged = _classifier(
-        config, task, Mapped(model.scores, Feed(task.train.features, task.device), task.device)
-    )
+    head, converged = _classifier(config, task, scores_of(task, task.train, model.scores))
     weight_CM, bias_C = torch.from_numpy(head.coef_), torch.from_numpy(head.intercept_)
     if len(task.classes) == 2:  # scikit-learn then fits the second class alone.
         weight_CM, bias_C = torch.cat([0 * weight_CM, weight_CM]), torch.cat([0 * bias_C, bias_C])
@@ -78,4 +70,4 @@ def _classifier(config: PcbmConfig, task: Task, scores_NM: Rows) -> tuple[Any, b
     return head, False
 
 
-METHOD = Method(config=PcbmConfig, model=Projecting, needs=needs, fit=fit, uses_bank=True)
+METHOD = Method(PcbmConfig, Projecting, needs_concepts, fit, uses_bank=True)

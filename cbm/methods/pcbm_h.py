@@ -1,13 +1,14 @@
 """PCBM-h: a fitted PCBM plus a linear map of the image's vector that bypasses the concepts, so it is no bottleneck."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from cbm.heads import train_classifier, zeroed
-from cbm.interface import Method, Model, Task
+from cbm.interface import Method, Model, Task, needs_concepts
 from cbm.methods import pcbm
 from cbm.metrics import accuracy
 
@@ -18,6 +19,7 @@ class PcbmHConfig(pcbm.PcbmConfig):
     learning_rate: float = Field(default=0.01, gt=0)
     batch_size: int = Field(default=64, ge=1)
     epochs: int = Field(default=20, ge=1)
+    patience: ClassVar[None] = None  # Not a setting: it never stops early.
 
 
 class PcbmH(Model):
@@ -43,24 +45,17 @@ def fit(config: PcbmHConfig, task: Task) -> Model:
     residual = zeroed(nn.Linear(width, len(task.classes))).to(task.device)
     folded_CE = base.head.weight @ base.fixed_ME
     best_epoch = train_classifier(
+        config,
         task,
         residual,
         lambda images_BE: images_BE @ folded_CE.T + base.head.bias + residual(images_BE),
         lambda: config.residual_penalty * residual.weight.square().mean(),
-        learning_rate=config.learning_rate,
-        batch_size=config.batch_size,
-        epochs=config.epochs,
-        patience=None,
     )
     model = PcbmH(width, len(task.classes), task.bank.concepts).to(task.device)
-    model.load_state_dict(
-        {
-            "text_ME": base.fixed_ME,
-            "membership_CM": base.membership_CM,
-            "head.weight": torch.cat([base.head.weight, residual.weight], dim=1),
-            "head.bias": base.head.bias + residual.bias,
-        }
-    )
+    model.text_ME.copy_(base.fixed_ME)
+    model.membership_CM.copy_(base.membership_CM)
+    weight_CM = torch.cat([base.head.weight, residual.weight], dim=1)
+    model.head.load_state_dict({"weight": weight_CM, "bias": base.head.bias + residual.bias})
     alone_N, both_N = (one.logits(task.val.features).argmax(1) for one in (base, model))
     model.facts = base.facts | {
         "best_epoch": best_epoch,
@@ -70,4 +65,4 @@ def fit(config: PcbmHConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(config=PcbmHConfig, model=PcbmH, needs=pcbm.needs, fit=fit, uses_bank=True)
+METHOD = Method(PcbmHConfig, PcbmH, needs_concepts, fit, uses_bank=True)

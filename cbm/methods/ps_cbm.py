@@ -6,7 +6,7 @@ Where the paper and its authors' code differ, this follows the code.
 import copy
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import torch
@@ -14,14 +14,14 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cbm.banks import Bank
 from cbm.batches import batch_count, shuffled_batches, shuffled_classes
 from cbm.concept_maps import Detecting
 from cbm.elastic_net import ElasticNet, SparseLayer
 from cbm.errors import FitError
-from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded, stacked
+from cbm.heads import fit_sparse_head
+from cbm.interface import Config, Method, Model, Split, Task, needs_scorer, seeded, stacked
 from cbm.late import Late
-from cbm.rows import Feed, Mapped, chunks
+from cbm.rows import Feed, chunks, mean_loss
 from cbm.selection import (
     Affinities,
     Quantile,
@@ -32,7 +32,7 @@ from cbm.selection import (
     measure_affinities,
     select,
 )
-from cbm.spilling import worked_out_once
+from cbm.training import adam
 
 _CHECK_EVERY = 50
 _AMPLE_PASSES = 10_000
@@ -77,11 +77,6 @@ class PsCbmConfig(Config):
         return {"merge_threshold", "merge_share"} if self.sharing == "independent" else set()
 
 
-def needs(config: PsCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
-    return Needs(config.features, scorer_texts=bank.concepts)
-
-
 def fit(config: PsCbmConfig, task: Task) -> Model:
     assert task.bank is not None
     text_ME = stacked(task.scorer_text_vectors, task.bank.texts)
@@ -107,15 +102,8 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     for step, train_loss, val_loss in curve.tolist():
         task.report(int(step), {"train/concept_loss": train_loss, "val/concept_loss": val_loss})
 
-    scores_NM = Mapped(model.scores, Feed(task.train.features, task.device), task.device)
-    with worked_out_once(scores_NM, task.device, task.scratch) as kept_NM:
-        final = _final_layer(config, task, ElasticNet(kept_NM, task.train.labels_N, standardise=True), stage)
-    model.head.load_state_dict({"weight": final.weight, "bias": final.bias})
-    model.facts = {
-        "confidence_threshold": selection.confidence_threshold,
-        "converged": final.converged,
-        "passes": final.passes,
-    }
+    model.facts = {"confidence_threshold": selection.confidence_threshold}
+    fit_sparse_head(model, task, lambda problem: _final_layer(config, task, problem, stage))
     if selection.merge_threshold is not None:
         model.facts["merge_threshold"] = selection.merge_threshold
     return model
@@ -204,25 +192,20 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
     check_every = max(_CHECK_EVERY, 4 * val.shape[0] // config.batch_size)
     generator = torch.Generator().manual_seed(task.seed)
     batches = (index for _ in itertools.count() for index in shuffled_batches(count, config.batch_size, generator))
-    optimizer = torch.optim.Adam(
-        layer.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
-    )
+    optimizer = adam(layer, config.learning_rate, config.weight_decay)
+
+    def error(features_BD: Tensor, labels_BM: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(layer(features_BD), labels_BM.float())
+
     curve, best_loss, best_weights, stalled = [], math.inf, {}, 0
     for step, index in zip(range(1, steps + 1), batches, strict=False):
-        loss = binary_cross_entropy_with_logits(layer(train[index]), train_labels(index).float())
+        loss = error(train[index], train_labels(index))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         if step % check_every and step != steps:
             continue
-        with torch.no_grad():
-            val_loss = (
-                sum(
-                    len(part) * float(binary_cross_entropy_with_logits(layer(val[part]), val_labels(part).float()))
-                    for part in chunks(val)
-                )
-                / val.shape[0]
-            )
+        val_loss = mean_loss(lambda part: error(val[part], val_labels(part)), val)
         if not math.isfinite(val_loss):
             raise FitError(f"the concept layer diverged by step {step}. Lower learning_rate")
         curve.append([step, loss.item(), val_loss])
@@ -236,12 +219,4 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
     return torch.tensor(curve, dtype=torch.float64)
 
 
-METHOD = Method(
-    config=PsCbmConfig,
-    model=Detecting,
-    needs=needs,
-    fit=fit,
-    needs_follow=("features",),
-    uses_bank=True,
-    uses_owners=True,
-)
+METHOD = Method(PsCbmConfig, Detecting, needs_scorer, fit, needs_follow=("features",), uses_bank=True, uses_owners=True)

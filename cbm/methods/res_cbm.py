@@ -162,4 +162,4 @@ def _train(
     ).run()
 
 
-METHOD = Method(config=ResCbmConfig, model=ResCbm, needs=needs, check=check, fit=fit, uses_bank=True, uses_words=True)
+METHOD = Method(ResCbmConfig, ResCbm, needs, fit, check=check, uses_bank=True, uses_words=True)

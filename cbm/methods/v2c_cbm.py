@@ -43,9 +43,8 @@ def tally(config: V2cCbmConfig, pool: Feed, guides_CE: Tensor, words_WE: Tensor)
         rows_KC = torch.cat([rows_KC, index[:, None].expand(-1, len(guides_CE))]).gather(0, places_KC.cpu())
     winners = []
     for rows_K in rows_KC.T:
-        votes_W = (
-            (pool[rows_K.sort().values] @ words_WE.T).topk(min(config.votes, len(words_WE))).indices.ravel().bincount()
-        )
+        products_KW = pool[rows_K.sort().values] @ words_WE.T
+        votes_W = products_KW.topk(min(config.votes, len(words_WE))).indices.ravel().bincount()
         order = votes_W.argsort(descending=True, stable=True)[: config.per_class]
         winners.append(order[votes_W[order] > 0].cpu())
     return winners
@@ -70,13 +69,4 @@ def fit(config: V2cCbmConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(
-    config=V2cCbmConfig,
-    model=Projecting,
-    needs=needs,
-    fit=fit,
-    uses_words=True,
-    uses_phrases=True,
-    uses_pool=True,
-    revision=2,
-)
+METHOD = Method(V2cCbmConfig, Projecting, needs, fit, uses_words=True, uses_phrases=True, uses_pool=True, revision=2)

@@ -4,7 +4,7 @@ An open-vocabulary detector says which of its class's concepts an image shows. A
 reads it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import torch
@@ -12,14 +12,13 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cbm.banks import Bank
 from cbm.concept_maps import Detecting
 from cbm.errors import FitError
 from cbm.heads import fit_sparse_head
-from cbm.interface import Config, Method, Model, Needs, Split, Task, seeded
-from cbm.rows import Feed, Rows, chunks
+from cbm.interface import Config, Method, Model, Split, Task, needs_features, seeded
+from cbm.rows import Feed, Rows, chunks, mean_loss
 from cbm.selection import Quantile
-from cbm.training import Batch, Training, descending
+from cbm.training import Batch, adam, train
 
 
 class VlgCbmConfig(Config):
@@ -41,10 +40,6 @@ class VlgCbmConfig(Config):
     max_passes: int = Field(default=10_000, ge=1)
 
 
-def needs(config: VlgCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    return Needs(config.features)
-
-
 def labeller(task: Task, split: Split, threshold: float) -> Callable[[Tensor], Tensor]:
     """A function from row indices to concept labels. A concept that the image's class does not own is never present."""
     assert task.bank is not None and split.detections_NW is not None
@@ -56,9 +51,8 @@ def labeller(task: Task, split: Split, threshold: float) -> Callable[[Tensor], T
 
     def label(index_B: Tensor) -> Tensor:
         labels_BM = torch.zeros(len(index_B), len(column) + 1, device=task.device)
-        return labels_BM.scatter_(1, columns_CW[split.labels_N[index_B]], (detections[index_B] > threshold).float())[
-            :, :-1
-        ]
+        found_BW = (detections[index_B] > threshold).float()
+        return labels_BM.scatter_(1, columns_CW[split.labels_N[index_B]], found_BW)[:, :-1]
 
     return label
 
@@ -89,9 +83,7 @@ def fit(config: VlgCbmConfig, task: Task) -> Model:
     model.membership_CM.copy_(task.bank.membership_CM(len(task.classes))[:, kept.cpu()])
     layer = model.to(task.device).layer
     weights_M = config.positive_weight * (count - positives_M[kept]).clamp_min(1) / positives_M[kept]
-    optimizer = torch.optim.Adam(
-        layer.parameters(), lr=config.learning_rate, weight_decay=config.weight_decay, fused=True
-    )
+    optimizer = adam(layer, config.learning_rate, config.weight_decay)
 
     def error(features_BD: Tensor, labels_BM: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(layer(features_BD), labels_BM[:, kept], pos_weight=weights_M)
@@ -99,36 +91,25 @@ def fit(config: VlgCbmConfig, task: Task) -> Model:
     def loss(batch: Batch) -> Tensor:
         return error(batch.features, labels(batch.index_B))
 
-    @torch.no_grad()
     def likelihood() -> float:
-        return -sum(len(index) * float(error(val[index], val_labels(index))) for index in chunks(val)) / val.shape[0]
+        return -mean_loss(lambda index: error(val[index], val_labels(index)), val)
 
     stage = config.model_dump(exclude={"sparsity", "l1_ratio", "max_passes"})
     if found := task.stages.get("concept-layer", stage):
         layer.load_state_dict(found)
     else:
-        Training(
-            task=task,
-            state=layer,
-            optimizers=[optimizer],
-            step=descending(optimizer, loss),
-            validate=likelihood,
-            measure="val/concept_likelihood",
-            epochs=config.epochs,
-            batch_size=config.batch_size,
-            patience=config.patience,
-        ).run()
+        train(config, task, layer, optimizer, loss, validate=likelihood, measure="val/concept_likelihood")
         task.stages.put("concept-layer", stage, layer.state_dict())
     model.facts = {"box_threshold": threshold}
-    fit_sparse_head(model, task, config.sparsity, config.l1_ratio, config.max_passes)
+    fit_sparse_head(model, task, lambda net: net.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes))
     return model
 
 
 METHOD = Method(
-    config=VlgCbmConfig,
-    model=Detecting,
-    needs=needs,
-    fit=fit,
+    VlgCbmConfig,
+    Detecting,
+    needs_features,
+    fit,
     needs_follow=("features",),
     uses_bank=True,
     uses_owners=True,

@@ -63,6 +63,4 @@ def fit(config: ZeroShotConfig, task: Task) -> Model:
     return model.to(task.device)
 
 
-METHOD = Method(
-    config=ZeroShotConfig, model=ZeroShot, needs=needs, fit=fit, needs_follow=("templates",), accepts_bank=True
-)
+METHOD = Method(ZeroShotConfig, ZeroShot, needs, fit, needs_follow=("templates",), accepts_bank=True)
