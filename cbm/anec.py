@@ -35,9 +35,8 @@ def anec(model: Model, train: Split, test: Split, scratch: Path | None = None) -
         return torch.stack([(scores_BM @ weight_CM.T + bias_C).argmax(1) for weight_CM, bias_C in heads], dim=1)
 
     shares = [accuracy(column, test.labels_N) for column in map_rows(predict, test.features, device).T]
-    return {f"anec_{k}": share for k, share in zip(LEVELS, shares, strict=True)} | {
-        "anec_avg": statistics.fmean(shares)
-    }
+    by_level = {f"anec_{k}": share for k, share in zip(LEVELS, shares, strict=True)}
+    return by_level | {"anec_avg": statistics.fmean(shares)}
 
 
 def sparse_heads(scores_NM: Rows, labels_N: Tensor) -> list[tuple[Tensor, Tensor]]:

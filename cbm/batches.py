@@ -43,14 +43,12 @@ def shuffled_windows(shape: Sequence[int], batch_size: int, generator: torch.Gen
         batches = shuffled_batches(count, batch_size, generator)
         return [batches[start : start + size] for start in range(0, len(batches), size)]
     block = min(_MOST_BLOCK_ROWS, math.ceil(_BLOCK_VALUES / math.prod(shape[1:])))
-    order = (
-        block * torch.randperm(math.ceil(count / block), generator=generator)[:, None] + torch.arange(block)
-    ).ravel()
+    starts = block * torch.randperm(math.ceil(count / block), generator=generator)
+    order = (starts[:, None] + torch.arange(block)).ravel()
     batches = order[order < count].tensor_split(batch_count(count, batch_size))
     windows: list[Sequence[Tensor]] = []
     for start in range(0, len(batches), size):
         rows = torch.cat(batches[start : start + size])
-        windows.append(
-            rows[torch.randperm(len(rows), generator=generator)].tensor_split(min(size, len(batches) - start))
-        )
+        shuffled = rows[torch.randperm(len(rows), generator=generator)]
+        windows.append(shuffled.tensor_split(min(size, len(batches) - start)))
     return windows
