@@ -41,8 +41,6 @@ def first_refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
         return refusal(key, found["input"], "It should hold keys and values, or be {}.")
     if found["type"] == "string_type" and isinstance(found["input"], int | float):
         return refusal(key, found["input"], "It should be text. Put it in quotes.")
-    if found["type"] == "literal_error" and isinstance(found["input"], str):
-        return refusal(key, found["input"], f"It should be {found.get('ctx', {})['expected']}.")
     return refusal(key, found["input"], _sentence(found["msg"]))
 
 

@@ -5,15 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Discriminator,
-    Field,
-    Tag,
-    ValidationError,
-    field_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, field_validator
 
 from cbm.errors import InputError, listed, suggestion
 from cbm.metric_table import options
@@ -36,6 +28,19 @@ def _printable(name: str) -> str:
     if not name.strip() or len(name) > 120 or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", name):
         raise ValueError("a name should be 1 to 120 characters, on one line and with no control character")
     return name
+
+
+def _counts(given: Any, fewest: int) -> tuple[int | None, ...]:
+    counts = given if isinstance(given, list) else [given]
+    if not counts or not all(count == "all" or (type(count) is int and count >= fewest) for count in counts):
+        raise ValueError(f"it should list whole numbers from {fewest} up, or `all`")
+    return _distinct([None if count == "all" else count for count in counts])
+
+
+def _distinct(values: list[Any]) -> tuple[Any, ...]:
+    if len(set(values)) < len(values):
+        raise ValueError("one value is listed twice; remove the repeat")
+    return tuple(values)
 
 
 Name = Annotated[str, AfterValidator(_printable)]
@@ -73,7 +78,7 @@ class Study(Section):
     scorer: str | None = Field(default=None, min_length=1)
     detector: str | None = Field(default=None, min_length=1)
     proposer: str = Field(default="facebook/detr-resnet-50", min_length=1)
-    datasets: dict[Name, Dataset] = Field(min_length=1)
+    datasets: dict[Name, Annotated[Dataset, OrEmpty]] = Field(min_length=1)
     methods: Methods = Field(min_length=1)
     objective: Objective = "accuracy"
     metrics: Annotated[tuple[Metric, ...], Field(strict=False)] = ()
@@ -81,8 +86,8 @@ class Study(Section):
     trials: int = Field(default=20, ge=1)
     seeds: int = Field(default=4, ge=1, le=limits.SEEDS)
     seed: int = Field(default=0, ge=0)
-    shots: tuple[int | None, ...] = (None,)
-    class_counts: tuple[int | None, ...] = (None,)
+    shots: Annotated[tuple[int | None, ...], BeforeValidator(lambda given: _counts(given, fewest=1))] = (None,)
+    class_counts: Annotated[tuple[int | None, ...], BeforeValidator(lambda given: _counts(given, fewest=2))] = (None,)
     """In these two, None is all."""
     language_model: Endpoint | None = None
     judge: Judge | None = None
@@ -109,13 +114,6 @@ class Study(Section):
         if version != 1:
             raise ValueError("this cbmlab reads version 1; a later one needs an upgrade")
         return version
-
-    @field_validator("datasets", mode="before")
-    @classmethod
-    def _bare_names(cls, datasets: Any) -> Any:
-        if not isinstance(datasets, dict):
-            return datasets
-        return {name: {} if entry is None else entry for name, entry in datasets.items()}
 
     @field_validator("methods", mode="before")
     @classmethod
@@ -144,29 +142,6 @@ class Study(Section):
     @classmethod
     def _one_or_more(cls, given: Any) -> Any:
         return given if isinstance(given, list) else [given]
-
-    @field_validator("shots", mode="before")
-    @classmethod
-    def _shots(cls, given: Any) -> tuple[int | None, ...]:
-        return _counts(given, fewest=1)
-
-    @field_validator("class_counts", mode="before")
-    @classmethod
-    def _class_counts(cls, given: Any) -> tuple[int | None, ...]:
-        return _counts(given, fewest=2)
-
-
-def _counts(given: Any, fewest: int) -> tuple[int | None, ...]:
-    counts = given if isinstance(given, list) else [given]
-    if not counts or not all(count == "all" or (type(count) is int and count >= fewest) for count in counts):
-        raise ValueError(f"it should list whole numbers from {fewest} up, or `all`")
-    return _distinct([None if count == "all" else count for count in counts])
-
-
-def _distinct(values: list[Any]) -> tuple[Any, ...]:
-    if len(set(values)) < len(values):
-        raise ValueError("one value is listed twice; remove the repeat")
-    return tuple(values)
 
 
 def parse_study(content: Any, overrides: Sequence[str] = ()) -> Study:
