@@ -6,7 +6,7 @@ import shutil
 import pytest
 from generated import BANK, write_dataset
 
-from cbm.errors import Damaged
+from cbm.errors import Damaged, InputError
 from orchestration.planning.study_files import load_study
 from orchestration.stages.flow import run_study
 from workloads.builtin import source_folder
@@ -30,3 +30,11 @@ def test_a_built_in_dataset_that_lost_an_image_is_not_trusted(home):
     next(source_folder(home, "digits").glob("*/*.png")).unlink()
     with pytest.raises(Damaged, match="sources/digits-1 is damaged"):
         source_folder(home, "digits")
+
+
+def test_two_names_for_the_same_weights_are_refused_before_anything_is_encoded(home, dataset, tmp_path, tiny_encoder):
+    twin = f"local-dir:{shutil.copytree(tiny_encoder.removeprefix('local-dir:'), tmp_path / 'tiny')}"
+    study = {"name": "s", "encoder": {"each": [tiny_encoder, twin]}, "datasets": {"d": dataset}}
+    with pytest.raises(InputError, match="two names for the same weights"):
+        run_study(load_study(study | {"methods": {"linear-probe": {}}}), home)
+    assert not home.exists("features")
