@@ -1,6 +1,6 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
-SPREAD ?= --numprocesses 2 --dist loadfile
+SPREAD ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
 SELECT ?= not slow
 INSTALLED := .venv/.installed
 

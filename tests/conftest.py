@@ -18,6 +18,13 @@ os.environ["PATH"] = os.pathsep.join(
 torch.set_num_threads(1)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with long tests go first, so that the quick ones even out the processes at the end."""
+    long = {item.path for item in items if item.get_closest_marker("slow") or "on_ray" in item.fixturenames}
+    items.sort(key=lambda item: item.path not in long)
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of real images, published banks and the authors' outputs."""
