@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from functools import partial
@@ -21,8 +22,18 @@ torch.set_num_threads(1)
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """Files with long tests go first, so that the quick ones even out the processes at the end."""
-    long = {item.path for item in items if item.get_closest_marker("slow") or "on_ray" in item.fixturenames}
+    long = {item.path for item in items if item.get_closest_marker("slow") or item.path.name == "test_flow.py"}
     items.sort(key=lambda item: item.path not in long)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The libraries hold millions of objects, which every collection would walk.
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Spares the seconds that drawing takes, in a test that never reads the report."""
+    monkeypatch.setattr("orchestration.report.page.render", lambda *given: "")
 
 
 @pytest.fixture(scope="session")

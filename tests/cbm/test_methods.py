@@ -34,16 +34,11 @@ EVERY = [
 
 
 @pytest.mark.parametrize(("name", "settings"), EVERY, ids=str)
-def test_it_learns_the_planted_classes(name, settings, device):
-    config, task, held_out = planted(name, device, **settings)
-    score = accuracy(fitted(name, config, task).logits(held_out.features).argmax(1), held_out.labels_N)
-    assert score == 0.4 if name == "majority" else score >= 0.95
-
-
-@pytest.mark.parametrize(("name", "settings"), EVERY, ids=str)
-def test_it_repeats_under_a_seed_and_survives_saving(name, settings, device):
+def test_it_learns_the_planted_classes_repeats_under_a_seed_and_survives_saving(name, settings, device):
     config, task, held_out = planted(name, device, **settings)
     model = fitted(name, config, task)
+    score = accuracy(model.logits(held_out.features).argmax(1), held_out.labels_N)
+    assert score == 0.4 if name == "majority" else score >= 0.95
     torch.rand(5)
     assert torch.equal(fitted(name, config, task).logits(held_out.features), model.logits(held_out.features))
     loaded = METHODS[name].model(**json.loads(json.dumps(model.arguments)))

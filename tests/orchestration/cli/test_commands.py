@@ -104,6 +104,7 @@ def test_a_mistake_is_one_line_and_status_2_before_anything_starts(study, home, 
     assert not home.root.exists()
 
 
+@pytest.mark.slow
 def test_a_run_stays_on_loopback_and_prints_only_its_own_lines(study, tmp_path, on_ray):
     home, addresses, family = tmp_path / "my home", set(), set()
     process = psutil.Popen(
@@ -173,7 +174,7 @@ def test_ctrl_c_keeps_finished_trials_and_leaves_no_process(study, home, on_ray)
     left = psutil.wait_procs(family, timeout=20)[1]
     assert [member for member in left if member.status() != psutil.STATUS_ZOMBIE] == []
     kept = {name: home.path(name).read_bytes() for name in home.names("trials")}
-    cbmlab(*arguments)
+    cbmlab(*arguments, "--set", "resources.runner=in-process")
     assert rows_of("tints", home.root)["d", "ps-cbm"]["trials"] == 30
     assert {name: home.path(name).read_bytes() for name in kept} == kept
 

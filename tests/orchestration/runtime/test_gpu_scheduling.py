@@ -1,5 +1,6 @@
 """Ray's logical GPUs: the scheduling of a GPU machine, with the computing done on whatever is here."""
 
+import pytest
 import ray
 from generated import write_dataset
 
@@ -9,6 +10,7 @@ from orchestration.planning.resources import NodeType, Pool
 from orchestration.runtime import cluster, ray_data
 
 
+@pytest.mark.slow
 def test_encoders_take_whole_gpus_and_trials_share_them(tmp_path, tiny_encoder, monkeypatch, on_ray):
     class OnCpu(Pool):
         device = "cpu"

@@ -26,7 +26,7 @@ from orchestration.tracking.store import tracking_uri
 from workloads.storage.home import Home
 from workloads.trials.records import Job
 
-pytestmark = pytest.mark.usefixtures("on_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("on_ray")]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -64,7 +64,6 @@ def test_killed_workers_are_replaced_and_a_long_fit_goes_on_from_its_checkpoint(
     assert resumed["facts"]["resumed"] == 1
 
 
-@pytest.mark.slow
 def test_input_that_always_kills_its_worker_fails_by_name(sound, tmp_path, monkeypatch):
     class Doomed(ray_data._Actor):
         def _count_try(self, job):
@@ -89,7 +88,6 @@ def test_input_that_always_kills_its_worker_fails_by_name(sound, tmp_path, monke
         orchestration.run(sound[0], home=home.root)
 
 
-@pytest.mark.slow
 def test_two_studies_at_once_share_one_home(sound, home, tmp_path):
     joining = {
         "RAY_ADDRESS": ray.get_runtime_context().gcs_address,

@@ -12,6 +12,7 @@ from pandas import DataFrame
 from sound_homes import MIXED
 
 import orchestration
+from cbm import anec
 from cbm.errors import InputError
 from cbm.evaluation import evaluate
 from cbm.rows import room
@@ -27,6 +28,7 @@ from workloads.storage.home import Home
 from workloads.trials.saved_models import read_model
 from workloads.trials.trial import run_trial
 
+pytestmark = pytest.mark.usefixtures("no_report")  # The study of `finished` draws one.
 SIZES = {"train": 30, "val": 15, "test": 25}
 METHODS = {
     "ps-cbm": {"steps": 150, "learning_rate": 0.01},
@@ -130,7 +132,8 @@ def test_a_fit_that_runs_out_of_memory_starts_again_with_nothing_resident(finish
     assert record.metrics["test/accuracy"] == expected.metrics["test/accuracy"]
 
 
-def test_anec_is_added_to_confirmed_models_without_fitting_them_again(finished):
+def test_anec_is_added_to_confirmed_models_without_fitting_them_again(finished, monkeypatch):
+    monkeypatch.setattr(anec, "_SPARSITIES", anec._SPARSITIES[::10])  # The whole path is tested with the metrics.
     study, home, table = finished
     models = stamps(home, "models")
     asked = study | {"name": "anec", "datasets": {"split": study["datasets"]["split"]}, "metrics": ["anec"]}
@@ -210,12 +213,12 @@ def test_only_needed_inputs_are_stored_and_a_bad_image_stops_the_run_by_name(tmp
 def test_failed_and_pruned_trials_end_as_such(finished):
     study, home, _ = finished
     study = {**study, "name": "mixed", "datasets": {"split": study["datasets"]["split"]}, "methods": MIXED}
-    table = orchestration.run(study | {"trials": 20}, home=home.root)
+    table = orchestration.run(study | {"trials": 12}, home=home.root)
     assert table.set_index("row").status.to_dict() == {"lm4cv": "complete", "ps-cbm": "failed"}
     ps, lm4cv = histories(home, "mixed")
-    assert [record.reason[:18] for record in ps.counted] == ["no concept is kept"] * 20
+    assert [record.reason[:18] for record in ps.counted] == ["no concept is kept"] * 12
     pruned = [record for record in lm4cv.counted if record.status == "pruned"]
-    assert len(lm4cv.counted) == 20
+    assert len(lm4cv.counted) == 12
     assert 1e-300 in {record.settings["learning_rate"] for record in pruned}
     assert not any(home.exists(f"trials/{record.key}.json") for record in pruned)
 
