@@ -28,6 +28,8 @@ def read_class_list(path: Place) -> list[str]:
         raise InputError(f"the class list {path} is empty. Name the classes in it, one a line.")
     if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
         raise InputError(f"the class list {path} should hold each class's name, as text.")
+    if bad := [name for name in names if "\0" in name]:
+        raise InputError(f"the class list {path} has {bad[0]!a}, with a control character. Save it as UTF-8 text.")
     limits.within(len(names), limits.CLASSES, "classes", path)
     return numbered([name.strip() for name in names])
 

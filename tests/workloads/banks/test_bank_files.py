@@ -174,6 +174,12 @@ def test_a_class_list_is_in_the_order_of_its_numbers(tmp_path, name, text):
     assert read_class_list(tmp_path / name) == ["707-320", "F/A-18"]
 
 
+def test_a_class_list_in_utf_16_without_its_mark_is_refused(tmp_path):
+    (tmp_path / "c.txt").write_bytes("cat\ndog".encode("utf-16-le"))
+    with pytest.raises(InputError, match=r"c\.txt has .* Save it as UTF-8"):
+        read_class_list(tmp_path / "c.txt")
+
+
 def test_two_classes_with_one_name_stay_two(tmp_path, caplog):
     (tmp_path / "classes.txt").write_text("missile\rcat\rmissile")
     classes = read_class_list(tmp_path / "classes.txt")
