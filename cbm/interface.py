@@ -15,7 +15,7 @@ from cbm.rows import Rows, map_rows
 
 Input = str
 """The input that a method reads: `embedding`, an image's vector after the encoder's projection; `pooled`, before it;
-`tokens(...)`; or `pixels`, not stored but read from the shards, as height × width × 3 values from 0 to 255."""
+`tokens(...)`; `values(...)`; or `pixels`, read from the shards as height × width × 3 values from 0 to 255."""
 PIXELS = "pixels"
 
 
@@ -24,8 +24,18 @@ def tokens(grid: int | None = None) -> Input:
     return "tokens" if grid is None else f"tokens-{grid}"
 
 
-def grid_of(kind: Input) -> int | None:
-    return int(kind.removeprefix("tokens-")) if kind.startswith("tokens-") else None
+def values(grid: int | None = None) -> Input:
+    """The name of the input in the image-text space: the embedding, then each patch by the last block's value path.
+
+    That path has neither attention nor residual, as in MaskCLIP, so a patch's vector tells what lies at its place.
+    """
+    return "values" if grid is None else f"values-{grid}"
+
+
+def base_and_grid(kind: Input) -> tuple[Input, int | None]:
+    """The input that this one is averaged down from, and the side of its grid. With no grid, the input itself."""
+    base, _, grid = kind.partition("-")
+    return base, int(grid) if grid else None
 
 
 class Config(BaseModel):

@@ -6,6 +6,7 @@ from cbm.methods import (
     dcbm,
     dn_cbm,
     dot_cbm,
+    grounded_cbm,
     hybrid_cbm,
     labo,
     lf_cbm,
@@ -25,6 +26,7 @@ from cbm.methods import (
 METHODS: dict[str, Method] = {
     "ps-cbm": ps_cbm.METHOD,
     "coat-cbm": coat_cbm.METHOD,
+    "grounded-cbm": grounded_cbm.METHOD,
     "linear-probe": linear_probe.METHOD,
     "zero-shot": zero_shot.METHOD,
     "majority": majority.METHOD,

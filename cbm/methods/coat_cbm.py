@@ -15,7 +15,7 @@ from cbm.batches import batch_count
 from cbm.concept_adapter import ConceptAdapter
 from cbm.concept_attention import ConceptAttention, group_concepts
 from cbm.concept_losses import ConceptLoss, LossName
-from cbm.interface import PIXELS, Config, Method, Model, Needs, Task, seeded, stacked, tokens
+from cbm.interface import PIXELS, Config, Method, Model, Needs, Task, seeded, stacked, tokens, values
 from cbm.late import Late
 from cbm.lora import Lora
 from cbm.metrics import accuracy
@@ -27,7 +27,15 @@ from cbm.whitening import Ridge
 _EPOCHS = 20
 _FEWEST_STEPS = 400
 _LEAST_CHUNK_VALUES = 2**12
-_OF_ATTENTION = ("query_dim", "query_ratio", "patch_grid", "global_share", "logit_spread", "attention_warmup")
+_OF_ATTENTION = (
+    "features",
+    "query_dim",
+    "query_ratio",
+    "patch_grid",
+    "global_share",
+    "logit_spread",
+    "attention_warmup",
+)
 
 T = TypeVar("T")
 
@@ -43,6 +51,8 @@ class CoatCbmConfig(Config):
     """τ of Equation 3."""
     concept_loss: LossName = "contrastive"
     module: Literal["attention", "adapter", "lora"] = "attention"
+    features: Annotated[Literal["tokens", "values"], Late("tokens")] = "tokens"
+    """What attention reads: the encoder's last tokens, as in the paper, or its patches by the value path."""
     lora_rank: int = Field(default=8, ge=1)
     lora_layers: int | None = Field(default=None, ge=1)
     """How many of the encoder's last layers `lora` adapts. None is all."""
@@ -123,7 +133,8 @@ class CoatCbm(Model):
 
 def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
     assert bank is not None
-    inputs = {"attention": tokens(config.patch_grid), "adapter": "embedding", "lora": PIXELS}
+    attended = (tokens if config.features == "tokens" else values)(config.patch_grid)
+    inputs = {"attention": attended, "adapter": "embedding", "lora": PIXELS}
     return Needs(inputs[config.module], texts=bank.concepts)
 
 
@@ -223,11 +234,12 @@ def _start_attention(config: CoatCbmConfig, attention: ConceptAttention, task: T
         attention.queries_GK.mul_(config.logit_spread / spread)
     if config.global_share:
         attention.favour_class_token(tokens_BTD, config.global_share)
-    if task.projection_DE is not None:
+    projection_DE = task.projection_DE if config.features == "tokens" else torch.eye(tokens_BTD.shape[2])
+    if projection_DE is not None:
         # The encoder's projection grounds the scores in text from the first step. Cosines ignore its
         # scale, so it takes that of the random start, and one learning rate suits every encoder.
         value_DE = attention.value_DE
-        value_DE.copy_(task.projection_DE * (value_DE.norm() / task.projection_DE.norm()))
+        value_DE.copy_(projection_DE * (value_DE.norm() / projection_DE.norm()))
 
 
 METHOD = Method(
@@ -235,7 +247,7 @@ METHOD = Method(
     CoatCbm,
     needs,
     fit,
-    needs_follow=("module", "patch_grid"),
+    needs_follow=("module", "features", "patch_grid"),
     uses_bank=True,
     uses_owners=True,
     revision=2,

@@ -46,11 +46,11 @@ def check_disk(plan: Plan) -> None:
         return
     needed, free = needed_bytes(plan), free_bytes(home)
     if needed > free and (plan.exact or needed > free + _reusable(home)):
-        tokens = any(kind.startswith("tokens") for kinds in plan.used_encoders.values() for kind in kinds)
+        tokens = any(kind.startswith(("tokens", "values")) for kinds in plan.used_encoders.values() for kind in kinds)
         raise InputError(
             f"the study needs {in_units(needed)} more in {home.root}, whose disk has {in_units(free)} free. "
             "Give another --home, or store less with `shots` or `class_counts`"
-            + (", or with coat-cbm's `patch_grid`." if tokens else ".")
+            + (", or with a method's `patch_grid`." if tokens else ".")
         )
 
 

@@ -27,6 +27,8 @@ EVERY = [
     ("ps-cbm", {"features": "embedding", "merge_share": 0.2}),
     *(("coat-cbm", {"concept_loss": loss}) for loss in ("per-positive", "bce", "none")),
     ("coat-cbm", {"query_ratio": 0.25}),
+    ("coat-cbm", {"features": "values"}),
+    ("grounded-cbm", {"grounding_rounds": 0, "membership_weight": 0}),
     ("coat-cbm", {"module": "adapter"}),
     ("coat-cbm", {"module": "lora"}),
     ("v2c-cbm", {"guide": "names"}),

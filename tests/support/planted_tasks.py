@@ -62,6 +62,7 @@ def planted(name, device=CPU, noise=0.5, **settings):
         pooled = tokens.mean(1)
         features = {"tokens": tokens, "pooled": pooled, "embedding": pooled @ projection, None: torch.zeros(count, 0)}
         features["pixels"] = tokens[:, None]
+        features["values"] = torch.cat([pooled[:, None], tokens[:, 1:]], 1) @ projection
         regions.append(tokens[:, 1:4] @ projection)
         return Split(labels, features[needs.input].half(), features["embedding"].half(), torch.full((count, 3), 0.5))
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torchvision.transforms import Compose, Normalize, ToTensor
 
 from cbm.errors import Damaged, InputError
-from cbm.interface import Input, grid_of
+from cbm.interface import Input, base_and_grid
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info
-from workloads.encoders.towers import Tower, coarser, tower_of
+from workloads.encoders.towers import USUAL, Tower, coarser, tower_of
 from workloads.encoders.weights import cut_texts, load_checkpoint, weightless_tower
 from workloads.storage import VERSIONS, Home, named
 
@@ -30,8 +30,8 @@ class _FromPixels(nn.Module):
         self.register_buffer("mean", torch.tensor(standardise.mean).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(standardise.std).view(-1, 1, 1))
 
-    def forward(self, pixels_BHW3: Tensor) -> dict[Input, Tensor]:
-        return self.tower((pixels_BHW3.permute(0, 3, 1, 2) / 255).sub_(self.mean).div_(self.deviation))
+    def forward(self, pixels_BHW3: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
+        return self.tower((pixels_BHW3.permute(0, 3, 1, 2) / 255).sub_(self.mean).div_(self.deviation), wanted)
 
 
 class Encoder:
@@ -79,9 +79,10 @@ class Encoder:
 
     def _features(self, tensors: Sequence[Tensor], inputs: Collection[Input]) -> dict[Input, Tensor]:
         pixels_BHW3 = torch.cat([part.to(self.device) for part in tensors])
+        sources = {kind: base_and_grid(kind) for kind in inputs}
         with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
-            features = self._from_pixels(pixels_BHW3)
-        features |= {kind: coarser(features["tokens"], grid) for kind in inputs if (grid := grid_of(kind))}
+            features = self._from_pixels(pixels_BHW3, {base for base, _ in sources.values()})
+        features |= {kind: coarser(features[base], grid) for kind, (base, grid) in sources.items() if grid}
         halves = {kind: features[kind].half() for kind in inputs}
         if not all(values.isfinite().all() for values in halves.values()):
             raise InputError("the encoder gives features that are NaN or beyond half precision. Check its weights.")

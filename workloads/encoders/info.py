@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from cbm.errors import InputError
-from cbm.interface import Input, grid_of
+from cbm.interface import Input, base_and_grid
 from workloads.storage import Home, Value, digest, file_digest, named, open_folder, store_folder
 
 LITE, LOCAL, HUB = "lite", "local-dir:", "hf-hub:"
@@ -36,9 +36,11 @@ class EncoderRef(Value):
 
 
 def shape_of(shapes: Shapes, kind: Input) -> tuple[int, ...]:
-    if (grid := grid_of(kind)) is None:
-        return shapes[kind]
-    tokens, width = shapes["tokens"]
+    base, grid = base_and_grid(kind)
+    shape = (shapes["tokens"][0], *shapes["embedding"]) if base == "values" else shapes[base]
+    if grid is None:
+        return shape
+    tokens, width = shape
     side = math.isqrt(tokens - 1)
     if side**2 != tokens - 1:
         raise InputError(f"patch_grid is {grid}, but its patches form no square grid. Give null")

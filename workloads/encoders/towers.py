@@ -2,6 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,13 +15,15 @@ from torch import Tensor, nn
 from cbm.errors import InputError
 from cbm.interface import Input
 
+USUAL = ("embedding", "pooled", "tokens")
+
 
 class Tower(nn.Module, ABC):
     """A wrapper that gets every kind of feature from an open_clip image tower, which it may rewire.
 
     `embedding` is what `encode_image` gives, and `pooled` is that before the projection. `tokens` are the
     global token and then the patches, after the last norm. Where there is no class token, the patches'
-    mean stands in.
+    mean stands in. `values` are the embedding and then what each patch would give if attention saw it alone.
     """
 
     def __init__(self, visual: Any) -> None:
@@ -27,7 +31,8 @@ class Tower(nn.Module, ABC):
         self.visual = visual
 
     @abstractmethod
-    def forward(self, images_B3HW: Tensor) -> dict[Input, Tensor]: ...
+    def forward(self, images_B3HW: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
+        """The wanted kinds of feature, and any others that cost nothing more."""
 
     @abstractmethod
     def projection_DE(self) -> Tensor | None:
@@ -39,12 +44,18 @@ class _Vit(Tower):
         super().__init__(visual)
         self.proj, visual.proj, visual.output_tokens = visual.proj, None, True
 
-    def forward(self, images_B3HW: Tensor) -> dict[Input, Tensor]:
-        pooled_BD, patches_BTD = self.visual(images_B3HW)
+    def forward(self, images_B3HW: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
+        last = self.visual.transformer.resblocks[-1]
+        with _outputs_of(last.ln_1) as normed:
+            pooled_BD, patches_BTD = self.visual(images_B3HW)
         if self.visual.final_ln_after_pool:
             patches_BTD = self.visual.ln_post(patches_BTD)
         tokens_BTD = torch.cat([pooled_BD[:, None], patches_BTD], 1)
-        return {"embedding": pooled_BD @ self.proj, "pooled": pooled_BD, "tokens": tokens_BTD}
+        found = {"embedding": pooled_BD @ self.proj, "pooled": pooled_BD, "tokens": tokens_BTD}
+        if "values" in wanted:
+            alone_BTD = _each_alone(last.attn, normed[0][:, 1:])
+            found["values"] = _after(found["embedding"], self.visual.ln_post(alone_BTD) @ self.proj)
+        return found
 
     def projection_DE(self) -> Tensor:
         return self.proj
@@ -56,27 +67,45 @@ class _ResNet(Tower):
         self.pool, visual.attnpool = visual.attnpool, nn.Identity()
         self.proj, self.pool.c_proj = self.pool.c_proj, nn.Identity()
 
-    def forward(self, images_B3HW: Tensor) -> dict[Input, Tensor]:
+    def forward(self, images_B3HW: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
         map_BDHW = self.visual(images_B3HW)
         pooled_BD = self.pool(map_BDHW)
-        return {"embedding": self.proj(pooled_BD), "pooled": pooled_BD, "tokens": _with_mean(map_BDHW.flatten(2).mT)}
+        found = {"embedding": self.proj(pooled_BD), "pooled": pooled_BD, "tokens": _with_mean(map_BDHW.flatten(2).mT)}
+        if "values" in wanted:
+            found["values"] = _after(found["embedding"], self.proj(self.pool.v_proj(found["tokens"][:, 1:])))
+        return found
 
     def projection_DE(self) -> Tensor:
         return (self.proj.weight @ self.pool.v_proj.weight).T
 
 
 class _Timm(Tower):
-    def forward(self, images_B3HW: Tensor) -> dict[Input, Tensor]:
+    def forward(self, images_B3HW: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
         trunk = self.visual.trunk
-        features = trunk.forward_features(images_B3HW)
-        # Some towers project with the trunk's classifier, and the others with a head of open_clip's.
-        classifier = trunk.get_classifier()
+        # Attention in a last block gathers the image into a token, unless a pooling layer does that afterwards.
+        gathers = hasattr(trunk, "num_prefix_tokens") and getattr(trunk, "attn_pool", None) is None
+        with _outputs_of(trunk.blocks[-1].norm1 if gathers and "values" in wanted else nn.Identity()) as normed:
+            features = trunk.forward_features(images_B3HW)
         pooled_BD = trunk.forward_head(features, pre_logits=True)
-        return {
-            "embedding": self.visual.head(classifier(pooled_BD)),
-            "pooled": pooled_BD,
-            "tokens": self._tokens(features),
-        }
+        found = {"embedding": self._projected(pooled_BD), "pooled": pooled_BD, "tokens": self._tokens(features)}
+        if "values" in wanted:
+            alone = trunk.norm(_each_alone(trunk.blocks[-1].attn, normed[0])) if gathers else features
+            patches_XE = self._projected(trunk.forward_head(self._patches_as_images(alone), pre_logits=True))
+            found["values"] = _after(found["embedding"], patches_XE.unflatten(0, (len(features), -1)))
+        return found
+
+    def _projected(self, pooled_BD: Tensor) -> Tensor:
+        # Some towers project with the trunk's classifier, and the others with a head of open_clip's.
+        return self.visual.head(self.visual.trunk.get_classifier()(pooled_BD))
+
+    def _patches_as_images(self, features: Tensor) -> Tensor:
+        """A batch in the trunk's own layout, of which each image holds one patch of these."""
+        if features.ndim == 3:
+            prefix = getattr(self.visual.trunk, "num_prefix_tokens", 0)
+            return features[:, prefix:].flatten(0, 1)[:, None].expand(-1, prefix + 1, -1)
+        if getattr(self.visual.trunk, "output_fmt", "NCHW") == "NHWC":
+            return features.flatten(0, 2)[:, None, None]
+        return features.flatten(2).mT.flatten(0, 1)[..., None, None]
 
     def _tokens(self, features: Tensor) -> Tensor:
         trunk = self.visual.trunk
@@ -120,4 +149,20 @@ def coarser(tokens_BTD: Tensor, grid: int) -> Tensor:
 
 
 def _with_mean(patches_BTD: Tensor) -> Tensor:
-    return torch.cat([patches_BTD.mean(1, keepdim=True), patches_BTD], 1)
+    return _after(patches_BTD.mean(1), patches_BTD)
+
+
+def _after(first_BD: Tensor, patches_BTD: Tensor) -> Tensor:
+    return torch.cat([first_BD[:, None], patches_BTD], 1)
+
+
+def _each_alone(attention: nn.Module, tokens_BTD: Tensor) -> Tensor:
+    """An attention layer's value path: a token that is a sequence of its own attends only to itself."""
+    return attention(tokens_BTD.flatten(0, 1)[:, None]).view_as(tokens_BTD)
+
+
+@contextmanager
+def _outputs_of(layer: nn.Module) -> Iterator[list[Tensor]]:
+    outputs: list[Tensor] = []
+    with layer.register_forward_hook(lambda _, given, output: outputs.append(output)):
+        yield outputs

@@ -16,7 +16,7 @@ from workloads.datasets import manifests
 from workloads.datasets.images import decode
 from workloads.datasets.shards import Sample
 from workloads.encoders.encoder import Encoder, expected_shapes, register
-from workloads.encoders.info import EncoderRef, info_file, read_projection
+from workloads.encoders.info import EncoderRef, info_file, read_projection, shape_of
 from workloads.encoders.weights import cut_texts
 from workloads.features.decoders import Decoders
 from workloads.features.encoding import EncodeJob, EncodingWorker
@@ -158,3 +158,37 @@ def test_cut_texts_are_found_even_where_the_end_token_pads_as_in_siglip(padding)
             return torch.tensor([row + [padding] * (context_length - len(row)) for row in rows])
 
     assert cut_texts(Tokenizer(), ["", "ab", "abc", "abcd", "abcdefg"]) == ["abcd", "abcdefg"]
+
+
+@pytest.mark.parametrize("tower", TOWERS)
+def test_values_are_the_embedding_and_then_each_patch_by_the_value_path(tmp_path, home, tower, device):
+    name = write_checkpoint(tmp_path / "encoder", tower)
+    encoder, (model, transform) = Encoder(home, name, device), open_clip.create_model_from_pretrained(name)
+    image = Image.fromarray(np.random.RandomState(0).randint(0, 256, (40, 50, 3), dtype=np.uint8))
+    found = encoder.images([np.array(encoder.geometry(image))[None]], ["embedding", "values", "values-1"])
+    visual, pixels = model.visual.eval().requires_grad_(False), transform(image)[None]
+    if tower.startswith("vit"):
+        *earlier, last = visual.transformer.resblocks
+        normed = last.ln_1(torch.nn.Sequential(*earlier)(visual._embeds(pixels)))[0, 1:]
+        value = normed @ last.attn.in_proj_weight.chunk(3)[2].T + last.attn.in_proj_bias.chunk(3)[2]
+        expected = visual.ln_post(last.attn.out_proj(value)) @ visual.proj
+    elif tower == "resnet":
+        pool, visual.attnpool = visual.attnpool, torch.nn.Identity()
+        expected = pool.c_proj(pool.v_proj(visual(pixels)[0].flatten(1).T))
+    elif tower == "timm-vit":
+        trunk = visual.trunk
+        last = trunk.blocks[-1]
+        normed = last.norm1(trunk.blocks[:-1](trunk._pos_embed(trunk.patch_embed(pixels))))[0, 1:]
+        expected = trunk.head(trunk.norm(last.attn.proj(last.attn.qkv(normed).chunk(3, 1)[2])))
+    else:
+        map_ = visual.trunk.forward_features(pixels)
+        if tower == "timm-siglip":  # Its first token is a register.
+            patches = [map_[:, [place, place]] for place in range(1, map_.shape[1])]
+        else:
+            patches = map_.flatten(2)[..., None].split(1, 2)
+        expected = torch.cat([visual.head(visual.trunk.forward_head(patch)) for patch in patches])
+    assert found["values"].shape[1:] == shape_of(expected_shapes(name), "values")
+    assert torch.equal(found["values"][:, 0], found["embedding"])
+    tolerance = {"rtol": 0, "atol": (1 if device.type == "cpu" else 8) * 2**-10 * float(expected.abs().max())}
+    torch.testing.assert_close(found["values"][0, 1:].float(), expected, **tolerance)
+    torch.testing.assert_close(found["values-1"][0, 1].float(), expected.mean(0), **tolerance)

@@ -39,7 +39,13 @@ SETTINGS = {
 """The hash of the names of each method's released settings. Any other must be marked `Late`."""
 LATE = {
     "ps-cbm": {"keep": "best"},
-    "coat-cbm": {"global_share": 0.0, "logit_spread": 0.7, "whitening": None, "attention_warmup": 0},
+    "coat-cbm": {
+        "global_share": 0.0,
+        "logit_spread": 0.7,
+        "whitening": None,
+        "attention_warmup": 0,
+        "features": "tokens",
+    },
     "lm4cv": {"whitening": None},
     "dot-cbm": {"whitening": None},
     "dcbm": {"region_images": 50, "whitening": None},
