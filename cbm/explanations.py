@@ -24,16 +24,20 @@ class Levels:
     classes own it or none does, they are the 95th and 5th percentiles."""
 
 
-def concept_levels(model: Model, train: Split) -> Levels:
-    """Measure each concept's typical scores on the training images, or if too many, on some of every class."""
+def _sampled_scores(model: Model, train: Split) -> tuple[Tensor, Tensor]:
+    """The scores and classes of the training images or, if they are too many, of some from every class."""
     classes, concepts = model.membership_CM.shape
     most = max(_FEWEST_FOR_A_CLASS, _MOST_SAMPLED_SCORES // (concepts * classes))
     if len(train.labels_N) * concepts <= _MOST_SAMPLED_SCORES:
         most = len(train.labels_N)
     by_class = train.labels_N.argsort(stable=True).split(train.labels_N.bincount().tolist())
     index_N = torch.cat([rows[:: max(1, math.ceil(len(rows) / most))] for rows in by_class])
-    scores_NM = Mapped(model.scores, train.features, model.head.bias.device)[index_N].cpu()
-    owned_NM = model.membership_CM.cpu()[train.labels_N[index_N]]
+    return Mapped(model.scores, train.features, model.head.bias.device)[index_N].cpu(), train.labels_N[index_N]
+
+
+def concept_levels(model: Model, train: Split) -> Levels:
+    scores_NM, labels_N = _sampled_scores(model, train)
+    owned_NM = model.membership_CM.cpu()[labels_N]
 
     def level(where_NM: Tensor, share: float) -> Tensor:
         parts = []
@@ -43,7 +47,28 @@ def concept_levels(model: Model, train: Split) -> Levels:
         return torch.cat(parts)
 
     deviation_M, mean_M = torch.std_mean(scores_NM, dim=0)
-    return Levels(mean_M, deviation_M.clamp_min(1e-12), level(owned_NM, 0.95), level(~owned_NM, 0.05))
+    off_M, on_M = (
+        (torch.full_like(mean_M, exact) for exact in model.exact_levels)
+        if model.exact_levels
+        else (level(~owned_NM, 0.05), level(owned_NM, 0.95))
+    )
+    return Levels(mean_M, deviation_M.clamp_min(1e-12), on_M, off_M)
+
+
+def cancellation(model: Model, train: Split) -> float:
+    """How many times wider the logits would spread if the concepts varied independently of each other.
+
+    Under 1, correlated concepts back each other up. Far over 1, the head reads small differences between them through
+    large weights that cancel, and any edit of single concepts upsets that balance.
+    """
+    scores_NM, weight_CM = _sampled_scores(model, train)[0].double(), model.head.weight.detach().cpu().double()
+    weight_CM = weight_CM - weight_CM.mean(0)  # What all logits share decides nothing.
+    independent = (weight_CM.square() @ scores_NM.var(0)).sum()
+    return float((independent / (scores_NM @ weight_CM.T).var(0).sum().clamp_min(1e-30)).sqrt())
+
+
+def doubling_counts(concepts: int) -> list[int]:
+    return sorted({0, concepts, *(2**power for power in range(concepts.bit_length()))})
 
 
 def contributions(model: Model, levels: Levels, scores_M: Tensor, label: int) -> tuple[Tensor, float]:
@@ -58,8 +83,7 @@ def contributions(model: Model, levels: Levels, scores_M: Tensor, label: int) ->
 @torch.no_grad()
 def corrected_accuracies(model: Model, levels: Levels, test: Split) -> list[tuple[int, float]]:
     """Accuracy with 0, 1, 2, 4, ... and all concepts set to the true class's, the most wrong of each image first."""
-    device, concepts = model.head.bias.device, len(levels.mean_M)
-    counts = sorted({0, concepts, *(2**power for power in range(concepts.bit_length()))})
+    device, counts = model.head.bias.device, doubling_counts(len(levels.mean_M))
     on_M, off_M, right = levels.on_M.to(device), levels.off_M.to(device), [0] * len(counts)
     for index in chunks(test.features, 256):
         scores_BM, labels_B = model.scores(test.features[index].to(device).float()), test.labels_N[index].to(device)

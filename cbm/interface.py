@@ -87,6 +87,8 @@ class Split:
     scorer_NE: Rows | None = None
     detections_NW: Rows | None = None
     """A detector's best score for each concept of the image's own class, in the order of `Bank.by_class`."""
+    concept_labels_NK: Tensor | None = None
+    """People's labels for `Task.labelled_concepts`: 1, 0, or -1 for unknown."""
 
 
 class Stages(Protocol):
@@ -129,6 +131,7 @@ class Task:
     train: Split
     val: Split
     bank: Bank | None = None
+    labelled_concepts: tuple[str, ...] = ()
     text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
     scorer_text_vectors: Mapping[str, Tensor] = field(default_factory=dict)
     projection_DE: Tensor | None = None
@@ -175,6 +178,14 @@ class Model(nn.Module):
         """Values that the fit found, such as a threshold's raw value. Logged, but never compared."""
         self.caveat: str | None = None
         """What the leaderboard must say beside its result."""
+        self.members: Sequence[Sequence[str]] | None = None
+        """The texts that were merged into each concept, if the method merges any."""
+        self.exact_levels: tuple[float, float] | None = None
+        """The scores of an absent and of a present concept, if the head learned from just those."""
+
+    def member_texts(self) -> Sequence[Sequence[str]]:
+        """The texts that each concept stands for: its members, its own name, or a vector's nearest text."""
+        return self.members or [[name.removeprefix(self.NEAR)] for name in self.concepts or ()]
 
     def attach(self, tower: nn.Module) -> None:
         """Give a loaded model a fresh image tower. A model that reads pixels is saved without its tower."""
@@ -235,6 +246,9 @@ class Method:
     uses_phrases: bool = False
     """Whether words that are taken from the bank include its whole concepts."""
     uses_pool: bool = False
+    uses_concept_labels: bool = False
+    members: Callable[[Any, Task], Sequence[Sequence[str]]] | None = None
+    """Works out `Model.members` again, for a model that was saved without them."""
     detects: Literal["concepts", "regions"] | None = None
     """What a second model must find in the images first."""
     revision: int = 1

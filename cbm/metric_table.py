@@ -8,9 +8,9 @@ from cbm.evaluation import Outcome
 from cbm.interface import stacked
 from cbm.metrics import balanced_accuracy, clip_score, concept_efficient_accuracy, effective_concepts
 
-Reads = Literal["fit", "split", "test", "saved model", "judge"]
-"""Each fit; its validation split and, once confirmed, its test split; that test split alone; on request, a saved
-model's test split, which needs no refit; or on request, a language model's verdicts."""
+Reads = Literal["fit", "split", "test", "labels", "saved model", "judge"]
+"""Each fit; its validation split and, once confirmed, its test split; that test split alone; the dataset's
+concept labels; on request, a saved model's test split; or on request, a language model's verdicts."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,21 @@ METRICS: dict[str, Metric] = {
     "concept_precision": Metric(
         "Precision %", "Of an image's N top-scoring concepts, N being the number its class owns, the share it owns",
         lambda out: float(out.precisions_N.double().mean()) if len(out.precisions_N) else None, reads="split"),
+    "concept_auroc": Metric(
+        "AUROC", "How well a concept's score tells the images that show it from the rest: 0.5 is chance, 1 is perfect",
+        reads="labels", scale=1, format=".3f"),
+    "within_class_auroc": Metric(
+        "In class", "That AUROC among images of one class. A score that only knows the class gets 0.5",
+        reads="labels", scale=1, format=".3f"),
+    "concept_ap": Metric(
+        "AP", "The mean over concepts of the average precision of their scores", reads="labels", scale=1, format=".3f"),
+    "concepts_checked": Metric(
+        "Checked", "The number of the model's concepts that have labels", reads="labels", scale=1, format=".0f"),
+    "pointing": Metric(
+        "Pointing %", "The share of present concepts whose map peaks within a tenth of the image's side of their part",
+        reads="labels"),
+    "pointing_baseline": Metric(
+        "Fixed guess %", "The same for the part's mean place in the training images", reads="labels"),
     "fit_seconds": Metric(
         "Fit s", "The wall time of the fit, without encoding or scoring",
         lambda outcome: outcome.costs["seconds"], reads="fit", better="lower", scale=1),
@@ -96,6 +111,11 @@ def options(*reads: Reads) -> dict[str, list[str]]:
         if name not in ALWAYS_SHOWN and metric.reads in (reads or [metric.reads]):
             found.setdefault(metric.asked_as or name, []).append(name)
     return found
+
+
+def objectives() -> list[str]:
+    """The metrics that a search can aim for, which are those that validation can give."""
+    return [name for name, metric in METRICS.items() if metric.reads in ("fit", "split", "labels")]
 
 
 def stored_name(name: str, split: str = "test") -> str:

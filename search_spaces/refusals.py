@@ -65,4 +65,4 @@ def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
 def _sentence(message: str) -> str:
     message = message.removeprefix("Value error, ").replace("Input should", "It should")
     message = message.replace(" after validation", "").replace("Dictionary should", "It should")
-    return f"{message[0].upper()}{message[1:].rstrip('.')}."
+    return message[0].upper() + message[1:].rstrip(".") + "." * (not message.endswith("?"))

@@ -8,14 +8,21 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, field_validator
 
 from cbm.errors import InputError, listed, suggestion
-from cbm.metric_table import options
+from cbm.metric_table import objectives, options
 from search_spaces import limits
 from search_spaces.refusals import first_refusal
 from search_spaces.rows import Row, resolve_rows
 from search_spaces.sections import Endpoint, Generation, Judge, Resources, Section, Text
 from search_spaces.yaml_text import parse_yaml
 
-Objective = Literal["accuracy", "cea", "pareto"]
+Objective = str | tuple[str, ...]
+"""A metric, or several for a Pareto front. `pareto` stands for accuracy and the number of concepts."""
+
+
+def goals_of(objective: Objective) -> tuple[str, ...]:
+    if isinstance(objective, str):
+        return ("accuracy", "concepts") if objective == "pareto" else (objective,)
+    return objective
 
 
 def _known_metric(name: str) -> str:
@@ -58,6 +65,11 @@ Concepts = Annotated[
 ]
 
 
+class ConceptPoints(Section):
+    points: Text
+    parts: Text
+
+
 class Dataset(Section):
     source: Text | None = None
     concepts: Concepts | None = None
@@ -68,6 +80,9 @@ class Dataset(Section):
     words: Text | None = None
     pool: Text | None = None
     annotations: Text | None = None
+    concept_labels: Text | None = None
+    concept_points: ConceptPoints | None = None
+    extra_tests: Annotated[dict[Name, Text], OrEmpty] = {}
     methods: Annotated[Methods, OrEmpty] = {}
 
 
@@ -131,12 +146,15 @@ class Study(Section):
 
     @field_validator("objective", mode="before")
     @classmethod
-    def _objective(cls, given: Any) -> str:
-        if given in (["accuracy", "concepts"], ["concepts", "accuracy"]):
+    def _objective(cls, given: Any) -> Objective:
+        names = given if isinstance(given, list) and given else [given]
+        for name in names:
+            if name not in objectives():
+                hint = suggestion(str(name), objectives())
+                raise ValueError(f"it should be a metric that validation gives, or a list for a Pareto front. {hint}")
+        if sorted(names) == ["accuracy", "concepts"]:
             return "pareto"
-        if given not in ("accuracy", "cea"):
-            raise ValueError("it should be accuracy, cea, or [accuracy, concepts] for a Pareto front")
-        return given
+        return _distinct(names) if len(names) > 1 else names[0]
 
     @field_validator("metrics", mode="before")
     @classmethod

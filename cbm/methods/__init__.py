@@ -18,6 +18,7 @@ from cbm.methods import (
     pcbm_h,
     ps_cbm,
     res_cbm,
+    supervised_cbm,
     v2c_cbm,
     vlg_cbm,
     zero_shot,
@@ -43,4 +44,5 @@ METHODS: dict[str, Method] = {
     "lora-lp": lora_lp.METHOD,
     "vlg-cbm": vlg_cbm.METHOD,
     "dcbm": dcbm.METHOD,
+    "supervised-cbm": supervised_cbm.METHOD,
 }

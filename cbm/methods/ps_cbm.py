@@ -6,7 +6,7 @@ Where the paper and its authors' code differ, this follows the code.
 import copy
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
 import torch
@@ -85,6 +85,7 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
         names = [task.bank.texts[entry] for entry in selection.kept.tolist()]
         model = Detecting(task.train.features.shape[1], len(task.classes), names, config.layers).to(task.device)
     model.membership_CM.copy_(selection.membership)
+    model.members = _members(task.bank.texts, selection)
 
     # Trials that differ only in the final layer, or whose thresholds select alike, share this stage.
     stage = {
@@ -107,6 +108,20 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     if selection.merge_threshold is not None:
         model.facts["merge_threshold"] = selection.merge_threshold
     return model
+
+
+def members(config: PsCbmConfig, task: Task) -> list[list[str]]:
+    assert task.bank is not None
+    text_ME = stacked(task.scorer_text_vectors, task.bank.texts)
+    return _members(task.bank.texts, _select(config, task, text_ME, torch.tensor(task.bank.owners)))
+
+
+def _members(texts: Sequence[str], selection: Selection) -> list[list[str]]:
+    """The distinct texts that were merged into each kept concept, its own first."""
+    merged = {entry: {texts[entry]: None} for entry in selection.kept.tolist()}
+    for text, leader in zip(texts, selection.leaders.tolist(), strict=True):
+        merged.get(leader, {})[text] = None
+    return [list(own) for own in merged.values()]
 
 
 def _final_layer(config: PsCbmConfig, task: Task, problem: ElasticNet, stage: dict[str, Any]) -> SparseLayer:
@@ -219,4 +234,13 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
     return torch.tensor(curve, dtype=torch.float64)
 
 
-METHOD = Method(PsCbmConfig, Detecting, needs_scorer, fit, needs_follow=("features",), uses_bank=True, uses_owners=True)
+METHOD = Method(
+    PsCbmConfig,
+    Detecting,
+    needs_scorer,
+    fit,
+    needs_follow=("features",),
+    uses_bank=True,
+    uses_owners=True,
+    members=members,
+)

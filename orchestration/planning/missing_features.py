@@ -62,6 +62,8 @@ def wanted_features(cells: Sequence[PlannedCell]) -> dict[str | DetectorUse, Wan
             for number, (seed, drawn) in enumerate(zip(part.seeds, part.draws, strict=True)):
                 model = encoders.get(read.model) or detector_use(cell, cell.banks[number])
                 wanted[model].add(name, listing, read.kind, read.rows(listing, drawn, part.sampling, seed))
+            for extra in part.extra_tests if (read.field, read.images) == ("features", "test") else ():
+                wanted[cell.encoder].add(extra.title, extra.listing, read.kind, extra.rows(part.whole))
     return dict(wanted)
 
 

@@ -54,9 +54,10 @@ class Plan:
 
     @property
     def listings(self) -> dict[str, Listing]:
-        """The images of each planned dataset, and of each pool."""
+        """The images of each planned dataset, pool and extra test set."""
+        extras = {extra.title: extra.listing for cell in self.cells for extra in cell.slice.extra_tests}
         pools = {cell.pool: cell.slice.pool for cell in self.cells if cell.pool and cell.slice.pool}
-        return {cell.slice.dataset: cell.slice.listing for cell in self.cells} | pools
+        return {cell.slice.dataset: cell.slice.listing for cell in self.cells} | pools | extras
 
     def find_models(self) -> None:
         """Check the encoders' names and shapes, and look up which models the home knows. Fetches no weights."""
@@ -116,7 +117,8 @@ class Plan:
         return [
             cell
             for cell in self.cells
-            if {cell.slice.dataset, cell.pool} <= {*self.manifests, None}
+            if {cell.slice.dataset, cell.pool, *(extra.title for extra in cell.slice.extra_tests)}
+            <= {*self.manifests, None}
             and {cell.encoder, cell.scorer} <= {*self.encoders, None}
             and cell.detector in (*self.detectors, None)
             and not (cell.banks and cell.slice.open_requests)

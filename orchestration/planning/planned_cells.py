@@ -7,10 +7,11 @@ from cbm import controls
 from cbm.banks import Bank
 from cbm.errors import InputError
 from cbm.methods import METHODS
+from cbm.metric_table import METRICS
 from orchestration.planning.slices import Slice, dataset_slices
 from search_spaces.dimensions import examples
 from search_spaces.rows import Row
-from search_spaces.study import Study
+from search_spaces.study import Study, goals_of
 from workloads.banks.vocabulary import common_words
 from workloads.detection import annotations
 from workloads.storage import Home, derive_seed
@@ -38,7 +39,16 @@ class PlannedCell:
 def plan_cells(study: Study, home: Home, dataset: str) -> list[PlannedCell]:
     """One dataset's cells. This lists and checks its images, and downloads any that it lacks."""
     rows = [(encoder, row) for encoder in study.encoder for row in study.rows(dataset, encoder)]
-    return [_plan_cell(study, part, *row) for part in dataset_slices(study, home, dataset) for row in rows]
+    slices = dataset_slices(study, home, dataset)
+    for goal in (goal for goal in goals_of(study.objective) if METRICS[goal].reads == "labels"):
+        labels, key = slices[0].labels, "concept_points" if goal.startswith("pointing") else "concept_labels"
+        if (
+            not labels
+            or not len(labels.labelled(slices[0].whole.val))
+            or (key == "concept_points" and not labels.parts_KP.any())
+        ):
+            raise InputError(f"objective is {goal}, but {dataset} has no {key} on validation images. Give them.")
+    return [_plan_cell(study, part, *row) for part in slices for row in rows]
 
 
 def detector_of(study: Study, dataset: str, row: Row, inputs: Inputs) -> str | None:
@@ -73,6 +83,8 @@ def _plan_cell(study: Study, part: Slice, encoder: str, row: Row) -> PlannedCell
 
     try:
         banks = list(map(given, part.banks))
+        if method.uses_concept_labels and not (part.labels and len(part.labels.labelled(part.whole.train))):
+            raise InputError(f"it needs labels on training images. Give datasets.{part.dataset}.concept_labels.")
     except InputError as error:
         raise InputError(f"{row.name} on {part.dataset}: {error}") from error
     inputs = resolve_inputs(method, row.space, part.spoken, banks, part.pool is not None)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
+
 from cbm.banks import Bank
 from cbm.errors import InputError
 from cbm.methods import METHODS
@@ -12,10 +14,11 @@ from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import PlannedCell
 from orchestration.planning.slices import Slice
 from orchestration.search.cells import Cell, StoredStudy
+from search_spaces.study import goals_of
 from workloads.datasets.manifests import Manifest
 from workloads.storage import digest, named, place
 from workloads.trials.inputs import requires_bank
-from workloads.trials.records import Fold, Pool, Setup, StoredBank, bank_file
+from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file
 
 
 def resolve(plan: Plan) -> StoredStudy:
@@ -55,6 +58,19 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
 
     if cell.banks:
         folds = [fold.model_copy(update=with_bank(bank)) for fold, bank in zip(folds, cell.banks, strict=True)]
+    if part.labels and method.uses_concept_labels:
+        seen = (part.labels.fingerprint(np.union1d(drawn.train, drawn.val), points=False) for drawn in part.draws)
+        folds = [fold.model_copy(update={"concept_labels": own}) for fold, own in zip(folds, seen, strict=True)]
+    exams = [
+        Exam(kind="extra test", source=plan.manifests[one.title].name, name=one.name, classes=one.classes)
+        for one in part.extra_tests
+    ]
+    search, search_exams = folds[0], []
+    if part.labels and (cell.banks or method.model.bottleneck):
+        exams.append(Exam(kind="labels", source=part.labels.name))
+        if method.model.bottleneck and any(METRICS[goal].reads == "labels" for goal in goals_of(plan.study.objective)):
+            read = part.labels.fingerprint(np.union1d(part.draws[0].train, part.whole.val))
+            search, search_exams = search.model_copy(update={"objective": read}), exams[-1:]
     setup = Setup(
         method=row.method,
         revision=method.revision,
@@ -64,6 +80,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         scorer=plan.encoders[cell.scorer] if cell.scorer else None,
         fits_with_scorer=cell.inputs.uses("scorer", "train"),
         pool=pool and Pool(manifest=pool.name, fingerprint=digest(pool.hashes.tolist())),
+        concept_labels=part.labels and part.labels.name,
     )
     asked = {name: METRICS[own[0]] for name, own in options("saved model").items() if name in plan.study.metrics}
     words = plan.study.datasets[part.dataset].words
@@ -84,7 +101,10 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         skipped=part.skipped,
         caveats=tuple(_caveats(cell, manifest, pool)),
         fingerprint=fingerprint,
-        search=folds[0],
+        notes=part.notes,
+        exams=tuple(exams),
+        search_exams=tuple(search_exams),
+        search=search,
         confirmations=tuple(folds[1:]),
     )
 

@@ -11,6 +11,7 @@ import numpy as np
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
 from orchestration.planning.dataset_locations import locate_dataset, naming_key
+from orchestration.planning.evidence import ExtraTest, concept_labels, extra_tests, label_notes
 from orchestration.progress import progress
 from search_spaces.refusals import refusal
 from search_spaces.sections import Generation
@@ -26,6 +27,7 @@ from workloads.parsing.class_names import spoken
 from workloads.sources.image_folders import list_pool
 from workloads.sources.image_sources import without_bad_images
 from workloads.storage import Home, Place, derive_seed, place, source
+from workloads.truth.joined import ConceptLabels
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,10 @@ class Slice:
     """The request for each seed's bank, if the banks are generated."""
     open_requests: tuple[BankRequest, ...] = ()
     """The requests that are still to generate, whose banks are placeholders."""
+    labels: ConceptLabels | None = None
+    extra_tests: tuple[ExtraTest, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Sentences on the data, for a reader of any row."""
 
     @property
     def pool_name(self) -> str:
@@ -93,6 +99,8 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
         words = read_words(place(dataset.words)) if dataset.words else ()
     with naming_key(name, "pool"):
         pool = list_pool(source(dataset.pool)) if dataset.pool else None
+    labels = concept_labels(dataset, location, listing)
+    extras = tuple(extra_tests(home, dataset, location, listing.classes))
 
     seeds = (derive_seed(study.seed, "search"), *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)))
     slices = []
@@ -102,6 +110,15 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
             raise InputError(f"datasets.{name}: no image is left for validation. Add images, or a val folder.")
         sizes = np.bincount(listing.labels[whole.train])
         banks = (bank and bank.restricted(whole.classes.tolist()),) * len(seeds)
+        notes, unjoined = label_notes(labels, banks[0], whole) if labels else ([], [])
+        for sentence in unjoined:
+            log.warning("%s: %s", name, sentence)
+        for extra in extras:
+            if not len(rows := extra.rows(whole)):
+                raise InputError(f"datasets.{name}.extra_tests.{extra.name} has no image of the study's classes.")
+            present = len(np.unique(extra.listing.labels[rows]))
+            notes.append(f"Test set {extra.name}: {len(rows):,} images of {present:,} classes.")
+        checks: dict[str, Any] = {"labels": labels, "extra_tests": extras, "notes": (*notes, *unjoined)}
         for shots in study.shots:
             if shots and (short := [listing.classes[label] for label in whole.classes if sizes[label] < shots]):
                 log.warning(
@@ -110,7 +127,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
             sampling = Sampling(seed=study.seed, class_count=count, shots=shots)
             part = Slice(name, listing, sampling, whole, seeds, banks, bank_name, split, words, pool, skipped)
             beyond = "its bank was made from training images outside its shots" if shots and saw_images else None
-            slices.append(replace(part, bank_caveat=caveat or beyond))
+            slices.append(replace(part, bank_caveat=caveat or beyond, **checks))
     if isinstance(how := dataset.concepts, Generation):
         with naming_key(name, "concepts"):
             knowledge = read_knowledge(source(how.knowledge), listing.classes) if how.knowledge else {}

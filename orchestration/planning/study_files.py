@@ -65,6 +65,12 @@ def _anchored(study: Study, base: Path) -> Study:
         paths: dict[str, Any] = {key: path(f"datasets.{name}.{key}", given[key]) for key in given}
         if isinstance(how := dataset.concepts, Generation) and how.knowledge:
             paths["concepts"] = how.model_copy(update={"knowledge": path(f"datasets.{name}.concepts", how.knowledge)})
+        paths["extra_tests"] = {
+            own: path(f"datasets.{name}.extra_tests", at) for own, at in dataset.extra_tests.items()
+        }
+        if files := dataset.concept_points:
+            anchored = {key: path(f"datasets.{name}.concept_points", file) for key, file in files}
+            paths["concept_points"] = files.model_copy(update=anchored)
         datasets[name] = dataset.model_copy(update=paths)
     return study.model_copy(
         update={

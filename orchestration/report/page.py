@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from orchestration.report import model_charts, result_charts, search_charts
+from orchestration.report import model_charts, result_charts, search_charts, truth_charts
 from orchestration.report.charts import Chart
 from orchestration.report.gallery import Example, examples
 from orchestration.results.leaderboard import comparable
@@ -25,6 +25,9 @@ class Section:
     title: str
     tables: list[Table]
     charts: list[Chart]
+    concepts: list[Table] = field(default_factory=list)
+    unchecked: bool = False
+    """Whether it has bottlenecks, and no labels to check their concepts by."""
     searches: list[Chart] = field(default_factory=list)
     models: list[tuple[str, list[Example], list[Chart]]] = field(default_factory=list)
 
@@ -64,9 +67,15 @@ def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> S
     }
     cells = [by_name[row.row] for row in group]
     complete = [by_name[row.row] for row in group if row.model and row.role == "bottleneck"]
-    charts = [*result_charts.along_sizes(rows), *result_charts.along_settings(group)]
-    charts += [*search_charts.trade_off(cells), *result_charts.corrections(complete)]
+    charts = [
+        *truth_charts.truth_against_accuracy(group),
+        *result_charts.along_sizes(rows),
+        *result_charts.along_settings(group),
+    ]
+    charts += [*search_charts.trade_off(cells), *truth_charts.corrections(complete)]
     section = Section(title, results(rows), charts)
+    section.concepts = list(filter(None, map(truth_charts.concept_table, cells)))
+    section.unchecked = bool(complete) and not section.concepts
     searches = [history for history in cells if len(history.complete) > 2][:_MOST_SEARCHES]
     section.searches = [search_charts.search(history) for history in searches]
     # The group is sorted, so the first row of each method is its best.

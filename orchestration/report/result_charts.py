@@ -1,13 +1,11 @@
 """Figures of confirmed results on test, along whichever axes a study has."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
 from orchestration.results.row import Row
 from orchestration.results.tables import asked_fields, column
-from orchestration.search.history import History
 from search_spaces.rows import spell
 
 Lines = dict[str, list[tuple[float, Row]]]
@@ -67,29 +65,3 @@ def _along(name: str, label: str, lines: Lines, by_shots: bool = False) -> Itera
         axes.set_ylabel(column(field).heading)
     add_legend(figure, handles)
     yield chart(f"Results against {name}", _SPREAD, figure)
-
-
-def corrections(histories: Sequence[History]) -> Iterator[Chart]:
-    """A chart of test accuracy against the number of concepts corrected, for comparable, complete cells."""
-    curves = {}
-    for history in histories:
-        seeds = [dict(run.corrections) for run in history.confirmations()]
-        if seeds and all(seeds):
-            # Seeds may keep different numbers of concepts. Past its own, a seed has corrected them all.
-            counts = sorted(max(seeds, key=max))
-            curves[history.cell.row] = {k: statistics.fmean(s.get(k, s[max(s)]) for s in seeds) for k in counts}
-    if not curves:
-        return
-    (figure, (axes,)), handles = panels(1, curves), {}
-    for name, look in looks(curves).items():
-        (handles[name],) = axes.plot(list(curves[name]), [100 * v for v in curves[name].values()], markersize=4, **look)
-    axes.set_xscale("symlog", linthresh=1, linscale=0.3)
-    ticks = [0, *(4**power for power in range(8) if 4**power <= max(map(max, curves.values())))]
-    axes.set_xticks(ticks, list(map(str, ticks)))
-    axes.set(xlabel="Concepts corrected", ylabel="Test accuracy (%)", xlim=(-0.3, None))
-    add_legend(figure, handles)
-    caption = (
-        "Each image's most wrong concepts are set to its true class's. A curve that does not rise means that the "
-        "model reads something in the scores other than which concepts are present."
-    )
-    yield chart("Correcting concepts", caption, figure)

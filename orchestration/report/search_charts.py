@@ -7,6 +7,7 @@ from typing import Any
 
 import optuna
 
+from cbm.metric_table import stored_name
 from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
 from orchestration.search.cell_search import CellSearch
 from orchestration.search.history import History
@@ -43,7 +44,7 @@ def trade_off(histories: Sequence[History]) -> Iterator[Chart]:
 
 def search(history: History) -> Chart:
     names, records = searched(history.cell.space), history.complete
-    goal = "CEA" if history.study.objective == "cea" and "val/cea" in records[0].metrics else "accuracy"
+    goal = history.goals[0] if stored_name(history.goals[0], "val") in records[0].metrics else "accuracy"
     ranked = len(names) > 1 and len(records) >= _FEWEST_FOR_IMPORTANCE
     figure, (first, *others) = panels(1 + len(names) + ranked)
     numbers = [number for number, record in enumerate(history.counted, 1) if record.status == "complete"]

@@ -11,7 +11,7 @@ from cbm.methods import METHODS
 from cbm.metric_table import METRICS, stored_name
 from orchestration.results.row import Lead, Role, Row
 from orchestration.results.row_notes import row_notes
-from orchestration.results.significance import lead_interval
+from orchestration.results.significance import lead_interval, share_interval
 from orchestration.search.cells import stored_study
 from orchestration.search.history import History, read_histories
 from search_spaces.dimensions import searched
@@ -29,6 +29,10 @@ def stored_leaderboard(home: Home, *names: str) -> list[Row]:
 
 
 def leaderboard(histories: Sequence[History]) -> list[Row]:
+    return list(rows_by_cell(histories).values())
+
+
+def rows_by_cell(histories: Sequence[History]) -> dict[History, Row]:
     """The cells' rows, with comparable ones together in the studies' order: bottlenecks, black boxes, then controls.
 
     Each of the first two is ranked by test accuracy. The winner says how far it leads the runner-up.
@@ -46,13 +50,23 @@ def leaderboard(histories: Sequence[History]) -> list[Row]:
         rows.sort(key=lambda row: (ROLES.index(row.role), row.rank or len(found) + 1))
         if len(pair := contenders(rows)[:2]) == 2:
             pair[0].lead = _lead(pair[0], pair[1], *(_right_answers(history_of[id(row)]) for row in pair))
+        for row in rows:
+            if control := _control_of(row, rows):
+                row.over_control = _lead(row, control, *(_right_answers(history_of[id(one)]) for one in (row, control)))
         ranked += rows
-    return ranked
+    return {history_of[id(row)]: row for row in ranked}
 
 
 def contenders(rows: Sequence[Row]) -> list[Row]:
     """The rows of a sorted group that compete to win: its ranked bottlenecks, or without any its black boxes."""
     return [row for row in rows if row.role == rows[0].role and row.rank]
+
+
+def _control_of(row: Row, rows: Sequence[Row]) -> Row | None:
+    """The most accurate control of the row's method: of those that are named after the row, if there are any."""
+    controls = [one for one in rows if one.control and one.method == row.method and one["accuracy"] is not None]
+    own = [one for one in controls if one.row.startswith(f"{row.row} control=")]
+    return max(own or controls, key=lambda one: one["accuracy"], default=None) if row.rank else None
 
 
 def _lead(first: Row, second: Row, first_SN: np.ndarray | None, second_SN: np.ndarray | None) -> Lead | None:
@@ -99,8 +113,14 @@ def cell_row(history: History) -> Row:
     sampling, published, judged, accuracies = cell.setup.sampling, None, history.judged(), values("accuracy")
     means = {name: statistics.fmean(values(name)) if values(name) else None for name in METRICS}
     means |= {name: found["mean"] for name, found in judged.items()}
-    if (concepts := means["concepts"]) and concepts.is_integer():
-        means["concepts"] = int(concepts)
+    means |= {
+        name: int(mean)
+        for name in ("concepts", "concepts_checked")
+        if (mean := means[name]) is not None and mean.is_integer()
+    }
+    truths = [run.truth.resampled for run in runs if run.truth]
+    resampled = {name: [truth[name] for truth in truths] for name in (truths[0] if truths else ()) if values(name)}
+    extras = [exam for exam in cell.exams if exam.kind == "extra test" and status == "complete"]
     if cell.split == "papers" and sampling.class_count is None and not cell.control:
         shots = str(sampling.shots or "all")
         published = published_accuracy(history.study.name, cell.setup.encoder.name, cell.dataset, shots, cell.row)
@@ -138,6 +158,10 @@ def cell_row(history: History) -> Row:
         model=model(runs[0]) if status == "complete" else None,
         runs=[{"seed": run.seed, "model": model(run), "accuracy": run.metrics.get("test/accuracy")} for run in runs],
         front=_front(history) if history.pareto else None,
+        objective=list(history.goals),
+        intervals={name: share_interval(values(name), own) for name, own in resampled.items()},
+        extra_tests={exam.name: statistics.fmean(run.metrics[exam.metric] for run in runs) for exam in extras},
+        data_notes=list(cell.notes),
     )
 
 
@@ -155,7 +179,12 @@ def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None
 
 
 def _front(history: History) -> list[dict[str, Any]]:
+    names = [stored_name(goal, "val") for goal in dict.fromkeys(["concepts", "accuracy", *history.goals])]
     return [
-        {"concepts": int(one.metrics["concepts"]), "val_accuracy": one.metrics["val/accuracy"], "params": one.settings}
+        {
+            **{name.replace("/", "_"): one.metrics[name] for name in names if name in one.metrics},
+            **({"concepts": int(one.metrics["concepts"])} if "concepts" in one.metrics else {}),
+            "params": one.settings,
+        }
         for one in history.front()
     ]

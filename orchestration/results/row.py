@@ -10,7 +10,7 @@ Role = Literal["bottleneck", "black box", "control"]
 
 
 class Lead(TypedDict):
-    """A winner's margin over the runner-up, with its 95% interval."""
+    """A row's margin in accuracy over another, with its 95% interval."""
 
     over: str
     by: float
@@ -59,6 +59,11 @@ class Row:
     model: str | None
     runs: list[dict[str, Any]]
     front: list[dict[str, Any]] | None
+    objective: list[str]
+    intervals: dict[str, tuple[float, float]]
+    extra_tests: dict[str, float]
+    over_control: Lead | None = None
+    data_notes: list[str]
 
     def __getitem__(self, name: str) -> Any:
         """A metric or a field, by its name in JSON."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from cbm.metric_table import stored_name
 from orchestration.search.history import History
 from search_spaces.edges import edges
 from workloads.trials.records import Record
@@ -19,6 +20,15 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
     if cell.control:
         yield _CONTROLS[cell.control]
     yield from filter(None, [runs[0].caveat, *cell.caveats])
+    if truth := runs[0].truth:
+        if truth.facts.get("near"):
+            yield "its vectors without a text of their own are checked against their nearest text"
+        if truth.facts.get("merged"):
+            yield "its merged concepts are checked against each of their members"
+        if truth.metrics.get("test/concepts_checked") == 0 and not cell.control:
+            yield "none of its concepts has labels, so they are unchecked"
+    if best and (lacking := [goal for goal in history.goals if stored_name(goal, "val") not in best.metrics]):
+        yield f"its setting has no {' or '.join(lacking)}, so accuracy stood in for that in the search"
     if cell.confirmations[0].test is None:
         yield "no test score, because the dataset has no test split"
     if near := sum(_is_near_chance(run, cell.classes) for run in runs):

@@ -1,5 +1,6 @@
 """What the leaderboard's tables hold, in plain text, whichever format they are then written in."""
 
+import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +13,12 @@ from orchestration.results.leaderboard import ROLES, comparable, contenders
 from orchestration.results.row import Row
 from search_spaces.rows import spell
 
-_SEARCH_COLUMNS = {
+_TRUTH = ("concept_auroc", "within_class_auroc", "concept_ap", "concepts_checked", "pointing", "pointing_baseline")
+_EXTRA = "extra test "
+_OTHER_COLUMNS = {
+    "over_control": Metric(
+        "Over control", "The points of test accuracy by which it beats its method's best control", format="+.1f"
+    ),
     "val_accuracy": Metric("Val %", "The chosen setting's accuracy on the validation images"),
     "trials": Metric("Trials", "The number of settings that were tried", scale=1, format=".0f"),
 }
@@ -66,13 +72,31 @@ def asked_fields(rows: Sequence[Row]) -> list[str]:
     return [field for name in names for field in options().get(name, ())]
 
 
+def truth_fields(rows: Sequence[Row]) -> list[str]:
+    """The metrics by concept labels that any of the rows has. They are shown unasked."""
+    return [name for name in _TRUTH if any(row[name] is not None for row in rows)]
+
+
 def result_fields(rows: Sequence[Row]) -> list[str]:
     """The columns that follow the test accuracy."""
-    return ["val_accuracy", "concepts", "cea", *asked_fields(rows), "trials"]
+    extras = [_EXTRA + name for row in rows for name in row.extra_tests]
+    margin = ["over_control"] * any(row.over_control for row in rows)
+    fields = [*truth_fields(rows), *extras, *margin, "val_accuracy", "concepts", "cea", *asked_fields(rows), "trials"]
+    return list(dict.fromkeys(fields))
 
 
 def column(field: str) -> Metric:
-    return METRICS.get(field) or _SEARCH_COLUMNS[field]
+    if field.startswith(_EXTRA):
+        name = field.removeprefix(_EXTRA)
+        return Metric(f"{name} %", f"The accuracy on the extra test set {name}, which no choice has seen")
+    return METRICS.get(field) or _OTHER_COLUMNS[field]
+
+
+def figure(row: Row, field: str) -> float | None:
+    """The row's number in a column."""
+    if field.startswith(_EXTRA):
+        return row.extra_tests.get(field.removeprefix(_EXTRA))
+    return row.over_control["by"] if field == "over_control" and row.over_control else row[field]
 
 
 def _results(group: Sequence[Row]) -> Table:
@@ -90,14 +114,15 @@ def _results(group: Sequence[Row]) -> Table:
         lines=lines,
         marks={(line, 1): mark for line, row in enumerate(group) if (mark := _mark(row, group))},
         sections=_sections([row.role for row in group]),
-        notes=[*_verdict(group), *_notes(group)],
+        notes=[*_verdict(group), *_truest(group), *_notes(group)],
     )
 
 
 def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
     """A table of means over datasets, and if `wide` each one's accuracy. A figure that any lacks has no mean."""
     rows = [row for group in groups for row in group]
-    fields = [*["accuracy"] * (len(groups) > 1), "concepts", "cea", *asked_fields(rows)]
+    fields = [*["accuracy"] * (len(groups) > 1), *truth_fields(rows), "concepts", "cea", *asked_fields(rows)]
+    fields = list(dict.fromkeys(fields))
     cells = [{row.row: row for row in group} for group in groups]
 
     def means(name: str) -> dict[str, Any]:
@@ -107,14 +132,19 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
 
     roles = {row.row: row.role for row in rows}
     names = sorted(roles, key=lambda name: (ROLES.index(roles[name]), -(means(name)["accuracy"] or 0)))
-    lines, marks, shown = [], {}, cells if wide else []
+    lines, marks, listed_cells = [], {}, cells if wide else []
     for line, name in enumerate(names):
         mean = means(name)
         rank = f"{mean['rank']:.1f}" if mean["rank"] and roles[name] == roles[names[0]] else "-"
         lines.append(
-            [name, *(_accuracy(cell[name]) if name in cell else "-" for cell in shown), *_figures(mean, fields), rank]
+            [
+                name,
+                *(_accuracy(cell[name]) if name in cell else "-" for cell in listed_cells),
+                *_figures(mean, fields),
+                rank,
+            ]
         )
-        for place, (cell, group) in enumerate(zip(shown, groups, strict=False), 1):
+        for place, (cell, group) in enumerate(zip(listed_cells, groups, strict=False), 1):
             if name in cell and (mark := _mark(cell[name], group)):
                 marks[line, place] = mark
     headings = [*(group[0].dataset for group in groups if wide), *(column(field).heading for field in fields), "Rank"]
@@ -168,13 +198,36 @@ def _verdict(group: Sequence[Row]) -> list[str]:
     return [f"{group[0].row} leads {lead['over']}{waiting} by {points}, which is {verdicts[lead['significant']]}."]
 
 
+def _truest(group: Sequence[Row]) -> list[str]:
+    """Which bottleneck's concepts agree best with the labels, beside the most accurate one's."""
+    checked = [row for row in group if row.role == "bottleneck" and "concept_auroc" in row.intervals]
+    if not checked:
+        return []
+
+    def told(row: Row) -> str:
+        low, high = row.intervals["concept_auroc"]
+        value, count = row["concept_auroc"], row["concepts_checked"]
+        return f"{value:.3f} (95% interval {low:.3f} to {high:.3f}) on {count:.0f} concepts"
+
+    best, first = max(checked, key=lambda row: row["concept_auroc"]), group[0]
+    other = f" The most accurate, {first.row}, has {told(first)}." if first is not best and first in checked else ""
+    return [f"{best.row} has the highest concept AUROC: {told(best)}.{other}"]
+
+
 def _conditions(rows: Sequence[Row]) -> str:
     shots, seeds = "" if rows[0].shots == "all" else f"{rows[0].shots}-shot, ", sorted({r.seeds for r in rows})
     return f"{shots}encoder {rows[0].encoder}, {' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}"
 
 
 def _figures(row: Row | dict[str, Any], fields: Sequence[str]) -> list[str]:
-    return ["-" if row[f] is None else format(column(f).scale * row[f], f"z{column(f).format}") for f in fields]
+    return [shown(figure(row, field) if isinstance(row, Row) else row[field], field) for field in fields]
+
+
+def shown(value: float | None, field: str) -> str:
+    """A number as its column shows it."""
+    return (
+        "-" if value is None else format(column(field).scale * value, re.sub(r"^\+?", r"\g<0>z", column(field).format))
+    )
 
 
 def _rounded(value: Any) -> Any:
@@ -192,9 +245,13 @@ def _notes(group: Sequence[Row]) -> list[str]:
         notes.append(f"Published figures are the papers' own ({', '.join(sources)}), and were not measured here.")
     for row in group:
         if row.front:
-            front = ", ".join(f"{point['val_accuracy']:.1%} with {point['concepts']}" for point in row.front)
-            notes.append(f"Front of {row.row}, validation accuracy with concepts: {front}.")
+            front = ", ".join(" with ".join(_on_front(point, goal) for goal in row.objective) for point in row.front)
+            notes.append(f"Front of {row.row}, validation {' with '.join(row.objective)}: {front}.")
     return notes + _caveats(group)
+
+
+def _on_front(point: dict[str, Any], goal: str) -> str:
+    return shown(point.get(f"val_{goal}", point.get(goal)), goal) + "%" * column(goal).heading.endswith("%")
 
 
 def _caveats(group: Sequence[Row]) -> list[str]:
@@ -207,6 +264,9 @@ def _caveats(group: Sequence[Row]) -> list[str]:
     notes += [f"Detector of {row.row}: {row.detector}." for row in group if row.detector]
     if len({row.budget for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
+    if aims := dict.fromkeys(row.objective[0] for row in group if row.objective[0] != "accuracy"):
+        notes.append(f"Settings were chosen by validation {' or '.join(aims)}, where a row has that.")
+    notes += dict.fromkeys(note for row in group for note in row.data_notes)
     if group[0].split:
         notes.append("Split: the papers'." if group[0].split == "papers" else f"Split: {group[0].split}.")
     if skipped := group[0].skipped_images:

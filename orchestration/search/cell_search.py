@@ -23,7 +23,7 @@ class CellSearch:
         self.history = history
         self._space = history.cell.space
         self._distributions = {name: _distribution(self._space[name]) for name in searched(self._space)}
-        self.study = optuna.create_study(directions=["maximize", "minimize"] if history.pareto else ["maximize"])
+        self.study = optuna.create_study(directions=["maximize"] * len(history.goals))
         self._asked: dict[str, optuna.Trial] = {}
         self._taken = {record.key for record in history.counted}
         for record in history.counted:
@@ -74,8 +74,7 @@ class CellSearch:
         outcome: dict[str, Any] = {"state": TrialState.PRUNED}
         # TPE ignores failed trials but ranks pruned ones last, and it should steer clear of both.
         if record.status == "complete":
-            concepts = [record.metrics["concepts"]] if self.history.pareto else []
-            outcome = {"state": TrialState.COMPLETE, "values": [self.history.goal(record), *concepts]}
+            outcome = {"state": TrialState.COMPLETE, "values": self.history.values(record)}
         params = self._params(record.settings)
         return optuna.trial.create_trial(params=params, distributions=self._distributions, **outcome)
 

@@ -13,7 +13,7 @@ from search_spaces.dimensions import Choice, Settings, Space
 from search_spaces.sections import Judge
 from search_spaces.study import Objective
 from workloads.storage import Home, Value, named
-from workloads.trials.records import Fold, Job, Setup, context
+from workloads.trials.records import Exam, Fold, Job, Setup, context
 
 
 class Cell(Value):
@@ -34,6 +34,11 @@ class Cell(Value):
     skipped: tuple[str, ...]
     caveats: tuple[str, ...] = ()
     """Notes on what its bank or pool knows beyond its training images."""
+    notes: tuple[str, ...] = ()
+    """Sentences on its data, which the cells on the same data share."""
+    exams: tuple[Exam, ...] = ()
+    search_exams: tuple[Exam, ...] = ()
+    """What its confirmed models are scored on, and what its trials are, for the objective."""
     fingerprint: str
     """A hash of the training, validation and test images, before any shots are drawn."""
     search: Fold
@@ -53,7 +58,14 @@ class Cell(Value):
         return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
 
     def job(self, settings: Settings, fold: Fold) -> Job:
-        return Job(setup=self.setup, fold=fold, settings=settings, measures=self.measures if fold.test else ())
+        exams = (
+            self.search_exams
+            if not fold.confirms
+            else tuple(one for one in self.exams if fold.test or one.kind == "extra test")
+        )
+        return Job(
+            setup=self.setup, fold=fold, settings=settings, measures=self.measures if fold.test else (), exams=exams
+        )
 
 
 class StoredStudy(Value):

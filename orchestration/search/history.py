@@ -1,16 +1,21 @@
 """What a cell's records say: which trials count, which is best, and how it was confirmed."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from cbm.late import late_values
 from cbm.methods import METHODS
+from cbm.metric_table import METRICS, stored_name
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
+from search_spaces.study import goals_of
 from workloads.language.judges import JUDGED, Judgement, judgement_file, model_for, summarise
 from workloads.storage import Home, Value, digest
 from workloads.trials.records import Job, Point, Record
+
+_LACKING = -1e9
 
 
 class Trial(Value):
@@ -31,8 +36,10 @@ class History:
         self.trials = [trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for trial in stored]
         """All of the cell's stored trials, also those of an earlier space or a larger budget."""
         self.budget = int(min(study.trials, size(cell.space)))
-        self._counts_concepts = study.objective != "accuracy" and METHODS[cell.setup.method].model.bottleneck
-        self.pareto = self._counts_concepts and study.objective == "pareto"
+        wanted, bottleneck = goals_of(study.objective), METHODS[cell.setup.method].model.bottleneck
+        self.goals = tuple(goal for goal in wanted if bottleneck or not _of_concepts(goal)) or ("accuracy",)
+        """The metrics that the search aims for. A black box has none of concepts, and failing others has accuracy."""
+        self.pareto = len(self.goals) > 1
         as_before = {name: Choice(values=(value,)) for name, value in late_values(cell.setup.config).items()}
         space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
         self._aim = digest(study.objective, space)
@@ -52,8 +59,8 @@ class History:
         self.counted.append(record)
 
     def prune_reason(self, curve: Sequence[Point]) -> str | None:
-        """Why to prune a trial, if at all. Never where concepts count, as a less accurate trial may then be better."""
-        return None if self._counts_concepts else prune_reason(curve, self.complete, self.cell.val_images)
+        """Why to prune a trial, if at all. Only where accuracy alone counts, or a less accurate one may be better."""
+        return prune_reason(curve, self.complete, self.cell.val_images) if self.goals == ("accuracy",) else None
 
     def inherited(self) -> int:
         """How many counted trials were drawn for another space or objective. It is 0 if all points were tried."""
@@ -70,22 +77,23 @@ class History:
     def complete(self) -> list[Record]:
         return [record for record in self.counted if record.status == "complete"]
 
-    def goal(self, record: Record) -> float:
-        """What the search maximises. A method without concepts has no CEA, and is judged by accuracy."""
-        by_cea = self.study.objective == "cea" and "val/cea" in record.metrics
-        return record.metrics["val/cea" if by_cea else "val/accuracy"]
+    def values(self, record: Record) -> tuple[float, ...]:
+        """What the search maximises. A trial that lacks a goal ranks by accuracy, below every one that has it."""
+        found = {goal: record.metrics.get(stored_name(goal, "val")) for goal in self.goals}
+        lacking, signs = _LACKING + record.metrics["val/accuracy"], {"higher": 1, "lower": -1}
+        return tuple(lacking if value is None else signs[METRICS[goal].better] * value for goal, value in found.items())
 
     def best(self) -> Record | None:
-        """The best complete trial (of a Pareto front, the most accurate). Ties go to fewer concepts, then the first."""
-        return max(self.complete, key=lambda r: (self.goal(r), -r.metrics.get("concepts", 0)), default=None)
+        """The best complete trial (of a Pareto front, by the first goal). Ties go to fewer concepts, then the first."""
+        return max(self.complete, key=lambda r: (self.values(r), -r.metrics.get("concepts", 0)), default=None)
 
     def front(self) -> list[Record]:
-        """The Pareto front: trials that no other matches in accuracy with fewer concepts, or beats with as many."""
+        """The Pareto front, from its worst in the first goal: the trials that no other is as good as in every goal."""
         front: list[Record] = []
-        for record in sorted(self.complete, key=lambda r: (r.metrics.get("concepts", 0), -r.metrics["val/accuracy"])):
-            if not front or record.metrics["val/accuracy"] > front[-1].metrics["val/accuracy"]:
+        for record in sorted(self.complete, key=self.values, reverse=True):
+            if not any(all(map(operator.ge, self.values(other), self.values(record))) for other in front):
                 front.append(record)
-        return front
+        return front[::-1]
 
     def confirmation_jobs(self) -> list[Job]:
         """The jobs that refit the best setting. Empty until the search ends, so test data never sways the choice."""
@@ -130,6 +138,10 @@ class History:
         if not self.searched:
             return self.budget - len(self.counted), len(self.cell.confirmations)
         return 0, len(self.confirmation_jobs()) - len(self.confirmations())
+
+
+def _of_concepts(goal: str) -> bool:
+    return METRICS[goal].bottlenecks_only or METRICS[goal].reads == "labels"
 
 
 def read_histories(home: Home, study: StoredStudy) -> list[History]:

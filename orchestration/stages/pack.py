@@ -1,12 +1,14 @@
-"""The stage that packs each dataset's images into shards."""
+"""The stage that packs each dataset's images into shards, and stores its concept labels."""
 
 from collections.abc import Iterator
 
+from orchestration.planning.dataset_locations import naming_key
 from orchestration.planning.disk import in_units
 from orchestration.planning.plan import Plan
 from orchestration.progress import progress
 from orchestration.runtime.runner import Runner
 from workloads.datasets.manifests import find_manifest, pack
+from workloads.truth.joined import store_labels
 
 
 def describe(plan: Plan) -> Iterator[str]:
@@ -26,3 +28,7 @@ def run(plan: Plan, runner: Runner | None) -> None:
             with progress(f"Packing {name}", len(listing.paths), "images") as advance:
                 manifest = pack(plan.home, listing, advance)
         plan.manifests[name] = manifest
+    for name, labels in {cell.slice.dataset: cell.slice.labels for cell in plan.cells}.items():
+        if labels:
+            with naming_key(name, "concept_points"):
+                store_labels(plan.home, labels, plan.listings[name])

@@ -1,6 +1,7 @@
 """Mirroring the records into MLflow: one experiment per study, one run per cell, and its fits nested under that."""
 
 import logging
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from importlib.metadata import version
 
 from cbm.metric_table import stored_name
 from orchestration.report import report_file, update_report
-from orchestration.results.leaderboard import cell_row, leaderboard
+from orchestration.results.leaderboard import cell_row, rows_by_cell
 from orchestration.results.row import Row
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.history import History
@@ -16,7 +17,7 @@ from orchestration.tracking.store import experiment_page, home_id, open_experime
 from orchestration.tracking.summary import description
 from search_spaces.dimensions import Settings
 from search_spaces.rows import spell
-from workloads.storage import Home, digest, place
+from workloads.storage import Home, digest, named, place
 from workloads.trials.records import Fold, Record
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class Tracker:
             if self._resume_at:
                 self._load()
             for history in list(self._behind):
-                self._sync(history, running)
+                self._sync(history, cell_row(history), running)
                 del self._behind[history]
             self._resume_at = 0.0
         except Exception as error:
@@ -72,10 +73,11 @@ class Tracker:
 
     def mirror(self, histories: Sequence[History]) -> None:
         """Fully update a study that is not running. Runs that are no longer its own go to MLflow's deleted runs."""
-        rows = leaderboard(histories)
+        ranked = rows_by_cell(histories)
+        rows = list(ranked.values())
         stamp = update_report(histories, rows)
         self._load()
-        wanted = {name for history in histories for name in self._sync(history, running=False)}
+        wanted = {name for history in histories for name in self._sync(history, ranked[history], running=False)}
         for history in histories:
             self._sync_model(self._runs[history.cell.id])
         wanted.add(self._sync_summary(rows, stamp))
@@ -126,8 +128,8 @@ class Tracker:
             else:
                 self._runs[run.data.tags[_ID]] = _Run(run.info.run_id, run.info.status, run.data.tags)
 
-    def _sync(self, history: History, running: bool) -> list[str]:
-        cell, row = history.cell, cell_row(history)
+    def _sync(self, history: History, row: Row, running: bool) -> list[str]:
+        cell = history.cell
         parent = self._sync_cell(history, row, running)
         fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
         folds = {fold.seed: (number, fold) for number, fold in enumerate(cell.confirmations, 1)}
@@ -142,7 +144,8 @@ class Tracker:
     def _sync_cell(self, history: History, row: Row, running: bool) -> str:
         cell, finished = history.cell, row.status != "unfinished"
         judge = self._study.judge and [self._study.judge.model_dump(), self._study.metrics]
-        result = digest([(run.key, run.started) for run in history.confirmations()], judge) if finished else None
+        runs = [(run.key, run.started) for run in history.confirmations()]
+        result = digest(runs, judge, *(exam.model_dump() for exam in cell.exams)) if finished else None
         run = self._runs.get(cell.id)
         if run and run.tags.get(_RESULT, result) != result and (finished or not running):
             # A run's settings cannot be changed, so a new result needs a new run.
@@ -162,6 +165,10 @@ class Tracker:
             tags |= {_RESULT: str(result), "model": row.model or "", "cbmlab.row": digest(row.as_dict())}
             names = {name: stored_name(name) for name in row.means} | _ROW_FIELDS
             metrics = [(name, row[key], 0) for key, name in names.items() if row[key] is not None]
+            metrics += [(f"extra/{name}", value, 0) for name, value in row.extra_tests.items()]
+            metrics += [("test/over_control", row.over_control["by"], 0)] if row.over_control else []
+            for name, ends in row.intervals.items():
+                metrics += [(f"test/{name}_{end}", value, 0) for end, value in zip(("low", "high"), ends, strict=True)]
             for metric, found in (row.judged or {}).items():
                 tags[f"{metric}_judge"] = found["judge"]
                 figures = {key: value for key, value in found.items() if key not in ("judge", "mean")}
@@ -176,6 +183,7 @@ class Tracker:
     def _sync_fit(self, cell: Cell, row: Row, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
         """Log one fit as a nested run, and return its name. `standing` holds the tags that can change later."""
         name = f"{cell.id}/{record.key}/{record.started}/{'+'.join(record.measures)}"
+        name += "".join(f"+{digest(exam.model_dump())[:8]}" for exam in record.exams)
         run = self._runs.get(name)
         if run is None:
             tags = {
@@ -196,6 +204,8 @@ class Tracker:
             metrics = [(f"curve/{key}", value, step) for step, point in record.curve for key, value in point.items()]
             metrics += [(key, value, 0) for key, value in record.metrics.items()]
             metrics += [("curve/test/corrected_accuracy", value, count) for count, value in record.corrections]
+            for order, curve in (record.truth.curves if record.truth else {}).items():
+                metrics += [(f"curve/test/corrected_{order}", value, count) for count, value in curve]
             metrics += [(f"fit/{key}", value, 0) for key, value in record.facts.items()]
             self._log(run, record.settings, metrics, {}, record.ended)
             self._set_status(run, _STATUSES[record.status], record.ended)
@@ -214,7 +224,7 @@ class Tracker:
 
         self._client.log_batch(
             run.id,
-            [Metric(name, value, int(1000 * when), step) for name, value, step in metrics],
+            [Metric(_metric_name(name), value, int(1000 * when), step) for name, value, step in metrics],
             [Param(name, spell(value)) for name, value in settings.items()],
             [RunTag(name, value) for name, value in tags.items()],
         )
@@ -226,6 +236,12 @@ class Tracker:
         else:
             self._client.set_terminated(run.id, status, int(1000 * when))
         run.status = status
+
+
+def _metric_name(name: str) -> str:
+    """A name that MLflow takes. One with a user's other characters keeps its plain ones, and ends in a hash."""
+    group, slash, own = name.partition("/")
+    return name if group != "extra" or re.fullmatch(r"\w[\w -]*", own) else f"{group}{slash}{named(own, own)}"
 
 
 def _cell_name(cell: Cell, study: StoredStudy) -> str:

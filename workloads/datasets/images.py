@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 Geometry = Callable[[Image.Image], Image.Image]
 """An encoder's resize and crop."""
@@ -28,6 +28,16 @@ def decode(data: bytes) -> Image.Image:
         raise ValueError("it is in no known format") from error
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise ValueError(str(error).rstrip(".")) from error
+
+
+def upright_size(data: bytes) -> tuple[int, int]:
+    """The width and height that `decode` gives, from the image's header. Zeros if it cannot be opened."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    except Exception:  # Encoding names the image and the cause.
+        return 0, 0
+    return (image.height, image.width) if turned else image.size
 
 
 def as_seen(image: Image.Image) -> Image.Image:

@@ -62,6 +62,11 @@ class Listing:
             except OSError as error:
                 raise InputError(f"cannot read {self.root / name}: {error.strerror or error}.") from error
 
+    def names(self, row: int) -> tuple[str, str]:
+        """An image's path in shards, and the name that its source has for it: its file, or its member of a tar."""
+        path, file = self.paths[row], self.files[row]
+        return path, file if self.starts is None else path.partition(f"{file}-")[2]
+
     def digest_of(self, rows: np.ndarray) -> str:
         """A hash of these images' paths, which a copy of the source shares."""
         return digest(sorted(self.paths[row] for row in rows))
@@ -125,8 +130,10 @@ def splits_by_name(root: Place, files: Sequence[str]) -> list[str]:
     return [SPLIT_NAMES.get(root.name.lower(), UNSPLIT)] * len(files) if set(splits) == {UNSPLIT} else splits
 
 
-def checked_classes(origin: Place, images: Sequence[ListedImage]) -> tuple[str, ...]:
+def checked_classes(origin: Place, images: Sequence[ListedImage], trains: bool = True) -> tuple[str, ...]:
     """The sorted class names of the training images. Raises InputError if another split has any other class."""
+    if not trains:
+        return tuple(sorted({image.class_name for image in images}))
     present: dict[str, set[str]] = defaultdict(set)
     for image in images:
         present[image.split].add(image.class_name)

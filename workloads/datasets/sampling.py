@@ -1,5 +1,6 @@
 """The seeded choices of images: splits, class subsets and shots. No method has a say in them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +59,15 @@ def draw(data: Listing | Manifest, sampling: Sampling, fit_seed: int) -> Draw:
     if sampling.shots is not None:
         train = _joined([group[: sampling.shots] for group in shuffled_classes(train, fit_seed, "shots")])
     return Draw(classes, train, val, test)
+
+
+def extra_rows(data: Listing | Manifest, labels: Sequence[int], drawn: Draw) -> np.ndarray:
+    """The rows of an extra test set that are scored: its test split, or with none all of it, in the drawn classes.
+
+    `labels` gives the dataset's label for each of its classes.
+    """
+    tested = data.splits == "test"
+    return np.flatnonzero((tested | ~tested.any()) & np.isin(np.array(labels)[data.labels], drawn.classes))
 
 
 def first_shots(data: Listing | Manifest, sampling: Sampling, fit_seed: int, count: int) -> np.ndarray:

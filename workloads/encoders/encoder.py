@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from open_clip.transform import ResizeKeepRatio
+from PIL import Image
 from torch import Tensor, nn
-from torchvision.transforms import Compose, Normalize, ToTensor
+from torchvision.transforms import Compose, Normalize, Resize, ToTensor
 
 from cbm.errors import Damaged, InputError
 from cbm.interface import Input, base_and_grid
@@ -53,6 +55,17 @@ class Encoder:
         """The resize and crop of open_clip's transform. The rest of it is done by the batch, on the device."""
         self._most_images: int | None = None
         self._from_pixels = _FromPixels(self.tower, standardise).to(device)
+
+    def to_crop(self, points_P2: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """Carry an image's points through `geometry`, to x and y from 0 to 1. A point that is cut off becomes NaN."""
+        blank = Image.new("L", size)
+        for step in self.geometry.transforms:
+            before, blank = np.array(blank.size), step(blank)
+            # A step that does not scale the image crops or pads it about its centre.
+            scales = isinstance(step, Resize | ResizeKeepRatio)
+            points_P2 = points_P2 * blank.size / before if scales else points_P2 + (blank.size - before) / 2
+        points_P2 = points_P2 / blank.size
+        return np.where(((points_P2 >= 0) & (points_P2 <= 1)).all(1, keepdims=True), points_P2, np.nan)
 
     def fresh_tower(self) -> nn.Module:
         """A copy of the image tower that takes raw pixels, for a method to tune."""

@@ -8,11 +8,18 @@ from typing import Any
 from cbm.errors import InputError
 from search_spaces import limits
 from workloads.parsing.class_names import numbered
-from workloads.parsing.documents import column, is_nested, is_table, parse_nested, parse_table, whole_number
+from workloads.parsing.documents import (
+    CLASS_COLUMNS,
+    column,
+    is_nested,
+    is_table,
+    parse_nested,
+    parse_table,
+    whole_number,
+)
 from workloads.parsing.text_files import lines_of, read_text, without_running_numbers
 from workloads.storage import Place
 
-CLASS_COLUMNS = ("class", "class name", "classname", "classes", "category", "name", "species", "dx")
 _HEADING = re.compile(r"(class(es)?|labels?|names?|class[ _]?names?|categor(y|ies))|#.*|.*:", re.IGNORECASE)
 
 
@@ -43,7 +50,7 @@ def class_at(names: Sequence[str], index: int, class_list: Place | None, user: s
     return names[index]
 
 
-def label_names(labels: Mapping[int, str], class_list: Place | None) -> list[str]:
+def label_names(labels: Mapping[int, str], class_list: Place | None, every_class: bool = True) -> list[str]:
     """The class names for a source's numeric labels. `labels` says where each number is used, for errors."""
     if class_list is None:
         raise InputError(
@@ -54,7 +61,7 @@ def label_names(labels: Mapping[int, str], class_list: Place | None) -> list[str
     for index, user in labels.items():
         class_at(names, index, class_list, user)
     # A heading, or counting from 1, would shift every image onto its neighbour's name.
-    if unused := [names[index] for index in (0, len(names) - 1) if index not in labels]:
+    if every_class and (unused := [names[index] for index in (0, len(names) - 1) if index not in labels]):
         raise InputError(
             f"{class_list} names {unused[0]!r}, which no image has. It must hold the classes alone, from 0."
         )

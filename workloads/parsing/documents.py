@@ -11,9 +11,29 @@ from typing import Any
 
 from cbm.errors import InputError, listed
 from search_spaces.yaml_text import parse_yaml
+from workloads.parsing.text_files import read_text
 from workloads.storage import Place
 
 _ROWS_TO_SAMPLE = 200
+IMAGE_COLUMNS: tuple[str, ...] = (
+    "path",
+    "file path",
+    "filepath",
+    "image path",
+    "file",
+    "file name",
+    "filename",
+    "image",
+    "image id",
+)
+IMAGE_COLUMNS += ("image name", "img", "img name", "img path")
+CLASS_COLUMNS = ("class", "class name", "classname", "classes", "category", "name", "species", "dx")
+SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or holds what a spreadsheet, pandas or R writes for a missing value."""
+    return cell.casefold() in ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-")
 
 
 def suffix(path: Place) -> str:
@@ -53,6 +73,8 @@ class Table:
     path: Place
     rows: list[tuple[int, list[str]]]
     """Each line's number and cells. As parsed, no row is empty or ends in an empty cell."""
+    header: Sequence[str] = ()
+    """The header that `below` found, as it was written."""
 
     def below(self, is_header: Callable[[Sequence[str]], bool]) -> tuple[list[str], "Table"] | None:
         """Find the header, and return it in lower case with the table under it. Rows above it are taken as a title."""
@@ -69,12 +91,18 @@ class Table:
         for line, cells in rows:
             if len(cells) > len(header):
                 raise InputError(f"{self.path}, line {line}: more cells than the header has. Put such text in quotes.")
-        return header, Table(self.path, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows])
+        return header, Table(
+            self.path, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows], own
+        )
 
 
 def column(header: Sequence[str], *names: str) -> int | None:
     """The place of the first of these names that the header has."""
     return next((header.index(name) for name in names if name in header), None)
+
+
+def read_table(path: Place, what: str) -> Table:
+    return parse_table(path, read_text(path, what))
 
 
 def parse_table(path: Place, text: str) -> Table:

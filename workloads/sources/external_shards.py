@@ -37,21 +37,23 @@ class _Index(Value):
     """Each image's member, its label, and where its bytes start and how many they are."""
 
 
-def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place | None) -> Listing:
+def list_shards(
+    home: Home, root: Place, files: Sequence[str], class_list: Place | None, trains: bool = True
+) -> Listing:
     """List the images in shards. Their own `classnames.txt` wins over `class_list`, which may be the bank's."""
     folders = (root, root.parent) if root.name.lower() in SPLIT_NAMES else (root,)
     class_list = next((folder / CLASS_NAMES for folder in folders if (folder / CLASS_NAMES).is_file()), class_list)
     _check_counts(root, files)
     indexes = {file: _index(home, root / file).samples for file in files}
     numbers = {label: str(root / file) for file in files for _, label, _, _ in indexes[file] if isinstance(label, int)}
-    names, found = label_names(numbers, class_list) if numbers else [], []
+    names, found = label_names(numbers, class_list, trains) if numbers else [], []
     for file, split in zip(files, splits_by_name(root, files), strict=True):
         for member, label, start, size in indexes[file]:
             name = names[label] if isinstance(label, int) else label
             found.append((ListedImage(split, name, f"{split}/{name}/{file}-{member}", file), (start, size)))
     found.sort(key=lambda image: SPLITS.index(image[0].split))
     images, spans = [image for image, _ in found], np.array([span for _, span in found])
-    listing = listing_of(root, checked_classes(root, images), images)
+    listing = listing_of(root, checked_classes(root, images, trains), images)
     return replace(listing, sizes=spans[:, 1], starts=spans[:, 0])
 
 

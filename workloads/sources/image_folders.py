@@ -22,12 +22,14 @@ def has_split_folders(root: Place) -> bool:
         return any(any(_entries(root / name).values()) for name in named)
 
 
-def list_images(root: Place) -> Listing:
+def list_images(root: Place, trains: bool = True) -> Listing:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. {_LAYOUTS}")
     strays: list[str] = []
     with reading():
         folders = _split_folders(root)
+        if trains and not folders.keys() & {"train", UNSPLIT}:
+            raise InputError(f"{root} has no train folder. {_LAYOUTS}")
         by_split = {split: _classes(folder, strays) for split, folder in folders.items()}
     if strays:
         log.warning("Left out, as not %s files: %s.", ", ".join(EXTENSIONS), listed(strays, 3))
@@ -38,7 +40,7 @@ def list_images(root: Place) -> Listing:
         for name, files in by_class.items():
             folder = name if split == UNSPLIT else f"{folders[split].name}/{name}"
             images += [ListedImage(split, name, path, path) for path in (f"{folder}/{file}" for file in files)]
-    classes = checked_classes(root, images)
+    classes = checked_classes(root, images, trains)
     if empty := sorted({name for by_class in by_split.values() for name in by_class} - set(classes)):
         log.warning("%s has no image of %s, which is left out.", root, listed(empty))
     return listing_of(root, classes, images)
@@ -66,8 +68,6 @@ def _split_folders(root: Place) -> dict[str, Place]:
     by_split = {SPLIT_NAMES[name.lower()]: root / name for name in named}
     if len(by_split) < len(named):
         raise InputError(f"{root} holds one split twice, among {listed(named)}. Keep one.")
-    if "train" not in by_split:
-        raise InputError(f"{root} has no train folder. {_LAYOUTS}")
     return {split: by_split[split] for split in ("train", "val", "test") if split in by_split}
 
 

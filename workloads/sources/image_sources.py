@@ -26,18 +26,21 @@ def is_no_archive(given: Place) -> bool:
     return is_pattern(given) or is_table(given) or (given.is_dir() and (given / CLASS_NAMES).is_file())
 
 
-def list_given(home: Home, given: Place, class_list: Place | None, images: Place | None) -> Listing:
+def list_given(
+    home: Home, given: Place, class_list: Place | None, images: Place | None, trains: bool = True
+) -> Listing:
+    """List any kind of source. One that nothing `trains` on may have any splits, and only some of the classes."""
     if given.is_dir():
         shards = _shards_in(given)
-        return list_shards(home, given, shards, class_list) if shards else list_images(given)
+        return list_shards(home, given, shards, class_list, trains) if shards else list_images(given, trains)
     folder, files = expand(given)
     if all(is_table(folder / file) for file in files):
-        return list_tables(folder, files, images or folder, class_list)
+        return list_tables(folder, files, images or folder, class_list, trains)
     if shards := [file for file in files if file.lower().endswith(SUFFIXES)]:
-        return list_shards(home, folder, shards, class_list)
+        return list_shards(home, folder, shards, class_list, trains)
     if given.exists() or is_pattern(given):
         raise InputError(f"{given} is not a folder of images, a .csv or .tsv of them, or shards in .tar or .tar.gz.")
-    return list_images(given)
+    return list_images(given, trains)
 
 
 def _shards_in(root: Place) -> list[str]:

@@ -18,19 +18,19 @@ from workloads.datasets.listings import (
     listing_of,
     splits_by_name,
 )
-from workloads.parsing.class_lists import CLASS_COLUMNS, label_names
+from workloads.parsing.class_lists import label_names
 from workloads.parsing.class_names import squashed
-from workloads.parsing.documents import column, parse_table, whole_number
+from workloads.parsing.documents import CLASS_COLUMNS, IMAGE_COLUMNS, SPLIT_COLUMNS, column, read_table, whole_number
 from workloads.parsing.file_trees import Index, walk
-from workloads.parsing.text_files import read_text
 from workloads.sources.image_folders import is_image
 from workloads.storage import Place
 
-_PATH_COLUMNS = ("path", "file path", "filepath", "image path", "file", "file name", "filename", "image", "image id")
 _LABEL_COLUMNS = (*(name for name in CLASS_COLUMNS if name != "name"), "label", "target")
 
 
-def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: Place | None) -> Listing:
+def list_tables(
+    folder: Place, tables: Sequence[str], root: Place, class_list: Place | None, trains: bool = True
+) -> Listing:
     """List the images under `root` that tables name, in the order and under the names that a folder would give."""
     files, rows, seen = _Files(root), [], set()
     for table, split in zip(tables, splits_by_name(folder, tables), strict=True):
@@ -43,7 +43,7 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
     if not rows:
         raise InputError(f"{folder / tables[0]} lists no image.")
     if class_list and all(whole_number(row[1]) is not None for row in rows):
-        names = label_names({whole_number(row[1]) or 0: row[4] for row in rows}, class_list)
+        names = label_names({whole_number(row[1]) or 0: row[4] for row in rows}, class_list, trains)
         rows = [(row[0], names[whole_number(row[1]) or 0], *row[2:]) for row in rows]
     spellings: dict[str, str] = {}
     for _, label, _, _, where in rows:
@@ -53,18 +53,18 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
     for split, label, name, file, _ in sorted(rows, key=lambda row: (SPLITS.index(row[0]), *row[1:])):
         path = f"{label}/{name if counts[split, label, name] == 1 else file.replace('/', '-')}"
         images.append(ListedImage(split, label, path if split == UNSPLIT else f"{split}/{path}", file))
-    return listing_of(root, checked_classes(folder / tables[0], images), images)
+    return listing_of(root, checked_classes(folder / tables[0], images, trains), images)
 
 
 def _rows(path: Place) -> Iterator[tuple[str, str, str, str | None]]:
     """Yield each row's location (for errors), image, label and split."""
-    headed = parse_table(path, read_text(path, "table")).below(
-        lambda header: None not in (column(header, *_PATH_COLUMNS), column(header, *_LABEL_COLUMNS))
+    headed = read_table(path, "table").below(
+        lambda header: None not in (column(header, *IMAGE_COLUMNS), column(header, *_LABEL_COLUMNS))
     )
     if headed is None:
         raise InputError(f"{path} needs a header with a `path` or `image_id`, and a `class` or `label`.")
     header, table = headed
-    image, rows = column(header, *_PATH_COLUMNS) or 0, [cells for _, cells in table.rows]
+    image, rows = column(header, *IMAGE_COLUMNS) or 0, [cells for _, cells in table.rows]
     labels = {
         name: tuple(unicodedata.normalize("NFC", cells[header.index(name)]) for cells in rows)
         for name in _LABEL_COLUMNS
@@ -87,7 +87,7 @@ def _splits(
     path: Place, header: list[str], rows: list[list[str]], image: int, labels: Sequence[str]
 ) -> Sequence[str | None]:
     """Each row's split, from a split column, any column that holds only splits, or the paths' first folders."""
-    if (place := column(header, "split", "set", "subset", "partition")) is not None:
+    if (place := column(header, *SPLIT_COLUMNS)) is not None:
         return [cells[place] for cells in rows]
     folders = tuple(re.split(r"[/\\]", cells[image].removeprefix("./"))[0] for cells in rows)
     for values in (*zip(*rows, strict=True), folders):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cbm.evaluation import Outcome
-from cbm.explanations import concept_levels, corrected_accuracies
+from cbm.explanations import cancellation, concept_levels, corrected_accuracies
 from cbm.interface import Model
 from cbm.metric_table import measure
 from cbm.rows import Mapped
@@ -30,6 +30,8 @@ def confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]
     predictions = Predictions(test.labels_N, outcome.predictions_N, outcome.association_CM, examples, scores)
     save_predictions(home, folder, predictions)
     corrections = corrected_accuracies(model, levels, test) if levels and model.tells_owners_apart else []
+    if corrections:
+        model.facts["cancellation"] = cancellation(model, data.split("train"))
     return {"model": folder, "metrics": measure(outcome, "test", ("split", "test")), "corrections": corrections}
 
 

@@ -10,21 +10,23 @@ from torch import Tensor, nn
 
 from cbm.banks import Bank
 from cbm.evaluation import Outcome, evaluate
-from cbm.interface import PIXELS, Model, Split
+from cbm.interface import PIXELS, Model, Split, Task
 from cbm.methods import METHODS
 from cbm.rows import Rows
 from search_spaces.dimensions import Choice, Space
-from workloads.datasets.manifests import read_manifest
-from workloads.datasets.sampling import draw
+from workloads.datasets.manifests import Manifest, read_manifest
+from workloads.datasets.sampling import draw, extra_rows
 from workloads.datasets.shard_rows import PixelRows
+from workloads.encoders.info import read_projection
 from workloads.features.store import read_texts
 from workloads.features.stored_rows import StoredRows
 from workloads.parsing.class_names import spoken
 from workloads.storage import Home
 from workloads.storage.disk import reporting_full_disk
 from workloads.trials.inputs import Read, resolve_inputs
-from workloads.trials.records import Job, StoredBank, bank_file
+from workloads.trials.records import Exam, Job, StoredBank, bank_file
 from workloads.trials.saved_models import read_model
+from workloads.truth.joined import ConceptLabels, stored_labels
 
 if TYPE_CHECKING:
     from workloads.encoders.encoder import Encoder
@@ -51,11 +53,42 @@ class JobData:
         rows = getattr(self.rows, name) if rows is None else rows
         labels_N = torch.from_numpy(np.searchsorted(self.rows.classes, self.manifest.labels[rows]))
         found = {read.field: self._open(read, rows) for read in self.inputs.reads if read.images == name}
-        return Split(labels_N, found.pop("features", torch.zeros(len(rows), 0)), **found)
+        marked_NK = self.concept_labels.marks(rows).labels_NK if self._fold.concept_labels and name != "test" else None
+        return Split(labels_N, found.pop("features", torch.zeros(len(rows), 0)), **found, concept_labels_NK=marked_NK)
 
-    def unlabelled(self) -> dict[str, Any]:
-        """The inputs that belong to no split, by their field of `Task`."""
-        return {read.field: self._open(read) for read in self.inputs.reads if read.images in ("pool", "shots")}
+    def extra_test(self, exam: Exam) -> Split:
+        manifest = read_manifest(self._home, exam.source)
+        rows = extra_rows(manifest, exam.classes, self.rows)
+        labels_N = torch.from_numpy(np.searchsorted(self.rows.classes, np.array(exam.classes)[manifest.labels[rows]]))
+        read = Read("features", "encoder", self.kind, "test") if self.kind else None
+        return Split(labels_N, self._open(read, rows, manifest) if read else torch.zeros(len(rows), 0))
+
+    def task(self, **more: Any) -> Task:
+        """All that the job's fit may see. `more` gives the fields that say how it runs."""
+        home, encoder = self._home, self._setup.encoder.info
+        more |= {read.field: self._open(read) for read in self.inputs.reads if read.images in ("pool", "shots")}
+        return Task(
+            classes=self.spoken,
+            train=self.split("train"),
+            val=self.split("val"),
+            bank=self.bank,
+            labelled_concepts=self.concept_labels.concepts if self._fold.concept_labels else (),
+            text_vectors=read_texts(home, encoder) if self.inputs.texts else {},
+            scorer_text_vectors=self.scorer_texts() if self._setup.fits_with_scorer else {},
+            projection_DE=read_projection(home, encoder),
+            tower=self.tower,
+            seed=self._fold.seed,
+            scratch=self.scratch(),
+            **more,
+        )
+
+    @property
+    def concept_labels(self) -> ConceptLabels:
+        assert self._setup.concept_labels
+        return stored_labels(self._home, self._setup.concept_labels)
+
+    def to_crop(self, points_P2: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        return self._encoder.to_crop(points_P2, size)
 
     def test_outcome(self, model: Model) -> Outcome:
         more = {"train": self.split("train"), "scorer_text_vectors": self.scorer_texts(), "scratch": self.scratch()}
@@ -74,14 +107,22 @@ class JobData:
         return self._encoder.fresh_tower()
 
     def saved_model(self, folder: str) -> Model:
-        model = read_model(self._home, folder)[1]
+        info, model = read_model(self._home, folder)
+        if self.method.members and model.members is None:
+            members = self.method.members(
+                self.method.config.model_validate(self._setup.completed(info.settings)), self.task()
+            )
+            if tuple(texts[0] for texts in members) != model.concepts:
+                raise self._home.damaged(f"{folder}/model.json", "it does not say which concepts were merged")
+            model.members = members
         if self.kind == PIXELS:
             model.attach(self.tower())
         return model
 
-    def _open(self, read: Read, rows: np.ndarray | None = None) -> Rows:
-        home, setup = self._home, self._setup
-        manifest = read_manifest(home, setup.pool.manifest) if setup.pool and read.images == "pool" else self.manifest
+    def _open(self, read: Read, rows: np.ndarray | None = None, manifest: Manifest | None = None) -> Rows:
+        home, setup, manifest = self._home, self._setup, manifest or self.manifest
+        if setup.pool and read.images == "pool":
+            manifest = read_manifest(home, setup.pool.manifest)
         rows = read.rows(manifest, self.rows, setup.sampling, self._fold.seed) if rows is None else rows
         if read.kind == PIXELS:
             return PixelRows(home, manifest, rows, self._encoder.geometry)

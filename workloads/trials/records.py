@@ -1,16 +1,16 @@
 """What a fit is given, and the record that it leaves."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from cbm.interface import Config
-from cbm.late import for_key, key_fields, late_values
+from cbm.late import Late, for_key, key_fields, late_values
 from cbm.methods import METHODS
 from workloads.datasets.sampling import Sampling
 from workloads.encoders.info import EncoderInfo, EncoderRef
-from workloads.storage import Home, Value, named
+from workloads.storage import VERSIONS, Home, Value, digest, named
 
 Status = Literal["complete", "pruned", "failed"]
 Point = tuple[int, dict[str, float]]
@@ -45,6 +45,8 @@ class Setup(Value):
     fits_with_scorer: bool
     """Whether the fit uses the scorer. If not, the scorer gives only the CLIP score of a confirmed model."""
     pool: Pool | None = None
+    concept_labels: str | None = None
+    """The name of the dataset's stored labels. As with the manifest, only a fold's part of them is in a key."""
 
     @property
     def config(self) -> type[Config]:
@@ -67,6 +69,38 @@ class Fold(Value):
     bank: str | None = None
     """The name of a stored bank. One that is generated from a seed's shots is that seed's own."""
     detections: EncoderInfo | None = None
+    concept_labels: Annotated[str | None, Late(None)] = None
+    """The fingerprint of the training and validation images' concept labels, if the fit learns from them."""
+    objective: Annotated[str | None, Late(None)] = None
+    """The fingerprint of what a trial's exams read."""
+
+
+class Exam(Value):
+    """Something that a fitted model is scored on. A confirmed model's result is stored apart, so it needs no refit."""
+
+    kind: Literal["labels", "extra test"]
+    source: str
+    """The name of the stored labels, or of the test set's manifest."""
+    name: str = ""
+    classes: tuple[int, ...] = ()
+    """For a test set, the dataset's label for each of its classes."""
+
+    @property
+    def metric(self) -> str:
+        """A test set's accuracy among a record's metrics."""
+        return f"extra/{self.name}"
+
+
+class ExamResult(Value):
+    FORMAT = "exam"
+    metrics: dict[str, float]
+    resampled: dict[str, list[float]] = {}
+    """Each metric's values on the same resamples of the images for every model."""
+    concepts: list[dict[str, Any]] = []
+    """For each `concept` and the `label` that it is checked against, each metric with its 95% interval."""
+    curves: dict[str, list[tuple[int, float]]] = {}
+    """For each order, accuracy by the number of concepts that are corrected to the image's labels."""
+    facts: dict[str, float] = {}
 
 
 class Job(Value):
@@ -75,6 +109,7 @@ class Job(Value):
     settings: dict[str, Any]
     measures: tuple[str, ...] = ()
     """Costly metrics that a confirmation is asked for. They are no part of its key, and are added to its record."""
+    exams: tuple[Exam, ...] = ()
 
     @field_validator("settings")
     @classmethod
@@ -90,11 +125,19 @@ class Job(Value):
     def record_file(self) -> str:
         return f"{'confirmations' if self.fold.confirms else 'trials'}/{self.key}.json"
 
+    def exam_file(self, exam: Exam) -> str:
+        return f"exams/{self.key}-{digest(VERSIONS['exam'], exam.model_dump())}.json"
+
     def stored(self, home: Home) -> "Record | None":
-        """The job's stored record, or None if there is none or it lacks a requested measure."""
+        """The job's stored record with its exams' results, or None if it or anything that is asked of it is lacking."""
         record = home.find(self.record_file, Record)
         if record is None or (record.status == "complete" and not {*self.measures} <= {*record.measures}):
             return None
+        for exam in self.exams if record.model else ():
+            if (result := home.find(self.exam_file(exam), ExamResult)) is None:
+                return None
+            more = {"metrics": record.metrics | result.metrics, "exams": record.exams | {exam: result}}
+            record = record.model_copy(update=more)
         return record.completed(self.setup)
 
 
@@ -115,11 +158,18 @@ class Record(Value):
     """A confirmed bottleneck's test accuracy, by the number of concepts corrected to the true class's."""
     model: str | None = None
     """A confirmed model's folder, within the home."""
+    exams: dict[Exam, ExamResult] = Field(default={}, exclude=True)
+    """What `Job.stored` has added to it."""
     started: float
     ended: float
     device: str
     node: str
     version: str
+
+    @property
+    def truth(self) -> ExamResult | None:
+        """How a confirmed model did against the concept labels."""
+        return next((result for exam, result in self.exams.items() if exam.kind == "labels"), None)
 
     def completed(self, setup: Setup) -> "Record":
         """A copy of the record that includes the settings that its method has gained since."""

@@ -25,6 +25,7 @@ class ModelInfo(Value):
     input: Input | None
     arguments: dict[str, Any]
     """The arguments that rebuild the model's module, concept names included."""
+    members: Sequence[Sequence[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ def save_model(
         encoder=job.setup.encoder,
         input=kind,
         arguments=model.arguments,
+        members=model.members,
     )
     home.write_tensors(f"{folder}/model.safetensors", model.state_dict(), "model")
     if levels:
@@ -68,6 +70,7 @@ def read_model(home: Home, folder: str) -> tuple[ModelInfo, Model]:
         )
     model = METHODS[info.method].model(**info.arguments)
     model.load_state_dict(home.read_tensors(f"{folder}/model.safetensors", "model")[0])
+    model.members = info.members
     return info, model.eval().requires_grad_(False)
 
 

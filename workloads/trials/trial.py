@@ -11,14 +11,13 @@ import torch
 
 from cbm.errors import FitError
 from cbm.evaluation import evaluate
-from cbm.interface import NoStages, Task
+from cbm.interface import NoStages
 from cbm.metric_table import measure
 from cbm.rows import frugally
-from workloads.encoders.info import read_projection
-from workloads.features.store import read_texts
 from workloads.storage import Home
 from workloads.trials.checkpoints import StoredCheckpoints
 from workloads.trials.confirmation import confirm
+from workloads.trials.exams import sit
 from workloads.trials.job_data import JobData
 from workloads.trials.peak_memory import watch_memory
 from workloads.trials.records import Job, Point, Record, context
@@ -60,49 +59,45 @@ def _run(
     home: Home, job: Job, device: str, on_report: Callable[[Point], None], checkpoints: StoredCheckpoints
 ) -> Record:
     data = JobData(home, job)
-    # A confirmed model that only lacks a measure is not fitted again.
-    record = home.find(job.record_file, Record) if job.measures else None
-    if record is None:
+    # A confirmed model that only lacks a measure or an exam is not fitted again, unless it was deleted.
+    record = home.find(job.record_file, Record) if job.fold.confirms and (job.measures or job.exams) else None
+    if record is None or (record.model and not home.exists(f"{record.model}/model.json")):
         record = _fit(home, job, data, device, on_report, checkpoints)
         home.write(job.record_file, record)
         checkpoints.clear()
-    if record.model and (lacking := [name for name in job.measures if name not in record.measures]):
-        metrics = record.metrics | measure(
-            data.test_outcome(data.saved_model(record.model).to(device)), "test", lacking
+    if record.model:
+        _examine(home, job, data, record, device)
+    return job.stored(home) or record
+
+
+def _examine(home: Home, job: Job, data: JobData, record: Record, device: str) -> None:
+    """Store the measures and exams that a confirmed model lacks."""
+    measures = [name for name in job.measures if name not in record.measures]
+    exams = [exam for exam in job.exams if not home.exists(job.exam_file(exam))]
+    if not measures and not exams:
+        return
+    model = data.saved_model(str(record.model)).to(device)
+    for exam in exams:
+        home.write(job.exam_file(exam), sit(exam, data, model, "test"))
+    if measures:
+        metrics = record.metrics | measure(data.test_outcome(model), "test", measures)
+        home.write(
+            job.record_file, record.model_copy(update={"metrics": metrics, "measures": (*record.measures, *measures)})
         )
-        record = record.model_copy(update={"metrics": metrics, "measures": (*record.measures, *lacking)})
-        home.write(job.record_file, record)
-    return record
 
 
 def _fit(
     home: Home, job: Job, data: JobData, device: str, on_report: Callable[[Point], None], checkpoints: StoredCheckpoints
 ) -> Record:
-    setup, fold = job.setup, job.fold
     curve: list[Point] = []
 
     def report(step: int, metrics: dict[str, float]) -> None:
         curve.append((step, metrics))
         on_report(curve[-1])
 
-    task = Task(
-        classes=data.spoken,
-        train=data.split("train"),
-        val=data.split("val"),
-        bank=data.bank,
-        text_vectors=read_texts(home, setup.encoder.info) if data.inputs.texts else {},
-        scorer_text_vectors=data.scorer_texts() if setup.fits_with_scorer else {},
-        projection_DE=read_projection(home, setup.encoder.info),
-        tower=data.tower,
-        seed=fold.seed,
-        device=torch.device(device),
-        report=report,
-        # A published figure starts from cold, so that it owes nothing to what ran before.
-        stages=NoStages() if fold.confirms else StageCache(home, context(setup, fold)),
-        checkpoints=checkpoints,
-        scratch=data.scratch(),
-        **data.unlabelled(),
-    )
+    # A published figure starts from cold, so that it owes nothing to what ran before.
+    stages = NoStages() if job.fold.confirms else StageCache(home, context(job.setup, job.fold))
+    task = data.task(device=torch.device(device), report=report, stages=stages, checkpoints=checkpoints)
     outcome: dict[str, Any]
     checkpoints.started, peak_memory = time.time(), watch_memory(task.device)
     try:
@@ -110,7 +105,9 @@ def _fit(
         seconds, on_val = time.time() - checkpoints.started, evaluate(model, task.val, "val")
         on_val.costs.update(seconds=seconds, bytes=peak_memory())
         metrics = measure(on_val, "val", ("fit", "split"))
-        confirmed = confirm(home, job, data, model) if fold.confirms else {"metrics": {}}
+        for exam in () if job.fold.confirms else job.exams:
+            metrics |= sit(exam, data, model, "val").metrics
+        confirmed = confirm(home, job, data, model) if job.fold.confirms else {"metrics": {}}
         model.facts |= {"resumed": 1} if checkpoints.resumed else {}
         outcome = confirmed | {"status": "complete", "metrics": metrics | confirmed["metrics"], "facts": model.facts}
         outcome["caveat"] = model.caveat

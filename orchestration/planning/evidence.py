@@ -1,0 +1,86 @@
+"""What a dataset's models are checked against besides its test split: concept labels, and extra test sets."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbm.banks import Bank
+from cbm.concept_labels import label_columns
+from cbm.errors import InputError, listed, suggestion
+from orchestration.planning.dataset_locations import DatasetLocation, naming_key
+from search_spaces.study import Dataset
+from workloads.catalog.sources import Source
+from workloads.datasets.listings import Listing
+from workloads.datasets.sampling import Draw, extra_rows
+from workloads.parsing.class_names import match_names
+from workloads.sources.image_sources import list_given
+from workloads.storage import Home, source
+from workloads.truth.cub import cub_folder, read_cub
+from workloads.truth.joined import ConceptLabels, join_labels
+from workloads.truth.tables import read_labels, read_points
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class ExtraTest:
+    name: str
+    title: str
+    """Its name among all of a plan's listings."""
+    listing: Listing
+    classes: tuple[int, ...]
+    """The dataset's label for each of its own classes."""
+
+    def rows(self, drawn: Draw) -> np.ndarray:
+        return extra_rows(self.listing, self.classes, drawn)
+
+
+def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing) -> ConceptLabels | None:
+    """The dataset's concept labels: those that the study gives, or else the publisher's own."""
+    name, given = location.name, source(dataset.concept_labels) if dataset.concept_labels else None
+    published = isinstance(location.images, Source) and not location.images.ordinary
+    with naming_key(name, "concept_labels"):
+        if (
+            folder := cub_folder(given)
+            if given and given.is_dir()
+            else published and not given and cub_folder(listing.root)
+        ):
+            labels, points = read_cub(folder)
+        elif given:
+            labels, points = read_labels(given), None
+        elif dataset.concept_points:
+            raise InputError("it is missing. `concept_points` needs it, to know which concepts an image shows.")
+        else:
+            return None
+    if files := dataset.concept_points:
+        with naming_key(name, "concept_points"):
+            points = read_points(source(files.points), source(files.parts))
+    with naming_key(name, "concept_labels"):
+        return join_labels(listing, labels, points)
+
+
+def extra_tests(home: Home, dataset: Dataset, location: DatasetLocation, classes: Sequence[str]) -> Iterator[ExtraTest]:
+    for name, given in dataset.extra_tests.items():
+        with naming_key(location.name, f"extra_tests.{name}"):
+            listing = list_given(home, source(given), location.label_names or location.class_list, None, trains=False)
+            matched = match_names(listing.classes, classes)
+            if unknown := [own for own in listing.classes if own not in matched]:
+                raise InputError(f"the dataset has no class {listed(unknown)}. {suggestion(unknown[0], classes)}")
+        labels = {own: label for label, own in enumerate(classes)}
+        title = f"{location.name}'s test set {name}"
+        yield ExtraTest(name, title, listing, tuple(labels[matched[own]] for own in listing.classes))
+
+
+def label_notes(labels: ConceptLabels, bank: Bank | None, drawn: Draw) -> tuple[list[str], list[str]]:
+    """Sentences on how much is labelled, and sentences on what does not join."""
+    tested = f"{len(labels.labelled(drawn.test)):,} of {len(drawn.test):,} test images"
+    unjoined = list(labels.unjoined)
+    if bank:
+        columns = label_columns(bank.concepts, labels.concepts)
+        if bare := [text for text, column in zip(bank.concepts, columns, strict=True) if column is None]:
+            unjoined.append(f"{len(bare):,} of the bank's {len(columns):,} concepts have no labels: {listed(bare, 5)}.")
+        if unused := [labels.concepts[column] for column in sorted({*range(len(labels.concepts))} - {*columns})]:
+            unjoined.append(f"{len(unused):,} labelled concepts are not in the bank: {listed(unused, 5)}.")
+    return [f"Concept labels: {len(labels.concepts):,} concepts, on {tested}."], unjoined

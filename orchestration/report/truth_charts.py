@@ -1,0 +1,116 @@
+"""Figures and tables of how true the concepts are, and of what correcting them does."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from orchestration.report.charts import Chart, add_legend, chart, looks, panels
+from orchestration.results.row import Row
+from orchestration.results.tables import Table, column, shown
+from orchestration.search.history import History
+
+Curve = Sequence[tuple[int, float]]
+_CHANCE, _STRONG_CANCELLATION = 0.5, 2.0
+_AXES = {"concept_auroc": "Concept AUROC", "within_class_auroc": "AUROC within a class", "pointing": "Pointing (%)"}
+_ORDERS = {"random": "In random order", "least_certain": "Least certain first"}
+
+
+def truth_against_accuracy(rows: Sequence[Row]) -> Iterator[Chart]:
+    """A chart of each row's agreement with the concept labels against its accuracy."""
+    checked = {row.row: row for row in rows if row.intervals}
+    fields = [f for f in _AXES if any(f in row.intervals for row in rows)]
+    if not fields:
+        return
+    (figure, grid), handles = panels(len(fields), checked), {}
+    for axes, field in zip(grid, fields, strict=True):
+        scale = column(field).scale
+        for name, look in looks(checked).items():
+            if field in (row := checked[name]).intervals:
+                reach = [[scale * abs(end - row[field])] for end in row.intervals[field]]
+                handles[name] = axes.errorbar(100 * row["accuracy"], scale * row[field], reach, linestyle="", **look)
+        guesses = [row["pointing_baseline"] for row in rows if "pointing" in row.intervals]
+        axes.axhline(scale * (statistics.fmean(guesses) if field == "pointing" else _CHANCE), color="grey", ls="--")
+        axes.set(xlabel="Test accuracy (%)", ylabel=_AXES[field])
+    add_legend(figure, handles)
+    caption = "Up and to the right is better. Bars are 95% intervals. The dashed line is chance, or a fixed guess."
+    yield chart("Truth against accuracy", caption, figure)
+
+
+def corrections(histories: Sequence[History]) -> Iterator[Chart]:
+    """Charts of accuracy against the number of concepts corrected: to each image's labels, or else to its class's."""
+    runs = {history.cell.row: history.confirmations() for history in histories}
+    truths = {name: [run.truth for run in own if run.truth and run.truth.curves] for name, own in runs.items()}
+    if truths := {name: own for name, own in truths.items() if len(own) == len(runs[name])}:
+        curves = {
+            title: {name: [one.curves[order] for one in own] for name, own in truths.items()}
+            for order, title in _ORDERS.items()
+        }
+        caption = (
+            "On the test images with labels, concepts are set to the typical score of that image's own label. Noisy "
+            "labels can lower accuracy, since the model's own scores may follow the class more closely than they do."
+        )
+        yield _curves(curves, caption, {name: own[0].facts for name, own in truths.items()})
+    elif by_class := {name: [run.corrections for run in own] for name, own in runs.items() if own[0].corrections}:
+        caption = (
+            "With no concept labels, each image's most wrong concepts are set to those of its true class. That hands "
+            "the model the answer, so it shows only whether the head heeds its concepts."
+        )
+        yield _curves({"": by_class}, caption, {name: runs[name][0].facts for name in by_class})
+
+
+def _curves(
+    curves: Mapping[str, Mapping[str, Sequence[Curve]]], caption: str, facts: Mapping[str, Mapping[str, float]]
+) -> Chart:
+    figure, grid = panels(len(curves), facts)
+    for axes, (title, own) in zip(grid, curves.items(), strict=True):
+        handles = _draw_curves(axes, own)
+        axes.set_title(title)
+    add_legend(figure, handles)
+    factors = {name: own.get("cancellation", 0) for name, own in facts.items()}
+    if fragile := [f"{name} ({factor:.1f}×)" for name, factor in factors.items() if factor >= _STRONG_CANCELLATION]:
+        caption += (
+            " Some heads read small differences between similar concepts, through large weights that cancel. Setting "
+            "concepts one by one breaks that balance, whatever they are set to. If their concepts varied "
+            f"independently, these heads' logits would spread that many times wider: {', '.join(fragile)}."
+        )
+    return chart("Correcting concepts", caption, figure)
+
+
+def _draw_curves(axes: Axes, curves: Mapping[str, Sequence[Curve]]) -> dict[str, Any]:
+    handles, most = {}, 1
+    for name, look in looks(curves).items():
+        seeds = [dict(curve) for curve in curves[name] if curve]
+        # Seeds may keep different numbers of concepts. Past its own, a seed has corrected them all.
+        counts = sorted(max(seeds, key=max))
+        means = [100 * statistics.fmean(seed.get(count, seed[max(seed)]) for seed in seeds) for count in counts]
+        (handles[name],), most = axes.plot(counts, means, markersize=4, **look), max(most, *counts)
+    axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+    ticks = [0, *(4**power for power in range(8) if 4**power <= most)]
+    axes.set_xticks(ticks, list(map(str, ticks)))
+    axes.set(xlabel="Concepts corrected", ylabel="Test accuracy (%)", xlim=(-0.3, None))
+    return handles
+
+
+def concept_table(history: History) -> Table | None:
+    """Each checked concept of a cell's first model, from the truest down."""
+    truth = next((run.truth for run in history.confirmations()), None)
+    if not truth or not truth.concepts:
+        return None
+    fields = [field for field in truth.concepts[0] if field not in ("concept", "label", "present")]
+
+    def told(found: Sequence[float] | None, field: str) -> str:
+        return "{} ({} to {})".format(*(shown(value, field) for value in found)) if found else "-"
+
+    lines = [
+        [
+            one["concept"] + f" (checked as: {one['label']})" * (one["label"] != one["concept"]),
+            f"{one['present']:,}",
+            *(told(one[field], field) for field in fields),
+        ]
+        for one in sorted(truth.concepts, key=lambda one: -(one["concept_auroc"] or [0])[0])
+    ]
+    headings = ["Concept", "Images with it", *(column(field).heading for field in fields)]
+    note = "The first seed's model on test, with 95% intervals. A dash means that the labels allow no figure."
+    return Table(f"Each concept of {history.cell.row}", headings, range(1, len(headings)), lines, {}, {}, [note])

@@ -1,0 +1,150 @@
+"""Reading tables of concept labels, of points, and of the parts that concepts are about."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbm.concept_labels import UNKNOWN, concept_key
+from cbm.errors import InputError, listed
+from workloads.parsing.documents import (
+    CLASS_COLUMNS,
+    IMAGE_COLUMNS,
+    SPLIT_COLUMNS,
+    Table,
+    column,
+    is_missing,
+    read_table,
+)
+from workloads.parsing.patterns import expand
+from workloads.storage import Place
+
+log = logging.getLogger(__name__)
+
+_CONCEPT_COLUMNS = ("concept", "attribute", "concept name", "attribute name")
+_VALUE_COLUMNS = ("value", "present", "is present", "label")
+_NOT_CONCEPTS = {"", "id", "index", "label", "target", "unnamed: 0", *IMAGE_COLUMNS, *CLASS_COLUMNS, *SPLIT_COLUMNS}
+_WORDS = {"yes": 1, "y": 1, "true": 1, "present": 1, "no": 0, "n": 0, "false": 0, "absent": 0}
+_MOST_CATEGORIES = 50
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    images: list[str]
+    concepts: tuple[str, ...]
+    labels_NK: np.ndarray
+
+
+@dataclass(frozen=True)
+class PointTable:
+    points: list[tuple[str, str, float, float]]
+    """An image, a part, and its x and y in pixels."""
+    parts: list[tuple[str, str]]
+    """A concept, and a part that it is about."""
+
+
+def read_labels(given: Place) -> LabelTable:
+    """Read wide or long tables. A column of categories gives a concept for each, named `column: category`."""
+    images: dict[str, int] = {}
+    columns: dict[str, dict[int, str]] = defaultdict(dict)
+    for table, line, image, name, cell in _cells(given):
+        row = images.setdefault(image, len(images))
+        if not is_missing(cell) and columns[name].setdefault(row, cell) != cell:
+            raise InputError(f"{table.path}, line {line}: {image!r} has a second value for {name!r}. Keep one.")
+    numbers = {_number(cell) for cells in columns.values() for cell in {*cells.values()}}
+    absent = -1 if 0 not in numbers else 0  # Some tables, as CelebA's, have 1 and -1.
+    concepts: dict[str, np.ndarray] = {}
+    for name, cells in columns.items():
+        for concept, values in _concepts(given, name, list(cells.values()), absent):
+            if twin := next((other for other in concepts if concept_key(other) == concept_key(concept)), None):
+                raise InputError(f"{given} has {twin!r} and {concept!r}, which are one concept. Rename one.")
+            concepts[concept] = np.full(len(images), UNKNOWN, np.int8)
+            concepts[concept][list(cells)] = values
+    if not concepts:
+        raise InputError(f"{given} holds no concept label. Give a column for each concept, with 1, 0 or blank.")
+    return LabelTable(list(images), tuple(concepts), np.stack(list(concepts.values()), 1))
+
+
+def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
+    """Each value of the tables, with its table, line, image and concept."""
+    for header, table in _tables(given, "concept labels", image=IMAGE_COLUMNS):
+        image, concept = column(header, *IMAGE_COLUMNS) or 0, column(header, *_CONCEPT_COLUMNS)
+        value = column(header, *_VALUE_COLUMNS)
+        if concept is not None and value is None:
+            raise InputError(f"{table.path} has a column of concepts, but no `value` with 1 or 0 for each.")
+        wide = [place for place, name in enumerate(header) if name not in _NOT_CONCEPTS]
+        if concept is None and len({header[place] for place in wide}) < len(wide):
+            repeated = next(table.header[place] for place in wide if header.count(header[place]) > 1)
+            raise InputError(f"{table.path} has the column {repeated!r} twice. Keep one.")
+        for line, cells in table.rows:
+            if not cells[image] or (concept is not None and not cells[concept]):
+                raise InputError(f"{table.path}, line {line}: the image or its concept is empty.")
+            if concept is not None and value is not None:
+                yield table, line, cells[image], cells[concept], cells[value]
+            else:
+                yield from ((table, line, cells[image], table.header[place], cells[place]) for place in wide)
+
+
+def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> Iterator[tuple[str, list[int]]]:
+    """The concepts of one column, each with its label for every cell."""
+    spellings = {cell: " ".join(cell.casefold().split()) for cell in dict.fromkeys(cells)}
+    numbers: dict[float | None, int] = {1: 1, absent: 0}
+    marks = {cell: _WORDS.get(word, numbers.get(_number(word))) for cell, word in spellings.items()}
+    categories = sorted({*spellings.values()})
+    if None not in marks.values():
+        yield name, [marks[cell] or 0 for cell in cells]
+    elif any(_number(cell) is not None for cell in marks):
+        raise InputError(
+            f"{origin}: {name!r} holds {listed([cell for cell in marks if marks[cell] is None], 3)}. "
+            "Give 1, 0 or blank, or words for its categories, or remove the column."
+        )
+    elif len(categories) > _MOST_CATEGORIES:
+        log.warning("%s: %r has %d different values, and is not read as concepts.", origin, name, len(categories))
+    else:
+        for category in categories:
+            yield f"{name.replace('_', ' ')}: {category}", [int(spellings[cell] == category) for cell in cells]
+
+
+def read_points(points: Place, parts: Place) -> PointTable:
+    found = []
+    wanted = {"image": IMAGE_COLUMNS, "part": ("part", "part name"), "x": ("x",), "y": ("y",)}
+    for header, table in _tables(points, "points", **wanted):
+        places, visible = [column(header, *names) or 0 for names in wanted.values()], column(header, "visible")
+        for line, cells in table.rows:
+            image, part, *given = (cells[place] for place in places)
+            hidden = visible is not None and _WORDS.get(cells[visible].casefold(), _number(cells[visible])) == 0
+            if hidden or all(map(is_missing, given)):
+                continue
+            x, y = map(_number, given)
+            if x is None or y is None or not image or not part:
+                raise InputError(f"{table.path}, line {line}: give an image, a part, and its x and y in pixels.")
+            found.append((image, part, x, y))
+    about = [
+        (cells[column(header, *_CONCEPT_COLUMNS) or 0], cells[column(header, "part", "part name") or 0])
+        for header, table in _tables(parts, "parts", concept=_CONCEPT_COLUMNS, part=wanted["part"])
+        for _, cells in table.rows
+    ]
+    return PointTable(found, [(concept, part) for concept, part in about if part])
+
+
+def _tables(given: Place, what: str, **columns: Sequence[str]) -> Iterator[tuple[list[str], Table]]:
+    """The tables that a path or a pattern names, each under a header that has these columns by any of their names."""
+    folder, files = expand(given)
+    for file in files:
+        table = read_table(folder / file, f"table of {what}")
+        if not (
+            headed := table.below(lambda header: all(column(header, *own) is not None for own in columns.values()))
+        ):
+            raise InputError(f"{folder / file} needs a header with the columns {listed(list(columns))}.")
+        yield headed
+
+
+def _number(cell: str) -> float | None:
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
