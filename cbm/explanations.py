@@ -55,16 +55,19 @@ def concept_levels(model: Model, train: Split) -> Levels:
     return Levels(mean_M, deviation_M.clamp_min(1e-12), on_M, off_M)
 
 
-def cancellation(model: Model, train: Split) -> float:
-    """How many times wider the logits would spread if the concepts varied independently of each other.
+@torch.no_grad()
+def presence_share(model: Model, levels: Levels, train: Split) -> float:
+    """The share of the true class's lead that is left when each score only says whether that class owns the concept.
 
-    Under 1, correlated concepts back each other up. Far over 1, the head reads small differences between them through
-    large weights that cancel, and any edit of single concepts upsets that balance.
+    The rest comes from how scores vary among the images that all have a concept, or all lack it. Correcting concepts
+    erases that, so a model with a small share loses accuracy by it.
     """
-    scores_NM, weight_CM = _sampled_scores(model, train)[0].double(), model.head.weight.detach().cpu().double()
-    weight_CM = weight_CM - weight_CM.mean(0)  # What all logits share decides nothing.
-    independent = (weight_CM.square() @ scores_NM.var(0)).sum()
-    return float((independent / (scores_NM @ weight_CM.T).var(0).sum().clamp_min(1e-30)).sqrt())
+    scores_NM, labels_N = _sampled_scores(model, train)
+    weight_CM = model.head.weight.cpu()
+    favours_NM = (weight_CM - weight_CM.mean(0))[labels_N]
+    corrected_NM = torch.where(model.membership_CM.cpu()[labels_N], levels.on_M, levels.off_M)
+    left, whole = (float(((own_NM - own_NM.mean(0)) * favours_NM).sum()) for own_NM in (corrected_NM, scores_NM))
+    return left / whole if whole > 0 else 0.0
 
 
 def doubling_counts(concepts: int) -> list[int]:

@@ -1,18 +1,18 @@
 """The study file's schema. Values become typed here, once, and unknown keys are refused."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
 
 from cbm.errors import InputError, listed, suggestion
 from cbm.metric_table import objectives, options
 from search_spaces import limits
+from search_spaces.datasets import Dataset, Methods, Name, OrEmpty
 from search_spaces.refusals import first_refusal
 from search_spaces.rows import Row, resolve_rows
-from search_spaces.sections import Endpoint, Generation, Judge, Resources, Section, Text
+from search_spaces.sections import Endpoint, Generation, Judge, Resources, Section
 from search_spaces.yaml_text import parse_yaml
 
 Objective = str | tuple[str, ...]
@@ -31,12 +31,6 @@ def _known_metric(name: str) -> str:
     return name
 
 
-def _printable(name: str) -> str:
-    if not name.strip() or len(name) > 120 or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", name):
-        raise ValueError("a name should be 1 to 120 characters, on one line and with no control character")
-    return name
-
-
 def _counts(given: Any, fewest: int) -> tuple[int | None, ...]:
     counts = given if isinstance(given, list) else [given]
     if not counts or not all(count == "all" or (type(count) is int and count >= fewest) for count in counts):
@@ -50,40 +44,7 @@ def _distinct(values: list[Any]) -> tuple[Any, ...]:
     return tuple(values)
 
 
-Name = Annotated[str, AfterValidator(_printable)]
 Metric = Annotated[str, AfterValidator(_known_metric)]
-OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
-Methods = dict[Name, Annotated[dict[str, Any], OrEmpty]]
-
-
-def _is_path_or_recipe(given: Any) -> str:
-    return "[recipe]" if isinstance(given, dict | Generation) else "[path]"
-
-
-Concepts = Annotated[
-    Annotated[Text, Tag("[path]")] | Annotated[Generation, Tag("[recipe]")], Discriminator(_is_path_or_recipe)
-]
-
-
-class ConceptPoints(Section):
-    points: Text
-    parts: Text
-
-
-class Dataset(Section):
-    source: Text | None = None
-    concepts: Concepts | None = None
-    classes: Text | None = None
-    label_names: Text | None = None
-    images: Text | None = None
-    bad_images: Literal["stop", "skip"] = "stop"
-    words: Text | None = None
-    pool: Text | None = None
-    annotations: Text | None = None
-    concept_labels: Text | None = None
-    concept_points: ConceptPoints | None = None
-    extra_tests: Annotated[dict[Name, Text], OrEmpty] = {}
-    methods: Annotated[Methods, OrEmpty] = {}
 
 
 class Study(Section):

@@ -10,7 +10,7 @@ from cbm.banks import Bank
 from cbm.concept_labels import label_columns
 from cbm.errors import InputError, listed, suggestion
 from orchestration.planning.dataset_locations import DatasetLocation, naming_key
-from search_spaces.study import Dataset
+from search_spaces.datasets import Dataset
 from workloads.catalog.sources import Source
 from workloads.datasets.listings import Listing
 from workloads.datasets.sampling import Draw, extra_rows
@@ -40,20 +40,20 @@ class ExtraTest:
 def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing) -> ConceptLabels | None:
     """The dataset's concept labels: those that the study gives, or else the publisher's own."""
     name, given = location.name, source(dataset.concept_labels) if dataset.concept_labels else None
-    published = isinstance(location.images, Source) and not location.images.ordinary
-    with naming_key(name, "concept_labels"):
-        if (
-            folder := cub_folder(given)
-            if given and given.is_dir()
-            else published and not given and cub_folder(listing.root)
-        ):
+    if given:
+        with naming_key(name, "concept_labels"):
+            folder = cub_folder(given) if given.is_dir() else None
+            labels, points = read_cub(folder) if folder else (read_labels(given), None)
+    elif isinstance(location.images, Source) and not location.images.ordinary and (folder := cub_folder(listing.root)):
+        try:
             labels, points = read_cub(folder)
-        elif given:
-            labels, points = read_labels(given), None
-        elif dataset.concept_points:
-            raise InputError("it is missing. `concept_points` needs it, to know which concepts an image shows.")
-        else:
+        except InputError as error:  # The study did not ask for them.
+            log.warning("%s: its concepts stay unchecked. %s", name, error)
             return None
+    elif dataset.concept_points:
+        raise InputError(f"datasets.{name}.concept_points needs concept_labels, to know which concepts an image shows.")
+    else:
+        return None
     if files := dataset.concept_points:
         with naming_key(name, "concept_points"):
             points = read_points(source(files.points), source(files.parts))

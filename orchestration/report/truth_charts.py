@@ -12,7 +12,7 @@ from orchestration.results.tables import Table, column, shown
 from orchestration.search.history import History
 
 Curve = Sequence[tuple[int, float]]
-_CHANCE, _STRONG_CANCELLATION = 0.5, 2.0
+_CHANCE, _SMALL_SHARE = 0.5, 0.5
 _AXES = {"concept_auroc": "Concept AUROC", "within_class_auroc": "AUROC within a class", "pointing": "Pointing (%)"}
 _ORDERS = {"random": "In random order", "least_certain": "Least certain first"}
 
@@ -68,12 +68,12 @@ def _curves(
         handles = _draw_curves(axes, own)
         axes.set_title(title)
     add_legend(figure, handles)
-    factors = {name: own.get("cancellation", 0) for name, own in facts.items()}
-    if fragile := [f"{name} ({factor:.1f}×)" for name, factor in factors.items() if factor >= _STRONG_CANCELLATION]:
+    shares = {name: own.get("presence_share", 1) for name, own in facts.items()}
+    if leaky := [f"{name} ({share:z.0%})" for name, share in shares.items() if share < _SMALL_SHARE]:
         caption += (
-            " Some heads read small differences between similar concepts, through large weights that cancel. Setting "
-            "concepts one by one breaks that balance, whatever they are set to. If their concepts varied "
-            f"independently, these heads' logits would spread that many times wider: {', '.join(fragile)}."
+            " Some heads read the class from how scores vary among images that all have a concept, or all lack it. "
+            "Correcting erases that, so their curves fall. The share of the true class's lead that they draw from "
+            f"which concepts are present: {', '.join(leaky)}."
         )
     return chart("Correcting concepts", caption, figure)
 

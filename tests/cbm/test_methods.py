@@ -31,6 +31,7 @@ EVERY = [
     ("grounded-cbm", {"grounding_rounds": 0, "membership_weight": 0}),
     ("coat-cbm", {"module": "adapter"}),
     ("coat-cbm", {"module": "lora"}),
+    *(("supervised-cbm", {"form": form}) for form in ("independent", "joint")),
     ("v2c-cbm", {"guide": "names"}),
 ]
 

@@ -90,7 +90,7 @@ def test_overrides_are_yaml_and_reach_any_depth(load):
         ("name=2024", ["name is 2024", "in quotes"]),
         ('name="a\\e[1m"', ["control character"]),
         ("version=2", ["version is 2", "upgrade"]),
-        ("objective=loss", ["objective is 'loss'", "accuracy, cea"]),
+        ("objective=loss", ["objective is 'loss'", "'accuracy'", "'concept_auroc'"]),
         ("shots=[0]", ["shots is [0]", "from 1 up"]),
         ("encoder=[lite, x]", ["encoder is ['lite', 'x']", "each"]),
         ("methods={}", ["methods is {}", "at least 1"]),

@@ -76,6 +76,21 @@ def write_dataset(folder, sizes=None, seed=0):
     return {"source": str(folder / "images"), "concepts": str(folder / "bank.json")}
 
 
+def write_labels(folder):
+    """Concept labels and points for `write_dataset`, as keys of its entry. One label in eight is not the class's."""
+    chance, concepts = np.random.RandomState(0), list(dict.fromkeys(text for own in BANK.values() for text in own))
+    labels, points = [["image", *concepts]], [["image", "part", "x", "y"]]
+    for file in sorted((folder / "images").rglob("*.png")):
+        name = file.relative_to(folder / "images").as_posix()
+        labels.append([name, *(int((text in BANK[file.parent.name]) != (chance.rand() < 1 / 8)) for text in concepts)])
+        points.append([name, "spot", chance.randint(2, 22), chance.randint(20)])
+    parts = [["concept", "part"], *([text, "spot"] for text in concepts[:4])]
+    for name, rows in {"labels": labels, "points": points, "parts": parts}.items():
+        (folder / f"{name}.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    files = {name: str(folder / f"{name}.csv") for name in ("points", "parts")}
+    return {"concept_labels": str(folder / "labels.csv"), "concept_points": files}
+
+
 def write_detector(folder, kind):
     """A model of transformers with random weights: "grounding-dino", "owl" or "detr"."""
     import transformers as hf

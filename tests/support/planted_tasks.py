@@ -28,6 +28,7 @@ QUICK = {
     "dot-cbm": {"batch_size": 16, "learning_rate": 0.01, "iterations": 10},
     "lora-lp": {"lora_rank": 2, "batch_size": 4},
     "vlg-cbm": {"learning_rate": 0.01},
+    "supervised-cbm": {"learning_rate": 0.01, "epochs": 30},
     "dcbm": {"clusters": 8, "learning_rate": 0.03, "epochs": 30},
 }
 CPU = torch.device("cpu")
@@ -64,7 +65,10 @@ def planted(name, device=CPU, noise=0.5, **settings):
         features["pixels"] = tokens[:, None]
         features["values"] = torch.cat([pooled[:, None], tokens[:, 1:]], 1) @ projection
         regions.append(tokens[:, 1:4] @ projection)
-        return Split(labels, features[needs.input].half(), features["embedding"].half(), torch.full((count, 3), 0.5))
+        marked = torch.zeros(count, 8, dtype=torch.int8).scatter(1, torch.tensor(OWNED)[labels], 1)
+        return Split(
+            labels, features[needs.input].half(), features["embedding"].half(), torch.full((count, 3), 0.5), marked
+        )
 
     vectors = {f"{kind} {c}": directions[c] @ projection for c in range(8) for kind in ("concept", "word")}
     vectors |= dict(zip(WORDS[8:], torch.randn(4, 16, generator=torch.Generator().manual_seed(1)), strict=True))
@@ -75,6 +79,7 @@ def planted(name, device=CPU, noise=0.5, **settings):
         train=split(100),
         val=split(50),
         bank=BANK,
+        labelled_concepts=tuple(f"concept {c}" for c in range(8)),
         text_vectors={text: vectors[text] for text in needs.texts},
         scorer_text_vectors={text: vectors[text] for text in needs.scorer_texts},
         projection_DE=projection,

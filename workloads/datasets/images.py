@@ -10,9 +10,15 @@ from PIL import ExifTags, Image, ImageOps
 Geometry = Callable[[Image.Image], Image.Image]
 """An encoder's resize and crop."""
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+EXTENSIONS = ("bmp", "gif", "jpeg", "jpg", "png", "tif", "tiff", "webp")
+_SUFFIXES = tuple(f".{extension}" for extension in EXTENSIONS)
 MOST_PIXELS = 2**27
 _MOST_ASPECT = 1000
 """The largest ratio of an image's sides. The short side is scaled up for the encoder, so a sliver would be huge."""
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 def decode(data: bytes) -> Image.Image:

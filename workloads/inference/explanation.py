@@ -25,7 +25,6 @@ def explained(
     label, found = prediction(model, classes, scores_M)
     parts_M, bias = contributions(model, levels, scores_M, label)
     order = parts_M.abs().argsort(descending=True, stable=True)
-    order = order[parts_M[order] != 0]
     concepts = [
         {
             "concept": model.concepts[index],

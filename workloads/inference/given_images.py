@@ -9,8 +9,7 @@ import numpy as np
 from PIL import Image
 
 from cbm.errors import InputError
-from workloads.datasets.images import as_seen, decode
-from workloads.sources.image_folders import EXTENSIONS, is_image
+from workloads.datasets.images import EXTENSIONS, as_seen, decode, is_image
 
 
 def given_images(given: Any) -> Iterator[tuple[str, Image.Image]]:

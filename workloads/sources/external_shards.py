@@ -10,6 +10,7 @@ from typing import IO
 import numpy as np
 
 from cbm.errors import Damaged, InputError
+from workloads.datasets.images import is_image
 from workloads.datasets.listings import (
     SPLIT_NAMES,
     SPLITS,
@@ -23,7 +24,6 @@ from workloads.parsing import tars
 from workloads.parsing.class_lists import label_names
 from workloads.parsing.documents import whole_number
 from workloads.parsing.text_files import read_text
-from workloads.sources.image_folders import is_image
 from workloads.storage import Home, Place, Value, named, scan, storage
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")

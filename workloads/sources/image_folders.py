@@ -3,6 +3,7 @@
 import logging
 
 from cbm.errors import InputError, listed
+from workloads.datasets.images import EXTENSIONS, is_image
 from workloads.datasets.listings import SPLIT_NAMES, UNSPLIT, ListedImage, Listing, checked_classes, listing_of
 from workloads.parsing.file_trees import walk
 from workloads.storage import Place, scan
@@ -10,8 +11,6 @@ from workloads.storage.places import reading
 
 log = logging.getLogger(__name__)
 
-EXTENSIONS = ("bmp", "gif", "jpeg", "jpg", "png", "tif", "tiff", "webp")
-_SUFFIXES = tuple(f".{extension}" for extension in EXTENSIONS)
 _LAYOUTS = "Arrange the images as <split>/<class>/<image> or as <class>/<image>."
 
 
@@ -95,7 +94,3 @@ def _entries(folder: Place) -> dict[str, bool]:
         if name != name.encode(errors="replace").decode():
             raise InputError(f"the name {str(folder / name)!a} is not UTF-8. Rename it.")
     return entries
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from cbm.errors import Damaged, InputError, listed
-from workloads.datasets.images import MOST_PIXELS, decode
+from workloads.datasets.images import MOST_PIXELS, decode, is_image
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import cut_into_shards
 from workloads.parsing.documents import is_table
 from workloads.parsing.file_trees import walk
 from workloads.parsing.patterns import expand, is_pattern
 from workloads.sources.external_shards import CLASS_NAMES, SUFFIXES, list_shards
-from workloads.sources.image_folders import is_image, list_images
+from workloads.sources.image_folders import list_images
 from workloads.sources.label_tables import list_tables
 from workloads.storage import Home, Place, Value, named
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from cbm.errors import InputError, listed
+from workloads.datasets.images import is_image
 from workloads.datasets.listings import (
     SPLIT_NAMES,
     SPLITS,
@@ -22,7 +23,6 @@ from workloads.parsing.class_lists import label_names
 from workloads.parsing.class_names import squashed
 from workloads.parsing.documents import CLASS_COLUMNS, IMAGE_COLUMNS, SPLIT_COLUMNS, column, read_table, whole_number
 from workloads.parsing.file_trees import Index, walk
-from workloads.sources.image_folders import is_image
 from workloads.storage import Place
 
 _LABEL_COLUMNS = (*(name for name in CLASS_COLUMNS if name != "name"), "label", "target")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cbm.evaluation import Outcome
-from cbm.explanations import cancellation, concept_levels, corrected_accuracies
+from cbm.explanations import concept_levels, corrected_accuracies, presence_share
 from cbm.interface import Model
 from cbm.metric_table import measure
 from cbm.rows import Mapped
@@ -29,9 +29,10 @@ def confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]
     scores = Mapped(model.scores, test.features, model.head.bias.device)[examples]
     predictions = Predictions(test.labels_N, outcome.predictions_N, outcome.association_CM, examples, scores)
     save_predictions(home, folder, predictions)
-    corrections = corrected_accuracies(model, levels, test) if levels and model.tells_owners_apart else []
-    if corrections:
-        model.facts["cancellation"] = cancellation(model, data.split("train"))
+    corrections = []
+    if levels and model.tells_owners_apart:
+        corrections = corrected_accuracies(model, levels, test)
+        model.facts["presence_share"] = presence_share(model, levels, data.split("train"))
     return {"model": folder, "metrics": measure(outcome, "test", ("split", "test")), "corrections": corrections}
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from cbm import interventions, truth
 from cbm.concept_labels import checked_pairs
 from cbm.evaluation import evaluate
-from cbm.explanations import cancellation, concept_levels
+from cbm.explanations import Levels, concept_levels, presence_share
 from cbm.interface import Model
 from workloads.trials.job_data import JobData
 from workloads.trials.records import Exam, ExamResult
@@ -62,13 +62,17 @@ def _against_labels(data: JobData, model: Model, name: str) -> ExamResult:
     }
     curves = {}
     if model.bottleneck:
-        curves = _corrections(data, model, pairs, rows)
-        facts["cancellation"] = cancellation(model, data.split("train"))
+        levels = concept_levels(model, data.split("train"))
+        curves = _corrections(data, model, levels, pairs, rows)
+        if model.tells_owners_apart:
+            facts["presence_share"] = presence_share(model, levels, data.split("train"))
     resampled = {metric: [round(value, 6) for value in values_R[1:].tolist()] for metric, values_R in figures.items()}
     return ExamResult(metrics=metrics, resampled=resampled, concepts=concepts, curves=curves, facts=facts)
 
 
-def _corrections(data: JobData, model: Model, pairs: truth.Pairs, rows: np.ndarray) -> dict[str, interventions.Curve]:
+def _corrections(
+    data: JobData, model: Model, usual: Levels, pairs: truth.Pairs, rows: np.ndarray
+) -> dict[str, interventions.Curve]:
     labels = data.concept_labels
     checked_Y, shares_NY = interventions.shares_present(labels.marks(rows), pairs)
     train_rows = labels.labelled(data.rows.train)
@@ -78,7 +82,6 @@ def _corrections(data: JobData, model: Model, pairs: truth.Pairs, rows: np.ndarr
         own = [(concept, 0) for concept in checked_Y.tolist()]
         scores_NY = truth.pair_scores(model, data.split("train", train_rows).features, own)
     train_shares_NY = interventions.shares_present(labels.marks(train_rows), pairs)[1]
-    usual = concept_levels(model, data.split("train"))
     levels_2Y = interventions.label_levels(model, usual, checked_Y, scores_NY, train_shares_NY)
     return interventions.corrected_to_labels(model, data.split("test", rows), checked_Y, shares_NY, levels_2Y)
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from generated import write_dataset, write_detector
+from generated import write_dataset, write_detector, write_labels
 
 from orchestration.planning.study_files import load_study
 from orchestration.stages.flow import run_study
@@ -16,7 +16,10 @@ QUICK = {
     "res-cbm": ["epochs=2", "residuals=1", "discovery_epochs=1"],
     "dn-cbm": ["epochs=2", "autoencoder_epochs=2"],
     "vlg-cbm": ["epochs=2", "box_threshold=0"],
-    **{name: ["epochs=2"] for name in ("coat-cbm", "labo", "lm4cv", "hybrid-cbm", "v2c-cbm", "dot-cbm", "dcbm")},
+    **{
+        name: ["epochs=2"]
+        for name in ("coat-cbm", "labo", "lm4cv", "hybrid-cbm", "v2c-cbm", "dot-cbm", "dcbm", "supervised-cbm")
+    },
     "lora-lp": ["epochs=1", "lora_layers=1"],
 }
 
@@ -28,7 +31,8 @@ def place(tmp_path_factory):
         "detector": write_detector(folder / "g", "grounding-dino"),
         "proposer": write_detector(folder / "p", "detr"),
     }
-    return Home(folder / "home"), write_dataset(folder, {"train": 17, "val": 4, "test": 4}), detectors
+    dataset = write_dataset(folder, {"train": 17, "val": 4, "test": 4})
+    return Home(folder / "home"), dataset | write_labels(folder), detectors
 
 
 @pytest.mark.slow
