@@ -1,11 +1,23 @@
-"""The science of concept bottleneck models, on plain tensors.
+"""The science of concept bottleneck models, on plain tensors, and all that a method of your own needs.
 
 Tensor names end in their dimensions: N images, B batch, T tokens, D backbone width,
 E image-text width, K query width, M concepts, C classes.
 """
 
+from cbm.banks import Bank
+from cbm.concept_maps import Detecting, Projecting, unit_texts
 from cbm.elastic_net import fit_elastic_net
+from cbm.errors import FitError
+from cbm.evaluation import Outputs
+from cbm.heads import fit_sparse_head, moments, validator
+from cbm.interface import Config, Method, Model, Needs, Split, Task, needs_concepts, seeded, tokens, values
 from cbm.metrics import concept_efficient_accuracy
+from cbm.rows import Rows, chunks, map_rows
 from cbm.selection import select_concepts
+from cbm.training import Batch, train
 
-__all__ = ["concept_efficient_accuracy", "fit_elastic_net", "select_concepts"]
+__all__ = [
+    "Bank", "Batch", "Config", "Detecting", "FitError", "Method", "Model", "Needs", "Outputs", "Projecting", "Rows",
+    "Split", "Task", "chunks", "concept_efficient_accuracy", "fit_elastic_net", "fit_sparse_head", "map_rows",
+    "moments", "needs_concepts", "seeded", "select_concepts", "tokens", "train", "unit_texts", "validator", "values",
+]  # fmt: skip

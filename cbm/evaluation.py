@@ -23,6 +23,7 @@ class Outcome:
     model: Model
     split: Split
     predictions_N: Tensor
+    probabilities_N: Tensor
     precisions_N: Tensor
     """Each image's concept precision. Empty if the model has no concepts, or all classes own them all."""
     association_CM: Tensor
@@ -48,17 +49,44 @@ def evaluate(model: Model, split: Split, name: str, **more: Any) -> Outcome:
     """Run the model over the split called `name`. `more` gives the outcome's optional fields."""
     device, classes = model.head.bias.device, len(model.head.bias)
     has_owners = model.tells_owners_apart  # If all own all, any scores would have a precision of 1.
-    predictions, precisions, sums_CM = [], [torch.zeros(0)], torch.zeros(model.membership_CM.shape)
+    predictions, probabilities, precisions, sums_CM = [], [], [torch.zeros(0)], torch.zeros(model.membership_CM.shape)
     for index in chunks(split.features, 256):
         scores_BM, labels_B = model.scores(split.features[index].to(device).float()), split.labels_N[index]
         logits_BC = model.head(scores_BM)
         if not logits_BC.isfinite().all():
             raise FitError(f"the model diverged: its logits on {name} are not finite")
         predictions.append(logits_BC.argmax(1).cpu())
+        probabilities.append(logits_BC.softmax(1).amax(1).cpu())
         if model.concepts:
             scores_BM = model.concept_scores(scores_BM)
             sums_CM.index_add_(0, labels_B, scores_BM.cpu())
         if has_owners:
             precisions.append(concept_precisions(scores_BM, model.membership_CM[labels_B.to(device)]).cpu())
     association_CM = sums_CM / split.labels_N.bincount(minlength=classes)[:, None]
-    return Outcome(model, split, torch.cat(predictions), torch.cat(precisions), association_CM, **more)
+    return Outcome(
+        model, split, torch.cat(predictions), torch.cat(probabilities), torch.cat(precisions), association_CM, **more
+    )
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a plug-in metric is given: a model's outputs on one split, as tensors on the CPU."""
+
+    logits: Tensor
+    labels: Tensor
+    concept_scores: Tensor | None
+    """None for a model without concepts."""
+    classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+
+
+@torch.no_grad()
+def outputs(model: Model, split: Split, classes: tuple[str, ...]) -> Outputs:
+    logits, scores = [], []
+    for index in chunks(split.features, 256):
+        scores_BM = model.scores(split.features[index].to(model.head.bias.device).float())
+        logits.append(model.head(scores_BM).cpu())
+        scores += [model.concept_scores(scores_BM).cpu()] if model.concepts else []
+    return Outputs(
+        torch.cat(logits), split.labels_N.clone(), torch.cat(scores) if scores else None, classes, model.concepts or ()
+    )

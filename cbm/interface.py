@@ -233,6 +233,8 @@ class Method:
     _: KW_ONLY
     needs_follow: tuple[str, ...] = ()
     """The settings that `needs` reads. None may be a real number, since `needs` is called for each combination."""
+    space: Mapping[str, Any] = field(default_factory=dict)
+    """A plug-in's default search space, in a study's notation."""
     check: Callable[[Any, Bank], None] = lambda config, bank: None
     """Refuses a setting that the bank is too small for."""
     uses_bank: bool = False
@@ -246,6 +248,8 @@ class Method:
     uses_phrases: bool = False
     """Whether words that are taken from the bank include its whole concepts."""
     uses_pool: bool = False
+    learns_alignment: bool = False
+    """Whether it learns its own map from images to texts. With an image-only encoder, its texts are the scorer's."""
     uses_concept_labels: bool = False
     members: Callable[[Any, Task], Sequence[Sequence[str]]] | None = None
     """Works out `Model.members` again, for a model that was saved without them."""

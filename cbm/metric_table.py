@@ -104,6 +104,10 @@ METRICS: dict[str, Metric] = {
 ALWAYS_SHOWN = ("accuracy", "concepts", "cea")
 
 
+def plugin_metric(name: str, definition: str = "", better: Literal["higher", "lower"] = "higher") -> Metric:
+    return Metric(name, definition or "A plug-in metric", reads="split", better=better, scale=1, format="#.4g")
+
+
 def options(*reads: Reads) -> dict[str, list[str]]:
     """The names that a study's `metrics` may list, each with its metrics. `reads` keeps only those of some kinds."""
     found: dict[str, list[str]] = {}
@@ -120,7 +124,7 @@ def objectives() -> list[str]:
 
 def stored_name(name: str, split: str = "test") -> str:
     """A metric's name in records and in MLflow."""
-    return name if METRICS[name].reads == "fit" else f"{split}/{name}"
+    return name if name in METRICS and METRICS[name].reads == "fit" else f"{split}/{name}"
 
 
 def measure(outcome: Outcome, split: str, wanted: Collection[str]) -> dict[str, float]:

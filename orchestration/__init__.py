@@ -1,13 +1,28 @@
 """Who runs what where: the command line, Ray Data, Ray Tune, MLflow and the leaderboard."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["run"]
+    from orchestration.results.study_results import StudyResults
+
+__all__ = ["open_study", "run"]
+
+
+def open_study(
+    name: str, home: str | os.PathLike[str] | None = None, *, plugins: str | Sequence[str] | None = None
+) -> "StudyResults":
+    """Open a stored study's results, also while it runs. It starts neither Ray nor MLflow, and writes nothing.
+
+    `plugins` names the files or modules of its plug-in methods, which only their models and concept scores need.
+    """
+    from orchestration.results.study_results import StudyResults
+    from workloads.storage import Home
+
+    return StudyResults(name, Home.locate(home), plugins)
 
 
 def run(study: str | os.PathLike[str] | Mapping[str, Any], home: str | os.PathLike[str] | None = None) -> "DataFrame":

@@ -23,7 +23,7 @@ def refusal(key: str, value: Any, remedy: str) -> InputError:
 def remedy_of(error: ValidationError) -> str:
     # Of a union's complaints, the one about the value says more than those about its type.
     found = min(error.errors(), key=lambda found: found["type"].endswith("_type"))
-    return _sentence(found["msg"])
+    return sentence(found["msg"])
 
 
 def first_refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
@@ -34,14 +34,14 @@ def first_refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
         known = _fields(model, found["loc"][:-1])
         return InputError(f"{key} is not a known key. {suggestion(str(found['loc'][-1]), known)}")
     if isinstance(found.get("ctx", {}).get("error"), Secret):
-        return InputError(f"{key} is refused. {_sentence(found['msg'])}")
+        return InputError(f"{key} is refused. {sentence(found['msg'])}")
     if found["type"] == "missing":
         return InputError(f"{key} is missing. Add it to the study.")
     if found["type"] in ("model_type", "dict_type"):
         return refusal(key, found["input"], "It should hold keys and values, or be {}.")
     if found["type"] == "string_type" and isinstance(found["input"], int | float):
         return refusal(key, found["input"], "It should be text. Put it in quotes.")
-    return refusal(key, found["input"], _sentence(found["msg"]))
+    return refusal(key, found["input"], sentence(found["msg"]))
 
 
 def _fields(model: type[BaseModel], path: Sequence[int | str]) -> list[str]:
@@ -62,7 +62,7 @@ def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _sections(inner)
 
 
-def _sentence(message: str) -> str:
+def sentence(message: str) -> str:
     message = message.removeprefix("Value error, ").replace("Input should", "It should")
     message = message.replace(" after validation", "").replace("Dictionary should", "It should")
     return message[0].upper() + message[1:].rstrip(".") + "." * (not message.endswith("?"))

@@ -13,10 +13,11 @@ from pydantic import ValidationError
 
 from cbm.controls import Control
 from cbm.errors import InputError, suggestion
-from cbm.interface import Config
+from cbm.interface import Config, Method
 from cbm.methods import METHODS
 from search_spaces import limits
 from search_spaces.dimensions import Choice, Dimension, Range, Settings, Space, searched
+from search_spaces.plugins import Plugin, installed, method_named
 from search_spaces.presets import preset
 from search_spaces.refusals import refusal, remedy_of
 from search_spaces.yaml_text import parse_yaml
@@ -32,30 +33,43 @@ class Row:
     first: Settings
     """The settings to try first: the authors', or else the defaults, as far as the space holds them."""
     control: Control | None
+    plugin: Plugin | None = None
+
+    @property
+    def definition(self) -> Method:
+        return method_named(self.method)
 
 
 def resolve_rows(
-    label: str, given: Mapping[str, Any], overrides: Mapping[str, Any], dataset: str, encoder: str, scorer: str
+    label: str,
+    given: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    dataset: str,
+    encoder: str,
+    scorer: str,
+    plugin: Plugin | None = None,
 ) -> list[Row]:
     """The rows of one entry of `methods`. A dataset's overrides win, then the study, a preset and the default space."""
     method = given.get("method", label)
-    if not isinstance(method, str) or method not in METHODS:
-        hint = suggestion(str(method), METHODS)
+    if not plugin and (not isinstance(method, str) or method not in METHODS):
+        hint = suggestion(str(method), [*METHODS, *installed("method")])
         if "method" in given:
             raise refusal(f"methods.{label}.method", method, f"There is no such method. {hint}")
         raise InputError(f"methods.{label} is not a method. {hint} A variant names its own with `method:`.")
     if label in METHODS and method != label:
         raise refusal(f"methods.{label}.method", method, "A row cannot go by another method's name. Rename it.")
-    config, authors = METHODS[method].config, preset(method, dataset, encoder, scorer)
-    specs = {name: (f"methods.{label}.{name}", spec) for name, spec in (default_space(method) | authors.space).items()}
+    key_name = plugin.id if plugin else method
+    definition, authors = method_named(key_name), preset(method, dataset, encoder, scorer)
+    config, defaults = definition.config, default_space(key_name) | authors.space
+    specs = {name: (f"methods.{label}.{name}", spec) for name, spec in defaults.items()}
     specs |= {name: (f"methods.{label}.{name}", spec) for name, spec in given.items() if name != "method"}
     specs |= {name: (f"datasets.{dataset}.methods.{label}.{name}", spec) for name, spec in overrides.items()}
-    controls = _controls(label, method, *specs.pop("control")) if "control" in specs else [("", None)]
+    controls = _controls(label, method, definition, *specs.pop("control")) if "control" in specs else [("", None)]
 
     options = []
     for name, (key, spec) in specs.items():
         if name not in config.model_fields:
-            known = [*config.model_fields, *(["control"] if METHODS[method].uses_bank else [])]
+            known = [*config.model_fields, *(["control"] if definition.uses_bank else [])]
             raise InputError(f"{key} is not a setting of {method}. {suggestion(name, known)}")
         options.append(_Setting(config, name, key).options(spec))
     limits.within(math.prod(map(len, options)) * len(controls), limits.CELLS, "rows", f"methods.{label}")
@@ -68,19 +82,19 @@ def resolve_rows(
         wishes = (*defaults.items(), *authors.first.items())
         first = fixed | {name: value for name, value in wishes if value in space[name]}
         name = label + "".join(suffix for suffix, _ in picked)
-        rows += [Row(name + suffix, method, space, first, control) for suffix, control in controls]
+        rows += [Row(name + suffix, key_name, space, first, control, plugin) for suffix, control in controls]
     return rows
 
 
-def _controls(label: str, method: str, key: str, spec: Any) -> list[tuple[str, Control | None]]:
+def _controls(label: str, method: str, definition: Method, key: str, spec: Any) -> list[tuple[str, Control | None]]:
     """Each row's control, with what it adds to the row's name. A control never goes by a method's bare name."""
     each = isinstance(spec, dict) and spec.keys() == {"each"} and isinstance(spec["each"], list)
     names = spec["each"] if each else [spec]
     if not names or any(name not in ("none", *get_args(Control)) for name in names):
         raise refusal(key, spec, "It should be none, shuffled or random-words, or {each: [..]} for a row of each.")
-    if not METHODS[method].uses_bank:
+    if not definition.uses_bank:
         raise refusal(key, spec, f"{method} learns from no bank, so it has no control. Remove it.")
-    if "shuffled" in names and not METHODS[method].uses_owners:
+    if "shuffled" in names and not definition.uses_owners:
         raise refusal(key, spec, f"{method} ignores which class owns a concept, so shuffling changes nothing.")
     return [
         ("", None) if name == "none" else (f" control={name}" if each or label == method else "", name)
@@ -91,7 +105,9 @@ def _controls(label: str, method: str, key: str, spec: Any) -> list[tuple[str, C
 @cache
 def default_space(method: str) -> dict[str, Any]:
     """A method's default space in a study's notation: settings in its defaults file are searched, the rest fixed."""
-    fixed = {name: {"value": value} for name, value in METHODS[method].config().model_dump().items()}
+    fixed = {name: {"value": value} for name, value in method_named(method).config().model_dump(mode="json").items()}
+    if method not in METHODS:
+        return fixed | dict(method_named(method).space)
     text = (files("search_spaces") / "defaults" / f"{method}.yaml").read_text(encoding="utf-8")
     return fixed | parse_yaml(text, f"the default space of {method}")
 

@@ -2,19 +2,25 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, field_validator
 
 from cbm.errors import InputError, listed, suggestion
-from cbm.metric_table import objectives, options
+from cbm.methods import METHODS
+from cbm.metric_table import METRICS, objectives, options
 from search_spaces import limits
 from search_spaces.datasets import Dataset, Methods, Name, OrEmpty
-from search_spaces.refusals import first_refusal
+from search_spaces.plugins import Kind, Plugin, installed, is_plugin, load_plugin
+from search_spaces.refusals import first_refusal, refusal, sentence
 from search_spaces.rows import Row, resolve_rows
-from search_spaces.sections import Endpoint, Generation, Judge, Resources, Section
+from search_spaces.sections import Endpoint, Generation, Judge, Resources, Section, Text
 from search_spaces.yaml_text import parse_yaml
 
+TIMM = "timm:"
+"""The prefix of an encoder that has no text tower."""
+_OBJECTIVES = "it should be a metric that validation gives, or a list for a Pareto front"
 Objective = str | tuple[str, ...]
 """A metric, or several for a Pareto front. `pareto` stands for accuracy and the number of concepts."""
 
@@ -23,12 +29,6 @@ def goals_of(objective: Objective) -> tuple[str, ...]:
     if isinstance(objective, str):
         return ("accuracy", "concepts") if objective == "pareto" else (objective,)
     return objective
-
-
-def _known_metric(name: str) -> str:
-    if name not in options():
-        raise ValueError(f"there is no such metric. {suggestion(name, options())}")
-    return name
 
 
 def _counts(given: Any, fewest: int) -> tuple[int | None, ...]:
@@ -44,9 +44,6 @@ def _distinct(values: list[Any]) -> tuple[Any, ...]:
     return tuple(values)
 
 
-Metric = Annotated[str, AfterValidator(_known_metric)]
-
-
 class Study(Section):
     version: int = 1
     name: Name
@@ -57,8 +54,9 @@ class Study(Section):
     datasets: dict[Name, Annotated[Dataset, OrEmpty]] = Field(min_length=1)
     methods: Methods = Field(min_length=1)
     objective: Objective = "accuracy"
-    metrics: Annotated[tuple[Metric, ...], Field(strict=False)] = ()
+    metrics: Annotated[tuple[Text, ...], Field(strict=False)] = ()
     """Further columns of the tables. All but those that read a saved model or a judge are computed in any case."""
+    compare: Annotated[tuple[Annotated[tuple[str, str], Field(strict=False)], ...], Field(strict=False)] = ()
     trials: int = Field(default=20, ge=1)
     seeds: int = Field(default=4, ge=1, le=limits.SEEDS)
     seed: int = Field(default=0, ge=0)
@@ -68,6 +66,57 @@ class Study(Section):
     language_model: Endpoint | None = None
     judge: Judge | None = None
     resources: Annotated[Resources, OrEmpty] = Resources()
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _plugins: dict[tuple[str, Kind], Plugin] = PrivateAttr(default_factory=dict)
+
+    def plugin(self, key: str, spec: Any, kind: Kind) -> Plugin | None:
+        """The plug-in that a value names, if it names one. Its source is read once, so an edit cannot split a run."""
+        if not isinstance(spec, str) or spec in (METHODS if kind == "method" else {*METRICS, *options()}):
+            return None
+        if (spec, kind) not in self._plugins and is_plugin(spec, kind):
+            try:
+                self._plugins[spec, kind] = load_plugin(spec, kind, self._folder)
+            except InputError as error:
+                raise refusal(key, spec, sentence(str(error))) from error
+        return self._plugins.get((spec, kind))
+
+    @property
+    def metric_plugins(self) -> dict[str, Plugin]:
+        """The plug-in metrics of `metrics` and `objective`, by field."""
+        given = [
+            *(("metrics", spec) for spec in self.metrics),
+            *(("objective", spec) for spec in goals_of(self.objective)),
+        ]
+        found: dict[str, Plugin] = {}
+        for key, spec in given:
+            plugin = None if spec in found else self.plugin(key, spec, "metric")
+            if plugin and (plugin.name in METRICS or found.setdefault(plugin.name, plugin).digest != plugin.digest):
+                raise refusal(key, spec, f"Another metric is called {plugin.name}. Rename the function.")
+        return found
+
+    def field_of(self, metric: str) -> str:
+        return plugin.name if (plugin := self._plugins.get((metric, "metric"))) else metric
+
+    @property
+    def goals(self) -> tuple[str, ...]:
+        return tuple(map(self.field_of, goals_of(self.objective)))
+
+    def imports(self, dataset: str) -> dict[str, str]:
+        """The files of predictions that stand as rows of a dataset, by row."""
+        found: dict[str, str] = {}
+        for label in filter(self._is_imported, self.methods):
+            given = self.methods[label] | self.datasets[dataset].methods.get(label, {})
+            if given and (given.keys() != {"predictions"} or not isinstance(given["predictions"], str)):
+                raise refusal(f"methods.{label}", given, "An imported row has one key, `predictions`, with a file.")
+            if label in METHODS:
+                raise InputError(f"methods.{label} is imported, so it cannot go by a method's name. Rename it.")
+            found |= {label: given["predictions"]} if given else {}
+        return found
+
+    def _is_imported(self, label: str) -> bool:
+        return any(
+            "predictions" in own.get(label, {}) for own in (self.methods, *(d.methods for d in self.datasets.values()))
+        )
 
     def rows(self, dataset: str, encoder: str | None = None) -> list[Row]:
         """Every encoder has the same rows, but a preset may give one of them another space."""
@@ -78,9 +127,17 @@ class Study(Section):
                 raise InputError(f"{key} is not among the study's methods. {suggestion(label, self.methods)}")
         rows: list[Row] = []
         for label, given in self.methods.items():
-            rows += resolve_rows(label, given, overrides.get(label, {}), dataset, encoder, self.scorer or encoder)
+            if self._is_imported(label):
+                continue
+            plugin = self.plugin(f"methods.{label}.method", given.get("method", label), "method")
+            rows += resolve_rows(
+                label, given, overrides.get(label, {}), dataset, encoder, self.scorer or encoder, plugin
+            )
             limits.within(len(rows), limits.CELLS, "cells", "the study")
-        if repeats := sorted(name for name, count in Counter(row.name for row in rows).items() if count > 1):
+        if not rows:
+            raise InputError("methods has only imported rows. Add one that runs here, such as `majority: {}`.")
+        names = Counter([*(row.name for row in rows), *self.imports(dataset)])
+        if repeats := sorted(name for name, count in names.items() if count > 1):
             raise InputError(f"methods gives two rows the name {listed(repeats)}. Rename one.")
         return rows
 
@@ -109,10 +166,8 @@ class Study(Section):
     @classmethod
     def _objective(cls, given: Any) -> Objective:
         names = given if isinstance(given, list) and given else [given]
-        for name in names:
-            if name not in objectives():
-                hint = suggestion(str(name), objectives())
-                raise ValueError(f"it should be a metric that validation gives, or a list for a Pareto front. {hint}")
+        if not all(isinstance(name, str) for name in names) or given == "pareto":
+            raise ValueError(_OBJECTIVES)
         if sorted(names) == ["accuracy", "concepts"]:
             return "pareto"
         return _distinct(names) if len(names) > 1 else names[0]
@@ -123,8 +178,11 @@ class Study(Section):
         return given if isinstance(given, list) else [given]
 
 
-def parse_study(content: Any, overrides: Sequence[str] = ()) -> Study:
-    """Check a study's values in full. Each override is `key.path=value`, with the value in YAML."""
+def parse_study(content: Any, overrides: Sequence[str] = (), folder: Path | None = None) -> Study:
+    """Check a study's values in full. Each override is `key.path=value`, with the value in YAML.
+
+    Plug-ins are loaded, with their paths taken from `folder`, or else from the current one.
+    """
     if not isinstance(content, Mapping):
         raise InputError("a study should hold keys and values: at least name, datasets and methods.")
     content = dict(content)
@@ -137,12 +195,47 @@ def parse_study(content: Any, overrides: Sequence[str] = ()) -> Study:
         study = Study.model_validate(content)
     except ValidationError as error:
         raise first_refusal(error, Study) from error
+    study._folder = folder or study._folder
+    _check_metrics(study)
     _check_language_models(study)
+    _check_encoders(study)
     cells = 0
     for dataset in study.datasets:
         cells += len(study.rows(dataset)) * len(study.encoder) * len(study.shots) * len(study.class_counts)
         limits.within(cells, limits.CELLS, "cells", "the study")
+    _check_pairs(study)
     return study
+
+
+def _check_metrics(study: Study) -> None:
+    own = study.metric_plugins
+    for name in map(study.field_of, study.metrics):
+        if name not in (known := [*options(), *own]):
+            raise refusal(
+                "metrics", name, f"There is no such metric. {suggestion(name, [*known, *installed('metric')])}"
+            )
+    for name in study.goals:
+        if name not in (known := [*objectives(), *own]):
+            raise refusal("objective", name, f"{sentence(_OBJECTIVES)} {suggestion(name, known)}")
+
+
+def _check_encoders(study: Study) -> None:
+    if study.scorer and study.scorer.startswith(TIMM):
+        raise refusal(
+            "scorer", study.scorer, "It has no text tower. Give an image-text model, such as ViT-B-16/openai."
+        )
+    if not study.scorer and (name := next((name for name in study.encoder if name.startswith(TIMM)), None)):
+        raise refusal("encoder", name, "It has no text tower, so it needs a `scorer`, such as ViT-B-16/openai.")
+
+
+def _check_pairs(study: Study) -> None:
+    for pair in study.compare:
+        tables = [{*(row.name for row in study.rows(name)), *study.imports(name)} for name in study.datasets]
+        for name in pair:
+            if not any(name in rows for rows in tables):
+                raise refusal("compare", name, f"The study has no such row. {suggestion(name, set().union(*tables))}")
+        if pair[0] == pair[1] or study.compare.count(pair) + study.compare.count(pair[::-1]) > 1:
+            raise refusal("compare", list(pair), "Give each pair once, with two different rows.")
 
 
 def _check_language_models(study: Study) -> None:

@@ -15,12 +15,14 @@ def load_model(
     home: str | os.PathLike[str] | None = None,
     encoder: str | None = None,
     device: str | None = None,
+    plugin: str | None = None,
 ) -> "Classifier":
     """Load a saved model, given as a leaderboard row's `model`, to `predict` and `explain` from images.
 
     `home` is where `lite` is stored, if the model was moved out of its home. `encoder` names the same weights in
-    another place. The device is a GPU if there is one. A mistake raises ValueError.
+    another place. The device is a GPU if there is one. `plugin` names the file or module of a method that is not built
+    in or installed. A mistake raises ValueError.
     """
     from workloads.inference.classifier import Classifier  # Imported here, so that the package does not wait for torch.
 
-    return Classifier(model, home, encoder, device)
+    return Classifier(model, home, encoder, device, plugin)

@@ -126,5 +126,13 @@ def _initial_model(config: DotCbmConfig, task: Task, bank: Bank) -> DotCbm:
 
 
 METHOD = Method(
-    DotCbmConfig, DotCbm, needs, fit, needs_follow=("patch_grid",), uses_bank=True, uses_owners=True, revision=2
+    DotCbmConfig,
+    DotCbm,
+    needs,
+    fit,
+    needs_follow=("patch_grid",),
+    uses_bank=True,
+    uses_owners=True,
+    learns_alignment=True,
+    revision=2,
 )

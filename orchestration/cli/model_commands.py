@@ -17,6 +17,10 @@ LiteHome = Annotated[
     str | None, typer.Option("--home", metavar="FOLDER", help="Where lite is kept. Default: the model's own home.")
 ]
 Encoder = Annotated[str | None, typer.Option(metavar="NAME", help="The model's encoder, if it has moved.")]
+PluginOption = Annotated[
+    str | None,
+    typer.Option("--plugin", metavar="FILE", help="The file or module of the model's method, if it is your own."),
+]
 
 
 def predict(
@@ -27,9 +31,10 @@ def predict(
     off: Off = None,
     home: LiteHome = None,
     encoder: Encoder = None,
+    plugin: PluginOption = None,
 ) -> None:
     """Classify images with a confirmed model."""
-    found = load_model(model, home=home, encoder=encoder).predict(images, on=on or (), off=off or ())
+    found = load_model(model, home=home, encoder=encoder, plugin=plugin).predict(images, on=on or (), off=off or ())
     _print(found, form, [f"{_plain(one['image'])}\t{_plain(one['class'])}\t{one['probability']:.1%}" for one in found])
 
 
@@ -43,11 +48,12 @@ def explain(
     off: Off = None,
     home: LiteHome = None,
     encoder: Encoder = None,
+    plugin: PluginOption = None,
 ) -> None:
     """Show which concepts made each prediction."""
     from workloads.inference.explanation import terms
 
-    classifier = load_model(model, home=home, encoder=encoder)
+    classifier = load_model(model, home=home, encoder=encoder, plugin=plugin)
     options: dict[str, Any] = {"top": top, "on": on or (), "off": off or ()}
     found = classifier.draw(images, picture, **options) if picture else classifier.explain(images, **options)
     lines = []

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from cbm.banks import Bank
 from cbm.errors import Damaged, InputError, listed, suggestion
-from cbm.methods import METHODS
 from orchestration.progress import progress
 from search_spaces.sections import Generation
 from search_spaces.study import Study
@@ -116,7 +115,7 @@ def locate_dataset(study: Study, name: str) -> DatasetLocation:
     What the home holds plays no part, so a study means the same on every machine.
     """
     dataset, entry = study.datasets[name], catalog.entries().get(name)
-    rows_with_bank = [row.name for row in study.rows(name) if requires_bank(METHODS[row.method], bool(dataset.words))]
+    rows_with_bank = [row.name for row in study.rows(name) if requires_bank(row.definition, bool(dataset.words))]
     concepts = place(dataset.concepts) if isinstance(dataset.concepts, str) else dataset.concepts
     class_list = place(dataset.classes) if dataset.classes else None
     given = source(dataset.source) if dataset.source else None

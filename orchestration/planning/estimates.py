@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from cbm.banks import Bank
 from cbm.interface import PIXELS, Input
-from cbm.methods import METHODS
 from orchestration.planning.dataset_locations import DatasetLocation, naming_key
 from orchestration.planning.planned_cells import detector_of
 from orchestration.planning.slices import class_counts
@@ -50,7 +49,7 @@ def estimate(study: Study, home: Home, location: DatasetLocation) -> Estimate:
     bank = Bank(names, tuple(range(classes))) if location.bank else None
     rows, kinds, detectors = study.rows(name), defaultdict[str, set[Input]](set), set()
     for row in rows:
-        method = METHODS[row.method]
+        method = row.definition
         inputs = resolve_inputs(method, row.space, names, [bank_for(method, bank, name, names, names)], False)
         detectors.add(detector_of(study, name, row, inputs))
         for encoder in study.encoder:

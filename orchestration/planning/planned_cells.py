@@ -1,21 +1,21 @@
 """A study's cells before their images are packed: each one's data, bank and inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from cbm import controls
 from cbm.banks import Bank
 from cbm.errors import InputError
-from cbm.methods import METHODS
-from cbm.metric_table import METRICS
+from cbm.metric_table import options
 from orchestration.planning.slices import Slice, dataset_slices
 from search_spaces.dimensions import examples
 from search_spaces.rows import Row
-from search_spaces.study import Study, goals_of
+from search_spaces.study import TIMM, Study
 from workloads.banks.vocabulary import common_words
 from workloads.detection import annotations
-from workloads.storage import Home, derive_seed
+from workloads.storage import Home, Place, derive_seed, place
 from workloads.trials.inputs import Inputs, bank_for, resolve_inputs
+from workloads.truth.predictions import GivenPredictions, read_given
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,8 @@ class PlannedCell:
     scorer: str | None
     detector: str | None
     """The names of the models behind its inputs. `scorer` and `detector` are None unless it reads from one."""
+    imports: tuple[tuple[str, Place, GivenPredictions], ...] = ()
+    """The imported rows that stand in its table, each with its file. One cell of a table holds them."""
 
     @property
     def pool(self) -> str | None:
@@ -40,7 +42,7 @@ def plan_cells(study: Study, home: Home, dataset: str) -> list[PlannedCell]:
     """One dataset's cells. This lists and checks its images, and downloads any that it lacks."""
     rows = [(encoder, row) for encoder in study.encoder for row in study.rows(dataset, encoder)]
     slices = dataset_slices(study, home, dataset)
-    for goal in (goal for goal in goals_of(study.objective) if METRICS[goal].reads == "labels"):
+    for goal in options("labels").keys() & study.goals:
         labels, key = slices[0].labels, "concept_points" if goal.startswith("pointing") else "concept_labels"
         if (
             not labels
@@ -48,7 +50,20 @@ def plan_cells(study: Study, home: Home, dataset: str) -> list[PlannedCell]:
             or (key == "concept_points" and not labels.parts_KP.any())
         ):
             raise InputError(f"objective is {goal}, but {dataset} has no {key} on validation images. Give them.")
-    return [_plan_cell(study, part, *row) for part in slices for row in rows]
+    cells = []
+    for part in slices:
+        imports = tuple(_imported(part, label, place(file)) for label, file in study.imports(dataset).items())
+        for encoder, row in rows:
+            cell = _plan_cell(study, part, encoder, row)
+            cells.append(replace(cell, imports=imports) if row.name == rows[0][1].name else cell)
+    return cells
+
+
+def _imported(part: Slice, label: str, file: Place) -> tuple[str, Place, GivenPredictions]:
+    try:
+        return label, file, read_given(file, part.listing, part.whole)
+    except InputError as error:
+        raise InputError(f"methods.{label}.predictions, on {part.dataset}: {error}") from error
 
 
 def detector_of(study: Study, dataset: str, row: Row, inputs: Inputs) -> str | None:
@@ -67,7 +82,7 @@ def detector_of(study: Study, dataset: str, row: Row, inputs: Inputs) -> str | N
 
 
 def _plan_cell(study: Study, part: Slice, encoder: str, row: Row) -> PlannedCell:
-    method, seed, first = METHODS[row.method], derive_seed(study.seed, row.control), next(examples(row.space, ()))
+    method, seed, first = row.definition, derive_seed(study.seed, row.control), next(examples(row.space, ()))
 
     @cache
     def given(whole: Bank | None) -> Bank | None:
@@ -88,6 +103,13 @@ def _plan_cell(study: Study, part: Slice, encoder: str, row: Row) -> PlannedCell
     except InputError as error:
         raise InputError(f"{row.name} on {part.dataset}: {error}") from error
     inputs = resolve_inputs(method, row.space, part.spoken, banks, part.pool is not None)
-    scorer = (study.scorer or encoder) if inputs.uses("scorer") else None
+    if inputs.texts and encoder.startswith(TIMM):
+        if not method.learns_alignment:
+            raise InputError(
+                f"{row.name} compares images with texts in the encoder's own space, and {encoder} has no text tower. "
+                "Give an image-text `encoder`, or leave the row out."
+            )
+        inputs = replace(inputs, texts=(), scorer_texts=tuple(dict.fromkeys(inputs.scorer_texts + inputs.texts)))
+    scorer = (study.scorer or encoder) if inputs.uses("scorer") or inputs.scorer_texts else None
     detector = detector_of(study, part.dataset, row, inputs)
     return PlannedCell(part, row, tuple(filter(None, banks)), inputs, encoder, scorer, detector)

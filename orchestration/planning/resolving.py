@@ -7,18 +7,18 @@ import numpy as np
 
 from cbm.banks import Bank
 from cbm.errors import InputError
-from cbm.methods import METHODS
 from cbm.metric_table import METRICS, options
 from orchestration.planning.missing_features import detector_use
 from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import PlannedCell
 from orchestration.planning.slices import Slice
-from orchestration.search.cells import Cell, StoredStudy
-from search_spaces.study import goals_of
+from orchestration.search.cells import Cell, Imported, StoredStudy
+from search_spaces.study import TIMM
 from workloads.datasets.manifests import Manifest
 from workloads.storage import digest, named, place
 from workloads.trials.inputs import requires_bank
 from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file
+from workloads.truth.predictions import store_given
 
 
 def resolve(plan: Plan) -> StoredStudy:
@@ -38,18 +38,26 @@ def resolve(plan: Plan) -> StoredStudy:
     cells = tuple(_cell(plan, cell, *folds(cell.slice)) for cell in plan.ready)
     if len({cell.id for cell in cells}) < len(cells):
         raise InputError("encoder lists two names for the same weights. Remove one.")
-    keys = plan.study.model_dump(include={"name", "objective", "metrics", "trials", "seed", "judge"})
-    return StoredStudy(**keys, cells=cells)
+    study, plugins = plan.study, plan.study.metric_plugins
+    return StoredStudy(
+        **study.model_dump(include={"name", "trials", "seed", "judge", "compare"}),
+        objective=study.field_of(study.objective) if isinstance(study.objective, str) else study.goals,
+        metrics=tuple(dict.fromkeys([*map(study.field_of, study.metrics), *plugins])),
+        metric_plugins=plugins,
+        cells=cells,
+    )
 
 
 def store_study(plan: Plan, study: StoredStudy) -> None:
     for bank in {bank for cell in plan.cells for bank in cell.banks}:
         plan.home.write(bank_file(_bank_name(bank)), StoredBank(**vars(bank)))
+    for _, _, given in (one for cell in plan.cells for one in cell.imports):
+        store_given(plan.home, given)
     plan.home.write(f"{study.folder}/study.json", study)
 
 
 def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) -> Cell:
-    part, row, method = cell.slice, cell.row, METHODS[cell.row.method]
+    part, row, method = cell.slice, cell.row, cell.row.definition
     manifest, pool = plan.manifests[part.dataset], plan.manifests[cell.pool] if cell.pool else None
 
     @cache
@@ -65,12 +73,13 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         Exam(kind="extra test", source=plan.manifests[one.title].name, name=one.name, classes=one.classes)
         for one in part.extra_tests
     ]
-    search, search_exams = folds[0], []
+    own = {name: Exam(kind="metric", source=one.digest, name=name) for name, one in plan.study.metric_plugins.items()}
+    exams += own.values()
+    aims = {exam: f"{name} {exam.source}" for name, exam in own.items() if name in plan.study.goals}
     if part.labels and (cell.banks or method.model.bottleneck):
         exams.append(Exam(kind="labels", source=part.labels.name))
-        if method.model.bottleneck and any(METRICS[goal].reads == "labels" for goal in goals_of(plan.study.objective)):
-            read = part.labels.fingerprint(np.union1d(part.draws[0].train, part.whole.val))
-            search, search_exams = search.model_copy(update={"objective": read}), exams[-1:]
+        if method.model.bottleneck and options("labels").keys() & plan.study.goals:
+            aims[exams[-1]] = part.labels.fingerprint(np.union1d(part.draws[0].train, part.whole.val))
     setup = Setup(
         method=row.method,
         revision=method.revision,
@@ -78,9 +87,11 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         sampling=part.sampling,
         encoder=plan.encoders[cell.encoder],
         scorer=plan.encoders[cell.scorer] if cell.scorer else None,
-        fits_with_scorer=cell.inputs.uses("scorer", "train"),
+        fits_with_scorer=cell.inputs.uses("scorer", "train")
+        or (method.learns_alignment and cell.encoder.startswith(TIMM)),
         pool=pool and Pool(manifest=pool.name, fingerprint=digest(pool.hashes.tolist())),
         concept_labels=part.labels and part.labels.name,
+        plugin=row.plugin,
     )
     asked = {name: METRICS[own[0]] for name, own in options("saved model").items() if name in plan.study.metrics}
     words = plan.study.datasets[part.dataset].words
@@ -103,8 +114,9 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         fingerprint=fingerprint,
         notes=part.notes,
         exams=tuple(exams),
-        search_exams=tuple(search_exams),
-        search=search,
+        search_exams=tuple(aims),
+        imports=tuple(Imported(row=label, file=file.name, stored=given.name) for label, file, given in cell.imports),
+        search=folds[0].model_copy(update={"objective": " ".join(aims.values()) or None}),
         confirmations=tuple(folds[1:]),
     )
 
@@ -115,7 +127,7 @@ def _bank_name(bank: Bank) -> str:
 
 def _caveats(cell: PlannedCell, manifest: Manifest, pool: Manifest | None) -> Iterator[str]:
     part = cell.slice
-    if part.bank_caveat and requires_bank(METHODS[cell.row.method], bool(part.words)):
+    if part.bank_caveat and requires_bank(cell.row.definition, bool(part.words)):
         yield part.bank_caveat
     if pool and (extra := set(pool.hashes).intersection(manifest.hashes) - set(manifest.hashes[part.draws[0].train])):
         yield f"its pool holds {len(extra):,} of the dataset's images that are not among its training images"

@@ -23,7 +23,7 @@ def load_study(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Seq
     path = Path(study).expanduser()
     if path.is_file():
         content = parse_yaml(read_text(path, "study file", limits.YAML_BYTES), str(path))
-        return _anchored(parse_study(content, overrides), path.absolute().parent)
+        return _anchored(parse_study(content, overrides, path.absolute().parent), path.absolute().parent)
     if str(study) in ready_studies():
         return load_ready_study(str(study), overrides)
     hint = suggestion(str(study), ready_studies())
@@ -59,6 +59,10 @@ def _anchored(study: Study, base: Path) -> Study:
             raise InputError(f"{key}: {LOCAL} takes a folder on this machine, which cbmlab copies to the other nodes.")
         return LOCAL + path(key, name.removeprefix(LOCAL)) if name.startswith(LOCAL) else name
 
+    def with_files(key: str, rows: Mapping[str, Any]) -> dict[str, Any]:
+        files = {label: own["predictions"] for label, own in rows.items() if "predictions" in own}
+        return {**rows, **{label: {"predictions": path(f"{key}.{label}", file)} for label, file in files.items()}}
+
     datasets = {}
     for name, dataset in study.datasets.items():
         given = {key: value for key, value in dataset if isinstance(value, str) and key != "bad_images"}
@@ -68,6 +72,7 @@ def _anchored(study: Study, base: Path) -> Study:
         paths["extra_tests"] = {
             own: path(f"datasets.{name}.extra_tests", at) for own, at in dataset.extra_tests.items()
         }
+        paths["methods"] = with_files(f"datasets.{name}.methods", dataset.methods)
         if files := dataset.concept_points:
             anchored = {key: path(f"datasets.{name}.concept_points", file) for key, file in files}
             paths["concept_points"] = files.model_copy(update=anchored)
@@ -75,6 +80,7 @@ def _anchored(study: Study, base: Path) -> Study:
     return study.model_copy(
         update={
             "datasets": datasets,
+            "methods": with_files("methods", study.methods),
             "encoder": tuple(encoder("encoder", name) for name in study.encoder),
             "scorer": study.scorer and encoder("scorer", study.scorer),
             "detector": study.detector and encoder("detector", study.detector),

@@ -15,7 +15,7 @@ from orchestration.results.row import Row
 from orchestration.results.tables import Table, column, overviews, result_fields, results
 from orchestration.search.history import History
 from workloads.inference.drawing import style
-from workloads.trials.saved_models import read_levels, read_model, read_predictions
+from workloads.trials.saved_models import has_model, read_head, read_levels, read_predictions
 
 _MOST_SEARCHES = 6
 
@@ -36,6 +36,7 @@ def render(histories: Sequence[History], rows: Sequence[Row], stamp: str) -> str
     parts: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         parts.setdefault((row.dataset, row.encoder), []).append(row)
+    study = histories[0].study
     several = len({encoder for _, encoder in parts}) > 1
     with style():
         sections = [
@@ -50,7 +51,10 @@ def render(histories: Sequence[History], rows: Sequence[Row], stamp: str) -> str
         version=version("cbmlab"),
         overviews=overviews(rows),
         sections=sections,
-        columns=map(column, ["accuracy", *result_fields(rows)]),
+        columns=[
+            study.metric(name) if name in study.metric_plugins else column(name)
+            for name in ["accuracy", *result_fields(rows)]
+        ],
     )
 
 
@@ -65,8 +69,9 @@ def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> S
         if (h.cell.dataset, h.cell.fingerprint, h.cell.setup.sampling.shots or "all", h.cell.setup.encoder.name)
         == place
     }
-    cells = [by_name[row.row] for row in group]
+    cells = [by_name[row.row] for row in group if row.row in by_name]
     complete = [by_name[row.row] for row in group if row.model and row.role == "bottleneck"]
+    complete = [one for one in complete if has_model(one.home, str(one.confirmations()[0].model))]
     charts = [
         *truth_charts.truth_against_accuracy(group),
         *result_charts.along_sizes(rows),
@@ -82,7 +87,7 @@ def _section(title: str, rows: Sequence[Row], histories: Sequence[History]) -> S
     best = {history.cell.setup.method: history for history in reversed(complete)}
     for history in (history for history in complete if history in best.values()):
         home, folder, name = history.home, str(history.confirmations()[0].model), history.cell.row
-        (info, model), levels = read_model(home, folder), read_levels(home, folder)
+        (info, model), levels = read_head(home, folder), read_levels(home, folder)
         outcomes = read_predictions(home, folder) if history.cell.confirmations[0].test else None
         shown = examples(history, model, levels, info.classes, outcomes) if outcomes else []
         association_CM = outcomes.association_CM if outcomes else None

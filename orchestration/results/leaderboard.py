@@ -1,24 +1,15 @@
-"""The leaderboard's rows, worked out from the records alone."""
+"""The leaderboard: rows from the records, grouped, ranked and compared."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, get_args
 
-import numpy as np
-
-from cbm.methods import METHODS
-from cbm.metric_table import METRICS, stored_name
-from orchestration.results.row import Lead, Role, Row
-from orchestration.results.row_notes import row_notes
-from orchestration.results.significance import lead_interval, share_interval
+from orchestration.results.cell_rows import cell_row, imported_row
+from orchestration.results.comparisons import Entry, compare, lead
+from orchestration.results.row import Role, Row
 from orchestration.search.cells import stored_study
 from orchestration.search.history import History, read_histories
-from search_spaces.dimensions import searched
-from search_spaces.ready import published_accuracy
 from workloads.storage import Home
-from workloads.trials.records import Record
-from workloads.trials.saved_models import read_predictions
 
 ROLES: tuple[Role, ...] = get_args(Role)
 
@@ -29,32 +20,39 @@ def stored_leaderboard(home: Home, *names: str) -> list[Row]:
 
 
 def leaderboard(histories: Sequence[History]) -> list[Row]:
-    return list(rows_by_cell(histories).values())
+    return [entry.row for entry in ranked_entries(histories)]
 
 
-def rows_by_cell(histories: Sequence[History]) -> dict[History, Row]:
-    """The cells' rows, with comparable ones together in the studies' order: bottlenecks, black boxes, then controls.
+def ranked_entries(histories: Sequence[History]) -> list[Entry]:
+    """The rows, with comparable ones together in the studies' order: bottlenecks, black boxes, then controls.
 
     Each of the first two is ranked by test accuracy. The winner says how far it leads the runner-up.
     """
-    found, ranked = [cell_row(history) for history in histories], []
-    history_of = {id(row): history for row, history in zip(found, histories, strict=True)}
-    counts = Counter((place, row.row) for place, rows in enumerate(comparable(found)) for row in rows)
+    entries = [Entry(cell_row(history), history) for history in histories]
+    entries += [
+        Entry(imported_row(entry.row, entry.history, one), entry.history, one)
+        for entry in entries
+        for one in entry.history.cell.imports
+    ]
+    for study in {history.study.name: history.study for history in histories}.values():
+        for entry, comparison in compare([one for one in entries if one.row.study == study.name], study.compare):
+            entry.row.comparisons.append(comparison)
+    entry_of, groups = {id(entry.row): entry for entry in entries}, comparable([entry.row for entry in entries])
+    counts = Counter((place, row.row) for place, rows in enumerate(groups) for row in rows)
     clashing = {name for (_, name), count in counts.items() if count > 1}
-    for rows in comparable(found):
+    for rows in groups:
         for row in rows:
             row.row += f" ({row.study})" if row.row in clashing else ""
             if row["accuracy"] is not None and not row.control:
                 rivals = [rival["accuracy"] or 0 for rival in rows if rival.role == row.role]
                 row.rank = 1 + sum(rival > row["accuracy"] + 1e-12 for rival in rivals)
-        rows.sort(key=lambda row: (ROLES.index(row.role), row.rank or len(found) + 1))
+        rows.sort(key=lambda row: (ROLES.index(row.role), row.rank or len(entries) + 1))
         if len(pair := contenders(rows)[:2]) == 2:
-            pair[0].lead = _lead(pair[0], pair[1], *(_right_answers(history_of[id(row)]) for row in pair))
+            pair[0].lead = lead(*(entry_of[id(row)] for row in pair))
         for row in rows:
             if control := _control_of(row, rows):
-                row.over_control = _lead(row, control, *(_right_answers(history_of[id(one)]) for one in (row, control)))
-        ranked += rows
-    return {history_of[id(row)]: row for row in ranked}
+                row.over_control = lead(entry_of[id(row)], entry_of[id(control)])
+    return [entry_of[id(row)] for rows in groups for row in rows]
 
 
 def contenders(rows: Sequence[Row]) -> list[Row]:
@@ -69,122 +67,8 @@ def _control_of(row: Row, rows: Sequence[Row]) -> Row | None:
     return max(own or controls, key=lambda one: one["accuracy"], default=None) if row.rank else None
 
 
-def _lead(first: Row, second: Row, first_SN: np.ndarray | None, second_SN: np.ndarray | None) -> Lead | None:
-    if first_SN is None or second_SN is None:
-        return None
-    low, high = lead_interval(first_SN, second_SN)
-    # One seed cannot show how much of a lead is the luck of training.
-    significant = None if low > 0 and min(len(first_SN), len(second_SN)) == 1 else low > 0
-    margin = first["accuracy"] - second["accuracy"]
-    return {"over": second.row, "by": margin, "low": low, "high": high, "significant": significant}
-
-
-def _right_answers(history: History) -> np.ndarray | None:
-    """Whether each seed's model got each test image right, or None if the models have been deleted."""
-    folders = [run.model for run in history.confirmations()]
-    if not all(folder and history.home.exists(folder) for folder in folders):
-        return None
-    outcomes = [read_predictions(history.home, str(folder)) for folder in folders]
-    return np.stack([(outcome.predictions_N == outcome.labels_N).numpy() for outcome in outcomes])
-
-
 def comparable(rows: Sequence[Row]) -> list[list[Row]]:
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
-        conditions = row.dataset, row.fingerprint, row.shots, row.encoder, row.encoder_fingerprint
-        groups.setdefault(conditions, []).append(row)
+        groups.setdefault(row.conditions, []).append(row)
     return list(groups.values())
-
-
-def cell_row(history: History) -> Row:
-    cell, best, runs = history.cell, history.best(), history.confirmations()
-    status, note = _standing(history, runs)
-
-    def values(name: str) -> list[float]:
-        # A mean over only the seeds that ended well would flatter the method.
-        whole = status == "complete" and all(stored_name(name) in run.metrics for run in runs)
-        # Another study may have measured more on the same models.
-        asked = METRICS[name].reads != "saved model" or (METRICS[name].asked_as or name) in cell.measures
-        return [run.metrics[stored_name(name)] for run in runs] if whole and asked else []
-
-    def model(run: Record) -> str | None:
-        return str(history.home.path(run.model)) if run.model else None
-
-    sampling, published, judged, accuracies = cell.setup.sampling, None, history.judged(), values("accuracy")
-    means = {name: statistics.fmean(values(name)) if values(name) else None for name in METRICS}
-    means |= {name: found["mean"] for name, found in judged.items()}
-    means |= {
-        name: int(mean)
-        for name in ("concepts", "concepts_checked")
-        if (mean := means[name]) is not None and mean.is_integer()
-    }
-    truths = [run.truth.resampled for run in runs if run.truth]
-    resampled = {name: [truth[name] for truth in truths] for name in (truths[0] if truths else ()) if values(name)}
-    extras = [exam for exam in cell.exams if exam.kind == "extra test" and status == "complete"]
-    if cell.split == "papers" and sampling.class_count is None and not cell.control:
-        shots = str(sampling.shots or "all")
-        published = published_accuracy(history.study.name, cell.setup.encoder.name, cell.dataset, shots, cell.row)
-    return Row(
-        study=history.study.name,
-        dataset=cell.dataset,
-        row=cell.row,
-        method=cell.setup.method,
-        encoder=cell.setup.encoder.name,
-        encoder_fingerprint=cell.setup.encoder.info.fingerprint,
-        scorer=cell.setup.scorer.name if cell.setup.scorer else None,
-        bank=cell.bank_name,
-        detector=cell.detector,
-        role="control" if cell.control else ROLES[not METHODS[cell.setup.method].model.bottleneck],
-        control=cell.control,
-        split=cell.split,
-        skipped_images=list(cell.skipped),
-        shots=sampling.shots or "all",
-        classes=cell.classes,
-        class_count=sampling.class_count,
-        published=published,
-        means=means,
-        judged=judged or None,
-        accuracy_std=statistics.stdev(accuracies) if len(accuracies) > 1 else None,
-        val_accuracy=best.metrics["val/accuracy"] if best else None,
-        seeds=len(cell.confirmations),
-        trials=len(history.counted),
-        budget=history.study.trials,
-        status=status,
-        note=note,
-        fingerprint=cell.fingerprint,
-        params=best.settings if best else None,
-        searched=searched(cell.space),
-        metrics=list(history.study.metrics),
-        model=model(runs[0]) if status == "complete" else None,
-        runs=[{"seed": run.seed, "model": model(run), "accuracy": run.metrics.get("test/accuracy")} for run in runs],
-        front=_front(history) if history.pareto else None,
-        objective=list(history.goals),
-        intervals={name: share_interval(values(name), own) for name, own in resampled.items()},
-        extra_tests={exam.name: statistics.fmean(run.metrics[exam.metric] for run in runs) for exam in extras},
-        data_notes=list(cell.notes),
-    )
-
-
-def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None]:
-    seeds = len(history.cell.confirmations)
-    if not history.searched:
-        return "unfinished", f"{len(history.counted)} of {history.budget} trials have run"
-    if not history.complete:
-        return "failed", f"no trial gave a model; the last: {history.counted[-1].reason}"
-    if len(runs) < seeds:
-        return "unfinished", f"{len(runs)} of {seeds} seeds are confirmed"
-    if failed := [run for run in runs if run.status != "complete"]:
-        return "failed", f"{len(failed)} of {seeds} seeds gave no model: {failed[0].reason}"
-    return "complete", "; ".join(row_notes(history, runs)) or None
-
-
-def _front(history: History) -> list[dict[str, Any]]:
-    names = [stored_name(goal, "val") for goal in dict.fromkeys(["concepts", "accuracy", *history.goals])]
-    return [
-        {
-            **{name.replace("/", "_"): one.metrics[name] for name in names if name in one.metrics},
-            **({"concepts": int(one.metrics["concepts"])} if "concepts" in one.metrics else {}),
-            "params": one.settings,
-        }
-        for one in history.front()
-    ]

@@ -1,6 +1,6 @@
 """One line of the leaderboard."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 from cbm.controls import Control
@@ -17,6 +17,14 @@ class Lead(TypedDict):
     low: float
     high: float
     significant: bool | None
+
+
+class Comparison(Lead):
+    """A lead that a user asked for. It is `significant` by `p_holm`, which allows for all that were asked for."""
+
+    p: float
+    p_holm: float
+    across_datasets: dict[str, float] | None
 
 
 @dataclass(kw_only=True)
@@ -64,10 +72,17 @@ class Row:
     extra_tests: dict[str, float]
     over_control: Lead | None = None
     data_notes: list[str]
+    comparisons: list[Comparison] = field(default_factory=list)
+    traceback: str | None
+
+    @property
+    def conditions(self) -> tuple[Any, ...]:
+        """What two rows must share to be compared."""
+        return self.dataset, self.fingerprint, self.shots, self.encoder, self.encoder_fingerprint
 
     def __getitem__(self, name: str) -> Any:
         """A metric or a field, by its name in JSON."""
-        return self.means[name] if name in self.means else getattr(self, name)
+        return self.means[name] if name in self.means else getattr(self, name, None)
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: self[name] for field in vars(self) for name in (self.means if field == "means" else [field])}
+        return {name: self[name] for own in vars(self) for name in (self.means if own == "means" else [own])}

@@ -29,6 +29,12 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
             yield "none of its concepts has labels, so they are unchecked"
     if best and (lacking := [goal for goal in history.goals if stored_name(goal, "val") not in best.metrics]):
         yield f"its setting has no {' or '.join(lacking)}, so accuracy stood in for that in the search"
+    if crashed := [record for record in history.counted if record.traceback]:
+        yield f"{len(crashed)} of its trials ended in an exception ({crashed[0].reason})"
+    for name, text in {
+        exam.name or exam.kind: one.traceback for run in runs for exam, one in run.exams.items() if one.traceback
+    }.items():
+        yield f"its figure for {name} ended in an exception ({text.splitlines()[-1]})"
     if cell.confirmations[0].test is None:
         yield "no test score, because the dataset has no test split"
     if near := sum(_is_near_chance(run, cell.classes) for run in runs):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 
-def lead_interval(ahead_SN: np.ndarray, behind_SN: np.ndarray) -> tuple[float, float]:
-    """A 95% t interval of the difference in mean accuracy, given whether each seed got each image right.
+def paired_test(ahead_SN: np.ndarray, behind_SN: np.ndarray) -> tuple[float, float, float]:
+    """A 95% t interval of the difference in mean accuracy and its p-value, given which images each seed got right.
 
     Its variance is that of the paired differences over the images, plus that of each row's accuracy over its
     seeds, with Welch's degrees of freedom. A bootstrap over so few seeds would call their noise significant.
@@ -15,9 +15,28 @@ def lead_interval(ahead_SN: np.ndarray, behind_SN: np.ndarray) -> tuple[float, f
     """
     differences_N = ahead_SN.mean(0) - behind_SN.mean(0)
     samples = [sample for sample in (differences_N, ahead_SN.mean(1), behind_SN.mean(1)) if len(sample) > 1]
-    reach = _reach([(sample.var(ddof=1) / len(sample), len(sample) - 1) for sample in samples])
-    lead = float(differences_N.mean())
-    return max(-1.0, lead - reach), min(1.0, lead + reach)
+    lead, (error, freedom) = (
+        float(differences_N.mean()),
+        _welch([(one.var(ddof=1) / len(one), len(one) - 1) for one in samples]),
+    )
+    reach = error * float(stdtrit(freedom, 0.975))
+    p = 2 * float(stdtr(freedom, -abs(lead) / error)) if error else float(lead == 0)
+    return max(-1.0, lead - reach), min(1.0, lead + reach), p
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's adjusted p-values, in the given order."""
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(1, adjusted)[order.argsort()].tolist()
+
+
+def signed_rank(differences: Sequence[float]) -> float:
+    """The two-sided p-value of Wilcoxon's signed-rank test. Differences that are equal but for rounding tie."""
+    from scipy.stats import wilcoxon  # It takes a second to import.
+
+    rounded = np.round(differences, 12)
+    return float(wilcoxon(rounded).pvalue) if rounded.any() else 1.0
 
 
 def share_interval(values_S: Sequence[float], resampled_SR: Sequence[Sequence[float]]) -> tuple[float, float]:
@@ -25,11 +44,13 @@ def share_interval(values_S: Sequence[float], resampled_SR: Sequence[Sequence[fl
     means_R, mean = np.mean(resampled_SR, 0), float(np.mean(values_S))
     parts = [(means_R.var(ddof=1), len(means_R) - 1)]
     parts += [(np.var(values_S, ddof=1) / len(values_S), len(values_S) - 1)] if len(values_S) > 1 else []
-    return max(0.0, mean - _reach(parts)), min(1.0, mean + _reach(parts))
+    error, freedom = _welch(parts)
+    reach = error * float(stdtrit(freedom, 0.975))
+    return max(0.0, mean - reach), min(1.0, mean + reach)
 
 
-def _reach(parts: Sequence[tuple[float, int]]) -> float:
-    """Half the width of a 95% interval, from independent variances with their degrees of freedom."""
+def _welch(parts: Sequence[tuple[float, int]]) -> tuple[float, float]:
+    """A standard error and its degrees of freedom, from independent variances with theirs."""
     if not (variance := sum(own for own, _ in parts)):
-        return 0.0
-    return float(stdtrit(variance**2 / sum(own**2 / freedom for own, freedom in parts), 0.975) * np.sqrt(variance))
+        return 0.0, 1.0
+    return float(np.sqrt(variance)), variance**2 / sum(own**2 / freedom for own, freedom in parts)

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cbm.errors import listed
-from cbm.metric_table import METRICS, Metric, options
+from cbm.metric_table import METRICS, Metric, options, plugin_metric
 from orchestration.results.leaderboard import ROLES, comparable, contenders
-from orchestration.results.row import Row
+from orchestration.results.row import Lead, Row
 from search_spaces.rows import spell
 
 _TRUTH = ("concept_auroc", "within_class_auroc", "concept_ap", "concepts_checked", "pointing", "pointing_baseline")
+_VERDICTS = {True: "significant", False: "not significant", None: "beyond the test set's noise, but rests on one seed"}
 _EXTRA = "extra test "
 _OTHER_COLUMNS = {
     "over_control": Metric(
@@ -69,7 +70,7 @@ def _alike(rows: Sequence[Row]) -> list[list[list[Row]]]:
 
 def asked_fields(rows: Sequence[Row]) -> list[str]:
     names = dict.fromkeys(name for row in rows for name in row.metrics)
-    return [field for name in names for field in options().get(name, ())]
+    return [field for name in names for field in options().get(name, [name])]
 
 
 def truth_fields(rows: Sequence[Row]) -> list[str]:
@@ -89,7 +90,7 @@ def column(field: str) -> Metric:
     if field.startswith(_EXTRA):
         name = field.removeprefix(_EXTRA)
         return Metric(f"{name} %", f"The accuracy on the extra test set {name}, which no choice has seen")
-    return METRICS.get(field) or _OTHER_COLUMNS[field]
+    return METRICS.get(field) or _OTHER_COLUMNS.get(field) or plugin_metric(field)
 
 
 def figure(row: Row, field: str) -> float | None:
@@ -114,7 +115,7 @@ def _results(group: Sequence[Row]) -> Table:
         lines=lines,
         marks={(line, 1): mark for line, row in enumerate(group) if (mark := _mark(row, group))},
         sections=_sections([row.role for row in group]),
-        notes=[*_verdict(group), *_truest(group), *_notes(group)],
+        notes=[*_verdict(group), *_compared(group), *_truest(group), *_notes(group)],
     )
 
 
@@ -150,6 +151,7 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
     headings = [*(group[0].dataset for group in groups if wide), *(column(field).heading for field in fields), "Rank"]
     classes = f"{rows[0].class_count} classes, " if rows[0].class_count else ""
     notes = [f"{group[0].dataset}: {verdict}" for group in groups if wide for verdict in _verdict(group)]
+    notes += _across_datasets(rows)
     # A wide overview may be read, or printed in a paper, without the tables that it sums up.
     datasets_of: dict[str, list[str]] = {}
     for group in groups if wide else []:
@@ -188,14 +190,37 @@ def _sections(roles: Sequence[str]) -> dict[int, str]:
 def _verdict(group: Sequence[Row]) -> list[str]:
     if not (lead := group[0].lead):
         return []
-    points = f"{100 * lead['by']:.1f} points (95% interval {100 * lead['low']:.1f} to {100 * lead['high']:.1f})"
-    verdicts = {
-        True: "significant",
-        False: "not significant",
-        None: "beyond the test set's noise, but rests on one seed",
-    }
     waiting = " so far" if any(row.status == "unfinished" for row in group) else ""
-    return [f"{group[0].row} leads {lead['over']}{waiting} by {points}, which is {verdicts[lead['significant']]}."]
+    return [
+        f"{group[0].row} leads {lead['over']}{waiting} by {_points(lead)}, which is {_VERDICTS[lead['significant']]}."
+    ]
+
+
+def _compared(group: Sequence[Row]) -> list[str]:
+    return [
+        f"{row.row} against {one['over']}: {_points(one, '+')}, p = {one['p_holm']:.2g} after Holm's correction, "
+        f"which is {_VERDICTS[one['significant']]}."
+        for row in group
+        for one in row.comparisons
+    ]
+
+
+def _across_datasets(rows: Sequence[Row]) -> list[str]:
+    tests = {
+        (row.row, one["over"]): across for row in rows for one in row.comparisons if (across := one["across_datasets"])
+    }
+    return [
+        f"{first} against {second} on {across['datasets']} datasets: {100 * across['by']:+.1f} points on average, "
+        f"p = {across['p_holm']:.2g} by a signed-rank test after Holm's correction."
+        + " It takes 6 datasets to reach 0.05."
+        * (across["datasets"] < 6)
+        for (first, second), across in tests.items()
+    ]
+
+
+def _points(lead: Lead, sign: str = "") -> str:
+    by, low, high = (format(100 * value, f"{sign}z.1f") for value in (lead["by"], lead["low"], lead["high"]))
+    return f"{by} points (95% interval {low} to {high})"
 
 
 def _truest(group: Sequence[Row]) -> list[str]:
@@ -215,7 +240,10 @@ def _truest(group: Sequence[Row]) -> list[str]:
 
 
 def _conditions(rows: Sequence[Row]) -> str:
-    shots, seeds = "" if rows[0].shots == "all" else f"{rows[0].shots}-shot, ", sorted({r.seeds for r in rows})
+    shots, seeds = (
+        "" if rows[0].shots == "all" else f"{rows[0].shots}-shot, ",
+        sorted({r.seeds for r in rows if r.objective}),
+    )
     return f"{shots}encoder {rows[0].encoder}, {' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}"
 
 
@@ -264,7 +292,7 @@ def _caveats(group: Sequence[Row]) -> list[str]:
     notes += [f"Detector of {row.row}: {row.detector}." for row in group if row.detector]
     if len({row.budget for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
-    if aims := dict.fromkeys(row.objective[0] for row in group if row.objective[0] != "accuracy"):
+    if aims := dict.fromkeys(row.objective[0] for row in group if row.objective[:1] not in ([], ["accuracy"])):
         notes.append(f"Settings were chosen by validation {' or '.join(aims)}, where a row has that.")
     notes += dict.fromkeys(note for row in group for note in row.data_notes)
     if group[0].split:

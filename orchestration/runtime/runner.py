@@ -24,8 +24,8 @@ Model = EncoderRef | Detection
 _BATCH_SIZES = {"cpu": 8, "cuda": 128}
 
 
-class _Pruned(Exception):
-    """Ends a trial from within its report of a point."""
+class _Pruned(BaseException):
+    """Ends a trial from within its report of a point. An Exception would pass for the method's own."""
 
 
 class Runner(ExitStack):

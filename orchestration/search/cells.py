@@ -9,11 +9,21 @@ from pydantic import ValidationInfo, field_validator
 from cbm.controls import Control
 from cbm.errors import InputError, suggestion
 from cbm.late import key_fields
+from cbm.metric_table import METRICS, Metric, plugin_metric
 from search_spaces.dimensions import Choice, Settings, Space
+from search_spaces.plugins import Plugin, code_of
 from search_spaces.sections import Judge
 from search_spaces.study import Objective
 from workloads.storage import Home, Value, named
 from workloads.trials.records import Exam, Fold, Job, Setup, context
+
+
+class Imported(Value):
+    """A row whose predictions were made elsewhere."""
+
+    row: str
+    file: str
+    stored: str
 
 
 class Cell(Value):
@@ -39,6 +49,7 @@ class Cell(Value):
     exams: tuple[Exam, ...] = ()
     search_exams: tuple[Exam, ...] = ()
     """What its confirmed models are scored on, and what its trials are, for the objective."""
+    imports: tuple[Imported, ...] = ()
     fingerprint: str
     """A hash of the training, validation and test images, before any shots are drawn."""
     search: Fold
@@ -58,13 +69,19 @@ class Cell(Value):
         return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
 
     def job(self, settings: Settings, fold: Fold) -> Job:
+        own = [self.setup.plugin.digest] if self.setup.plugin else []
         exams = (
             self.search_exams
             if not fold.confirms
             else tuple(one for one in self.exams if fold.test or one.kind == "extra test")
         )
         return Job(
-            setup=self.setup, fold=fold, settings=settings, measures=self.measures if fold.test else (), exams=exams
+            setup=self.setup,
+            fold=fold,
+            settings=settings,
+            measures=self.measures if fold.test else (),
+            exams=exams,
+            code=code_of([*own, *(exam.source for exam in exams)]),
         )
 
 
@@ -79,6 +96,14 @@ class StoredStudy(Value):
     seed: int
     judge: Judge | None
     cells: tuple[Cell, ...]
+    metric_plugins: dict[str, Plugin] = {}
+    compare: tuple[tuple[str, str], ...] = ()
+
+    def metric(self, name: str) -> Metric:
+        """A built-in or a plug-in metric, as far as tables and the search need it."""
+        if plugin := self.metric_plugins.get(name):
+            return plugin_metric(name, plugin.definition, plugin.better)
+        return METRICS[name]
 
     @property
     def folder(self) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cbm.late import late_values
-from cbm.methods import METHODS
-from cbm.metric_table import METRICS, stored_name
+from cbm.metric_table import Metric, stored_name
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
@@ -36,8 +35,10 @@ class History:
         self.trials = [trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for trial in stored]
         """All of the cell's stored trials, also those of an earlier space or a larger budget."""
         self.budget = int(min(study.trials, size(cell.space)))
-        wanted, bottleneck = goals_of(study.objective), METHODS[cell.setup.method].model.bottleneck
-        self.goals = tuple(goal for goal in wanted if bottleneck or not _of_concepts(goal)) or ("accuracy",)
+        wanted, bottleneck = goals_of(study.objective), cell.setup.bottleneck
+        self.goals = tuple(goal for goal in wanted if bottleneck or not _of_concepts(study.metric(goal))) or (
+            "accuracy",
+        )
         """The metrics that the search aims for. A black box has none of concepts, and failing others has accuracy."""
         self.pareto = len(self.goals) > 1
         as_before = {name: Choice(values=(value,)) for name, value in late_values(cell.setup.config).items()}
@@ -57,6 +58,21 @@ class History:
         self.home.write(f"{self._folder}/{record.key}.json", trial)
         self.trials = [*(earlier for earlier in self.trials if earlier.record.key != record.key), trial]
         self.counted.append(record)
+
+    def crashes(self) -> dict[str, list[str]]:
+        """The traceback of each exception that ended a fit or an exam, with the files that record it."""
+        found: dict[str, list[str]] = {}
+        for record in (record for record in self.counted if record.traceback):
+            found.setdefault(str(record.traceback), []).extend(
+                f"{own}/{record.key}.json" for own in (self._folder, "trials")
+            )
+        jobs = {job.key: job for job in self.confirmation_jobs()}
+        for record in self.confirmations():
+            ends = {jobs[record.key].exam_file(exam): result.traceback for exam, result in record.exams.items()}
+            for file, text in (ends | {jobs[record.key].record_file: record.traceback}).items():
+                if text:
+                    found.setdefault(text, []).append(file)
+        return found
 
     def prune_reason(self, curve: Sequence[Point]) -> str | None:
         """Why to prune a trial, if at all. Only where accuracy alone counts, or a less accurate one may be better."""
@@ -81,7 +97,9 @@ class History:
         """What the search maximises. A trial that lacks a goal ranks by accuracy, below every one that has it."""
         found = {goal: record.metrics.get(stored_name(goal, "val")) for goal in self.goals}
         lacking, signs = _LACKING + record.metrics["val/accuracy"], {"higher": 1, "lower": -1}
-        return tuple(lacking if value is None else signs[METRICS[goal].better] * value for goal, value in found.items())
+        return tuple(
+            lacking if value is None else signs[self.study.metric(goal).better] * value for goal, value in found.items()
+        )
 
     def best(self) -> Record | None:
         """The best complete trial (of a Pareto front, by the first goal). Ties go to fewer concepts, then the first."""
@@ -140,8 +158,8 @@ class History:
         return 0, len(self.confirmation_jobs()) - len(self.confirmations())
 
 
-def _of_concepts(goal: str) -> bool:
-    return METRICS[goal].bottlenecks_only or METRICS[goal].reads == "labels"
+def _of_concepts(metric: Metric) -> bool:
+    return metric.bottlenecks_only or metric.reads == "labels"
 
 
 def read_histories(home: Home, study: StoredStudy) -> list[History]:

@@ -1,9 +1,11 @@
 """The commands that plan a study and take it through its stages. Each stage does only what the home lacks."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from types import ModuleType
 from typing import TypeVar
 
+from cbm.errors import InputError
 from orchestration.planning.disk import check_disk, free_bytes, in_units, needed_bytes
 from orchestration.planning.plan import Plan
 from orchestration.planning.resources import chosen, encoding_pool
@@ -97,6 +99,8 @@ def _runner(study: Study, home: Home) -> Runner:
 
 def _plan(study: Study, home: Home, runner: Runner) -> Plan:
     """Make the plan, checking the machines, then the data, then the encoders. Nothing is downloaded."""
+    if taken := sorted(study.metric_plugins.keys() & {field.name for field in fields(Row)}):
+        raise InputError(f"metrics has {taken[0]}, which is a field of every row already. Rename the function.")
     runner.trial_pool()
     encoding_pool(study.resources, runner.nodes())
     NodeCache.of(home)

@@ -10,6 +10,7 @@ from typing import TypeVar
 from cbm.errors import Damaged, InputError
 from orchestration.search.history import History
 from workloads.storage import Home, place, storage
+from workloads.trials.records import Record
 from workloads.trials.saved_models import check_model
 
 log = logging.getLogger(__name__)
@@ -44,11 +45,26 @@ def with_recovery(home: Home, work: Callable[[], T]) -> T:
             _discard(home, error.place)
 
 
-def check_models(histories: Sequence[History]) -> None:
+def forget_faults(histories: Sequence[History]) -> bool:
+    """Remove the records of exceptions and of deleted models, so that they run again. Returns whether there were any.
+
+    Raises Damaged for a model whose files are there but not whole.
+    """
+    files = []
     for history in histories:
-        for record in history.confirmations():
-            if record.model:
-                check_model(history.home, record.model, history.cell.confirmations[0].test is not None)
+        files += [file for own in history.crashes().values() for file in own]
+        for job, model in (
+            (job, run.model)
+            for job in history.confirmation_jobs()
+            if (run := history.home.find(job.record_file, Record))
+        ):
+            if model and not history.home.names(model):
+                files.append(job.record_file)
+            elif model:
+                check_model(history.home, model, job.setup.bottleneck, job.fold.test is not None)
+    for file in files:
+        histories[0].home.at(file).remove()
+    return bool(files)
 
 
 def remove_abandoned_files(home: Home) -> None:

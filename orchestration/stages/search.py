@@ -1,6 +1,7 @@
 """The stage that searches each cell's space, confirms its best setting, and keeps MLflow and the report up to date."""
 
 import logging
+import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,7 +11,8 @@ from orchestration.planning.resolving import resolve, store_study
 from orchestration.runtime.runner import Runner
 from orchestration.search.history import History, read_histories
 from orchestration.stages.judge import judge_models, most_requests
-from orchestration.stages.recovery import check_models
+from orchestration.stages.recovery import forget_faults
+from orchestration.tracking.store import without_passwords
 from orchestration.tracking.tracker import Tracker
 from search_spaces.dimensions import size
 from workloads.language.client import requests_to
@@ -36,7 +38,8 @@ def describe(plan: Plan) -> Iterator[str]:
 def run(plan: Plan, runner: Runner) -> None:
     home, study = plan.home, resolve(plan)
     histories, tracker = read_histories(home, study), Tracker(home, study)
-    check_models(histories)
+    if forget_faults(histories):
+        histories = read_histories(home, study)
     store_study(plan, study)
 
     def on_change(history: History) -> None:
@@ -50,10 +53,18 @@ def run(plan: Plan, runner: Runner) -> None:
     except BaseException:
         tracker.follow(histories, running=False)
         raise
+    for history in histories:
+        for text in list(history.crashes())[:1]:
+            log.warning(
+                "%s on %s ended in an exception, and the next run tries again.\n%s",
+                history.cell.row,
+                history.cell.dataset,
+                text,
+            )
     try:
         tracker.mirror(histories)
     except Damaged:
         raise
     except Exception as error:  # The results are in the records, and must still be shown.
-        cause = error if isinstance(error, InputError) else type(error).__name__
-        log.warning("MLflow or the report is behind (%s). `cbmlab ui` brings them up to date.", cause)
+        cause = str(error) if isinstance(error, InputError) else f"\n{traceback.format_exc()}"
+        log.warning("MLflow or the report is behind. `cbmlab ui` tries again. The cause: %s", without_passwords(cause))

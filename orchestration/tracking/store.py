@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import sqlite3
 import uuid
 from contextlib import closing
@@ -50,6 +51,10 @@ def tracking_uri(home: Home) -> str:
     # In a URL, these two characters of a path would start an escape and a query.
     path = str(home.on_disk("mlflow.db")).replace("%", "%25").replace("?", "%3F")
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{path}"
+
+
+def without_passwords(text: str) -> str:
+    return re.sub(r"://\S*@", "://", text)
 
 
 def is_server(uri: str) -> bool:

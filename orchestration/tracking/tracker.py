@@ -9,7 +9,8 @@ from importlib.metadata import version
 
 from cbm.metric_table import stored_name
 from orchestration.report import report_file, update_report
-from orchestration.results.leaderboard import cell_row, rows_by_cell
+from orchestration.results.cell_rows import cell_row
+from orchestration.results.leaderboard import ranked_entries
 from orchestration.results.row import Row
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.history import History
@@ -73,11 +74,14 @@ class Tracker:
 
     def mirror(self, histories: Sequence[History]) -> None:
         """Fully update a study that is not running. Runs that are no longer its own go to MLflow's deleted runs."""
-        ranked = rows_by_cell(histories)
-        rows = list(ranked.values())
+        entries = ranked_entries(histories)
+        rows = [entry.row for entry in entries]
         stamp = update_report(histories, rows)
         self._load()
-        wanted = {name for history in histories for name in self._sync(history, ranked[history], running=False)}
+        wanted = {
+            name for one in entries if not one.imported for name in self._sync(one.history, one.row, running=False)
+        }
+        wanted |= {self._sync_imported(one.history.cell, one.row) for one in entries if one.imported}
         for history in histories:
             self._sync_model(self._runs[history.cell.id])
         wanted.add(self._sync_summary(rows, stamp))
@@ -102,6 +106,17 @@ class Tracker:
             self._log(run, {}, [], {"mlflow.note.content": note}, time.time())
             page = report_file(self._home, self._study.folder)
             self._client.log_text(run.id, page.read_bytes().decode(), page.name)
+            self._set_status(run, "FINISHED", time.time())
+        return name
+
+    def _sync_imported(self, beside: Cell, row: Row) -> str:
+        name = f"imported/{digest(row.conditions, row.row, row.runs, row.note)}"
+        tags = _row_tags(row) | {"kind": "leaderboard", "status": row.status, "reason": str(row.note)}
+        run = self._runs.get(name) or self._create(
+            name, _cell_name(beside.model_copy(update={"row": row.row}), self._study), tags, time.time()
+        )
+        if run.status == "RUNNING":
+            self._log(run, {}, _row_metrics(row), {}, time.time())
             self._set_status(run, "FINISHED", time.time())
         return name
 
@@ -163,16 +178,8 @@ class Tracker:
         metrics: _Metrics = []
         if finished:
             tags |= {_RESULT: str(result), "model": row.model or "", "cbmlab.row": digest(row.as_dict())}
-            names = {name: stored_name(name) for name in row.means} | _ROW_FIELDS
-            metrics = [(name, row[key], 0) for key, name in names.items() if row[key] is not None]
-            metrics += [(f"extra/{name}", value, 0) for name, value in row.extra_tests.items()]
-            metrics += [("test/over_control", row.over_control["by"], 0)] if row.over_control else []
-            for name, ends in row.intervals.items():
-                metrics += [(f"test/{name}_{end}", value, 0) for end, value in zip(("low", "high"), ends, strict=True)]
-            for metric, found in (row.judged or {}).items():
-                tags[f"{metric}_judge"] = found["judge"]
-                figures = {key: value for key, value in found.items() if key not in ("judge", "mean")}
-                metrics += [(f"test/{metric}_{key}", value, 0) for key, value in figures.items() if value is not None]
+            metrics = _row_metrics(row)
+            tags |= {f"{metric}_judge": found["judge"] for metric, found in (row.judged or {}).items()}
         if tags.items() - run.tags.items():
             self._log(run, (row.params or {}) if finished else {}, metrics, tags, time.time())
         status = _STATUSES[row.status] if finished or not running else "RUNNING"
@@ -197,6 +204,7 @@ class Tracker:
                 "device": record.device,
                 "node": record.node,
                 **({"reason": record.reason} if record.reason else {}),
+                **({"traceback": record.traceback[-5000:]} if record.traceback else {}),
             }
             run = self._create(name, f"{_cell_name(cell, self._study)} / {title}", tags, record.started)
         if run.status == "RUNNING":
@@ -236,6 +244,18 @@ class Tracker:
         else:
             self._client.set_terminated(run.id, status, int(1000 * when))
         run.status = status
+
+
+def _row_metrics(row: Row) -> _Metrics:
+    values = {stored_name(name): value for name, value in row.means.items()}
+    values |= {name: row[key] for key, name in _ROW_FIELDS.items()}
+    values |= {f"extra/{name}": value for name, value in row.extra_tests.items()}
+    values["test/over_control"] = row.over_control["by"] if row.over_control else None
+    for name, (low, high) in row.intervals.items():
+        values |= {f"test/{name}_low": low, f"test/{name}_high": high}
+    for name, found in (row.judged or {}).items():
+        values |= {f"test/{name}_{key}": value for key, value in found.items() if key not in ("judge", "mean")}
+    return [(name, value, 0) for name, value in values.items() if value is not None]
 
 
 def _metric_name(name: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from planted_tasks import BANK, CLASSES, OWNED, WORDS, fitted, planted
+from planted_tasks import fitted, planted
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import mahalanobis
 from sklearn.linear_model import SGDClassifier
@@ -19,6 +19,7 @@ from cbm.errors import FitError
 from cbm.interface import Split, stacked
 from cbm.methods import dcbm, dn_cbm, dot_cbm, hybrid_cbm, lf_cbm, lm4cv, pcbm, v2c_cbm
 from cbm.metrics import accuracy
+from cbm.planted import BANK, CLASSES, OWNED, WORDS
 from cbm.rows import Feed
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from planted_tasks import BANK, OWNED, Memory, fitted, planted
+from planted_tasks import Memory, fitted, planted
 from safetensors.torch import load, save
 from sklearn.linear_model import LogisticRegression
 
@@ -18,6 +18,8 @@ from cbm.interface import Checkpoints, Split
 from cbm.methods import METHODS, coat_cbm, ps_cbm
 from cbm.metric_table import measure
 from cbm.metrics import accuracy
+from cbm.planted import BANK, OWNED
+from cbm.testing import check_method
 
 EVERY = [
     # LaBo's factor of 100 stops it at the first weights that fit the training images, with no margin for noise.
@@ -51,6 +53,11 @@ def test_it_learns_the_planted_classes_repeats_under_a_seed_and_survives_saving(
     assert loaded.concepts == model.concepts
     assert torch.equal(loaded.membership_CM, model.membership_CM.cpu())
     assert torch.equal(loaded.to(device).logits(held_out.features), model.logits(held_out.features))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_it_passes_the_suite_for_plug_ins_at_its_defaults(name):
+    assert check_method(METHODS[name]) is None
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -4,17 +4,10 @@ import json
 
 import torch
 from safetensors.torch import load, save
-from torch import nn
 
-from cbm.banks import Bank
-from cbm.interface import Split, Task, seeded
 from cbm.methods import METHODS
+from cbm.planted import planted_task
 
-CLASSES = ("ant", "bee", "cat", "dog")
-OWNED = [(0, 1, 4), (1, 2, 5), (2, 3, 6), (3, 0, 7)]
-WORDS = tuple(f"word {n}" for n in range(12))
-"""The first eight point where the concepts do, and the rest at nothing."""
-BANK = Bank(tuple(f"concept {c}" for owned in OWNED for c in owned), tuple(n // 3 for n in range(12)), WORDS)
 QUICK = {
     "ps-cbm": {"steps": 300, "learning_rate": 0.01},
     "coat-cbm": {"query_dim": 16, "batch_size": 16, "learning_rate": 0.01},
@@ -34,61 +27,9 @@ QUICK = {
 CPU = torch.device("cpu")
 
 
-class Tower(nn.Module):
-    """Takes the tokens as pixels."""
-
-    def __init__(self, projection):
-        super().__init__()
-        with seeded(0):
-            self.attn = nn.ModuleDict({"qkv": nn.Linear(20, 20)})
-        self.register_buffer("projection", projection)
-
-    def forward(self, pixels):
-        pooled = pixels.mean((1, 2))
-        pooled = pooled + 0.1 * self.attn["qkv"](pooled)
-        return {"pooled": pooled, "embedding": pooled @ self.projection}
-
-
 def planted(name, device=CPU, noise=0.5, **settings):
-    """Each image has one token for each concept of its class, among tokens of noise."""
-    chance = torch.Generator().manual_seed(0)
-    directions, projection = torch.randn(8, 20, generator=chance), torch.randn(20, 16, generator=chance) / 4
     config = METHODS[name].config(**QUICK.get(name, {}) | settings)
-    needs, regions = METHODS[name].needs(config, CLASSES, BANK), []
-
-    def split(count):
-        labels = (torch.arange(count) % 5).clamp_max(3)
-        tokens = noise * torch.randn(count, 6, 20, generator=chance)
-        tokens[:, 1:4] += directions[torch.tensor(OWNED)[labels]]
-        pooled = tokens.mean(1)
-        features = {"tokens": tokens, "pooled": pooled, "embedding": pooled @ projection, None: torch.zeros(count, 0)}
-        features["pixels"] = tokens[:, None]
-        features["values"] = torch.cat([pooled[:, None], tokens[:, 1:]], 1) @ projection
-        regions.append(tokens[:, 1:4] @ projection)
-        marked = torch.zeros(count, 8, dtype=torch.int8).scatter(1, torch.tensor(OWNED)[labels], 1)
-        return Split(
-            labels, features[needs.input].half(), features["embedding"].half(), torch.full((count, 3), 0.5), marked
-        )
-
-    vectors = {f"{kind} {c}": directions[c] @ projection for c in range(8) for kind in ("concept", "word")}
-    vectors |= dict(zip(WORDS[8:], torch.randn(4, 16, generator=torch.Generator().manual_seed(1)), strict=True))
-    for label, owned in zip(CLASSES, OWNED, strict=True):
-        vectors[label] = vectors[f"a photo of a {label}."] = directions[list(owned)].mean(0) @ projection
-    task = Task(
-        classes=CLASSES,
-        train=split(100),
-        val=split(50),
-        bank=BANK,
-        labelled_concepts=tuple(f"concept {c}" for c in range(8)),
-        text_vectors={text: vectors[text] for text in needs.texts},
-        scorer_text_vectors={text: vectors[text] for text in needs.scorer_texts},
-        projection_DE=projection,
-        regions_NRE=regions[0],
-        tower=lambda: Tower(projection),
-        seed=3,
-        device=device,
-    )
-    return config, task, split(50)
+    return config, *planted_task(METHODS[name], config, device, noise)
 
 
 def fitted(name, config, task):

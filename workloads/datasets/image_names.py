@@ -12,13 +12,13 @@ from workloads.datasets.listings import Listing
 from workloads.parsing.class_names import squashed
 
 
-def rows_named(listing: Listing, names: Sequence[str]) -> np.ndarray:
+def rows_named(listing: Listing, names: Sequence[str], preferred: np.ndarray | None = None) -> np.ndarray:
     """The row of each named image, or -1. A name may be any ending of its path, with or without its suffix.
 
     A name whose folder is one of the dataset's never goes to an image outside it, so a namesake of another class or
-    split is not taken for it. One that fits several is an error.
+    split is not taken for it. One that fits several goes to a `preferred` row, and is otherwise an error.
     """
-    plain = cache(squashed)
+    plain, first_choice = cache(squashed), set(() if preferred is None else preferred.tolist())
     known = [[_parts(name) for name in listing.names(row)] for row in range(len(listing.paths))]
     folders = {plain(folder) for own in known for parts in own for folder in parts[:-1]}
     by_file = defaultdict(set)
@@ -34,7 +34,7 @@ def rows_named(listing: Listing, names: Sequence[str]) -> np.ndarray:
             row for row in by_file.get(file, ()) if required <= {plain(f) for parts in known[row] for f in parts[:-1]}
         ]
         exact = [row for row in fitting if above and any(parts[:-1] == above for parts in known[row])]
-        if len(found := sorted(exact or fitting)) > 1:
+        if len(found := sorted(first_choice.intersection(exact or fitting) or exact or fitting)) > 1:
             first, second = (listing.paths[row] for row in found[:2])
             raise InputError(f"the image {name!r} may be {first} or {second}. Give it with its folders and suffix.")
         return found[0] if found else -1

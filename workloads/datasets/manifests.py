@@ -67,6 +67,11 @@ def read_manifest(home: Home, name: str) -> Manifest:
     return Manifest(name, tuple(facts["classes"]), labels, splits.astype(str), hashes, tuple(facts["shards"]), starts)
 
 
+def read_paths(home: Home, name: str) -> np.ndarray:
+    """The path of each of a manifest's images."""
+    return pq.read_table(pa.BufferReader(home.path(_file(name)).read_bytes()), columns=["path"])["path"].to_numpy()
+
+
 def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda images: None) -> Manifest:
     """Write the shards that are missing, then the manifest."""
 

@@ -14,6 +14,8 @@ from torchvision.transforms import Compose, Normalize, Resize, ToTensor
 
 from cbm.errors import Damaged, InputError
 from cbm.interface import Input, base_and_grid
+from search_spaces.study import TIMM
+from workloads.encoders.image_only import load_image_only, weightless_image_only
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info
 from workloads.encoders.towers import USUAL, Tower, coarser, tower_of
 from workloads.encoders.weights import cut_texts, load_checkpoint, weightless_tower
@@ -40,7 +42,9 @@ class Encoder:
     """A loaded image-text model. Images run in float16 on a GPU; texts are few, and always run in float32."""
 
     def __init__(self, home: Home, name: str, device: torch.device) -> None:
-        model, transform, self._tokenizer, self.fingerprint = load_checkpoint(home, name)
+        model, transform, self._tokenizer, self.fingerprint = (
+            load_image_only(name) if name.startswith(TIMM) else load_checkpoint(home, name)
+        )
         *geometry, to_tensor, standardise = transform.transforms
         if not (isinstance(to_tensor, ToTensor) and isinstance(standardise, Normalize)):
             raise InputError("it prepares images in a way that cbmlab does not know. Use a fixed-size model")
@@ -128,7 +132,7 @@ def load_encoder(home: Home, encoder: EncoderRef, device: str) -> Encoder:
 
 def expected_shapes(name: str) -> Shapes:
     """Check a name and work out its features' shapes, without its weights."""
-    return _shapes(tower_of(weightless_tower(name)))
+    return _shapes(tower_of((weightless_image_only if name.startswith(TIMM) else weightless_tower)(name)))
 
 
 def register(home: Home, name: str) -> EncoderInfo:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from cbm.errors import InputError
 from cbm.interface import Input
+from workloads.encoders.image_only import ImageOnly
 
 USUAL = ("embedding", "pooled", "tokens")
 
@@ -136,7 +137,9 @@ def tower_of(visual: Any) -> Tower:
         return _Vit(visual)
     if isinstance(visual, ModifiedResNet):
         return _ResNet(visual)
-    if isinstance(visual, TimmModel) and not hasattr(visual.head, "pool") and not visual.output_tokens:
+    if isinstance(visual, ImageOnly) or (
+        isinstance(visual, TimmModel) and not hasattr(visual.head, "pool") and not visual.output_tokens
+    ):
         return _Timm(visual)
     raise InputError("its image tower pools in a way that cbmlab cannot take apart. Use a ViT, ResNet or timm tower")
 

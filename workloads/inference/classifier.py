@@ -49,6 +49,7 @@ class Classifier:
         home: str | os.PathLike[str] | None,
         encoder: str | None,
         device: str | None,
+        plugin: str | Sequence[str] | None = None,
     ) -> None:
         folder = place(model)
         folder = storage(folder).as_home() if folder.is_dir() else folder
@@ -59,11 +60,12 @@ class Classifier:
             )
         own = str(folder.parent.parent) if (folder.parent.parent / "encoders").is_dir() else None
         self._home, self._place = Home.locate(home or own), (Home(folder.parent), folder.name)
-        self._info, self._model = read_model(*self._place)
+        self._info, self._model = read_model(*self._place, plugin)
         self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._model.to(self._device)
         self._moved_encoder = encoder
         self._levels = read_levels(*self._place) if self._model.bottleneck else None
+        self._method = self._info.plugin.spec if self._info.plugin else self._info.method
         self.classes = self._info.classes
         self.concepts = self._model.concepts if self._model.bottleneck else None
 
@@ -97,7 +99,7 @@ class Classifier:
 
     def _explain(self, images: Any, top: int, on: Names, off: Names) -> Iterator[tuple[_Seen, Explanation]]:
         if self._levels is None:
-            raise InputError(f"{self._info.method} does not predict through concepts, so it has none to explain by.")
+            raise InputError(f"{self._method} does not predict through concepts, so it has none to explain by.")
         if top < 1:
             raise InputError(f"top is {top}. It should be 1 or more.")
         settings = self._settings(on, off)
@@ -113,7 +115,7 @@ class Classifier:
         if not on and not off:
             return {}
         if self._levels is None or self.concepts is None:
-            raise InputError(f"{self._info.method} does not predict through concepts, so none can be turned on or off.")
+            raise InputError(f"{self._method} does not predict through concepts, so none can be turned on or off.")
         for name in (*on, *off):
             if name not in self.concepts:
                 raise InputError(f"the model has no concept {name!r}. {suggestion(name, self.concepts)}")

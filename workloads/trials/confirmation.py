@@ -27,7 +27,9 @@ def confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]
     outcome = data.test_outcome(model)
     test, examples = outcome.split, _examples(outcome, job.fold.seed)
     scores = Mapped(model.scores, test.features, model.head.bias.device)[examples]
-    predictions = Predictions(test.labels_N, outcome.predictions_N, outcome.association_CM, examples, scores)
+    predictions = Predictions(
+        test.labels_N, outcome.predictions_N, outcome.association_CM, examples, scores, outcome.probabilities_N
+    )
     save_predictions(home, folder, predictions)
     corrections = []
     if levels and model.tells_owners_apart:

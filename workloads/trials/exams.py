@@ -1,4 +1,4 @@
-"""Scoring a fitted model on what its fit never saw: people's concept labels and points, and extra test sets."""
+"""Scoring a fitted model on what its fit never saw: concept labels and points, extra test sets, plug-in metrics."""
 
 import math
 
@@ -8,9 +8,10 @@ from torch import Tensor
 
 from cbm import interventions, truth
 from cbm.concept_labels import checked_pairs
-from cbm.evaluation import evaluate
+from cbm.evaluation import evaluate, outputs
 from cbm.explanations import Levels, concept_levels, presence_share
 from cbm.interface import Model
+from search_spaces.plugins import metric_named
 from workloads.trials.job_data import JobData
 from workloads.trials.records import Exam, ExamResult
 
@@ -22,6 +23,12 @@ def sit(exam: Exam, data: JobData, model: Model, split: str) -> ExamResult:
     if exam.kind == "extra test":
         outcome = evaluate(model, data.extra_test(exam), exam.name)
         return ExamResult(metrics={exam.metric: outcome.accuracy})
+    if exam.kind == "metric":
+        given = outputs(model, data.split(split), data.classes)
+        value = metric_named(exam.source)(given)
+        if value is not None and not math.isfinite(value := float(value)):
+            raise ArithmeticError(f"{exam.name} gave {value}. Return None where it does not apply")
+        return ExamResult(metrics={} if value is None else {f"{split}/{exam.name}": value})
     return _against_labels(data, model, split)
 
 

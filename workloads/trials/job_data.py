@@ -1,5 +1,6 @@
 """What a job reads from the home: its classes, its bank, and each split's labels and features."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,10 @@ from torch import Tensor, nn
 from cbm.banks import Bank
 from cbm.evaluation import Outcome, evaluate
 from cbm.interface import PIXELS, Model, Split, Task
-from cbm.methods import METHODS
 from cbm.rows import Rows
 from search_spaces.dimensions import Choice, Space
+from search_spaces.plugins import accept, method_for, method_named
+from search_spaces.study import TIMM
 from workloads.datasets.manifests import Manifest, read_manifest
 from workloads.datasets.sampling import draw, extra_rows
 from workloads.datasets.shard_rows import PixelRows
@@ -35,8 +37,12 @@ if TYPE_CHECKING:
 class JobData:
     """A job's inputs. No split is opened until it is asked for."""
 
-    def __init__(self, home: Home, job: Job) -> None:
-        self._home, self._setup, self._fold, self.method = home, job.setup, job.fold, METHODS[job.setup.method]
+    def __init__(self, home: Home, job: Job, plugins: str | Sequence[str] | None = None) -> None:
+        """`plugins` names the method's code, for a job that was read from a home and carries none."""
+        self._home, self._setup, self._fold = home, job.setup, job.fold
+        accept(job.code)
+        plugin, self._plugins = job.setup.plugin, plugins
+        self.method = method_for(plugin, plugins) if plugin else method_named(job.setup.method)
         self.manifest = read_manifest(home, job.setup.manifest)
         self.rows = draw(self.manifest, job.setup.sampling, job.fold.seed)
         self.classes, self.spoken = (
@@ -65,7 +71,7 @@ class JobData:
 
     def task(self, **more: Any) -> Task:
         """All that the job's fit may see. `more` gives the fields that say how it runs."""
-        home, encoder = self._home, self._setup.encoder.info
+        home, encoder, borrows = self._home, self._setup.encoder.info, self._setup.encoder.name.startswith(TIMM)
         more |= {read.field: self._open(read) for read in self.inputs.reads if read.images in ("pool", "shots")}
         return Task(
             classes=self.spoken,
@@ -73,7 +79,7 @@ class JobData:
             val=self.split("val"),
             bank=self.bank,
             labelled_concepts=self.concept_labels.concepts if self._fold.concept_labels else (),
-            text_vectors=read_texts(home, encoder) if self.inputs.texts else {},
+            text_vectors=(self.scorer_texts() if borrows else read_texts(home, encoder)) if self.inputs.texts else {},
             scorer_text_vectors=self.scorer_texts() if self._setup.fits_with_scorer else {},
             projection_DE=read_projection(home, encoder),
             tower=self.tower,
@@ -107,7 +113,7 @@ class JobData:
         return self._encoder.fresh_tower()
 
     def saved_model(self, folder: str) -> Model:
-        info, model = read_model(self._home, folder)
+        info, model = read_model(self._home, folder, self._plugins)
         if self.method.members and model.members is None:
             members = self.method.members(
                 self.method.config.model_validate(self._setup.completed(info.settings)), self.task()

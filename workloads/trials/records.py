@@ -8,6 +8,8 @@ from pydantic import Field, ValidationInfo, field_validator
 from cbm.interface import Config
 from cbm.late import Late, for_key, key_fields, late_values
 from cbm.methods import METHODS
+from search_spaces.plugin_code import Code
+from search_spaces.plugins import Plugin, method_named
 from workloads.datasets.sampling import Sampling
 from workloads.encoders.info import EncoderInfo, EncoderRef
 from workloads.storage import VERSIONS, Home, Value, digest, named
@@ -47,10 +49,16 @@ class Setup(Value):
     pool: Pool | None = None
     concept_labels: str | None = None
     """The name of the dataset's stored labels. As with the manifest, only a fold's part of them is in a key."""
+    plugin: Plugin | None = None
+    """Where the method came from. `method` holds the hash of its source."""
+
+    @property
+    def bottleneck(self) -> bool:
+        return self.plugin.bottleneck if self.plugin else method_named(self.method).model.bottleneck
 
     @property
     def config(self) -> type[Config]:
-        """The method's config class, or the bare Config for a method that this version lacks."""
+        """The method's config class, or the bare Config for a plug-in or a method that this version lacks."""
         return METHODS[self.method].config if self.method in METHODS else Config
 
     def completed(self, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,9 +86,9 @@ class Fold(Value):
 class Exam(Value):
     """Something that a fitted model is scored on. A confirmed model's result is stored apart, so it needs no refit."""
 
-    kind: Literal["labels", "extra test"]
+    kind: Literal["labels", "extra test", "metric"]
     source: str
-    """The name of the stored labels, or of the test set's manifest."""
+    """The name of the stored labels or of the test set's manifest, or the hash of a plug-in metric's source."""
     name: str = ""
     classes: tuple[int, ...] = ()
     """For a test set, the dataset's label for each of its classes."""
@@ -93,6 +101,8 @@ class Exam(Value):
 
 class ExamResult(Value):
     FORMAT = "exam"
+    fitted: float = 0
+    """When its model's fit started. The result of a model that has since been fitted again does not count."""
     metrics: dict[str, float]
     resampled: dict[str, list[float]] = {}
     """Each metric's values on the same resamples of the images for every model."""
@@ -101,6 +111,8 @@ class ExamResult(Value):
     curves: dict[str, list[tuple[int, float]]] = {}
     """For each order, accuracy by the number of concepts that are corrected to the image's labels."""
     facts: dict[str, float] = {}
+    traceback: str | None = None
+    """Set if the exam ended in an exception. The next run tries again."""
 
 
 class Job(Value):
@@ -110,6 +122,8 @@ class Job(Value):
     measures: tuple[str, ...] = ()
     """Costly metrics that a confirmation is asked for. They are no part of its key, and are added to its record."""
     exams: tuple[Exam, ...] = ()
+    code: tuple[Code, ...] = ()
+    """The source of its plug-ins. It travels with the job, and is never stored."""
 
     @field_validator("settings")
     @classmethod
@@ -128,13 +142,17 @@ class Job(Value):
     def exam_file(self, exam: Exam) -> str:
         return f"exams/{self.key}-{digest(VERSIONS['exam'], exam.model_dump())}.json"
 
+    def exam_result(self, home: Home, exam: Exam, record: "Record") -> ExamResult | None:
+        result = home.find(self.exam_file(exam), ExamResult)
+        return result if result and result.fitted == record.started else None
+
     def stored(self, home: Home) -> "Record | None":
         """The job's stored record with its exams' results, or None if it or anything that is asked of it is lacking."""
         record = home.find(self.record_file, Record)
         if record is None or (record.status == "complete" and not {*self.measures} <= {*record.measures}):
             return None
         for exam in self.exams if record.model else ():
-            if (result := home.find(self.exam_file(exam), ExamResult)) is None:
+            if (result := self.exam_result(home, exam, record)) is None:
                 return None
             more = {"metrics": record.metrics | result.metrics, "exams": record.exams | {exam: result}}
             record = record.model_copy(update=more)
@@ -146,6 +164,8 @@ class Record(Value):
     key: str
     status: Status
     reason: str | None = None
+    traceback: str | None = None
+    """Set if the fit ended in an exception. The next run tries again."""
     settings: dict[str, Any]
     seed: int
     metrics: dict[str, float] = {}

@@ -10,6 +10,7 @@ from cbm.errors import InputError
 from cbm.explanations import Levels
 from cbm.interface import Input, Model
 from cbm.methods import METHODS
+from search_spaces.plugins import Plugin, method_for
 from workloads.encoders.info import EncoderRef
 from workloads.storage import Home, Value
 from workloads.trials.records import Job
@@ -26,6 +27,9 @@ class ModelInfo(Value):
     arguments: dict[str, Any]
     """The arguments that rebuild the model's module, concept names included."""
     members: Sequence[Sequence[str]] | None = None
+    plugin: Plugin | None = None
+    concepts: tuple[str, ...] | None = None
+    """A plug-in's concepts, since its arguments are its own affair."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Predictions:
     examples_B: Tensor
     """The indices of a few example images. `scores_BM` holds the model's scores for them."""
     scores_BM: Tensor
+    probabilities_N: Tensor | None = None
+    """The probability of each prediction. A model may have been saved without them."""
 
 
 def save_model(
@@ -53,6 +59,8 @@ def save_model(
         input=kind,
         arguments=model.arguments,
         members=model.members,
+        plugin=job.setup.plugin,
+        concepts=model.concepts if job.setup.plugin else None,
     )
     home.write_tensors(f"{folder}/model.safetensors", model.state_dict(), "model")
     if levels:
@@ -61,17 +69,45 @@ def save_model(
     return folder
 
 
-def read_model(home: Home, folder: str) -> tuple[ModelInfo, Model]:
+def has_model(home: Home, folder: str) -> bool:
+    return home.exists(f"{folder}/model.json")
+
+
+def read_model(home: Home, folder: str, plugins: str | Sequence[str] | None = None) -> tuple[ModelInfo, Model]:
+    """Load a saved model. `plugins` names the code of its method, if that is not built in or installed."""
     info = home.read(f"{folder}/model.json", ModelInfo)
-    if info.method not in METHODS or info.revision > METHODS[info.method].revision:
+    if not info.plugin and (info.method not in METHODS or info.revision > METHODS[info.method].revision):
         raise InputError(
             f"{home.path(folder)} is a model of {info.method!r} at revision {info.revision}, which this cbmlab lacks. "
             "Upgrade it."
         )
-    model = METHODS[info.method].model(**info.arguments)
-    model.load_state_dict(home.read_tensors(f"{folder}/model.safetensors", "model")[0])
+    kind, weights = (
+        (method_for(info.plugin, plugins) if info.plugin else METHODS[info.method]).model,
+        _weights(home, folder),
+    )
+    try:
+        model = kind(**info.arguments)
+        model.load_state_dict(weights)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{home.path(folder)} does not fit its method's code: {' '.join(str(error).split())}"
+        ) from error
     model.members = info.members
     return info, model.eval().requires_grad_(False)
+
+
+def read_head(home: Home, folder: str) -> tuple[ModelInfo, Model]:
+    """A saved model's head, concepts and owners, which need none of its method's code. It reads scores."""
+    info, weights = home.read(f"{folder}/model.json", ModelInfo), _weights(home, folder)
+    classes, width = weights["head.weight"].shape
+    model = Model(width, classes, info.concepts or info.arguments.get("concepts"))
+    model.load_state_dict({name: weights[name] for name in model.state_dict()})
+    model.members = info.members
+    return info, model.requires_grad_(False)
+
+
+def _weights(home: Home, folder: str) -> dict[str, Tensor]:
+    return home.read_tensors(f"{folder}/model.safetensors", "model")[0]
 
 
 def read_levels(home: Home, folder: str) -> Levels:
@@ -86,10 +122,10 @@ def read_predictions(home: Home, folder: str) -> Predictions:
     return Predictions(**home.read_tensors(f"{folder}/test.safetensors", "model")[0])
 
 
-def check_model(home: Home, folder: str, tested: bool) -> None:
-    """Raise Damaged if a saved model's files are damaged. One that was deleted altogether, to save space, passes."""
-    if home.names(folder):
-        if read_model(home, folder)[1].bottleneck:
-            read_levels(home, folder)
-        if tested:
-            read_predictions(home, folder)
+def check_model(home: Home, folder: str, bottleneck: bool, tested: bool) -> None:
+    """Raise Damaged if a saved model's files are damaged or missing."""
+    read_head(home, folder)
+    if bottleneck:
+        read_levels(home, folder)
+    if tested:
+        read_predictions(home, folder)

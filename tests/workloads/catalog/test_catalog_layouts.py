@@ -81,6 +81,24 @@ def test_the_publishers_inner_folder_is_not_taken_for_an_ordinary_one(mirror, sl
     check(sliced(name, source=(write_files(tmp_path / "in", made.unpacked) / inner).rename(tmp_path / "mine")), made)
 
 
+@pytest.mark.parametrize("named", [True, False])
+def test_cubs_attribute_labels_come_with_it_and_never_stop_a_study(mirror, sliced, tmp_path, caplog, named):
+    made = miniature(mirror, "cub200")
+    images = [name.removeprefix("CUB_200_2011/images/") for name in made.unpacked]
+    files = {"CUB_200_2011/images.txt": "".join(f"{n} {name}\n" for n, name in enumerate(images, 1))}
+    marks = (f"{n} 1 {int('Laysan' in name)} 4 1.0\n" for n, name in enumerate(images, 1))
+    files["CUB_200_2011/attributes/image_attribute_labels.txt"] = "".join(marks)
+    files |= {"attributes.txt": "1 has_wing_color::blue\n"} if named else {}
+    part = sliced(
+        "cub200", source=write_files(tmp_path / "in", made.unpacked | {k: v.encode() for k, v in files.items()})
+    )
+    if named:
+        assert part.labels.labels_LK[:, 0].tolist() == ["laysan" in path for path in part.listing.paths]
+    else:
+        assert part.labels is None
+        assert "attributes.txt" in caplog.text
+
+
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_source_that_lacks_a_file_is_refused(mirror, sliced, tmp_path, name):
     made = miniature(mirror, name)

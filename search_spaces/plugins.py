@@ -1,0 +1,163 @@
+"""Users' own methods and metrics. Code runs only where a user has named it or installed it, and never from a home."""
+
+import inspect
+import logging
+import os
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import entry_points, packages_distributions
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from cbm.contract import check_declaration
+from cbm.errors import InputError, suggestion
+from cbm.interface import Method
+from cbm.methods import METHODS
+from search_spaces.plugin_code import Code, file_code, imported, module_code
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["method", "metric"]
+_PREFIX = "plugin-"
+_NAMED: dict[str, Code] = {}
+"""The code that this process was given by its user, or as a worker by its driver, by digest."""
+
+
+class Plugin(BaseModel):
+    """What a home keeps of a plug-in: enough to show its results, and none of its code."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    spec: str
+    """As the study gave it."""
+    digest: str
+    name: str
+    """A metric's field, or a method's attribute."""
+    bottleneck: bool = False
+    better: Literal["higher", "lower"] = "higher"
+    definition: str = ""
+
+    @property
+    def id(self) -> str:
+        """A method's name in keys."""
+        return _PREFIX + self.digest
+
+
+def installed(kind: Kind) -> dict[str, str]:
+    """The entry points of a kind, each with its `module:attribute`."""
+    return {point.name: point.value for point in entry_points(group=f"cbmlab.{kind}s")}
+
+
+def is_plugin(spec: str, kind: Kind) -> bool:
+    return ":" in spec or spec.endswith(".py") or spec in installed(kind)
+
+
+def load_plugin(spec: str, kind: Kind, folder: Path) -> Plugin:
+    """Read, run and check `./file.py:NAME`, `package.module:NAME` or an entry point. Paths are from `folder`."""
+    code = _code(spec, kind, folder)
+    found, name = _attribute(code), code.attribute if ":" in spec else spec
+    if kind == "method":
+        check_declaration(found)
+        facts = {"bottleneck": found.model.bottleneck}
+    else:
+        _check_metric(found)
+        definition = (inspect.getdoc(found) or "").partition("\n")[0].rstrip(".")
+        facts = {"better": getattr(found, "better", "higher"), "definition": definition}
+    accept([code])
+    return Plugin(spec=spec, digest=code.digest, name=name, **facts)
+
+
+def _code(spec: str, kind: Kind, folder: Path) -> Code:
+    where, colon, attribute = installed(kind).get(spec, spec).rpartition(":")
+    if not colon or not attribute.isidentifier():
+        raise InputError(f"it should end in the name of the {kind}, as in ./mine.py:NAME")
+    if where.endswith(".py") or not all(map(str.isidentifier, where.split("."))):
+        return file_code(folder / Path(where).expanduser(), attribute)
+    return module_code(where, attribute, folder)
+
+
+def _attribute(code: Code) -> Any:
+    try:
+        module = imported(code)
+    except Exception as error:
+        own = {source.file for source in code.sources.values()}
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
+        place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        raise InputError(
+            f"importing it raised {type(error).__name__}{place}: {' '.join(str(error).split())}"
+        ) from error
+    if not hasattr(module, code.attribute):
+        hint = suggestion(code.attribute, [name for name in vars(module) if not name.startswith("_")])
+        raise InputError(f"{code.sources[code.module].file} has no {code.attribute!r}. {hint}")
+    return getattr(module, code.attribute)
+
+
+def _check_metric(metric: Any) -> None:
+    try:
+        inspect.signature(metric).bind(None)
+    except TypeError:
+        raise InputError("a metric is a function of one argument, the outcome") from None
+    if getattr(metric, "better", "higher") not in ("higher", "lower"):
+        raise InputError("its `better` should be 'higher' or 'lower'")
+
+
+def accept(codes: Iterable[Code]) -> None:
+    """Let this process run the code."""
+    _NAMED.update({code.digest: code for code in codes})
+
+
+def code_of(digests: Iterable[str]) -> tuple[Code, ...]:
+    """Those of these plug-ins that this process may run, to send to its workers."""
+    return tuple(_NAMED[digest] for digest in digests if digest in _NAMED)
+
+
+def method_named(name: str) -> Method:
+    """A built-in method, or by its `id` a plug-in that this process may run."""
+    if code := _NAMED.get(name.removeprefix(_PREFIX)):
+        return _attribute(code)
+    if name not in METHODS:
+        raise InputError(
+            f"this cbmlab has no method {name!r}. Upgrade it or, for a plug-in, run the study that names it."
+        )
+    return METHODS[name]
+
+
+def metric_named(digest: str) -> Callable[[Any], Any]:
+    return _attribute(_NAMED[digest])
+
+
+def method_for(stored: Plugin, given: str | os.PathLike[str] | Sequence[str] | None) -> Method:
+    """A saved model's method: from the code that is given, was named before, is in CBMLAB_PLUGINS, or is installed."""
+    specs = [os.fspath(given)] if isinstance(given, str | os.PathLike) else list(given or ())
+    if not specs and stored.digest in _NAMED:
+        return method_named(stored.id)
+    specs = specs or os.environ.get("CBMLAB_PLUGINS", "").split(",")
+    specs = [f"{spec}:{stored.name}" if spec.endswith(".py") else spec for spec in map(str.strip, specs) if spec]
+    specs = specs or [stored.spec] * _is_installed(stored)
+    try:
+        codes = {spec: _code(spec, "method", Path.cwd()) for spec in specs}
+        alike = [spec for spec in specs if len(specs) == 1 or Path(spec).name == Path(stored.spec).name]
+        if spec := next(iter([spec for spec, code in codes.items() if code.digest == stored.digest] + alike), None):
+            loaded = load_plugin(spec, "method", Path.cwd())
+    except InputError as error:
+        raise InputError(f"the plug-in cannot be loaded: {error}.") from error
+    if not spec:
+        raise InputError(
+            f"this is a model of the plug-in {stored.spec!r}, and cbmlab runs no code that only a home names. If you "
+            "trust it, name it: with --plugin, as `plugin=` in Python, or in CBMLAB_PLUGINS."
+        )
+    if loaded.digest != stored.digest:
+        log.warning("The source of %s has changed since this model was fitted, so it may predict otherwise.", spec)
+    return method_named(loaded.id)
+
+
+def _is_installed(stored: Plugin) -> bool:
+    """Whether it is an entry point, or an unchanged module of an installed distribution."""
+    module = stored.spec.partition(":")[0]
+    if stored.spec in installed("method"):
+        return True
+    if module.endswith(".py") or module.partition(".")[0] not in packages_distributions():
+        return False
+    return _code(stored.spec, "method", Path.cwd()).digest == stored.digest

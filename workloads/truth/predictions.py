@@ -1,0 +1,89 @@
+"""Predictions that were made elsewhere, joined to a study's test images."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from cbm.errors import InputError, listed, suggestion
+from workloads.datasets.image_names import rows_named
+from workloads.datasets.listings import Listing
+from workloads.datasets.sampling import Draw
+from workloads.parsing.class_names import match_names
+from workloads.parsing.documents import IMAGE_COLUMNS, column, read_table
+from workloads.storage import Home, Place, named
+
+_PREDICTED = ("predicted", "prediction", "predicted class", "predicted label", "pred")
+_CLASS = ("class", "label")
+
+
+@dataclass(frozen=True, eq=False)
+class GivenPredictions:
+    """In the test split's order, with classes numbered as a fit sees them. S counts the seeds."""
+
+    labels_N: np.ndarray
+    predictions_SN: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return named("predictions", self.labels_N.tolist(), self.predictions_SN.tolist())
+
+
+def read_given(file: Place, listing: Listing, drawn: Draw) -> GivenPredictions:
+    """Read a table of `image` and `predicted`, and perhaps `seed`. Each seed must cover the test split exactly."""
+    headed = read_table(file, "predictions").below(
+        lambda header: None not in (column(header, *IMAGE_COLUMNS), column(header, *_PREDICTED, *_CLASS))
+    )
+    if not headed or not headed[1].rows:
+        raise InputError(f"{file} needs a header with `image` and `predicted`, and a row for each test image.")
+    header, table = headed
+
+    def cells(*names: str) -> list[str]:
+        return [] if (place := column(header, *names)) is None else [own[place] for _, own in table.rows]
+
+    def labels(names: list[str]) -> np.ndarray:
+        classes = {listing.classes[label]: place for place, label in enumerate(drawn.classes)}
+        matched = match_names(sorted({*names}), list(classes))
+        if unknown := sorted({*names} - matched.keys()):
+            raise InputError(
+                f"{file} has the class {listed(unknown, 3)}, which the study lacks. {suggestion(unknown[0], classes)}"
+            )
+        return np.array([classes[matched[name]] for name in names])
+
+    images, places_by_seed = cells(*IMAGE_COLUMNS), defaultdict(list)
+    rows = rows_named(listing, images, preferred=drawn.test)
+    if strays := [images[place] for place in np.flatnonzero(~np.isin(rows, drawn.test))]:
+        raise InputError(f"{file} has {len(strays):,} images that are not in the test split: {listed(strays, 3)}.")
+    labels_N, predicted = (
+        np.searchsorted(drawn.classes, listing.labels[drawn.test]),
+        labels(cells(*_PREDICTED, *_CLASS)),
+    )
+    claimed = cells(*_CLASS) if cells(*_PREDICTED) else []
+    if claimed and len(wrong := np.flatnonzero(labels(claimed) != labels_N[np.searchsorted(drawn.test, rows)])):
+        raise InputError(f"{file} gives {images[wrong[0]]!r} another true class than the dataset does.")
+    for place, seed in enumerate(cells("seed") or [""] * len(rows)):
+        places_by_seed[seed].append(place)
+    for seed, places in places_by_seed.items():
+        counts_N = np.bincount(np.searchsorted(drawn.test, rows[places]), minlength=len(drawn.test))
+        for fault, own in (("lacks", drawn.test[counts_N == 0]), ("repeats", drawn.test[counts_N > 1])):
+            if len(own):
+                names, which = listed([listing.paths[row] for row in own], 3), f", seed {seed}," * bool(seed)
+                raise InputError(f"{file}{which} {fault} {len(own):,} of the {len(drawn.test):,} test images: {names}.")
+    return GivenPredictions(
+        labels_N, np.stack([predicted[own][rows[own].argsort()] for own in places_by_seed.values()])
+    )
+
+
+def store_given(home: Home, given: GivenPredictions) -> None:
+    tensors = {name: torch.from_numpy(array) for name, array in vars(given).items()}
+    home.write_tensors(given_file(given.name), tensors, "predictions")
+
+
+def stored_given(home: Home, name: str) -> GivenPredictions:
+    tensors = home.read_tensors(given_file(name), "predictions")[0]
+    return GivenPredictions(**{name: tensor.numpy() for name, tensor in tensors.items()})
+
+
+def given_file(name: str) -> str:
+    return f"predictions/{name}.safetensors"
