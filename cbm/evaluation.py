@@ -15,6 +15,8 @@ from cbm.interface import Model, Split
 from cbm.metrics import accuracy, concept_precisions
 from cbm.rows import chunks
 
+_TOP_IMAGES = 4
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -28,6 +30,8 @@ class Outcome:
     """Each image's concept precision. Empty if the model has no concepts, or all classes own them all."""
     association_CM: Tensor
     """Each concept's mean score on each class's images. NaN for a class that has none."""
+    top_images_KM: Tensor
+    """The places of each concept's few highest-scoring images."""
     costs: dict[str, float | None] = field(default_factory=dict)
     """The fit's time and memory, which the trial fills in."""
     train: Split | None = None
@@ -50,6 +54,7 @@ def evaluate(model: Model, split: Split, name: str, **more: Any) -> Outcome:
     device, classes = model.head.bias.device, len(model.head.bias)
     has_owners = model.tells_owners_apart  # If all own all, any scores would have a precision of 1.
     predictions, probabilities, precisions, sums_CM = [], [], [torch.zeros(0)], torch.zeros(model.membership_CM.shape)
+    top_KM, top_images_KM = sums_CM[:0], sums_CM[:0].long()
     for index in chunks(split.features, 256):
         scores_BM, labels_B = model.scores(split.features[index].to(device).float()), split.labels_N[index]
         logits_BC = model.head(scores_BM)
@@ -60,11 +65,21 @@ def evaluate(model: Model, split: Split, name: str, **more: Any) -> Outcome:
         if model.concepts:
             scores_BM = model.concept_scores(scores_BM)
             sums_CM.index_add_(0, labels_B, scores_BM.cpu())
+            seen_XM = torch.cat([top_images_KM, index[:, None].expand(scores_BM.shape)])
+            top_KM, kept_KM = torch.cat([top_KM, scores_BM.cpu()]).topk(min(_TOP_IMAGES, len(seen_XM)), dim=0)
+            top_images_KM = seen_XM.gather(0, kept_KM)
         if has_owners:
             precisions.append(concept_precisions(scores_BM, model.membership_CM[labels_B.to(device)]).cpu())
     association_CM = sums_CM / split.labels_N.bincount(minlength=classes)[:, None]
     return Outcome(
-        model, split, torch.cat(predictions), torch.cat(probabilities), torch.cat(precisions), association_CM, **more
+        model,
+        split,
+        torch.cat(predictions),
+        torch.cat(probabilities),
+        torch.cat(precisions),
+        association_CM,
+        top_images_KM,
+        **more,
     )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from orchestration.results.study_results import StudyResults
+    from orchestration.notebook.study_results import StudyResults
 
 __all__ = ["open_study", "run"]
 
@@ -19,7 +19,7 @@ def open_study(
 
     `plugins` names the files or modules of its plug-in methods, which only their models and concept scores need.
     """
-    from orchestration.results.study_results import StudyResults
+    from orchestration.notebook.study_results import StudyResults
     from workloads.storage import Home
 
     return StudyResults(name, Home.locate(home), plugins)

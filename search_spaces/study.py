@@ -1,5 +1,6 @@
 """The study file's schema. Values become typed here, once, and unknown keys are refused."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -93,6 +94,32 @@ class Study(Section):
             if plugin and (plugin.name in METRICS or found.setdefault(plugin.name, plugin).digest != plugin.digest):
                 raise refusal(key, spec, f"Another metric is called {plugin.name}. Rename the function.")
         return found
+
+    def as_file(self) -> dict[str, Any]:
+        """Values that give this study again from any folder, without those that only change its speed."""
+
+        def anchored(spec: Any) -> Any:
+            file, colon, name = spec.rpartition(":") if isinstance(spec, str) else ("", "", "")
+            return (
+                f"{os.path.normpath(self._folder / Path(file).expanduser())}:{name}"
+                if colon and file.endswith(".py")
+                else spec
+            )
+
+        values = self.model_dump(mode="json", exclude={"resources"})
+        values = {key: value for key, value in values.items() if value is not None}
+        values["datasets"] = {
+            name: one.model_dump(mode="json", exclude_defaults=True) for name, one in self.datasets.items()
+        }
+        for row in (row for row in values["methods"].values() if "method" in row):
+            row["method"] = anchored(row["method"])
+        goals = list(map(anchored, goals_of(self.objective)))
+        return values | {
+            "encoder": self.encoder[0] if len(self.encoder) == 1 else {"each": list(self.encoder)},
+            "objective": goals[0] if len(goals) == 1 else goals,
+            "metrics": list(map(anchored, self.metrics)),
+            **{key: [count or "all" for count in values[key]] for key in ("shots", "class_counts")},
+        }
 
     def field_of(self, metric: str) -> str:
         return plugin.name if (plugin := self._plugins.get((metric, "metric"))) else metric

@@ -1,26 +1,34 @@
 """The commands that use a saved model. They need no Ray and no MLflow."""
 
-import json
 import re
 from typing import Annotated, Any
 
 import typer
 
-from orchestration.cli.options import Form
+from orchestration.cli.options import Form, as_json
 from workloads import load_model
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A leaderboard row's `model`.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="STUDY/ROW, or a leaderboard row's `model`.")]
 Images = Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
 On = Annotated[list[str] | None, typer.Option("--on", metavar="CONCEPT", help="Turn a concept on. Repeatable.")]
 Off = Annotated[list[str] | None, typer.Option("--off", metavar="CONCEPT", help="Turn a concept off. Repeatable.")]
 LiteHome = Annotated[
-    str | None, typer.Option("--home", metavar="FOLDER", help="Where lite is kept. Default: the model's own home.")
+    str | None,
+    typer.Option(
+        "--home", metavar="FOLDER", help="The study's home. For a folder, where lite is kept, if not in its own."
+    ),
 ]
-Encoder = Annotated[str | None, typer.Option(metavar="NAME", help="The model's encoder, if it has moved.")]
+Encoder = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The model's encoder, if it has moved or the study has several.")
+]
 PluginOption = Annotated[
     str | None,
     typer.Option("--plugin", metavar="FILE", help="The file or module of the model's method, if it is your own."),
 ]
+Dataset = Annotated[str | None, typer.Option(metavar="NAME", help="For STUDY/ROW, if the study has several.")]
+Shots = Annotated[str | None, typer.Option(metavar="N", help="Likewise.")]
+Classes = Annotated[int | None, typer.Option(metavar="N", help="Likewise.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="For STUDY/ROW, which confirmation, from 0.")]
 
 
 def predict(
@@ -32,9 +40,15 @@ def predict(
     home: LiteHome = None,
     encoder: Encoder = None,
     plugin: PluginOption = None,
+    dataset: Dataset = None,
+    shots: Shots = None,
+    classes: Classes = None,
+    seed: Seed = 0,
 ) -> None:
     """Classify images with a confirmed model."""
-    found = load_model(model, home=home, encoder=encoder, plugin=plugin).predict(images, on=on or (), off=off or ())
+    found = _load(model, home, encoder, plugin, dataset=dataset, shots=shots, classes=classes, seed=seed).predict(
+        images, on=on or (), off=off or ()
+    )
     _print(found, form, [f"{_plain(one['image'])}\t{_plain(one['class'])}\t{one['probability']:.1%}" for one in found])
 
 
@@ -49,11 +63,15 @@ def explain(
     home: LiteHome = None,
     encoder: Encoder = None,
     plugin: PluginOption = None,
+    dataset: Dataset = None,
+    shots: Shots = None,
+    classes: Classes = None,
+    seed: Seed = 0,
 ) -> None:
     """Show which concepts made each prediction."""
     from workloads.inference.explanation import terms
 
-    classifier = load_model(model, home=home, encoder=encoder, plugin=plugin)
+    classifier = _load(model, home, encoder, plugin, dataset=dataset, shots=shots, classes=classes, seed=seed)
     options: dict[str, Any] = {"top": top, "on": on or (), "off": off or ()}
     found = classifier.draw(images, picture, **options) if picture else classifier.explain(images, **options)
     lines = []
@@ -66,8 +84,15 @@ def explain(
     _print(found, form, lines[:-1])
 
 
+def _load(model: str, home: str | None, encoder: str | None, plugin: str | None, **cell: Any) -> Any:
+    from orchestration.notebook.model_names import model_folder
+
+    folder, encoder = model_folder(model, home, encoder, **cell)
+    return load_model(folder, home=home, encoder=encoder, plugin=plugin)
+
+
 def _print(found: list[dict[str, Any]], form: str, lines: list[str]) -> None:
-    print(json.dumps(found, indent=2, ensure_ascii=False) if form == "json" else "\n".join(lines))
+    print(as_json(found) if form == "json" else "\n".join(lines))
 
 
 def _plain(text: str) -> str:

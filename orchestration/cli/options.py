@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import json
 from typing import Annotated, Any, Literal
 
 import typer
@@ -12,6 +13,10 @@ SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a value of the study. Repeatable.")
 ]
 Form = Annotated[Literal["text", "json"], typer.Option("--format")]
+
+
+def as_json(values: Any) -> str:
+    return json.dumps(values, indent=2, ensure_ascii=False)
 
 
 def located(home: str | None) -> Any:

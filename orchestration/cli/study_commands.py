@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from orchestration.cli import concept_commands, model_commands
+from orchestration.cli import concept_commands, home_commands, listing_commands, model_commands
 from orchestration.cli.errors import command
-from orchestration.cli.options import HomeOption, SetOption, located
+from orchestration.cli.options import Form, HomeOption, SetOption, as_json, located
 
 if TYPE_CHECKING:
     from search_spaces.study import Study
@@ -52,11 +52,12 @@ def run(study: StudyArgument, home: HomeOption = None, overrides: SetOption = No
 
 
 @command(app)
-def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None) -> None:
-    """Check a study and count the work left. Starts nothing."""
-    from orchestration.stages.flow import plan_study
+def plan(study: StudyArgument, home: HomeOption = None, overrides: SetOption = None, form: Form = "text") -> None:
+    """Check a study, count the work left and estimate its time. Starts nothing."""
+    from orchestration.stages.flow import described_plan
 
-    print("\n".join(plan_study(_load(study, overrides), located(home))))
+    lines, values = described_plan(_load(study, overrides), located(home))
+    print(as_json(values) if form == "json" else "\n".join(lines))
 
 
 @command(app)
@@ -89,55 +90,19 @@ def leaderboard(
     """Print a study's leaderboard, also while it runs."""
     from orchestration.results.formats import FORMATS, print_table
     from orchestration.results.leaderboard import stored_leaderboard
+    from orchestration.search.cells import NotPlannedYet
+    from orchestration.search.run_state import read_state, study_folder
 
-    rows = stored_leaderboard(located(home), *names)
+    try:
+        rows = stored_leaderboard(located(home), *names)
+    except NotPlannedYet as early:
+        print(early, file=sys.stdout if form == "table" else sys.stderr)
+        print("[]" * (form == "json"), end="")
+        return
     print_table(rows) if form == "table" else print(FORMATS[form](rows))
-
-
-@command(app)
-def studies(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print this one's file.")] = None,
-    published: Annotated[bool, typer.Option("--published", help="Print the papers' own figures, as CSV.")] = False,
-) -> None:
-    """List the ready studies: each table and figure of the two papers, and more."""
-    from cbm.errors import InputError, suggestion
-    from search_spaces.ready import published_figures, ready_studies
-
-    ready = ready_studies()
-    if name is not None and name not in ready:
-        raise InputError(f"there is no ready study {name!r}. {suggestion(name, ready)}")
-    if published:
-        figures = [figure for figure in published_figures() if name in (None, figure["study"])]
-        if not figures:
-            raise InputError(f"no paper prints figures for {name!r}. Only the tables have them.")
-        print("\n".join(",".join(line) for line in (figures[0], *(figure.values() for figure in figures))))
-    elif name is not None:
-        print(ready[name], end="")
-    else:
-        for known, text in ready.items():
-            print(f"{known:{max(map(len, ready))}}  {text.splitlines()[0].removeprefix('# ')}")
-
-
-@app.command()
-def datasets() -> None:
-    """List the datasets that a study can name."""
-    from workloads.catalog import entries
-
-    for name, entry in entries().items():
-        sizes = ", ".join(f"{count:,} {split}" for split, count in entry.sizes.items())
-        how = "downloads" if entry.downloads else "by hand"
-        print(f"{name:10}  {how:9}  {entry.classes:,} classes; {sizes} ({entry.credit})")
-
-
-@command(app)
-def metrics() -> None:
-    """List the leaderboard's metrics, as a Markdown table."""
-    from cbm.metric_table import METRICS
-
-    print("| Field | Column | Is | Better | Reads |\n|---|---|---|---|---|")
-    for name, one in METRICS.items():
-        only = ", for bottlenecks" * one.bottlenecks_only
-        print(f"| `{name}` | {one.heading} | {one.definition} | {one.better} | {one.reads}{only} |")
+    for name in dict.fromkeys(row.study for row in rows if row.status == "unfinished"):
+        if state := read_state(located(home), study_folder(name)):
+            print(f"{name} is not at its end. {state}", file=sys.stdout if form == "table" else sys.stderr)
 
 
 @command(app)
@@ -150,8 +115,13 @@ def ui(
     open_ui(located(home), port)
 
 
-command(app)(model_commands.predict)
-command(app)(model_commands.explain)
+for function in (
+    *(model_commands.predict, model_commands.explain),
+    *(home_commands.export, home_commands.status, home_commands.delete, home_commands.gc),
+    *(listing_commands.studies, listing_commands.methods, listing_commands.metrics, listing_commands.schema),
+):
+    command(app)(function)
+app.command()(listing_commands.datasets)
 app.add_typer(concept_commands.app, name="concepts")
 
 
@@ -164,7 +134,7 @@ def _load(study: str, overrides: list[str] | None) -> "Study":
 def _run(study: "Study", home: "Home") -> None:
     from orchestration.report import report_file
     from orchestration.results.formats import print_table
-    from orchestration.search.cells import study_folder
+    from orchestration.search.run_state import study_folder
     from orchestration.stages.flow import run_study
 
     rows = run_study(study, home)

@@ -3,9 +3,12 @@
 It is made once. `cbmlab plan` prints it, and `cbmlab run` carries it out, while each stage fills in what it has done.
 """
 
+import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from logging.handlers import BufferingHandler
 
 from cbm.errors import Damaged, InputError
 from cbm.interface import Input
@@ -13,6 +16,7 @@ from orchestration.planning.dataset_locations import check_sources, locate_datas
 from orchestration.planning.estimates import estimate
 from orchestration.planning.missing_features import DetectorUse, WantedFeatures, missing_jobs, wanted_features
 from orchestration.planning.planned_cells import PlannedCell, plan_cells
+from orchestration.planning.slices import Slice
 from search_spaces.refusals import refusal
 from search_spaces.study import Study
 from workloads.datasets.listings import Listing
@@ -22,6 +26,7 @@ from workloads.detection import annotations
 from workloads.detection.info import Detection, Detector, detector_file
 from workloads.encoders.info import EncoderInfo, EncoderRef, Shapes, info_file, projection_file, shape_of
 from workloads.features.encoding import EncodeJob
+from workloads.features.repeats import Repeats
 from workloads.storage import Home
 
 
@@ -37,6 +42,10 @@ class Plan:
         self.encoders: dict[str, EncoderRef] = {}
         self.detectors: dict[str, Detector] = {}
         """`encoders` and `detectors` hold only the models that the home knows."""
+        self.repeats: dict[tuple[Slice, str], Repeats] = {}
+        """The repeated test images of each slice, by encoder."""
+        self.warnings: dict[str, list[str]] = {}
+        """What planning has warned of, by dataset."""
         locations = (locate_dataset(study, name) for name in study.datasets)
         self.estimates = {one.name: estimate(study, home, one) for one in locations if not one.is_ready(home)}
         """Upper bounds for the datasets that wait on a download or on unpacking."""
@@ -45,7 +54,8 @@ class Plan:
 
     def add_dataset(self, name: str) -> None:
         """Plan a dataset's cells in place of its estimate, or of its cells that had placeholders for banks."""
-        new, order = plan_cells(self.study, self.home, name), list(self.study.datasets)
+        with _collecting(self.warnings.setdefault(name, [])):
+            new, order = plan_cells(self.study, self.home, name), list(self.study.datasets)
         others = [cell for cell in self.cells if cell.slice.dataset != name]
         self.cells = sorted(others + new, key=lambda cell: order.index(cell.slice.dataset))
         self.estimates.pop(name, None)
@@ -133,6 +143,23 @@ class Plan:
         """A dataset's splits at its largest class count, which hold those of every other."""
         draws = (cell.slice.whole for cell in self.cells if cell.slice.dataset == dataset)
         return max(draws, key=lambda drawn: len(drawn.classes))
+
+
+@contextmanager
+def _collecting(warnings: list[str]) -> Iterator[None]:
+    """Keep a copy of each warning that is logged."""
+    kept, loggers = BufferingHandler(sys.maxsize), [logging.getLogger(name) for name in ("workloads", "orchestration")]
+    for logger in loggers:
+        if not logger.hasHandlers() and logging.lastResort:  # Python prints a warning only while no handler takes it.
+            logger.addHandler(logging.lastResort)
+        logger.addHandler(kept)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(kept)
+            logger.removeHandler(logging.lastResort or kept)
+        warnings[:] = dict.fromkeys([*warnings, *(record.getMessage() for record in kept.buffer)])
 
 
 @contextmanager

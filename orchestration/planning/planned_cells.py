@@ -1,5 +1,6 @@
 """A study's cells before their images are packed: each one's data, bank and inputs."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -16,6 +17,8 @@ from workloads.detection import annotations
 from workloads.storage import Home, Place, derive_seed, place
 from workloads.trials.inputs import Inputs, bank_for, resolve_inputs
 from workloads.truth.predictions import GivenPredictions, read_given
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,15 @@ def plan_cells(study: Study, home: Home, dataset: str) -> list[PlannedCell]:
         for encoder, row in rows:
             cell = _plan_cell(study, part, encoder, row)
             cells.append(replace(cell, imports=imports) if row.name == rows[0][1].name else cell)
+    keys = study.datasets[dataset]
+    used = {
+        "annotations": any(cell.inputs.uses("detector") for cell in cells),
+        "pool": any(cell.pool for cell in cells),
+        "words": any(row.definition.uses_words for _, row in rows)
+        or getattr(keys.concepts, "generate", None) == "words",
+    }
+    for key in (key for key, is_used in used.items() if getattr(keys, key) and not is_used):
+        log.warning("datasets.%s.%s has no effect, since no row of the study reads it.", dataset, key)
     return cells
 
 

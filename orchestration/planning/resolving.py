@@ -1,7 +1,9 @@
 """Turning planned cells into stored ones, whose data is fingerprinted and whose models are identified."""
 
+import platform
 from collections.abc import Iterator
 from functools import cache
+from importlib.metadata import version
 
 import numpy as np
 
@@ -14,11 +16,28 @@ from orchestration.planning.planned_cells import PlannedCell
 from orchestration.planning.slices import Slice
 from orchestration.search.cells import Cell, Imported, StoredStudy
 from search_spaces.study import TIMM
+from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest
-from workloads.storage import digest, named, place
+from workloads.features.repeats import Repeats
+from workloads.storage import Home, digest, named, place
 from workloads.trials.inputs import requires_bank
 from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file
 from workloads.truth.predictions import store_given
+
+_LIBRARIES = (
+    "cbmlab",
+    "torch",
+    "torchvision",
+    "open_clip_torch",
+    "timm",
+    "transformers",
+    "pillow",
+    "numpy",
+    "optuna",
+    "ray",
+)
+_UNEVEN = 3
+"""The ratio of the largest test class to the smallest at which balanced accuracy is shown unasked."""
 
 
 def resolve(plan: Plan) -> StoredStudy:
@@ -44,6 +63,9 @@ def resolve(plan: Plan) -> StoredStudy:
         objective=study.field_of(study.objective) if isinstance(study.objective, str) else study.goals,
         metrics=tuple(dict.fromkeys([*map(study.field_of, study.metrics), *plugins])),
         metric_plugins=plugins,
+        given=study.as_file(),
+        sources=tuple(sorted({name for listing in plan.listings.values() if (name := _source_in(plan.home, listing))})),
+        versions={"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
         cells=cells,
     )
 
@@ -94,6 +116,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         plugin=row.plugin,
     )
     asked = {name: METRICS[own[0]] for name, own in options("saved model").items() if name in plan.study.metrics}
+    sizes = np.unique(part.listing.labels[part.whole.test], return_counts=True)[1]
     words = plan.study.datasets[part.dataset].words
     shown_bank = place(words).name if words and cell.banks and not cell.banks[0].texts else part.bank_name
     return Cell(
@@ -113,12 +136,21 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         caveats=tuple(_caveats(cell, manifest, pool)),
         fingerprint=fingerprint,
         notes=part.notes,
+        images={name: len(getattr(part.draws[0], name)) for name in ("train", "val", "test")},
+        uneven=bool(len(sizes) and sizes.max() >= _UNEVEN * sizes.min()),
+        repeats=plan.repeats.get((part, cell.encoder), Repeats()),
+        kinds=tuple(sorted({read.kind for read in cell.inputs.reads if read.model == "encoder"})),
         exams=tuple(exams),
         search_exams=tuple(aims),
         imports=tuple(Imported(row=label, file=file.name, stored=given.name) for label, file, given in cell.imports),
         search=folds[0].model_copy(update={"objective": " ".join(aims.values()) or None}),
         confirmations=tuple(folds[1:]),
     )
+
+
+def _source_in(home: Home, listing: Listing) -> str | None:
+    inside = str(listing.root).removeprefix(f"{home.on_disk('sources')}/")
+    return None if inside == str(listing.root) else f"sources/{inside.partition('/')[0]}"
 
 
 def _bank_name(bank: Bank) -> str:

@@ -8,6 +8,9 @@ from orchestration.results.row import Row
 from orchestration.search.history import History
 from workloads.storage import Home, Place, digest
 
+_LAYOUT = 2
+"""Raised with any change to the page, so that stored reports are drawn again."""
+
 
 def report_file(home: Home, folder: str) -> Place:
     return home.path(f"{folder}/report.html")
@@ -17,7 +20,7 @@ def update_report(histories: Sequence[History], rows: Sequence[Row]) -> str:
     """Write the report, unless it shows these results already, and return the results' hash."""
     home, folder = histories[0].home, histories[0].study.folder
     trials = [[record.key for record in history.counted] for history in histories]
-    stamp = digest(version("cbmlab"), [row.as_dict() for row in rows], trials)
+    stamp = digest(version("cbmlab"), _LAYOUT, [row.as_dict() for row in rows], trials)
     with suppress(FileNotFoundError):
         page = report_file(home, folder).read_bytes()
         if stamp.encode() in page[:300] and page.rstrip().endswith(b"</html>"):

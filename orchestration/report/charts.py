@@ -5,16 +5,18 @@ import io
 import itertools
 import math
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from workloads.inference.drawing import wrapped
+from orchestration.results.row import Row
 
 SYMBOLS = {
     "max_exclusive": "K",
@@ -27,46 +29,73 @@ SYMBOLS = {
 }
 
 
-@dataclass(frozen=True)
+WIDTH = 4.6
+"""The width of a panel in inches, so that it is not shrunk in MLflow's artifact pane."""
+_MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "*": "★", "P": "✚", "X": "✖"}
+Look = dict[str, Any]
+"""A colour and a marker, as matplotlib takes them."""
+
+
+def looks_of(rows: Sequence[Row]) -> dict[str, Look]:
+    """Each row's look in every figure of a study: a colour for its method, and a marker among that method's rows."""
+    methods = sorted({row.method for row in rows})
+    palette = [
+        *colormaps["tab10"](range(10)),
+        *colormaps["tab20b"](range(0, 20, 4)),
+        *colormaps["tab20"](range(1, 20, 2)),
+    ]
+    return {
+        name: {"color": to_hex(palette[place % len(palette)]), "marker": list(_MARKERS)[own % len(_MARKERS)]}
+        for place, method in enumerate(methods)
+        for own, name in enumerate(sorted({row.row for row in rows if row.method == method}))
+    }
+
+
+@dataclass
 class Chart:
+    """Panels that share a caption and a legend. Each is a figure of its own, so that a narrow page can stack them."""
+
     title: str
     caption: str
-    source: str
-    """The figure as a data URL. As an image, an SVG can run no script."""
+    figures: list[Figure] = field(default_factory=list)
+    legend: dict[str, Look] = field(default_factory=dict)
+    data: list[dict[str, Any]] = field(default_factory=list)
+    """The numbers that are drawn, as the rows of a table."""
+    table: Callable[[], Iterable[dict[str, Any]]] | None = None
+    """In place of `data`, where the rows are many and only an export needs them."""
+
+    def panel(self, height: float = 3.0) -> Axes:
+        self.figures.append(Figure(figsize=(WIDTH, height)))
+        return self.figures[-1].add_subplot()
+
+    def plot(self, axes: Axes, name: str, look: Look, x: Sequence[Any], y: Sequence[float], **more: Any) -> None:
+        """Draw one series on axes that have their labels, and add it to the legend and the data."""
+        options: dict[str, Any] = {"markersize": 4, "capsize": 2, **look, **more}
+        axes.errorbar(x, y, **options)
+        self.legend[name], reach = look, np.broadcast_to(more.get("yerr", np.nan), (2, len(y)))
+        panel = {"panel": axes.get_title() or axes.get_ylabel(), "x is": axes.get_xlabel(), "series": name}
+        for at, value, below, above in zip(x, y, *reach, strict=True):
+            self.data.append(panel | {"x": at, "y": value, "low": value - below, "high": value + above})
+
+    def sources(self) -> list[str]:
+        """Each panel as a data URL. As an image, an SVG can run no script."""
+        return [data_url("image/svg+xml", saved(figure, "svg")) for figure in self.figures]
+
+    def keys(self) -> list[tuple[str, str, str]]:
+        """The legend as names, colours and characters."""
+        return [(name, look["color"], _MARKERS.get(look["marker"], "―")) for name, look in self.legend.items()]
 
 
-def chart(title: str, caption: str, figure: Figure) -> Chart:
+def saved(figure: Figure, form: str) -> bytes:
     data = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
-        figure.savefig(data, format="svg", dpi=150)
-    return Chart(title, caption, data_url("image/svg+xml", data.getvalue()))
+        figure.savefig(data, format=form, dpi=150)
+    return data.getvalue()
 
 
 def data_url(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
-
-
-def panels(count: int, legend: Iterable[str] = ()) -> tuple[Figure, list[Axes]]:
-    """A figure of `count` panels, up to three abreast, with room below for a legend of these names."""
-    columns, lines = min(3, count), math.ceil(count / 3)
-    figure = Figure(figsize=(max(6.4, 3.4 * columns), 2.8 * lines + 0.22 * math.ceil(len(list(legend)) / 2)))
-    return figure, [figure.add_subplot(lines, columns, place + 1) for place in range(count)]
-
-
-def looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A colour and a marker for each name, so that no two of fifty are alike."""
-    return {
-        name: {"color": colormaps["tab10"](place % 10), "marker": "os^Dv"[(place + place // 10) % 5]}
-        for place, name in enumerate(dict.fromkeys(names))
-    }
-
-
-def add_legend(figure: Figure, handles: dict[str, Any]) -> None:
-    labels = [wrapped(name, 44, 3) for name in handles]
-    figure.legend(
-        list(handles.values()), labels, loc="outside lower center", ncols=2 if max(map(len, labels)) > 18 else 4
-    )
 
 
 def number_axis(axes: Axes, label: str, values: Sequence[float], log: bool = False) -> None:

@@ -1,18 +1,18 @@
 """Figures of confirmed results on test, along whichever axes a study has."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
-from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
+from orchestration.report.charts import Chart, Look, as_number, number_axis
+from orchestration.results.columns import asked_fields, column
 from orchestration.results.row import Row
-from orchestration.results.tables import asked_fields, column
 from search_spaces.rows import spell
 
 Lines = dict[str, list[tuple[float, Row]]]
 _SPREAD = "Bars are one standard deviation over the seeds."
 
 
-def along_settings(rows: Sequence[Row]) -> Iterator[Chart]:
+def along_settings(rows: Sequence[Row], looks: Mapping[str, Look]) -> Iterator[Chart]:
     """Charts of comparable rows' results against each numeric setting that was given as `each`."""
     lines: dict[str, Lines] = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -22,10 +22,10 @@ def along_settings(rows: Sequence[Row]) -> Iterator[Chart]:
                 axis = name + " as a quantile" * isinstance(setting, dict)
                 lines[axis][f"{row.row} ".replace(part, " ").strip()].append((number, row))
     for name, found in lines.items():
-        yield from _along(name, name, found)
+        yield from _along(name, name, found, looks)
 
 
-def along_sizes(rows: Sequence[Row]) -> Iterator[Chart]:
+def along_sizes(rows: Sequence[Row], looks: Mapping[str, Look]) -> Iterator[Chart]:
     """Charts of results against the numbers of shots and of classes, for one dataset's rows with one encoder."""
     by_shots: Lines = defaultdict(list)
     by_classes: Lines = defaultdict(list)
@@ -36,11 +36,11 @@ def along_sizes(rows: Sequence[Row]) -> Iterator[Chart]:
         place = everything if row.shots == "all" else row.shots
         by_shots[row.row + f", {row.classes} classes" * several[0]].append((float(place), row))
         by_classes[row.row + f", {row.shots} shots" * several[1]].append((row.classes, row))
-    yield from _along("shots", "Training images for each class", by_shots, by_shots=True)
-    yield from _along("classes", "Classes", by_classes)
+    yield from _along("shots", "Training images for each class", by_shots, looks, by_shots=True)
+    yield from _along("classes", "Classes", by_classes, looks)
 
 
-def _along(name: str, label: str, lines: Lines, by_shots: bool = False) -> Iterator[Chart]:
+def _along(name: str, label: str, lines: Lines, looks: Mapping[str, Look], by_shots: bool = False) -> Iterator[Chart]:
     lines = {
         key: sorted(((x, r) for x, r in line if r["accuracy"] is not None), key=lambda p: p[0])
         for key, line in lines.items()
@@ -50,18 +50,26 @@ def _along(name: str, label: str, lines: Lines, by_shots: bool = False) -> Itera
     fields = [f for f in ("accuracy", "cea", *asked_fields(rows)) if any(row[f] is not None for row in rows)]
     if not fields:
         return
-    (figure, grid), handles = panels(len(fields), lines), {}
-    places = sorted({x for line in lines.values() for x, _ in line})
-    for axes, field in zip(grid, fields, strict=True):
-        for key, look in looks(lines).items():
-            if points := [(x, row) for x, row in lines[key] if row[field] is not None]:
-                spread = [100 * (row.accuracy_std or 0) for _, row in points] if field == "accuracy" else None
-                values = [column(field).scale * row[field] for _, row in points]
-                handles[key] = axes.errorbar([x for x, _ in points], values, spread, markersize=4, capsize=2, **look)
-        number_axis(axes, label, places, log=by_shots)
+    chart, places = Chart(f"Results against {name}", _SPREAD), sorted({x for line in lines.values() for x, _ in line})
+    for field in fields:
+        number_axis(axes := chart.panel(), label, places, log=by_shots)
+        axes.set_ylabel(column(field).heading)
+        of_method = Counter[str]()
+        for key, line in lines.items():
+            # Lines of one method share its colour, so their markers must differ.
+            look = looks[line[0][1].row] | {"marker": "os^Dv*PX"[of_method[line[0][1].method] % 8]}
+            of_method[line[0][1].method] += 1
+            if points := [(x, row) for x, row in line if row[field] is not None]:
+                spread = {"yerr": [100 * (row.accuracy_std or 0) for _, row in points]} if field == "accuracy" else {}
+                chart.plot(
+                    axes,
+                    key,
+                    look,
+                    [x for x, _ in points],
+                    [column(field).scale * row[field] for _, row in points],
+                    **spread,
+                )
         if by_shots:
             labels = {x: str(row.shots) for line in lines.values() for x, row in line}
             axes.set_xticks(list(labels), list(labels.values()))
-        axes.set_ylabel(column(field).heading)
-    add_legend(figure, handles)
-    yield chart(f"Results against {name}", _SPREAD, figure)
+    yield chart

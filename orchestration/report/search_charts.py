@@ -2,23 +2,22 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import optuna
 
 from cbm.metric_table import stored_name
-from orchestration.report.charts import Chart, add_legend, as_number, chart, looks, number_axis, panels
+from orchestration.report.charts import Chart, Look, as_number, number_axis
 from orchestration.search.cell_search import CellSearch
 from orchestration.search.history import History
 from search_spaces.dimensions import Range, searched
 from search_spaces.rows import spell
-from workloads.inference.drawing import FOR, NEUTRAL, wrapped
+from workloads.inference.drawing import NEUTRAL, wrapped
 
 _FEWEST_FOR_IMPORTANCE = 10
 
 
-def trade_off(histories: Sequence[History]) -> Iterator[Chart]:
+def trade_off(histories: Sequence[History], looks: Mapping[str, Look]) -> Iterator[Chart]:
     """A chart of each trial's accuracy against its number of concepts, for comparable cells."""
     points = {
         history.cell.row: [(r.metrics["concepts"], 100 * r.metrics["val/accuracy"]) for r in history.complete]
@@ -28,28 +27,32 @@ def trade_off(histories: Sequence[History]) -> Iterator[Chart]:
     everyone = sorted(itertools.chain(*points.values()), key=lambda point: (point[0], -point[1]))
     if len({concepts for concepts, _ in everyone}) < 2:
         return
-    figure, (axes,) = panels(1, points)
-    handles: dict[str, Any] = {}
-    for name, look in looks(points).items():
-        concepts, accuracies = zip(*points[name], strict=True)
-        handles[name] = axes.scatter(concepts, accuracies, s=22, **look)
-    best = list(itertools.accumulate((accuracy for _, accuracy in everyone), max))
-    (handles["Pareto front"],) = axes.step([x for x, _ in everyone], best, where="post", color=NEUTRAL, zorder=0)
-    number_axis(axes, "Concepts", [concepts for concepts, _ in everyone])
+    chart = Chart(
+        "Accuracy against concepts", "Each point is a trial. The line is the best with so many concepts or fewer."
+    )
+    number_axis(axes := chart.panel(), "Concepts", [concepts for concepts, _ in everyone])
     axes.set_ylabel("Validation accuracy (%)")
-    add_legend(figure, handles)
-    caption = "Each point is a trial. The line is the best with so many concepts or fewer."
-    yield chart("Accuracy against concepts", caption, figure)
+    for name, own in points.items():
+        chart.plot(axes, name, looks[name], [x for x, _ in own], [y for _, y in own], linestyle="", markersize=5)
+    best = list(itertools.accumulate((accuracy for _, accuracy in everyone), max))
+    axes.step([x for x, _ in everyone], best, where="post", color=NEUTRAL, zorder=0)
+    yield chart
 
 
-def search(history: History) -> Chart:
+def search(history: History, look: Look) -> Chart:
     names, records = searched(history.cell.space), history.complete
     goal = history.goals[0] if stored_name(history.goals[0], "val") in records[0].metrics else "accuracy"
     ranked = len(names) > 1 and len(records) >= _FEWEST_FOR_IMPORTANCE
-    figure, (first, *others) = panels(1 + len(names) + ranked)
+    left_out = len(history.counted) - len(records)
+    caption = (
+        f"The ring is the trial that was chosen, by {goal}."
+        + f" {left_out} pruned or failed trials have no point." * bool(left_out)
+    )
+    chart, colour = Chart(f"The search of {history.cell.row}", caption), look["color"]
+    first, *others = (chart.panel(2.4) for _ in range(1 + len(names) + ranked))
     numbers = [number for number, record in enumerate(history.counted, 1) if record.status == "complete"]
     accuracies = [100 * record.metrics["val/accuracy"] for record in records]
-    first.scatter(numbers, accuracies, s=16, color=FOR)
+    first.scatter(numbers, accuracies, s=16, color=colour)
     first.step(numbers, list(itertools.accumulate(accuracies, max)), where="post", color=NEUTRAL, zorder=0)
     first.set_xlabel("Trial")
     first.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
@@ -65,20 +68,24 @@ def search(history: History) -> Chart:
             values = [labels.index(spell(setting)) for setting in settings]
             axes.set_xticks(range(len(labels)), [wrapped(label, 14) for label in labels])
             axes.set_xlabel(name)
-        axes.scatter(values, accuracies, s=16, color=FOR)
+        axes.scatter(values, accuracies, s=16, color=colour)
         axes.scatter(values[chosen], accuracies[chosen], s=90, facecolors="none", edgecolors="black")
-    for axes in [first, *others[: len(names)]][::3]:
+    for axes in [first, *others[: len(names)]]:
         axes.set_ylabel("Validation accuracy (%)")
     if ranked:
         shares = _importance(history)
-        others[-1].barh(list(shares)[::-1], list(shares.values())[::-1], color=FOR)
+        others[-1].barh(list(shares)[::-1], list(shares.values())[::-1], color=colour)
         others[-1].set_xlabel(f"Importance for {goal} (PED-ANOVA)")
-    left_out = len(history.counted) - len(records)
-    caption = (
-        f"The ring is the trial that was chosen, by {goal}."
-        + f" {left_out} pruned or failed trials have no point." * bool(left_out)
-    )
-    return chart(f"The search of {history.cell.row}", caption, figure)
+    for number, record, accuracy in zip(numbers, records, accuracies, strict=True):
+        chart.data.append(
+            {
+                "trial": number,
+                "Validation accuracy (%)": accuracy,
+                **{name: spell(record.settings[name]) for name in names},
+            }
+        )
+    chart.data += [{"setting": name, "importance": share} for name, share in shares.items()] if ranked else []
+    return chart
 
 
 def _importance(history: History) -> dict[str, float]:

@@ -2,13 +2,11 @@
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from matplotlib.axes import Axes
-
-from orchestration.report.charts import Chart, add_legend, chart, looks, panels
+from orchestration.report.charts import Chart, Look
+from orchestration.results.columns import column, shown
 from orchestration.results.row import Row
-from orchestration.results.tables import Table, column, shown
+from orchestration.results.tables import Table
 from orchestration.search.history import History
 
 Curve = Sequence[tuple[int, float]]
@@ -17,28 +15,29 @@ _AXES = {"concept_auroc": "Concept AUROC", "within_class_auroc": "AUROC within a
 _ORDERS = {"random": "In random order", "least_certain": "Least certain first"}
 
 
-def truth_against_accuracy(rows: Sequence[Row]) -> Iterator[Chart]:
+def truth_against_accuracy(rows: Sequence[Row], looks: Mapping[str, Look]) -> Iterator[Chart]:
     """A chart of each row's agreement with the concept labels against its accuracy."""
     checked = {row.row: row for row in rows if row.intervals}
     fields = [f for f in _AXES if any(f in row.intervals for row in rows)]
     if not fields:
         return
-    (figure, grid), handles = panels(len(fields), checked), {}
-    for axes, field in zip(grid, fields, strict=True):
-        scale = column(field).scale
-        for name, look in looks(checked).items():
-            if field in (row := checked[name]).intervals:
+    caption = "Up and to the right is better. Bars are 95% intervals. The dashed line is chance, or a fixed guess."
+    chart = Chart("Truth against accuracy", caption)
+    for field in fields:
+        axes, scale = chart.panel(), column(field).scale
+        axes.set(xlabel="Test accuracy (%)", ylabel=_AXES[field])
+        for name, row in checked.items():
+            if field in row.intervals:
                 reach = [[scale * abs(end - row[field])] for end in row.intervals[field]]
-                handles[name] = axes.errorbar(100 * row["accuracy"], scale * row[field], reach, linestyle="", **look)
+                chart.plot(
+                    axes, name, looks[name], [100 * row["accuracy"]], [scale * row[field]], yerr=reach, markersize=6
+                )
         guesses = [row["pointing_baseline"] for row in rows if "pointing" in row.intervals]
         axes.axhline(scale * (statistics.fmean(guesses) if field == "pointing" else _CHANCE), color="grey", ls="--")
-        axes.set(xlabel="Test accuracy (%)", ylabel=_AXES[field])
-    add_legend(figure, handles)
-    caption = "Up and to the right is better. Bars are 95% intervals. The dashed line is chance, or a fixed guess."
-    yield chart("Truth against accuracy", caption, figure)
+    yield chart
 
 
-def corrections(histories: Sequence[History]) -> Iterator[Chart]:
+def corrections(histories: Sequence[History], looks: Mapping[str, Look]) -> Iterator[Chart]:
     """Charts of accuracy against the number of concepts corrected: to each image's labels, or else to its class's."""
     runs = {history.cell.row: history.confirmations() for history in histories}
     truths = {name: [run.truth for run in own if run.truth and run.truth.curves] for name, own in runs.items()}
@@ -51,23 +50,21 @@ def corrections(histories: Sequence[History]) -> Iterator[Chart]:
             "On the test images with labels, concepts are set to the typical score of that image's own label. Noisy "
             "labels can lower accuracy, since the model's own scores may follow the class more closely than they do."
         )
-        yield _curves(curves, caption, {name: own[0].facts for name, own in truths.items()})
+        yield _curves(curves, looks, caption, {name: own[0].facts for name, own in truths.items()})
     elif by_class := {name: [run.corrections for run in own] for name, own in runs.items() if own[0].corrections}:
         caption = (
             "With no concept labels, each image's most wrong concepts are set to those of its true class. That hands "
             "the model the answer, so it shows only whether the head heeds its concepts."
         )
-        yield _curves({"": by_class}, caption, {name: runs[name][0].facts for name in by_class})
+        yield _curves({"": by_class}, looks, caption, {name: runs[name][0].facts for name in by_class})
 
 
 def _curves(
-    curves: Mapping[str, Mapping[str, Sequence[Curve]]], caption: str, facts: Mapping[str, Mapping[str, float]]
+    curves: Mapping[str, Mapping[str, Sequence[Curve]]],
+    looks: Mapping[str, Look],
+    caption: str,
+    facts: Mapping[str, Mapping[str, float]],
 ) -> Chart:
-    figure, grid = panels(len(curves), facts)
-    for axes, (title, own) in zip(grid, curves.items(), strict=True):
-        handles = _draw_curves(axes, own)
-        axes.set_title(title)
-    add_legend(figure, handles)
     shares = {name: own.get("presence_share", 1) for name, own in facts.items()}
     if leaky := [f"{name} ({share:z.0%})" for name, share in shares.items() if share < _SMALL_SHARE]:
         caption += (
@@ -75,22 +72,22 @@ def _curves(
             "Correcting erases that, so their curves fall. The share of the true class's lead that they draw from "
             f"which concepts are present: {', '.join(leaky)}."
         )
-    return chart("Correcting concepts", caption, figure)
-
-
-def _draw_curves(axes: Axes, curves: Mapping[str, Sequence[Curve]]) -> dict[str, Any]:
-    handles, most = {}, 1
-    for name, look in looks(curves).items():
-        seeds = [dict(curve) for curve in curves[name] if curve]
-        # Seeds may keep different numbers of concepts. Past its own, a seed has corrected them all.
-        counts = sorted(max(seeds, key=max))
-        means = [100 * statistics.fmean(seed.get(count, seed[max(seed)]) for seed in seeds) for count in counts]
-        (handles[name],), most = axes.plot(counts, means, markersize=4, **look), max(most, *counts)
-    axes.set_xscale("symlog", linthresh=1, linscale=0.3)
-    ticks = [0, *(4**power for power in range(8) if 4**power <= most)]
-    axes.set_xticks(ticks, list(map(str, ticks)))
-    axes.set(xlabel="Concepts corrected", ylabel="Test accuracy (%)", xlim=(-0.3, None))
-    return handles
+    chart = Chart("Correcting concepts", caption)
+    for title, own in curves.items():
+        axes, most = chart.panel(), 1
+        axes.set(title=title, xlabel="Concepts corrected", ylabel="Test accuracy (%)")
+        for name, by_seed in own.items():
+            seeds = [dict(curve) for curve in by_seed if curve]
+            # Seeds may keep different numbers of concepts. Past its own, a seed has corrected them all.
+            counts = sorted(max(seeds, key=max))
+            means = [100 * statistics.fmean(seed.get(count, seed[max(seed)]) for seed in seeds) for count in counts]
+            chart.plot(axes, name, looks[name], counts, means)
+            most = max(most, *counts)
+        axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+        ticks = [0, *(4**power for power in range(8) if 4**power <= most)]
+        axes.set_xticks(ticks, list(map(str, ticks)))
+        axes.set_xlim(-0.3, None)
+    return chart
 
 
 def concept_table(history: History) -> Table | None:

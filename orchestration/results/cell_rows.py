@@ -82,7 +82,7 @@ def cell_row(history: History) -> Row:
         fingerprint=cell.fingerprint,
         params=best.settings if best else None,
         searched=searched(cell.space),
-        metrics=list(history.study.metrics),
+        metrics=list(dict.fromkeys([*history.study.metrics, *["balanced_accuracy"] * cell.uneven])),
         model=model(runs[0]) if status == "complete" else None,
         runs=[{"seed": run.seed, "model": model(run), "accuracy": run.metrics.get("test/accuracy")} for run in runs],
         front=_front(history) if history.pareto else None,
@@ -90,6 +90,8 @@ def cell_row(history: History) -> Row:
         intervals={name: share_interval(values(name), own) for name, own in resampled.items()},
         extra_tests={exam.name: statistics.fmean(run.metrics[exam.metric] for run in runs) for exam in extras},
         data_notes=list(cell.notes),
+        images=cell.images,
+        repeats={"exact": len(cell.repeats.exact), "near": len(cell.repeats.near)} if cell.repeats.places else None,
         traceback=next(iter(history.crashes()), None),
     )
 

@@ -54,12 +54,16 @@ def as_json(rows: Sequence[Row]) -> str:
     return json.dumps([row.as_dict() for row in rows], indent=2, ensure_ascii=False)
 
 
+def inert(value: Any) -> Any:
+    """A value for a CSV file, with a quote before any text that a spreadsheet would run as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+
 def as_csv(rows: Sequence[Row]) -> str:
     def field(value: Any) -> Any:
         if isinstance(value, list | dict):
             return json.dumps(value, ensure_ascii=False)
-        # A spreadsheet would run these as formulas.
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+        return inert(value)
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -71,26 +75,28 @@ def as_markdown(rows: Sequence[Row]) -> str:
     return "\n\n".join(map(markdown, tables(rows)))
 
 
-def markdown(table: Table) -> str:
-    """A table as Markdown, with the best in bold and the second in italics."""
-
-    def escaped(text: str) -> str:
-        # An underscore within a word is plain already, and most settings have one.
-        return re.sub(r"([\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
-
-    lines = [
-        list(map(escaped, table.headings)),
-        ["--:" if n in table.figures else "---" for n in range(len(table.headings))],
-    ]
-    for line, cells in enumerate(_marked(table, escaped, "**{}**", "*{}*")):
+def markdown(table: Table, gap: str = "") -> str:
+    """A table as Markdown, with the best in bold and the second in italics. `gap` goes between the cells."""
+    lines = [list(map(_as_markdown, table.headings))]
+    for line, cells in enumerate(_marked(table, _as_markdown, "**{}**", "*{}*")):
         if line in table.sections:
             lines.append([f"*{table.sections[line]}*", *[""] * (len(cells) - 1)])
         lines.append(cells)
-    # A note may start with a user's name, which must not start a list.
-    notes = [re.sub(r"^\s*(\d*)([-+.)])", r"\1\\\2", escaped(note)) for note in table.notes]
-    return "\n\n".join(
-        [f"**{escaped(table.title.strip())}**", "\n".join(f"| {' | '.join(c)} |" for c in lines), *notes]
-    )
+    gap = "".join(f"&#{ord(character)};" for character in gap)  # Markdown trims a cell's plain spaces.
+    lines = [[gap * (place > 0) + cell for place, cell in enumerate(cells)] for cells in lines]
+    lines.insert(1, ["--:" if n in table.figures else "---" for n in range(len(table.headings))])
+    body = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n\n".join([f"**{_as_markdown(table.title.strip())}**", body, *map(markdown_line, table.notes)])
+
+
+def markdown_line(text: str) -> str:
+    """Text as a paragraph. It may start with a user's name, which must not start a list."""
+    return re.sub(r"^\s*(\d*)([-+.)])", r"\1\\\2", _as_markdown(text))
+
+
+def _as_markdown(text: str) -> str:
+    # An underscore within a word is plain already, and most settings have one.
+    return re.sub(r"([\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
 
 
 def _marked(table: Table, escaped: Callable[[str], str], best: str, second: str) -> list[list[str]]:
@@ -109,7 +115,7 @@ def as_latex(rows: Sequence[Row]) -> str:
 
     texts = []
     for table in tables(rows):
-        caption = escaped(" ".join([f"{table.title}.", *table.notes]))
+        caption, notes = escaped(f"{table.title}."), escaped(" ".join(table.notes))
         head = [
             r"\begin{table}",
             r"\centering",
@@ -123,7 +129,18 @@ def as_latex(rows: Sequence[Row]) -> str:
             if line in table.sections:
                 body += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{table.sections[line]}}}}} \\"]
             body.append(" & ".join(cells[:width]) + r" \\")
-        texts.append("\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]))
+        texts.append(
+            "\n".join(
+                [
+                    *head,
+                    *body,
+                    r"\bottomrule",
+                    r"\end{tabular}",
+                    rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {notes}}}",
+                    r"\end{table}",
+                ]
+            )
+        )
     return "\n\n".join(texts)
 
 

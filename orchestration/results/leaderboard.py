@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, get_args
 
+import numpy as np
+
 from orchestration.results.cell_rows import cell_row, imported_row
 from orchestration.results.comparisons import Entry, compare, lead
 from orchestration.results.row import Role, Row
@@ -34,6 +36,12 @@ def ranked_entries(histories: Sequence[History]) -> list[Entry]:
         for entry in entries
         for one in entry.history.cell.imports
     ]
+    for entry in (entry for entry in entries if entry.row.repeats):
+        if (
+            entry.right_SN is not None
+            and (rest_SN := np.delete(entry.right_SN, entry.history.cell.repeats.places, 1)).size
+        ):
+            entry.row.accuracy_without_repeats = float(rest_SN.mean())
     for study in {history.study.name: history.study for history in histories}.values():
         for entry, comparison in compare([one for one in entries if one.row.study == study.name], study.compare):
             entry.row.comparisons.append(comparison)

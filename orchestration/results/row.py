@@ -74,6 +74,9 @@ class Row:
     data_notes: list[str]
     comparisons: list[Comparison] = field(default_factory=list)
     traceback: str | None
+    images: dict[str, int] | None
+    repeats: dict[str, int] | None
+    accuracy_without_repeats: float | None = None
 
     @property
     def conditions(self) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """The runner that does a plan's encoding and fits by plain calls. Its subclass `RayRunner` spreads them over Ray."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ import torch
 
 from orchestration.planning.resources import NodeType, Pool, encoding_pool, this_machine, trial_pool
 from orchestration.progress import progress
+from orchestration.runtime.rates import note_rate
 from orchestration.search.history import History
 from orchestration.search.schedule import Fit, Schedule
 from search_spaces.sections import Resources
@@ -65,8 +67,10 @@ class Runner(ExitStack):
         unit = "images" if any(job.images for job in jobs) else "texts"
         counts = [job.images if unit == "images" else len(job.texts) for job in jobs]
         title = f"{'Detecting' if isinstance(model, Detection) else 'Encoding'} with {model.name}"
+        started = time.monotonic()
         with progress(title, sum(counts), unit) as advance:
             self._encode(load, jobs, pool, lambda number: advance(counts[number]))
+        note_rate(self.home, (model.name, unit, pool.device), sum(counts), time.monotonic() - started)
 
     def search(self, histories: Sequence[History], on_change: Callable[[History], None]) -> None:
         """Run each trial and confirmation that the cells lack. `on_change` is called when a cell gains a record."""

@@ -1,19 +1,21 @@
 """A study as it is kept in the home: its cells, with their data fingerprinted and their spaces resolved."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from typing import Any
 
 from pydantic import ValidationInfo, field_validator
 
 from cbm.controls import Control
 from cbm.errors import InputError, suggestion
+from cbm.interface import Input
 from cbm.late import key_fields
 from cbm.metric_table import METRICS, Metric, plugin_metric
+from orchestration.search.run_state import read_state, study_folder
 from search_spaces.dimensions import Choice, Settings, Space
 from search_spaces.plugins import Plugin, code_of
 from search_spaces.sections import Judge
 from search_spaces.study import Objective
+from workloads.features.repeats import Repeats
 from workloads.storage import Home, Value, named
 from workloads.trials.records import Exam, Fold, Job, Setup, context
 
@@ -50,6 +52,13 @@ class Cell(Value):
     search_exams: tuple[Exam, ...] = ()
     """What its confirmed models are scored on, and what its trials are, for the objective."""
     imports: tuple[Imported, ...] = ()
+    images: dict[str, int] | None = None
+    """The size of each split, with the shots drawn."""
+    uneven: bool = False
+    """Whether the test split's classes are far from even."""
+    repeats: Repeats = Repeats()
+    kinds: tuple[Input, ...] | None = None
+    """The encoder's features that it reads. None where the stored study does not say."""
     fingerprint: str
     """A hash of the training, validation and test images, before any shots are drawn."""
     search: Fold
@@ -98,6 +107,11 @@ class StoredStudy(Value):
     cells: tuple[Cell, ...]
     metric_plugins: dict[str, Plugin] = {}
     compare: tuple[tuple[str, str], ...] = ()
+    given: dict[str, Any] | None = None
+    """The study file's values, with defaults filled in and paths made absolute."""
+    sources: tuple[str, ...] | None = None
+    """The folders of its images that lie within the home. None where the stored study does not say."""
+    versions: dict[str, str] = {}
 
     def metric(self, name: str) -> Metric:
         """A built-in or a plug-in metric, as far as tables and the search need it."""
@@ -110,8 +124,8 @@ class StoredStudy(Value):
         return study_folder(self.name)
 
 
-def study_folder(name: str) -> str:
-    return f"studies/{named(name, name)}"
+class NotPlannedYet(InputError):
+    """A study that has started, but whose cells are not stored yet."""
 
 
 def stored_studies(home: Home) -> list[StoredStudy]:
@@ -122,16 +136,8 @@ def stored_studies(home: Home) -> list[StoredStudy]:
 def stored_study(home: Home, name: str) -> StoredStudy:
     if study := home.find(f"{study_folder(name)}/study.json", StoredStudy):
         return study
+    if state := read_state(home, study_folder(name)):
+        raise NotPlannedYet(f"{name} has no results yet. {state}")
     names = [study.name for study in stored_studies(home)]
     remedy = suggestion(name, names) if names else "Run one first, or give its --home."
     raise InputError(f"{home.root} holds no study named {name!r}. {remedy}")
-
-
-@contextmanager
-def study_lock(home: Home, name: str) -> Iterator[Callable[[], None]]:
-    """Lock a study, since two runs would each spend its whole budget. Yields a check that the lock is still held."""
-    busy = f"the study {name!r} is already running in {home.root}. Wait for it, or stop it."
-    with ExitStack() as locks:
-        for one in dict.fromkeys([home.local, home]):
-            check = locks.enter_context(one.at(f"{study_folder(name)}/.lock").lock(busy))
-        yield check

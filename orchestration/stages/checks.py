@@ -6,7 +6,7 @@ import numpy as np
 
 from cbm.errors import InputError
 from orchestration.planning.plan import Plan
-from orchestration.planning.resolving import resolve
+from orchestration.planning.resolving import resolve, store_study
 from orchestration.runtime.runner import Runner
 from orchestration.tracking.store import open_experiment
 
@@ -19,9 +19,10 @@ def describe(plan: Plan) -> list[str]:
 
 def run(plan: Plan, runner: Runner) -> None:
     _check_repeats(plan)
-    if len(plan.study.encoder) > 1:
-        resolve(plan)  # Refuses two names for the same weights.
+    study = resolve(plan)  # Refuses two names for the same weights.
     open_experiment(plan.home, plan.study.name)  # A wrong tracking address shows now.
+    if not plan.home.exists(f"{study.folder}/study.json"):
+        store_study(plan, study)  # So that its leaderboard can be read while it encodes.
 
 
 def _check_repeats(plan: Plan) -> None:

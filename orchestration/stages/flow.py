@@ -1,9 +1,10 @@
 """The commands that plan a study and take it through its stages. Each stage does only what the home lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cbm.errors import InputError
 from orchestration.planning.disk import check_disk, free_bytes, in_units, needed_bytes
@@ -14,8 +15,9 @@ from orchestration.results.row import Row
 from orchestration.runtime.node_checks import refuse_a_jobs_own_folder
 from orchestration.runtime.ray_runner import RayRunner
 from orchestration.runtime.runner import Runner
-from orchestration.search.cells import study_lock
-from orchestration.stages import checks, download, encode, generate, pack, search
+from orchestration.runtime.time_left import time_left
+from orchestration.search.run_state import recording_state, study_lock, working_in
+from orchestration.stages import checks, download, encode, generate, pack, repeats, search
 from orchestration.stages.recovery import remove_abandoned_files, with_recovery
 from search_spaces.study import Study
 from workloads.storage import Home
@@ -28,6 +30,7 @@ STAGES = {
     generate: "Generate",
     checks: "Check",
     encode: "Encode",
+    repeats: "Look for repeats",
     search: "Search and confirm",
 }
 """The stages in order, with their titles. Each is a module that can `describe` its part of a plan, and `run` it."""
@@ -35,26 +38,42 @@ STAGES = {
 
 def plan_study(study: Study, home: Home) -> list[str]:
     """The lines that `cbmlab plan` prints."""
+    return described_plan(study, home)[0]
+
+
+def described_plan(study: Study, home: Home) -> tuple[list[str], dict[str, Any]]:
+    """A study's plan as lines of text, and as values for JSON."""
     with _runner(study, home) as runner:
         plan, pool = _plan(study, home, runner), runner.trial_pool()
+        times = time_left(plan, runner)
     cells = len(plan.cells) + sum(ahead.cells for ahead in plan.estimates.values())
-    lines = [f"Study {study.name}: {cells:,} cells, in {home.root}"]
+    lines, work = [f"Study {study.name}: {cells:,} cells, in {home.root}"], {}
     for stage, title in STAGES.items():
-        if work := list(stage.describe(plan)):
-            lines += ["", title, *(f"  {line}" for line in work)]
+        if own := list(stage.describe(plan)):
+            lines, work[title] = [*lines, "", title, *(f"  {line}" for line in own)], own
     bounded = ", beside the features that are only bounded" if plan.estimates else ""
     free = "" if home.remote else f" Its disk has {in_units(free_bytes(home))} free."
     lines += ["", f"The home needs {in_units(needed_bytes(plan))} more{bounded}.{free}"]
-    lines += [f"Trials run on {pool.device}, {pool.size:,} at a time."]
+    lines += [f"Trials run on {pool.device}, {pool.size:,} at a time.", str(times)]
     if not plan.exact:
         lines.append("These are upper bounds: a run may find that it holds the same images or weights already.")
-    return lines
+    values = {"name": study.name, "cells": cells, "datasets": {name: _dataset(plan, name) for name in study.datasets}}
+    return lines, values | {"work": work, "bytes": needed_bytes(plan), "time": vars(times), "exact": plan.exact}
+
+
+def _dataset(plan: Plan, name: str) -> dict[str, Any]:
+    parts = [cell.slice for cell in plan.cells if cell.slice.dataset == name]
+    if not parts:
+        return dict.fromkeys(("classes", "prompts", "splits")) | {"warnings": ["It is not downloaded or unpacked yet."]}
+    part = max(parts, key=lambda part: len(part.classes))
+    splits = {split: len(getattr(part.whole, split)) for split in ("train", "val", "test")}
+    found = {"classes": part.classes, "prompts": part.spoken, "splits": splits, "split": part.split}
+    return found | {"warnings": plan.warnings[name], "notes": part.notes}
 
 
 def run_study(study: Study, home: Home) -> list[Row]:
     def work(plan: Plan, runner: Runner) -> list[Row]:
-        with study_lock(home, study.name) as runner.check_lock:
-            remove_abandoned_files(home)
+        with study_lock(home, study.name) as runner.check_lock, recording_state(home, study.name):
             carry_out(plan, runner, *STAGES)
             return stored_leaderboard(home, study.name)
 
@@ -74,13 +93,22 @@ def pack_study(study: Study, home: Home) -> Plan:
         return plan
 
     refuse_a_jobs_own_folder(home)
-    return with_recovery(home, work)
+    with _in_home(home):
+        return with_recovery(home, work)
 
 
 def with_plan(study: Study, home: Home, work: Callable[[Plan, Runner], T]) -> T:
     """Plan the study and do some work on it. After a damaged file has been removed, both start again."""
-    with _runner(study, home) as runner:
+    refuse_a_jobs_own_folder(home)
+    with _in_home(home), _runner(study, home) as runner:
         return with_recovery(home, lambda: work(_plan(study, home, runner), runner))
+
+
+@contextmanager
+def _in_home(home: Home) -> Iterator[None]:
+    """Mark the home as in use. If no other job is using it, first remove what killed ones left half-written."""
+    with working_in(home, if_alone=lambda: remove_abandoned_files(home)):
+        yield
 
 
 def carry_out(plan: Plan, runner: Runner, *stages: ModuleType) -> Plan:

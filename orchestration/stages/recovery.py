@@ -1,7 +1,6 @@
 """Recovering from damaged files. All that the home holds follows from a study's inputs, so it can be made again."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,17 +15,18 @@ from workloads.trials.saved_models import check_model
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_ABANDONED_SECONDS = 24 * 3600
 _WRITTEN_TO = (
-    "*",
-    "cache/stages",
-    "cache/checkpoints/*",
-    "downloads/*",
-    "features/*/*",
-    "models/*",
-    "studies/*",
-    "studies/*/*",
+    "",
+    "*/",
+    "cache/*/",
+    "cache/checkpoints/*/",
+    "downloads/*/",
+    "features/*/*/",
+    "models/*/",
+    "studies/*/",
+    "studies/*/*/",
 )
+_SCRATCH = ("cache/unpack/*", "cache/encode/*", "cache/node-checks/*", "cache/tickets/*")
 
 
 def with_recovery(home: Home, work: Callable[[], T]) -> T:
@@ -68,12 +68,12 @@ def forget_faults(histories: Sequence[History]) -> bool:
 
 
 def remove_abandoned_files(home: Home) -> None:
-    """Delete the half-written files that killed processes left behind."""
-    for pattern in (*(f"{folder}/.*.partial" for folder in _WRITTEN_TO), "cache/unpack/*"):
-        for partial in home.on_disk("").glob(pattern):
+    """Delete the half-written files that killed jobs left behind. No other job may be using the home."""
+    # safetensors writes a temporary file of its own beside ours.
+    for pattern in (*(folder + name for folder in _WRITTEN_TO for name in (".*.partial", ".tmp*")), *_SCRATCH):
+        for partial in list(home.on_disk("").glob(pattern)):
             with suppress(OSError):
-                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
-                    storage(partial).remove()
+                storage(partial).remove()
 
 
 def _discard(home: Home, where: str) -> None:

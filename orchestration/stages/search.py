@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from cbm.errors import Damaged, InputError
 from orchestration.planning.plan import Plan
 from orchestration.planning.resolving import resolve, store_study
+from orchestration.runtime.rates import note_fit_rates
 from orchestration.runtime.runner import Runner
 from orchestration.search.history import History, read_histories
 from orchestration.stages.judge import judge_models, most_requests
@@ -48,10 +49,15 @@ def run(plan: Plan, runner: Runner) -> None:
 
     try:
         tracker.follow(histories)
+        tracker.announce(
+            histories, "This study is running. Its rows fill in below, and its verdict follows when it ends."
+        )
         runner.search(histories, on_change)
+        note_fit_rates(histories)
         judge_models(home, plan.study, histories)
     except BaseException:
         tracker.follow(histories, running=False)
+        tracker.announce(histories, "This study was stopped before its end. The same command goes on with it.")
         raise
     for history in histories:
         for text in list(history.crashes())[:1]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cbm.errors import Damaged, InputError
+from orchestration.served_model import write_home_hint
 from workloads.storage import Home, Value, named, without_secrets
 from workloads.storage.disk import reporting_full_disk
 from workloads.storage.s3_client import keep_boto_local
@@ -27,13 +28,17 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
-_COLUMNS = ("test/accuracy", "test/accuracy_std", "test/cea", "val/accuracy", "concepts")
-_VIEW = {"selectedColumns": ["tags.`row`", *(f"metrics.`{metric}`" for metric in _COLUMNS)]}
+_COLUMNS = ("test/accuracy", "test/accuracy_std", "test/concept_auroc", "test/cea", "val/accuracy", "concepts")
+_VIEW = {"selectedColumns": ["tags.`rank`", "tags.`row`", *(f"metrics.`{metric}`" for metric in _COLUMNS)]}
 
 
 def experiment_page(experiment: str) -> str:
     """The link to an experiment's runs with their main metrics. Without it a new browser opens MLflow's traces."""
     return f"#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey=cbmlab"
+
+
+def run_page(experiment: str, run: str) -> str:
+    return f"#/experiments/{experiment}/runs/{run}?workflowType=machine_learning"
 
 
 def report_page(experiment: str, run: str) -> str:
@@ -83,13 +88,21 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
     uri = tracking_uri(home)
     own = not os.environ.get("MLFLOW_TRACKING_URI")
+    if not is_server(uri) and not re.match(r"(?!file:)[\w+]+://", uri):
+        raise InputError(
+            f"MLFLOW_TRACKING_URI is {uri!r}, a folder, and MLflow no longer keeps runs in one. Set it to a database, "
+            "as in sqlite:///mlflow.db, or to a server's address, or unset it to log to the home."
+        )
+    # Databricks names an experiment by its place in the workspace.
+    title = f"/Shared/cbmlab {name.replace('/', ' ')}" if uri.startswith("databricks") and name[0] != "/" else name
     try:
         # Processes that create one SQLite store at the same time leave it broken for good.
         with home.local.at(".mlflow.lock").lock(), reporting_full_disk(home.on_disk("")):
             if own:
                 _check_store(home.on_disk("mlflow.db"))
+                _follow_move(home)
             client = MlflowClient(uri)
-            experiment = client.get_experiment_by_name(name)
+            experiment = client.get_experiment_by_name(title)
     except Exception as error:
         if own or isinstance(error, InputError):
             raise
@@ -103,7 +116,7 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
         folder = (home.local if own else home).path(f"mlflow-artifacts/{named(name, name)}")
         artifacts = None if is_server(uri) else folder.as_uri() if isinstance(folder, Path) else str(folder)
         tags = {"mlflow.experimentKind": "custom_model_development", "mlflow.sharedViewState.cbmlab": json.dumps(_VIEW)}
-        return client, client.create_experiment(name, artifacts, tags)
+        return client, client.create_experiment(title, artifacts, tags)
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     return client, experiment.experiment_id
@@ -112,6 +125,25 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
 def _has_no_traceback(record: logging.LogRecord) -> bool:
     """A log filter that drops tracebacks. MLflow logs a database's error at length, then raises it for us to report."""
     return not record.exc_info
+
+
+def _follow_move(home: Home) -> None:
+    """Point the store's artifacts at the home's present place. MLflow keeps absolute ones, and cannot change them."""
+    if not (file := home.on_disk("mlflow.db")).exists():
+        return
+    here = f"{home.on_disk('mlflow-artifacts').as_uri()}/"
+    with closing(sqlite3.connect(file, timeout=60)) as store, store:
+        if not store.execute("select 1 from sqlite_master where name = 'runs'").fetchone():
+            return
+        found = (
+            re.fullmatch("(file:.*/mlflow-artifacts/)[^/]+", at)
+            for (at,) in store.execute("select artifact_location from experiments")
+        )
+        for before in (earlier := {match[1] for match in found if match} - {here}):
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                store.execute(f"update {table} set {column} = replace({column}, ?, ?)", (before, here))
+    for folder in home.on_disk("mlflow-artifacts").glob("*/*/artifacts/model/data/cbmlab") if earlier else ():
+        write_home_hint(folder, home.root)
 
 
 def _check_store(file: Path) -> None:

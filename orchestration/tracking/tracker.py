@@ -1,40 +1,40 @@
 """Mirroring the records into MLflow: one experiment per study, one run per cell, and its fits nested under that."""
 
 import logging
-import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from cbm.metric_table import stored_name
 from orchestration.report import report_file, update_report
 from orchestration.results.cell_rows import cell_row
+from orchestration.results.comparisons import Entry
 from orchestration.results.leaderboard import ranked_entries
 from orchestration.results.row import Row
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.history import History
-from orchestration.tracking.store import experiment_page, home_id, open_experiment, report_page
-from orchestration.tracking.summary import description
+from orchestration.tracking.run_contents import (
+    Metrics,
+    cell_name,
+    fit_metrics,
+    metric_name,
+    parameters,
+    row_metrics,
+    row_tags,
+)
+from orchestration.tracking.store import experiment_page, home_id, open_experiment, report_page, run_page
+from orchestration.tracking.summary import experiment_description, loading_lines, summary_description
 from search_spaces.dimensions import Settings
-from search_spaces.rows import spell
-from workloads.storage import Home, digest, named, place
+from workloads.storage import Home, digest, place
 from workloads.trials.records import Fold, Record
 
 log = logging.getLogger(__name__)
 
 _HOME, _ID, _RESULT, _PARENT = "cbmlab.home", "cbmlab.id", "cbmlab.result", "mlflow.parentRunId"
 _STATUSES = {"complete": "FINISHED", "failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
-_ROW_FIELDS = {
-    "accuracy_std": "test/accuracy_std",
-    "val_accuracy": "val/accuracy",
-    "trials": "trials",
-    "seeds": "seeds",
-}
-_MODEL_TAGS = ("row", "method", "encoder", "encoder_fingerprint", "scorer", "bank", "detector", "control")
-_DATA_TAGS = ("dataset", "split", "shots", "classes")
 _SECONDS_BETWEEN_TRIES = 60
-_Metrics = list[tuple[str, float, int]]
+_NOTE, _OWN_NOTE = "mlflow.note.content", "cbmlab.note"
 
 
 @dataclass
@@ -50,6 +50,7 @@ class Tracker:
     def __init__(self, home: Home, study: StoredStudy) -> None:
         self._home, self._study = home, study
         self._client, self._experiment = open_experiment(home, study.name)
+        self._name = self._client.get_experiment(self._experiment).name
         self._home_id = home_id(home)
         self._runs: dict[str, _Run] = {}
         self._resume_at = 0.0
@@ -82,11 +83,28 @@ class Tracker:
             name for one in entries if not one.imported for name in self._sync(one.history, one.row, running=False)
         }
         wanted |= {self._sync_imported(one.history.cell, one.row) for one in entries if one.imported}
-        for history in histories:
-            self._sync_model(self._runs[history.cell.id])
-        wanted.add(self._sync_summary(rows, stamp))
+        for entry in (entry for entry in entries if not entry.imported):
+            self._sync_model(self._runs[entry.history.cell.id], entry)
+        wanted.add(summary := self._sync_summary(rows, stamp))
+        links = (page(self._experiment, self._runs[summary].id) for page in (report_page, run_page))
+        self._client.set_experiment_tag(self._experiment, _NOTE, experiment_description(rows, *links))
         for name in self._runs.keys() - wanted:
             self._client.delete_run(self._runs.pop(name).id)
+
+    def announce(self, histories: Sequence[History], state: str) -> None:
+        """Say in the experiment's description that the study is not at its end, if it is not."""
+        if not self._resume_at and any(any(history.fits_left()) for history in histories):
+            with suppress(Exception):  # `follow` warns of a store that fails.
+                self._client.set_experiment_tag(self._experiment, _NOTE, state)
+
+    def forget(self) -> None:
+        """Move this home's runs to MLflow's deleted ones, and the experiment too unless it holds other runs."""
+        for run in self._runs.values():
+            self._client.delete_run(run.id)
+        if not self._client.search_runs([self._experiment], max_results=1):
+            # Under another name, or a new study of this one would bring it back with all its runs.
+            self._client.rename_experiment(self._experiment, f"{self._name} (deleted {self._experiment})")
+            self._client.delete_experiment(self._experiment)
 
     def pages(self) -> dict[str, str]:
         """Where in MLflow's UI the study's runs are, and its report if it has one."""
@@ -102,31 +120,40 @@ class Tracker:
         tags = {"kind": "summary", "cbmlab_version": version("cbmlab")}
         run = self._runs.get(name) or self._create(name, "Leaderboard and report", tags, time.time())
         if run.status == "RUNNING":
-            note = description(rows, report_page(self._experiment, run.id))
-            self._log(run, {}, [], {"mlflow.note.content": note}, time.time())
+            note = summary_description(rows, report_page(self._experiment, run.id))
+            self._log(run, {}, [], {_NOTE: note}, time.time())
             page = report_file(self._home, self._study.folder)
             self._client.log_text(run.id, page.read_bytes().decode(), page.name)
             self._set_status(run, "FINISHED", time.time())
         return name
 
     def _sync_imported(self, beside: Cell, row: Row) -> str:
-        name = f"imported/{digest(row.conditions, row.row, row.runs, row.note)}"
-        tags = _row_tags(row) | {"kind": "leaderboard", "status": row.status, "reason": str(row.note)}
+        name = f"imported/{digest(row.conditions, row.row, row.runs, row.note, row.rank)}"
+        tags = row_tags(row) | {
+            "kind": "leaderboard",
+            "status": row.status,
+            "reason": str(row.note),
+            "rank": str(row.rank),
+        }
         run = self._runs.get(name) or self._create(
-            name, _cell_name(beside.model_copy(update={"row": row.row}), self._study), tags, time.time()
+            name, cell_name(beside.model_copy(update={"row": row.row}), self._study), tags, time.time()
         )
         if run.status == "RUNNING":
-            self._log(run, {}, _row_metrics(row), {}, time.time())
+            self._log(run, {}, row_metrics(row), {}, time.time())
             self._set_status(run, "FINISHED", time.time())
         return name
 
-    def _sync_model(self, run: _Run) -> None:
-        if run.tags.get("model") and "model_uri" not in run.tags and place(run.tags["model"]).exists():
+    def _sync_model(self, run: _Run, entry: Entry) -> None:
+        """Log a row's model, and say in its run how to use it, unless someone has written a description there."""
+        if run.tags.get("model") and "model_uri" not in run.tags and (place(run.tags["model"]) / "model.json").exists():
             from orchestration.served_model import as_mlflow_model
 
             with as_mlflow_model(place(run.tags["model"]), self._home.root) as folder:
                 self._client.log_artifacts(run.id, str(folder), "model")
             self._log(run, {}, [], {"model_uri": f"runs:/{run.id}/model"}, time.time())
+        note = loading_lines(self._home, entry, run.tags.get("model_uri"))
+        if run.tags.get(_NOTE) != note and run.tags.get(_OWN_NOTE, digest("")) == digest(run.tags.get(_NOTE, "")):
+            self._log(run, {}, [], {_NOTE: note, _OWN_NOTE: digest(note)}, time.time())
 
     def _load(self) -> None:
         found, token = [], None
@@ -149,10 +176,11 @@ class Tracker:
         fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
         folds = {fold.seed: (number, fold) for number, fold in enumerate(cell.confirmations, 1)}
         fits += [(f"seed {folds[run.seed][0]}", run, folds[run.seed][1]) for run in history.confirmations()]
-        counted = {record.key for record in history.counted}
+        counted, best = {record.key for record in history.counted}, history.best() if history.searched else None
         names = [cell.id]
         for title, record, fold in fits:
             standing = {_PARENT: parent, "counted": str(fold.confirms or record.key in counted).lower()}
+            standing |= {} if fold.confirms else {"chosen": str(best is not None and record.key == best.key).lower()}
             names.append(self._sync_fit(cell, row, standing, title, record, fold))
         return names
 
@@ -166,7 +194,7 @@ class Tracker:
             # A run's settings cannot be changed, so a new result needs a new run.
             self._client.delete_run(self._runs.pop(cell.id).id)
         tags = {
-            **_row_tags(row),
+            **row_tags(row),
             "kind": "leaderboard",
             "status": row.status,
             "seed": str(self._study.seed),
@@ -174,14 +202,18 @@ class Tracker:
             # A count of the trials so far would cost a write for each of them.
             "reason": (row.note or "") if finished or not running else "",
         }
-        run = self._runs.get(cell.id) or self._create(cell.id, _cell_name(cell, self._study), tags, time.time())
-        metrics: _Metrics = []
+        run = self._runs.get(cell.id) or self._create(cell.id, cell_name(cell, self._study), tags, time.time())
+        metrics: Metrics = []
         if finished:
             tags |= {_RESULT: str(result), "model": row.model or "", "cbmlab.row": digest(row.as_dict())}
-            metrics = _row_metrics(row)
+            metrics = row_metrics(row)
+            tags |= {} if running else {"rank": str(row.rank or "")}
             tags |= {f"{metric}_judge": found["judge"] for metric, found in (row.judged or {}).items()}
         if tags.items() - run.tags.items():
-            self._log(run, (row.params or {}) if finished else {}, metrics, tags, time.time())
+            # A run that has its result has its settings, which MLflow would refuse in any other spelling.
+            self._log(
+                run, (row.params or {}) if finished and _RESULT not in run.tags else {}, metrics, tags, time.time()
+            )
         status = _STATUSES[row.status] if finished or not running else "RUNNING"
         if run.status != status:
             self._set_status(run, status, time.time())
@@ -194,7 +226,7 @@ class Tracker:
         run = self._runs.get(name)
         if run is None:
             tags = {
-                **_row_tags(row),
+                **row_tags(row),
                 **standing,
                 "kind": "confirmation" if fold.confirms else "trial",
                 "status": record.status,
@@ -206,16 +238,14 @@ class Tracker:
                 **({"reason": record.reason} if record.reason else {}),
                 **({"traceback": record.traceback[-5000:]} if record.traceback else {}),
             }
-            run = self._create(name, f"{_cell_name(cell, self._study)} / {title}", tags, record.started)
+            run = self._create(
+                name,
+                f"{title}{f' ({record.status})' * (record.status != 'complete')}: {cell_name(cell, self._study)}",
+                tags,
+                record.started,
+            )
         if run.status == "RUNNING":
-            # Curves have names of their own, or a pruned trial's last point would pass for its score.
-            metrics = [(f"curve/{key}", value, step) for step, point in record.curve for key, value in point.items()]
-            metrics += [(key, value, 0) for key, value in record.metrics.items()]
-            metrics += [("curve/test/corrected_accuracy", value, count) for count, value in record.corrections]
-            for order, curve in (record.truth.curves if record.truth else {}).items():
-                metrics += [(f"curve/test/corrected_{order}", value, count) for count, value in curve]
-            metrics += [(f"fit/{key}", value, 0) for key, value in record.facts.items()]
-            self._log(run, record.settings, metrics, {}, record.ended)
+            self._log(run, record.settings, fit_metrics(record, fold.confirms), {}, record.ended)
             self._set_status(run, _STATUSES[record.status], record.ended)
         if standing.items() - run.tags.items():
             self._log(run, {}, [], standing, record.ended)
@@ -227,13 +257,13 @@ class Tracker:
         self._runs[name] = _Run(created.info.run_id, "RUNNING", tags)
         return self._runs[name]
 
-    def _log(self, run: _Run, settings: Settings, metrics: _Metrics, tags: Mapping[str, str], when: float) -> None:
+    def _log(self, run: _Run, settings: Settings, metrics: Metrics, tags: Mapping[str, str], when: float) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         self._client.log_batch(
             run.id,
-            [Metric(_metric_name(name), value, int(1000 * when), step) for name, value, step in metrics],
-            [Param(name, spell(value)) for name, value in settings.items()],
+            [Metric(metric_name(name), value, int(1000 * when), step) for name, value, step in metrics],
+            [Param(name, value) for name, value in parameters(settings).items()],
             [RunTag(name, value) for name, value in tags.items()],
         )
         run.tags.update(tags)
@@ -244,39 +274,3 @@ class Tracker:
         else:
             self._client.set_terminated(run.id, status, int(1000 * when))
         run.status = status
-
-
-def _row_metrics(row: Row) -> _Metrics:
-    values = {stored_name(name): value for name, value in row.means.items()}
-    values |= {name: row[key] for key, name in _ROW_FIELDS.items()}
-    values |= {f"extra/{name}": value for name, value in row.extra_tests.items()}
-    values["test/over_control"] = row.over_control["by"] if row.over_control else None
-    for name, (low, high) in row.intervals.items():
-        values |= {f"test/{name}_low": low, f"test/{name}_high": high}
-    for name, found in (row.judged or {}).items():
-        values |= {f"test/{name}_{key}": value for key, value in found.items() if key not in ("judge", "mean")}
-    return [(name, value, 0) for name, value in values.items() if value is not None]
-
-
-def _metric_name(name: str) -> str:
-    """A name that MLflow takes. One with a user's other characters keeps its plain ones, and ends in a hash."""
-    group, slash, own = name.partition("/")
-    return name if group != "extra" or re.fullmatch(r"\w[\w -]*", own) else f"{group}{slash}{named(own, own)}"
-
-
-def _cell_name(cell: Cell, study: StoredStudy) -> str:
-    sampling = cell.setup.sampling
-    parts = [
-        cell.row,  # First, since MLflow's list shows only a name's start.
-        cell.dataset,
-        sampling.class_count and f"{sampling.class_count} classes",
-        sampling.shots and f"{sampling.shots}-shot",
-        any(other.setup.encoder.name != cell.setup.encoder.name for other in study.cells) and cell.setup.encoder.name,
-    ]
-    return " / ".join(part for part in parts if isinstance(part, str))
-
-
-def _row_tags(row: Row) -> dict[str, str]:
-    tags = {name: row[name] for name in (*_MODEL_TAGS, *_DATA_TAGS)}
-    tags |= {"skipped_images": len(row.skipped_images) or None, "cbmlab_version": version("cbmlab")}
-    return {name: str(value) for name, value in tags.items() if value is not None}

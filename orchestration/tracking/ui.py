@@ -6,8 +6,10 @@ import sys
 
 from cbm.errors import Busy, InputError
 from orchestration.progress import say
-from orchestration.search.cells import stored_studies, study_lock
+from orchestration.search.cells import stored_studies
 from orchestration.search.history import read_histories
+from orchestration.search.run_state import study_lock
+from orchestration.tracking.server import ARTIFACTS
 from orchestration.tracking.store import is_server, keep_mlflow_local, tracking_uri
 from orchestration.tracking.tracker import Tracker
 from workloads.storage import Home, without_secrets
@@ -32,7 +34,7 @@ def open_ui(home: Home, port: int) -> None:
             say(f"{study.name} is running, and keeps MLflow up to date itself.")
             tracker = Tracker(home, study)
         lines += [f"{study.name}, {kind}: {server}/{page}" for kind, page in tracker.pages().items()]
-    links = "\n".join(lines)
+    links = "\n".join([*lines, f"All studies: {server}/#/experiments?workflowType=machine_learning"])
     if is_server(uri):
         print(links)
         return
@@ -47,10 +49,11 @@ def open_ui(home: Home, port: int) -> None:
     environment = {
         **os.environ,
         "MLFLOW_BACKEND_STORE_URI": uri,
+        ARTIFACTS: str(home.on_disk("mlflow-artifacts")),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
     command += ["--artifacts-destination", str(home.on_disk("mlflow-artifacts"))]
-    command += ["--uvicorn-opts", "--log-level warning"]
+    command += ["--app-name", "cbmlab", "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, command, environment)

@@ -56,7 +56,7 @@ class Classifier:
         if not (folder / "model.json").is_file():
             raise InputError(
                 f"{os.fspath(model)!r} is not a saved model. "
-                "Give a row's `model` from `cbmlab leaderboard NAME --format json`."
+                "Give STUDY/ROW to a command, or a row's `model` from `cbmlab leaderboard NAME --format json`."
             )
         own = str(folder.parent.parent) if (folder.parent.parent / "encoders").is_dir() else None
         self._home, self._place = Home.locate(home or own), (Home(folder.parent), folder.name)

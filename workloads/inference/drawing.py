@@ -15,6 +15,7 @@ def style() -> AbstractContextManager[None]:
             "text.parse_math": False,
             "text.usetex": False,
             "svg.fonttype": "none",  # The reader's browser has fonts for every script.
+            "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
             "font.size": 9,
             "axes.titlesize": 10,
             "axes.spines.top": False,

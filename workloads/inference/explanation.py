@@ -41,6 +41,20 @@ def explained(
     return found | {"logit": logit, "concepts": concepts, "others": others, "bias": bias}
 
 
+def against(
+    model: Model, levels: Levels, scores_M: Tensor, answer: int, truth: int, top: int
+) -> list[tuple[str, float]]:
+    """The concepts that did most to put the answer ahead of the true class, each with its part of that lead."""
+    assert model.concepts is not None
+    parts_M = contributions(model, levels, scores_M, answer)[0] - contributions(model, levels, scores_M, truth)[0]
+    order = parts_M.argsort(descending=True, stable=True)[:top].tolist()
+    return [
+        ("NOT " * bool(scores_M[m] <= levels.mean_M[m]) + model.concepts[m], float(parts_M[m]))
+        for m in order
+        if parts_M[m] > 0
+    ]
+
+
 def terms(explanation: Explanation) -> list[tuple[str, float]]:
     """The labelled terms that add up to the logit. A concept that counts by its absence is marked NOT."""
     named = [

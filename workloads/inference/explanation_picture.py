@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure, SubFigure
 from PIL import Image
 
@@ -16,6 +17,8 @@ from workloads.inference.explanation import Explanation, terms
 
 MOST_IMAGES = 16
 _FORMATS, _MAPS_IN_A_ROW = (".png", ".svg", ".pdf", ".jpg"), 5
+_LIGHT = LinearSegmentedColormap.from_list("attention", [(1, 1, 0, 0), (1, 0.75, 0, 0.55), (0.9, 0, 0, 0.8)])
+"""Clear where there is no attention, so that the image stays in view."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,9 @@ def _draw_attention(part: SubFigure, panel: Panel) -> None:
     for axes in grid:
         axes.set_axis_off()
     for axes, attention_T, (name, _) in zip(grid, panel.attention_TM.T, terms(panel.explanation), strict=False):
-        patches = Image.fromarray((attention_T[1:] / max(attention_T[1:].max(), 1e-30)).reshape(side, side))
-        light = np.asarray(patches.resize((width, height), Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
-        axes.imshow((np.asarray(panel.crop) * (0.15 + 0.85 * light)).astype(np.uint8))
+        shares = attention_T[1:] / max(attention_T[1:].max(), 1e-30)
+        axes.imshow(panel.crop.convert("L"), cmap="gray", vmin=-80, vmax=255)
+        place = (-0.5, width - 0.5, height - 0.5, -0.5)
+        drawn = axes.imshow(shares.reshape(side, side), _LIGHT, vmin=0, vmax=1, extent=place, interpolation="bicubic")
         axes.set_title(f"{wrapped(name, 26)}\n({attention_T[1:].sum():.0%} on patches)", fontsize=8)
+    part.colorbar(drawn, ax=grid, shrink=0.7, label="Attention ÷ its peak")

@@ -120,7 +120,7 @@ def node_folder() -> Path:
 
 @contextmanager
 def reporting_full_disk(folder: Path) -> Iterator[None]:
-    """Turn a full disk into an InputError that names its mount point. safetensors and SQLite have their own words."""
+    """Turn a full or read-only disk into an InputError that names it. safetensors and SQLite have their own words."""
     try:
         yield
     except InputError:
@@ -131,5 +131,11 @@ def reporting_full_disk(folder: Path) -> Iterator[None]:
             disk = next(above for above in (folder, *folder.absolute().parents) if above.is_mount())
             raise InputError(
                 f"the disk of {disk} is full. Finished work is kept: free some space, and run the same command again."
+            ) from error
+        if getattr(error, "errno", None) in (errno.EROFS, errno.EACCES) and not os.access(
+            nearest_existing(folder), os.W_OK
+        ):
+            raise InputError(
+                f"{folder} is read-only. Its results can be read, but this command needs a --home that it can write to."
             ) from error
         raise

@@ -23,10 +23,12 @@ class StoredCheckpoints(Checkpoints):
         self._seconds = _DEFAULT_SECONDS if seconds is None else seconds
         self.started = self._saved = time.time()
         """When the fit began, moved back by the time that a loaded checkpoint took, so that all its seconds count."""
-        self.resumed = self._used = False
+        self.resumed = self._used = self._stepped = False
 
     def due(self) -> bool:
-        return time.time() - self._saved >= self._seconds
+        # Never before a step is taken, or a fit that always dies at one step would seem to get on.
+        stepped, self._stepped = self._stepped, True
+        return stepped and time.time() - self._saved >= self._seconds
 
     def save(self, name: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
         # Copies, since safetensors refuses tensors that share memory.
@@ -35,6 +37,7 @@ class StoredCheckpoints(Checkpoints):
         self._saved, self._used = time.time(), True
 
     def load(self, name: str) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        self._stepped = False
         try:
             tensors, facts = self._home.read_tensors(self._file(name))
         except Damaged:

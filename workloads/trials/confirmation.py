@@ -28,7 +28,13 @@ def confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]
     test, examples = outcome.split, _examples(outcome, job.fold.seed)
     scores = Mapped(model.scores, test.features, model.head.bias.device)[examples]
     predictions = Predictions(
-        test.labels_N, outcome.predictions_N, outcome.association_CM, examples, scores, outcome.probabilities_N
+        test.labels_N,
+        outcome.predictions_N,
+        outcome.association_CM,
+        examples,
+        scores,
+        outcome.probabilities_N,
+        outcome.top_images_KM,
     )
     save_predictions(home, folder, predictions)
     corrections = []

@@ -183,6 +183,7 @@ class Record(Value):
     started: float
     ended: float
     device: str
+    hardware: str | None = None
     node: str
     version: str
 

@@ -43,7 +43,8 @@ class Predictions:
     """The indices of a few example images. `scores_BM` holds the model's scores for them."""
     scores_BM: Tensor
     probabilities_N: Tensor | None = None
-    """The probability of each prediction. A model may have been saved without them."""
+    top_images_KM: Tensor | None = None
+    """Each prediction's probability, and each concept's top images. A model may have been saved without them."""
 
 
 def save_model(

@@ -1,6 +1,7 @@
 """One fit, as a plain call: load the data, fit the method, score it and keep the record."""
 
 import math
+import platform
 import socket
 import time
 import traceback
@@ -146,6 +147,9 @@ def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:
         started=started,
         ended=time.time(),
         device=device,
+        hardware=torch.cuda.get_device_name()
+        if device == "cuda" and torch.cuda.is_initialized()
+        else platform.platform(),
         node=socket.gethostname(),
         version=version("cbmlab"),
         **outcome,

@@ -126,7 +126,7 @@ def _placed(
 
 def store_labels(home: Home, labels: ConceptLabels, listing: Listing) -> None:
     """Store the labels with their images' sizes, unless they are stored. Refuses points that are not in pixels."""
-    if home.exists(_file(labels.name)):
+    if home.exists(labels_file(labels.name)):
         return
     sized = labels
     if labels.parts_KP.any():
@@ -141,15 +141,15 @@ def store_labels(home: Home, labels: ConceptLabels, listing: Listing) -> None:
             )
             raise InputError(f"{cause}. Give them in pixels of the dataset's own images, from the top left corner.")
     tensors = {name: torch.from_numpy(getattr(sized, name)) for name in _ARRAYS}
-    home.write_tensors(_file(labels.name), tensors, "concept labels", concepts=labels.concepts)
+    home.write_tensors(labels_file(labels.name), tensors, "concept labels", concepts=labels.concepts)
 
 
 @lru_cache(maxsize=4)
 def stored_labels(home: Home, name: str) -> ConceptLabels:
-    tensors, facts = home.read_tensors(_file(name), "concept labels")
+    tensors, facts = home.read_tensors(labels_file(name), "concept labels")
     arrays: dict[str, Any] = {array: tensors[array].numpy() for array in _ARRAYS}
     return ConceptLabels(tuple(facts["concepts"]), **arrays)
 
 
-def _file(name: str) -> str:
+def labels_file(name: str) -> str:
     return f"concept-labels/{name}.safetensors"

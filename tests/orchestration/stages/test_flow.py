@@ -17,8 +17,9 @@ from cbm.errors import InputError
 from cbm.evaluation import evaluate
 from cbm.rows import room
 from orchestration.planning.study_files import load_study
-from orchestration.search.cells import stored_study, study_lock
+from orchestration.search.cells import stored_study
 from orchestration.search.history import read_histories
+from orchestration.search.run_state import study_lock
 from orchestration.stages.flow import encode_study, plan_study
 from orchestration.tracking.store import tracking_uri
 from workloads.datasets.manifests import read_manifest

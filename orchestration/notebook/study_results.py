@@ -10,11 +10,11 @@ from pandas import DataFrame, Index, concat
 from cbm.errors import InputError, listed, suggestion
 from cbm.evaluation import outputs
 from cbm.interface import Input
-from orchestration.results.choosing import choose, chosen_seed, narrowed
+from orchestration.notebook.choosing import choose, chosen_seed, narrowed
 from orchestration.results.comparisons import Entry, compare
 from orchestration.results.leaderboard import ranked_entries
-from orchestration.search.cells import stored_study
-from orchestration.search.history import read_histories
+from orchestration.search.cells import NotPlannedYet, stored_study
+from orchestration.search.history import History, read_histories
 from workloads.datasets.manifests import Manifest, read_manifest, read_paths
 from workloads.datasets.sampling import Draw, draw
 from workloads.features.stored_rows import StoredRows
@@ -39,7 +39,7 @@ class StudyResults:
 
     def __init__(self, name: str, home: Home, plugins: str | Sequence[str] | None = None) -> None:
         self.name, self._home, self._plugins = name, home, plugins
-        stored_study(home, name)
+        self._histories()
 
     def __repr__(self) -> str:
         return f"<study {self.name!r} in {self._home.root}>"
@@ -48,7 +48,14 @@ class StudyResults:
         return DataFrame([entry.row.as_dict() for entry in self.entries()])
 
     def entries(self) -> list[Entry]:
-        return ranked_entries(read_histories(self._home, stored_study(self._home, self.name)))
+        return ranked_entries(self._histories())
+
+    def _histories(self) -> list[History]:
+        """Empty while the study is still fetching or packing its images."""
+        try:
+            return read_histories(self._home, stored_study(self._home, self.name))
+        except NotPlannedYet:
+            return []
 
     def trials(self) -> DataFrame:
         """Each trial that counts, with its metrics, and its settings both as `params` and as `params.NAME`."""
@@ -101,10 +108,12 @@ class StudyResults:
 
     def predictions(self, row: str, *, seed: int | None = None, **cell: Any) -> DataFrame:
         """Each test `image` with its `class`, the `predicted` one and its `probability`, for one seed or for each."""
-        entry = self._finished(row, cell)
+        return self.predictions_of(self._finished(row, cell), seed)
+
+    def predictions_of(self, entry: Entry, seed: int | None = None) -> DataFrame:
         manifest, drawn = self._drawn(entry, 0)
         if not len(drawn.test):
-            raise InputError(f"{entry.row.dataset} has no test split, so {row} has no test predictions.")
+            raise InputError(f"{entry.row.dataset} has no test split, so {entry.row.row} has no test predictions.")
         classes, images = np.array(manifest.classes)[drawn.classes], read_paths(self._home, manifest.name)[drawn.test]
         shared, frames = {"image": images, "class": np.array(manifest.classes)[manifest.labels[drawn.test]]}, []
         for place in (
@@ -129,11 +138,13 @@ class StudyResults:
         """One seed's model, to `predict` and `explain` new images with."""
         from workloads.inference.classifier import Classifier
 
+        return Classifier(self.model_folder(row, seed=seed, **cell), str(self._home.root), None, device, self._plugins)
+
+    def model_folder(self, row: str, *, seed: int = 0, **cell: Any) -> str:
         entry = self._finished(row, cell)
-        folder = self._home.path(
-            str(self._fit(entry, chosen_seed([run["seed"] for run in entry.row.runs], seed))[1].model)
+        return str(
+            self._home.path(str(self._fit(entry, chosen_seed([run["seed"] for run in entry.row.runs], seed))[1].model))
         )
-        return Classifier(str(folder), str(self._home.root), None, device, self._plugins)
 
     def compare(self, first: str, second: str, **cell: Any) -> dict[str, Any]:
         """By how much the first row's test accuracy exceeds the second's, with a paired interval and test.

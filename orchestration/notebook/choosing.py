@@ -23,6 +23,8 @@ def narrowed(entries: Sequence[Entry], **wanted: Any) -> list[Entry]:
 
 def choose(entries: Sequence[Entry], ignoring: Collection[str] = (), **wanted: Any) -> Entry:
     """The one entry with the wanted values, or the first of several that differ only in the keys of `ignoring`."""
+    if not entries:
+        raise InputError("the study has no cells yet. `cbmlab status` says how far it is.")
     entries = narrowed(entries, **wanted)
     for key in (key for key in _KEYS if key not in ignoring):
         if len(values := dict.fromkeys(entry.row[key] for entry in entries)) > 1:

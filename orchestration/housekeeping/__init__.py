@@ -1,0 +1,1 @@
+"""What a home holds, and freeing what no study uses."""

@@ -1,0 +1,94 @@
+"""Which of a home's files a study needs in order to rerun with nothing to do."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cbm.errors import Damaged
+from orchestration.search.cells import StoredStudy
+from orchestration.search.history import History, read_histories
+from workloads.datasets.manifests import read_manifest
+from workloads.datasets.shards import shard_file
+from workloads.storage import Home, named, scan
+from workloads.trials.checkpoints import checkpoint_folder
+from workloads.trials.records import bank_file
+from workloads.truth.joined import labels_file
+from workloads.truth.predictions import given_file
+
+
+def used_by(home: Home, study: StoredStudy) -> set[str]:
+    """The names of the files and folders that a study uses, among those that `removable` gives."""
+    used = {f"mlflow-artifacts/{named(study.name, study.name)}"}
+    used |= set(home.local.names("sources") if study.sources is None else study.sources)
+    for history in read_histories(home, study):
+        used |= {f"{study.folder}/{history.cell.id}", *_results(history), *_inputs(home, history)}
+    return used
+
+
+def _results(history: History) -> Iterator[str]:
+    yield from (f"trials/{trial.record.key}.json" for trial in history.trials)
+    for job in history.confirmation_jobs():
+        yield from (job.record_file, f"models/{job.key}", checkpoint_folder(job.key), *map(job.exam_file, job.exams))
+
+
+def _inputs(home: Home, history: History) -> Iterator[str]:
+    cell, setup = history.cell, history.cell.setup
+    folds = (cell.search, *cell.confirmations)
+    yield from (bank_file(fold.bank) for fold in folds if fold.bank)
+    yield from (given_file(one.stored) for one in cell.imports)
+    yield from [labels_file(setup.concept_labels)] if setup.concept_labels else ()
+    stored = home.names(f"features/{setup.encoder.info.id}")
+    folders = stored if cell.kinds is None else [f"features/{setup.encoder.info.id}/{kind}" for kind in cell.kinds]
+    folders += [f"features/{setup.scorer.info.id}/embedding"] if setup.scorer else []
+    folders += [
+        name
+        for info in {fold.detections.id for fold in folds if fold.detections}
+        for name in home.names(f"features/{info}")
+    ]
+    extras = [exam.source for exam in cell.exams if exam.kind == "extra test"]
+    for manifest in (setup.manifest, *extras, *([setup.pool.manifest] if setup.pool else ())):
+        with suppress(Damaged):  # Its next run packs it again, and nothing says which shards were its.
+            shards = read_manifest(home, manifest).shards
+            yield from map(shard_file, shards)
+            yield from (f"{folder}/{shard}" for folder in folders for shard in shards)
+
+
+def removable(home: Home) -> dict[str, list[tuple[Home, str]]]:
+    """All that may go when no study uses it: by the name that `used_by` gives it, its files or folders and their home.
+
+    Not among them are what is small or cannot be made again: answers, judgements, generated banks, texts' vectors,
+    manifests and splits, encoders, published files, and MLflow's store.
+    """
+    found: dict[str, list[tuple[Home, str]]] = {}
+    simple = ("shards", "trials", "confirmations", "models", "exams", "banks", "concept-labels", "predictions")
+    names = [name for folder in (*simple, "cache/stages", "cache/checkpoints") for name in home.names(folder)]
+    names += [
+        f"{study}/{name}"
+        for study in home.names("studies")
+        for name, is_folder in scan(home.path(study)).items()
+        if is_folder
+    ]
+    found |= {name: [(home, name)] for name in names}
+    found |= {name: [(home.local, name)] for folder in ("sources", "downloads") for name in home.local.names(folder)}
+    for folder in (folder for model in home.names("features") for folder in home.names(model)):
+        for name in home.names(folder) if not folder.endswith("/text") else ():
+            found.setdefault(f"{folder}/{name.rpartition('/')[2].partition('.')[0]}", []).append((home, name))
+    for part in dict.fromkeys([home.local, home]):
+        for folder in part.names("mlflow-artifacts"):
+            # Only what cbmlab logged. Anything else there is a user's own.
+            own = (
+                f"{run}/artifacts/{name}" for run in part.names(folder) for name in ("model/data/cbmlab", "report.html")
+            )
+            found.setdefault(folder, []).extend(
+                (part, name.removesuffix("/data/cbmlab")) for name in own if part.exists(name)
+            )
+    return found
+
+
+def bytes_of(home: Home, name: str) -> int:
+    """The size of a file, or of all in a folder."""
+    if not home.path(name).is_dir():
+        with suppress(FileNotFoundError):
+            return home.at(name).state().size
+        return 0
+    inner = (f"{name}/{own}" for own, is_folder in scan(home.path(name)).items() if is_folder)
+    return sum(state.size for state in home.files(name).values()) + sum(bytes_of(home, folder) for folder in inner)

@@ -1,0 +1,110 @@
+"""Choosing what the report shows for each dataset and encoder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from orchestration.report import class_charts, model_charts, result_charts, search_charts, truth_charts
+from orchestration.report.charts import Chart, Look, looks_of
+from orchestration.report.gallery import Example, Thumbnails, examples, top_images
+from orchestration.results.leaderboard import comparable
+from orchestration.results.row import Row
+from orchestration.results.tables import Table, results
+from orchestration.search.history import History
+from workloads.trials.saved_models import has_model, read_head, read_levels, read_predictions
+
+_MOST_SEARCHES, _ROWS_BY_CLASS, _MOST_MERGED = 6, 3, 300
+
+
+@dataclass
+class Inside:
+    """A look into one bottleneck's first model."""
+
+    row: str
+    charts: list[Chart]
+    merged: Table | None
+    confusions: Table | None = None
+    examples: list[Example] = field(default_factory=list)
+    top_images: list[tuple[str, list[str]]] = field(default_factory=list)
+
+
+@dataclass
+class Section:
+    title: str
+    tables: list[Table]
+    charts: list[Chart]
+    concepts: list[Table]
+    unchecked: bool
+    """Whether it has bottlenecks, and no labels to check their concepts by."""
+    models: list[Inside]
+    searches: list[Chart]
+
+    @property
+    def all_charts(self) -> list[Chart]:
+        return [*self.charts, *(chart for model in self.models for chart in model.charts), *self.searches]
+
+
+def sections(histories: Sequence[History], rows: Sequence[Row], thumbnails: Thumbnails) -> Iterator[Section]:
+    """They must be made, and their figures saved, within `drawing.style`."""
+    parts: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        parts.setdefault((row.dataset, row.encoder), []).append(row)
+    several = len({encoder for _, encoder in parts}) > 1
+    for (name, encoder), own in parts.items():
+        yield _section(f"{name}, {encoder}" if several else name, own, histories, looks_of(rows), thumbnails)
+
+
+def _section(
+    title: str, rows: Sequence[Row], histories: Sequence[History], looks: Mapping[str, Look], thumbnails: Thumbnails
+) -> Section:
+    # Searches and models are shown for the most classes and shots alone, or a page would hold hundreds.
+    group = max(comparable(rows), key=lambda g: (g[0].classes, g[0].shots == "all", g[0].shots))
+    place = tuple(group[0][key] for key in ("dataset", "fingerprint", "shots", "encoder"))
+    by_name = {
+        h.cell.row: h
+        for h in histories
+        if (h.cell.dataset, h.cell.fingerprint, h.cell.setup.sampling.shots or "all", h.cell.setup.encoder.name)
+        == place
+    }
+    cells = [by_name[row.row] for row in group if row.row in by_name]
+    complete = [by_name[row.row] for row in group if row.model and not row.control]
+    complete = [one for one in complete if all(has_model(one.home, folder) for folder in _folders(one))]
+    bottlenecks = [one for one in complete if one.cell.setup.bottleneck]
+    charts = [*truth_charts.truth_against_accuracy(group, looks), *result_charts.along_sizes(rows, looks)]
+    charts += [*result_charts.along_settings(group, looks), *search_charts.trade_off(cells, looks)]
+    charts += truth_charts.corrections(bottlenecks, looks)
+    if complete and complete[0].cell.confirmations[0].test:
+        shown = bottlenecks[:_ROWS_BY_CLASS] + [one for one in complete if one not in bottlenecks][:1]
+        seeds = {one.cell.row: [read_predictions(one.home, folder) for folder in _folders(one)] for one in shown}
+        classes = read_head(shown[0].home, _folders(shown[0])[0])[0].classes
+        charts.append(class_charts.by_class(classes, seeds, looks))
+    concepts = list(filter(None, map(truth_charts.concept_table, cells)))
+    # The group is sorted, so the first row of each method is its best.
+    best = {history.cell.setup.method: history for history in reversed(bottlenecks)}
+    models = [_inside(history, thumbnails) for history in bottlenecks if history in best.values()]
+    searched = [history for history in cells if len(history.complete) > 2][:_MOST_SEARCHES]
+    searches = [search_charts.search(history, looks[history.cell.row]) for history in searched]
+    return Section(title, results(rows), charts, concepts, bool(bottlenecks) and not concepts, models, searches)
+
+
+def _folders(history: History) -> list[str]:
+    return [str(run.model) for run in history.confirmations()]
+
+
+def _inside(history: History, thumbnails: Thumbnails) -> Inside:
+    home, folders, name = history.home, _folders(history), history.cell.row
+    (info, model), levels = read_head(home, folders[0]), read_levels(home, folders[0])
+    seeds = [read_predictions(home, folder) for folder in folders if history.cell.confirmations[0].test]
+    charts = list(model_charts.maps(name, model, levels, info.classes, seeds[0].association_CM if seeds else None))
+    lines = [[texts[0], "; ".join(texts[1:])] for texts in model.members or () if len(texts) > 1]
+    notes = [f"These are the first {_MOST_MERGED} of {len(lines):,}."] * (len(lines) > _MOST_MERGED)
+    merged = Table(
+        f"The merged concepts of {name}", ["Concept", "Also stands for"], range(0), lines[:_MOST_MERGED], {}, {}, notes
+    )
+    inside = Inside(name, charts, merged if lines else None)
+    if seeds:
+        inside.confusions = class_charts.confusions(name, info.classes, seeds)
+        inside.examples = examples(
+            thumbnails.of(history, seeds[0].examples_B.tolist()), model, levels, info.classes, seeds[0]
+        )
+        inside.top_images = top_images(thumbnails, history, model, levels, seeds[0])
+    return inside

@@ -1,0 +1,58 @@
+"""Which columns the leaderboard's tables have, and how each shows its numbers."""
+
+import re
+from collections.abc import Sequence
+
+from cbm.metric_table import METRICS, Metric, options, plugin_metric
+from orchestration.results.row import Row
+
+_TRUTH = ("concept_auroc", "within_class_auroc", "concept_ap", "concepts_checked", "pointing", "pointing_baseline")
+_EXTRA = "extra test "
+_OTHER_COLUMNS = {
+    "over_control": Metric(
+        "Over control", "The points of test accuracy by which it beats its method's best control", format="+.1f"
+    ),
+    "accuracy_without_repeats": Metric("No repeats %", "The accuracy on the test images that repeat no earlier image"),
+    "val_accuracy": Metric("Val %", "The chosen setting's accuracy on the validation images"),
+    "trials": Metric("Trials", "The number of settings that were tried", scale=1, format=".0f"),
+}
+
+
+def asked_fields(rows: Sequence[Row]) -> list[str]:
+    names = dict.fromkeys(name for row in rows for name in row.metrics)
+    return [field for name in names for field in options().get(name, [name])]
+
+
+def truth_fields(rows: Sequence[Row]) -> list[str]:
+    """The metrics by concept labels that any of the rows has. They are shown unasked."""
+    return [name for name in _TRUTH if any(row[name] is not None for row in rows)]
+
+
+def result_fields(rows: Sequence[Row]) -> list[str]:
+    """The columns that follow the test accuracy."""
+    extras = [_EXTRA + name for row in rows for name in row.extra_tests]
+    margin = ["over_control"] * any(row.over_control for row in rows)
+    fields = ["accuracy_without_repeats"] * any(row.repeats for row in rows)
+    fields += [*truth_fields(rows), *extras, *margin, "val_accuracy", "concepts", "cea", *asked_fields(rows), "trials"]
+    return list(dict.fromkeys(fields))
+
+
+def column(field: str) -> Metric:
+    if field.startswith(_EXTRA):
+        name = field.removeprefix(_EXTRA)
+        return Metric(f"{name} %", f"The accuracy on the extra test set {name}, which no choice has seen")
+    return METRICS.get(field) or _OTHER_COLUMNS.get(field) or plugin_metric(field)
+
+
+def figure(row: Row, field: str) -> float | None:
+    """The row's number in a column."""
+    if field.startswith(_EXTRA):
+        return row.extra_tests.get(field.removeprefix(_EXTRA))
+    return row.over_control["by"] if field == "over_control" and row.over_control else row[field]
+
+
+def shown(value: float | None, field: str) -> str:
+    """A number as its column shows it."""
+    return (
+        "-" if value is None else format(column(field).scale * value, re.sub(r"^\+?", r"\g<0>z", column(field).format))
+    )

@@ -1,0 +1,152 @@
+"""The sentences that go with a table: its verdict, and what a reader must know before trusting it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cbm.errors import listed
+from orchestration.results.columns import column, shown
+from orchestration.results.leaderboard import comparable, contenders
+from orchestration.results.row import Lead, Row
+
+_VERDICTS = {True: "significant", False: "not significant", None: "beyond the test set's noise, but rests on one seed"}
+
+
+def verdicts(rows: Sequence[Row]) -> list[str]:
+    """The verdict of each of a study's tables, after what tells that table from the others."""
+    groups, sentences = comparable(rows), []
+    for group in groups:
+        row = group[0]
+        parts = {"classes": f"{row.classes} classes", "shots": f"{row.shots} shots", "encoder": row.encoder}
+        own = [text for key, text in parts.items() if len({one[key] for one in rows if one.dataset == row.dataset}) > 1]
+        sentences.append(" ".join([f"{', '.join([row.dataset, *own])}: {verdict(group)}", *_truest(group)]))
+    return sentences
+
+
+def verdict(group: Sequence[Row]) -> str:
+    """Who won a sorted group of comparable rows, by how much, and whether that is more than noise."""
+    if not (rivals := contenders(group)):
+        states = {row.status for row in group}
+        return "No row has a test score" + (
+            " yet." if "unfinished" in states else ": every one failed." if states == {"failed"} else "."
+        )
+    first, kind = rivals[0], "bottleneck" if rivals[0].role == "bottleneck" else "row"
+    waiting = " so far" * any(row.status == "unfinished" for row in group)
+    standing = f"most accurate {kind}" if len(rivals) > 1 else f"only {kind} with a result"
+    told = f"{first.row} is the {standing}{waiting}, at {first['accuracy']:.1%} on test."
+    if lead := first.lead:
+        told += f" It leads {lead['over']} by {_points(lead)}, which is {_VERDICTS[lead['significant']]}."
+    if box := next((row for row in group if row.rank and row["accuracy"] > first["accuracy"] + 1e-12), None):
+        told += f" The black box {box.row} is more accurate, at {box['accuracy']:.1%}."
+    return told
+
+
+def notes_under(group: Sequence[Row]) -> list[str]:
+    return [verdict(group), *_compared(group), *_truest(group), *_notes(group)]
+
+
+def _compared(group: Sequence[Row]) -> list[str]:
+    return [
+        f"{row.row} against {one['over']}: {_points(one, '+')}, p = {one['p_holm']:.2g} after Holm's correction, "
+        f"which is {_VERDICTS[one['significant']]}."
+        for row in group
+        for one in row.comparisons
+    ]
+
+
+def across_datasets(rows: Sequence[Row]) -> list[str]:
+    tests = {
+        (row.row, one["over"]): across for row in rows for one in row.comparisons if (across := one["across_datasets"])
+    }
+    return [
+        f"{first} against {second} on {across['datasets']} datasets: {100 * across['by']:+.1f} points on average, "
+        f"p = {across['p_holm']:.2g} by a signed-rank test after Holm's correction."
+        + " It takes 6 datasets to reach 0.05."
+        * (across["datasets"] < 6)
+        for (first, second), across in tests.items()
+    ]
+
+
+def _points(lead: Lead, sign: str = "") -> str:
+    by, low, high = (format(100 * value, f"{sign}z.1f") for value in (lead["by"], lead["low"], lead["high"]))
+    return f"{by} points (95% interval {low} to {high})"
+
+
+def _truest(group: Sequence[Row]) -> list[str]:
+    """Which bottleneck's concepts agree best with the labels, beside the most accurate one's."""
+    checked = [row for row in group if row.role == "bottleneck" and "concept_auroc" in row.intervals]
+    if not checked:
+        return []
+
+    def told(row: Row) -> str:
+        low, high = row.intervals["concept_auroc"]
+        value, count = row["concept_auroc"], row["concepts_checked"]
+        return f"{value:.3f} (95% interval {low:.3f} to {high:.3f}) on {count:.0f} concepts"
+
+    best, first = max(checked, key=lambda row: row["concept_auroc"]), group[0]
+    other = f" The most accurate, {first.row}, has {told(first)}." if first is not best and first in checked else ""
+    return [f"{best.row} has the highest concept AUROC: {told(best)}.{other}"]
+
+
+def _notes(group: Sequence[Row]) -> list[str]:
+    notes = [
+        f"{key.title()}: {distinct(group, key)[0]}." for key in ("bank", "scorer") if len(distinct(group, key)) == 1
+    ]
+    if sources := dict.fromkeys(row.published["source"] for row in group if row.published):
+        notes.append(f"Published figures are the papers' own ({', '.join(sources)}), and were not measured here.")
+    for row in group:
+        if row.front:
+            front = ", ".join(" with ".join(_on_front(point, goal) for goal in row.objective) for point in row.front)
+            notes.append(f"Front of {row.row}, validation {' with '.join(row.objective)}: {front}.")
+    return notes + caveats(group)
+
+
+def _on_front(point: dict[str, Any], goal: str) -> str:
+    return shown(point.get(f"val_{goal}", point.get(goal)), goal) + "%" * column(goal).heading.endswith("%")
+
+
+def caveats(group: Sequence[Row]) -> list[str]:
+    """What a reader must know before trusting a comparison."""
+    notes = []
+    for key in ("bank", "scorer"):
+        values = distinct(group, key)
+        for value in values if len(values) > 1 else []:
+            notes.append(f"{key.title()} of {_rows_with(group, key, value)}: {value}.")
+    notes += [f"Detector of {row.row}: {row.detector}." for row in group if row.detector]
+    if len({row.budget for row in group}) > 1:
+        notes.append("These studies gave their rows different budgets of trials.")
+    if aims := dict.fromkeys(row.objective[0] for row in group if row.objective[:1] not in ([], ["accuracy"])):
+        notes.append(f"Settings were chosen by validation {' or '.join(aims)}, where a row has that.")
+    if images := group[0].images:
+        notes.append("Images: {train:,} for training, {val:,} for validation and {test:,} for test.".format(**images))
+    if repeats := next((row.repeats for row in group if row.repeats), None):
+        notes.append(
+            f"Test images that repeat one of training or validation: {repeats['exact']:,} exactly, and "
+            f'{repeats["near"]:,} nearly, by their features. "No repeats" is the accuracy on the rest.'
+        )
+    notes += dict.fromkeys(note for row in group for note in row.data_notes)
+    if group[0].split:
+        notes.append("Split: the papers'." if group[0].split == "papers" else f"Split: {group[0].split}.")
+    if skipped := group[0].skipped_images:
+        notes.append(
+            f"Images that were skipped, since they cannot be decoded: {len(skipped):,} ({listed(skipped, 3)})."
+        )
+    if group[0].shots != "all":
+        notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
+    notes += [_judged(row.row, metric, found) for row in group for metric, found in (row.judged or {}).items()]
+    return notes + [f"Note on {_rows_with(group, 'note', note)}: {note}." for note in distinct(group, "note")]
+
+
+def _rows_with(group: Sequence[Row], key: str, value: str) -> str:
+    return ", ".join(row.row for row in group if row[key] == value)
+
+
+def _judged(name: str, metric: str, found: dict[str, Any]) -> str:
+    interval = "" if found["mean"] is None else f", 95% interval {100 * found['low']:.1f} to {100 * found['high']:.1f}"
+    return (
+        f"{metric.upper()} of {name}: model-labelled by {found['judge']} on {found['images']:,} images{interval}; "
+        f"{found['unparsed']:,} of {found['answers']:,} answers were neither yes nor no."
+    )
+
+
+def distinct(group: Sequence[Row], key: str) -> list[str]:
+    return list(dict.fromkeys(row[key] for row in group if row[key]))

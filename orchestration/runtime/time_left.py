@@ -1,0 +1,71 @@
+"""Estimating a plan's time from the rates that its home has measured."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from cbm.errors import listed
+from orchestration.planning.plan import Plan
+from orchestration.planning.resolving import resolve
+from orchestration.planning.resources import encoding_pool
+from orchestration.runtime.rates import FIT, seconds_for
+from orchestration.runtime.runner import Runner
+from orchestration.search.history import read_histories
+from search_spaces.dimensions import size
+
+
+@dataclass
+class TimeLeft:
+    seconds: dict[str, float] = field(default_factory=dict)
+    """For `encoding` and for `fits`, the time of the work that has a rate."""
+    unmeasured: list[str] = field(default_factory=list)
+    """The models, methods and datasets that have none."""
+
+    def add(self, stage: str, name: str, seconds: float | None) -> None:
+        if seconds is not None:
+            self.seconds[stage] = self.seconds.get(stage, 0) + seconds
+        elif name not in self.unmeasured:
+            self.unmeasured.append(name)
+
+    def __str__(self) -> str:
+        parts = " and ".join(f"{_spoken(seconds)} for {stage}" for stage, seconds in self.seconds.items())
+        known = [f"Time: about {parts}, by the rates that this home has measured."] * bool(parts)
+        lacking = f"This home has measured no rate for {listed(self.unmeasured)}, so there is no estimate of that time."
+        return " ".join(known + [lacking] * bool(self.unmeasured)) or "Time: nothing is left to encode or fit."
+
+
+def time_left(plan: Plan, runner: Runner) -> TimeLeft:
+    """A cell's fits are timed by its own, or else by its method's in proportion to the training images."""
+    left, home, pool = TimeLeft(unmeasured=list(plan.estimates)), plan.home, runner.trial_pool()
+    device = encoding_pool(plan.study.resources, runner.nodes()).device
+    for use in plan.wanted:
+        name, jobs = use if isinstance(use, str) else use.name, plan.jobs(use)
+        images, texts = sum(job.images for job in jobs), sum(len(job.texts) for job in jobs)
+        if images or texts:
+            left.add(
+                "encoding", name, seconds_for(home, (name, "images" if images else "texts", device), images or texts)
+            )
+    histories = dict(zip(plan.ready, read_histories(home, resolve(plan)), strict=True))
+    for cell in plan.cells:
+        history = histories.get(cell)
+        fits = sum(history.fits_left()) if history else min(plan.study.trials, size(cell.row.space)) + plan.study.seeds
+        own = [
+            record.ended - record.started
+            for record in (history.counted if history else ())
+            if record.device == pool.device
+        ]
+        each = (
+            statistics.fmean(own)
+            if own
+            else seconds_for(home, (cell.row.method, FIT, pool.device), len(cell.slice.draws[0].train))
+        )
+        if fits:
+            left.add(
+                "fits", cell.row.plugin.spec if cell.row.plugin else cell.row.method, each and each * fits / pool.size
+            )
+    return left
+
+
+def _spoken(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,53 @@
+"""The stage that finds the test images which a model has in effect seen, so that every result can say so."""
+
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cbm.errors import Damaged
+from cbm.interface import PIXELS, Input
+from cbm.rows import chunks
+from orchestration.planning.plan import Plan
+from orchestration.planning.slices import Slice
+from orchestration.runtime.runner import Runner
+from workloads.datasets.manifests import Manifest
+from workloads.encoders.info import EncoderInfo
+from workloads.features.repeats import Repeats, find_repeats
+from workloads.features.stored_rows import StoredRows
+from workloads.storage import Home, digest
+
+
+def describe(plan: Plan) -> list[str]:
+    return []
+
+
+def run(plan: Plan, runner: Runner) -> None:
+    kinds = defaultdict[tuple[Slice, str], set[Input]](set)
+    for cell in plan.cells:
+        kinds[cell.slice, cell.encoder] |= {read.kind for read in cell.inputs.reads if read.field == "features"}
+    for (part, encoder), own in kinds.items():
+        # The smallest input that is stored: these two sort before the tokens.
+        kind, manifest, info = (
+            min(own - {PIXELS}, default=None),
+            plan.manifests[part.dataset],
+            plan.encoders[encoder].info,
+        )
+        seen = np.unique(np.concatenate([part.whole.val, *(drawn.train for drawn in part.draws)]))
+        file = (
+            f"repeats/{digest(info.id, kind, manifest.fingerprint(seen), manifest.fingerprint(part.whole.test))}.json"
+        )
+        try:
+            found = plan.home.read(file, Repeats)
+        except Damaged:
+            vectors = partial(_vectors, plan.home, info, kind, manifest) if kind else None
+            plan.home.write(file, found := find_repeats(manifest, seen, part.whole.test, vectors))
+        plan.repeats[part, encoder] = found
+
+
+def _vectors(home: Home, info: EncoderInfo, kind: Input, manifest: Manifest, rows: np.ndarray) -> Tensor:
+    """Each image's vector, or of its tokens the global one."""
+    stored = StoredRows(home, info, kind, manifest, rows)
+    return torch.cat([stored[index].view(len(index), -1, stored.shape[-1])[:, 0].float() for index in chunks(stored)])

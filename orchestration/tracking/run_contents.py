@@ -1,0 +1,82 @@
+"""What a row and a fit are called in MLflow, and their metrics, parameters and tags."""
+
+import re
+from importlib.metadata import version
+
+from cbm.metric_table import stored_name
+from orchestration.results.row import Row
+from orchestration.search.cells import Cell, StoredStudy
+from search_spaces.dimensions import Settings
+from search_spaces.rows import spell
+from workloads.storage import named
+from workloads.trials.records import Record
+
+Metrics = list[tuple[str, float, int]]
+_ROW_FIELDS = {
+    "accuracy_std": "test/accuracy_std",
+    "accuracy_without_repeats": "test/accuracy_without_repeats",
+    "val_accuracy": "val/accuracy",
+    "trials": "trials",
+    "seeds": "seeds",
+}
+_MODEL_TAGS = ("row", "method", "encoder", "encoder_fingerprint", "scorer", "bank", "detector", "control")
+_DATA_TAGS = ("dataset", "split", "shots", "classes")
+
+
+def fit_metrics(record: Record, confirms: bool) -> Metrics:
+    """One seed's figures start with `seed/`, so that a sort by a row's metric holds no single seed."""
+    metrics = [(f"curve/{key}", value, step) for step, point in record.curve for key, value in point.items()]
+    metrics += [(f"seed/{key}" if confirms else key, value, 0) for key, value in record.metrics.items()]
+    if record.status == "pruned":  # MLflow draws a run that lacks a metric above all that have it.
+        metrics.append(("val/accuracy", max(point.get("val/accuracy", 0) for _, point in record.curve), 0))
+    curves = {"accuracy": record.corrections, **(record.truth.curves if record.truth else {})}
+    metrics += [(f"curve/test/corrected_{name}", value, count) for name, own in curves.items() for count, value in own]
+    return metrics + [(f"fit/{key}", value, 0) for key, value in record.facts.items()]
+
+
+def parameters(settings: Settings) -> dict[str, str]:
+    """Settings as MLflow's parameters. A quantile is a number under a name of its own, so that it gets a true axis."""
+    quantiles = {name for name, value in settings.items() if isinstance(value, dict) and "quantile" in value}
+    return {
+        f"{name}_quantile" if name in quantiles else name: spell(value["quantile"] if name in quantiles else value)
+        for name, value in settings.items()
+    }
+
+
+def row_metrics(row: Row) -> Metrics:
+    values = {stored_name(name): value for name, value in row.means.items()}
+    values |= {name: row[key] for key, name in _ROW_FIELDS.items()}
+    values |= {f"extra/{name}": value for name, value in row.extra_tests.items()}
+    values["test/over_control"] = row.over_control["by"] if row.over_control else None
+    for name, (low, high) in row.intervals.items():
+        values |= {f"test/{name}_low": low, f"test/{name}_high": high}
+    for name, found in (row.judged or {}).items():
+        values |= {f"test/{name}_{key}": value for key, value in found.items() if key not in ("judge", "mean")}
+    return [(name, value, 0) for name, value in values.items() if value is not None]
+
+
+def metric_name(name: str) -> str:
+    """A name that MLflow takes. One with a user's other characters keeps its plain ones, and ends in a hash."""
+    group, extra, own = name.partition("extra/")
+    return group + extra + named(own, own) if extra and not re.fullmatch(r"\w[\w -]*", own) else name
+
+
+def cell_name(cell: Cell, study: StoredStudy) -> str:
+    """MLflow's list shows only a name's start, so the row goes first, without the names of settings that are words."""
+    sampling = cell.setup.sampling
+    parts = [
+        re.sub(r" \w+=(?=[a-z])(?!true|false|null|none|quantile)", " ", cell.row),
+        any(other.dataset != cell.dataset for other in study.cells) and cell.dataset,
+        sampling.class_count and f"{sampling.class_count} classes",
+        sampling.shots and f"{sampling.shots}-shot",
+        any(other.setup.encoder.name != cell.setup.encoder.name for other in study.cells) and cell.setup.encoder.name,
+    ]
+    return " / ".join(part for part in parts if isinstance(part, str))
+
+
+def row_tags(row: Row) -> dict[str, str]:
+    tags = {name: row[name] for name in (*_MODEL_TAGS, *_DATA_TAGS)}
+    tags["data_notes"] = " ".join(row.data_notes)[:5000] or None
+    tags |= {f"{kind}_repeats": count for kind, count in (row.repeats or {}).items()}
+    tags |= {"skipped_images": len(row.skipped_images) or None, "cbmlab_version": version("cbmlab")}
+    return {name: str(value) for name, value in tags.items() if value is not None}
