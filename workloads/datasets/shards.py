@@ -1,11 +1,13 @@
 """WebDataset shards: a sample is an image's original bytes, and JSON with its original path and class."""
 
 import hashlib
+import itertools
 import json
 import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import IO
 
 from workloads.storage import VERSIONS, Home, digest, named
 from workloads.storage.checksums import parse_versioned
@@ -57,8 +59,6 @@ def write_shard(home: Home, samples: Sequence[Sample]) -> tuple[str, list[str]]:
 
 def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
     """Stream a shard's keys and samples. Raises Damaged at the end unless they were exactly those packed."""
-    from webdataset.tariterators import group_by_keys, tar_file_expander
-
     name, keys = shard_file(shard), []
     try:
         opened = home.path(name).open("rb", buffering=2**22)
@@ -66,7 +66,7 @@ def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
         raise home.damaged(name, "it is missing") from error
     with opened as file:
         try:
-            for members in group_by_keys(tar_file_expander([{"url": name, "stream": file}])):
+            for members in _samples_members(file):
                 facts = parse_versioned(home.path(name), members["json"], "shard")
                 path = facts["path"]
                 image = members[PurePosixPath(path).suffix[1:].lower()]
@@ -77,3 +77,11 @@ def read_shard(home: Home, shard: str) -> Iterator[tuple[str, Sample]]:
     # A tar that is cut at a header reads as a shorter one, without complaint.
     if not shard_holds(shard, keys):
         raise home.damaged(name, "its samples are not those that were packed")
+
+
+def _samples_members(file: IO[bytes]) -> Iterator[dict[str, bytes]]:
+    """Yield each sample's contents by extension."""
+    # webdataset's own reader rewrites the arguments of any error that passes through it, such as one of S3.
+    with tarfile.open(fileobj=file, mode="r|") as tar:
+        for _, members in itertools.groupby(tar, lambda member: member.name.partition(".")[0]):
+            yield {one.name.partition(".")[2]: content.read() for one in members if (content := tar.extractfile(one))}

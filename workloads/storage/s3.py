@@ -211,13 +211,14 @@ class S3Path(Storage):
     def _get(self, **options: str) -> bytes:
         """Download the object or a range of it. Retries a body that breaks off, which boto3 does not."""
         from botocore.exceptions import BotoCoreError
+        from urllib3.exceptions import HTTPError  # botocore wraps only some of these, and not a failure of TLS.
 
         for attempt in range(_BODY_TRIES):
             try:
                 body = call(self, "get_object", Key=self.key, **options)["Body"]
             except EOFError:
                 return b""
-            with suppress(BotoCoreError), body:
+            with suppress(BotoCoreError, HTTPError), body:
                 return body.read()
             time.sleep(0.1 * 2**attempt)
         raise Unavailable(f"the download of {self} broke off {_BODY_TRIES} times. Run the same command again.")

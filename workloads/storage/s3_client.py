@@ -5,6 +5,7 @@ No error here quotes the server's own words, which can hold a key.
 
 import errno
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -14,6 +15,9 @@ from typing import Any
 from cbm.errors import InputError, Unavailable
 
 _TRIES, _CONNECTIONS = 10, 64
+_METADATA = {"metadata_service_timeout": 5, "metadata_service_num_attempts": 3}
+"""How an instance asks for its role's credentials. boto3's own default is one try of one second."""
+_CREDENTIAL_TRIES = 3
 
 
 def call(path: Any, operation: str, **arguments: Any) -> Any:
@@ -34,7 +38,6 @@ def keep_boto_local() -> None:
 @lru_cache(maxsize=1)
 def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
     """A boto3 client, cached by process and AWS variables since it must neither cross a fork nor outlive them."""
-    import boto3
     from botocore.config import Config
 
     keep_boto_local()
@@ -47,7 +50,26 @@ def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    return boto3.Session().client("s3", config=config)
+    return _session().client("s3", config=config)
+
+
+def _session() -> Any:
+    """A boto3 session that has its credentials. Raises without them, so that no client is cached that lacks them."""
+    import boto3
+    import botocore.session
+    from botocore.exceptions import NoCredentialsError
+
+    core = botocore.session.get_session()
+    for name, value in _METADATA.items():
+        if f"AWS_{name.upper()}" not in os.environ and name not in core.get_scoped_config():
+            core.set_config_variable(name, value)
+    session = boto3.Session(botocore_session=core)
+    # botocore's own attempts have no pause between them, and leave out a request for a token that times out.
+    for attempt in range(_CREDENTIAL_TRIES):
+        time.sleep(0.25 * attempt)
+        if session.get_credentials():
+            return session
+    raise NoCredentialsError
 
 
 @contextmanager

@@ -1,29 +1,34 @@
 """Sources and homes on S3, against moto's server."""
 
 import itertools
+import json
 import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
 import torch
+import urllib3
 from generated import write_images
-from servers import SECRET, faulty, free_port, upload
+from servers import SECRET, faulty, free_port, in_thread, upload
 
 from cbm.errors import Busy, Damaged, InputError, Unavailable
 from orchestration.planning.missing_features import WantedFeatures, missing_jobs
 from orchestration.runtime.runner import Runner
+from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from search_spaces.sections import Resources
 from workloads.datasets.manifests import find_manifest, pack
 from workloads.datasets.sampling import Sampling
+from workloads.datasets.shards import Sample, read_shard, write_shard
 from workloads.encoders.encoder import register
 from workloads.encoders.info import EncoderRef, loadable_name
 from workloads.features.encoding import EncodingWorker
 from workloads.features.stored_rows import StoredRows
 from workloads.sources.image_folders import list_images
-from workloads.storage import s3, s3_lease
+from workloads.storage import s3, s3_client, s3_lease
 from workloads.storage.home import Home
 from workloads.storage.places import place, source
 from workloads.storage.s3_client import keep_boto_local
@@ -69,6 +74,71 @@ def test_throttling_and_dropped_connections_change_nothing(bucket, moto, monkeyp
         with home.path("a/b.json").open() as file:
             assert file.read() == home.path("a/b.json").read_bytes()
     assert seen.count("cut") >= 5
+
+
+def test_a_body_is_read_again_after_a_failure_of_tls(bucket, monkeypatch):
+    (place(bucket) / "a").write_bytes(b"whole")
+    read, faults = urllib3.HTTPResponse.read, [urllib3.exceptions.SSLError("bad record mac")]
+
+    def failing(response, *given, **options):
+        if faults:
+            raise faults.pop()
+        return read(response, *given, **options)
+
+    monkeypatch.setattr(urllib3.HTTPResponse, "read", failing)
+    assert ((place(bucket) / "a").read_bytes(), faults) == (b"whole", [])
+
+
+def test_an_outage_in_the_middle_of_a_shard_reaches_the_driver_as_it_is(bucket, moto, monkeypatch):
+    home, down = Home.locate(bucket), []
+    shard, _ = write_shard(home, [Sample(f"a/{number}.png", bytes(2**21)) for number in range(5)])
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    with faulty(moto, lambda method, path: 503 if down else None) as address, pytest.raises(Unavailable) as raised:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        for key, _ in read_shard(home, shard):
+            down.append(key)
+    received = error_from_json(error_to_json(raised.value), "Encoding")
+    assert down and isinstance(received, Unavailable)
+    assert str(received).startswith("S3 does not serve") and str(received).endswith("once it does.")
+
+
+@pytest.mark.parametrize("fault", ["throttled", "slow"])
+def test_an_instance_asks_again_for_its_credentials(bucket, monkeypatch, fault):
+    keys = {"AccessKeyId": "role", "SecretAccessKey": SECRET, "Token": "t", "Expiration": "2999-01-01T00:00:00Z"}
+    faults = [fault] * (4 if fault == "throttled" else 1)
+
+    class Metadata(BaseHTTPRequestHandler):
+        def answer(self, status, text=""):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        def do_PUT(self):
+            if not faults:
+                self.answer(200, "token")
+            elif faults.pop() == "slow":
+                time.sleep(1.5)
+            else:
+                self.answer(429)
+
+        def do_GET(self):
+            allowed = self.headers["x-aws-ec2-metadata-token"] == "token"
+            self.answer(200 if allowed else 401, json.dumps(keys) if self.path.endswith("/role") else "role")
+
+    with in_thread(Metadata) as address, monkeypatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", address)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "false")
+        patch.delenv("AWS_ACCESS_KEY_ID")
+        patch.delenv("AWS_SECRET_ACCESS_KEY")
+        patch.setitem(s3_client._METADATA, "metadata_service_timeout", 1)
+        assert not place(bucket).is_dir()
+    assert not faults
+
+
+def test_the_users_own_patience_with_the_metadata_service_stands(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_METADATA_SERVICE_NUM_ATTEMPTS", "9")
+    core = s3_client._session()._session
+    assert [core.get_config_variable(name) for name in s3_client._METADATA] == [5, 9]
 
 
 def test_what_is_wrong_with_a_bucket_is_named_and_no_secret_is(bucket, moto, monkeypatch):
