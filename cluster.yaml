@@ -4,7 +4,7 @@ provider:
   # ---- Set these four. ----
   region: us-east-1
   yours:
-    # An Ubuntu image of that region with Docker and NVIDIA's driver.
+    # An Ubuntu image of that region with Docker and NVIDIA's driver, 580 or later.
     image: &image ami-00000000000000000
     # The firewall and the bucket that cluster/aws-account.yaml made there. Ray's own group would open SSH to the world.
     firewall: &firewall sg-00000000000000000
@@ -46,9 +46,13 @@ available_node_types:
       SecurityGroupIds: [*firewall]
       IamInstanceProfile: {Name: cbmlab-head}
       MetadataOptions: {HttpTokens: required}
-      BlockDeviceMappings: &disk
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}}
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: &disk {VolumeSize: 500, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
+  # These come first. When AWS refuses a type, Ray asks for it again and never moves on to the next, so with spot
+  # first a job could wait for ever.
   gpu-on-demand:
+    priority: 1
     min_workers: 0
     max_workers: 2
     resources: &gpu {CPU: 16, GPU: 1}
@@ -58,9 +62,11 @@ available_node_types:
       SecurityGroupIds: [*firewall]
       IamInstanceProfile: {Name: cbmlab-worker}
       MetadataOptions: {HttpTokens: required}
-      BlockDeviceMappings: *disk
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          # Fits read their tokens from this disk. gp3's default is 125 MiB/s, and each MiB/s takes 4 IOPS.
+          Ebs: {<<: *disk, Throughput: 1000, Iops: 4000}
   gpu-spot:
-    priority: 1
     min_workers: 0
     max_workers: 6
     resources: *gpu

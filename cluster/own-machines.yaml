@@ -1,5 +1,5 @@
 # cbmlab on Linux machines that you already have. Each needs SSH, rsync and the same Python 3.11.
-# docs/cluster.md has every step.
+# One with a GPU needs NVIDIA's driver, 580 or later. docs/cluster.md has every step.
 
 # ---- Set the addresses, the user and the home. ----
 provider:

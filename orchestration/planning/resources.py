@@ -1,9 +1,11 @@
 """Sizing the two pools of workers, and refusing a request that no machine could ever meet."""
 
+import logging
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import get_args
 
 import joblib
@@ -12,8 +14,12 @@ import torch
 from search_spaces.refusals import refusal
 from search_spaces.sections import Resources
 
+log = logging.getLogger(__name__)
+
 _TRIAL_GPUS = 0.25
 _MOST_DECODERS = 32
+_LEAST_DRIVERS = {"12": 525, "13": 580}
+"""The oldest NVIDIA driver for each major version of CUDA."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,17 @@ class Pool:
 
 def this_machine() -> NodeType:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    # The count comes from the driver, which may be too old for this torch. torch then warns, and says so.
     return NodeType(joblib.cpu_count(), torch.cuda.device_count() if torch.cuda.is_available() else 0, memory)
+
+
+def driver_fault() -> str | None:
+    """Why torch cannot use the NVIDIA GPUs that this machine has. None if it can, or if there are none."""
+    # torch counts GPUs through NVML, which answers whatever the driver's age.
+    if not torch.version.cuda or not torch.cuda.device_count() or torch.cuda.is_available():
+        return None
+    least = _LEAST_DRIVERS.get(torch.version.cuda.partition(".")[0])
+    needs = f"NVIDIA's driver {least} or later" if least else "a driver of NVIDIA's that supports it"
+    return f"torch is built for CUDA {torch.version.cuda}, which needs {needs} (`nvidia-smi` shows the version)"
 
 
 def chosen(resources: Resources, name: str) -> tuple[str, str]:
@@ -85,6 +100,10 @@ def encoding_pool(resources: Resources, nodes: Sequence[NodeType], weight_bytes:
 def _gpus(resources: Resources, nodes: Sequence[NodeType], key: str, default: float) -> float:
     device, device_key = chosen(resources, "device")
     present = any(node.gpus for node in nodes)
+    if device != "cpu" and not present and (fault := driver_fault()):
+        if device == "cuda":
+            raise refusal(device_key, device, f"This machine's GPU cannot be used: {fault}. Upgrade it, or use cpu.")
+        _warn_once(f"This machine's GPU cannot be used, so the work runs on CPUs: {fault}.")
     if device == "cuda" and not present:
         raise refusal(device_key, device, "No machine here has a GPU or can be started with one. Use auto or cpu.")
     asked = getattr(resources, key)
@@ -94,6 +113,11 @@ def _gpus(resources: Resources, nodes: Sequence[NodeType], key: str, default: fl
             raise refusal(f"resources.{key}", asked, f"{cause}. Remove it.")
         return 0.0
     return default if asked is None else asked
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def _pool(nodes: Sequence[NodeType], size: int | None, size_key: str, cpus: int, cpus_key: str, gpus: float) -> Pool:

@@ -1,4 +1,4 @@
-"""Whether a cluster's nodes can do a study's work: each must see its home, and run the driver's cbmlab."""
+"""Whether a cluster's nodes can do a study's work: each must see its home, run its cbmlab and reach its GPU."""
 
 import os
 import socket
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cbm.errors import InputError
 from cbm.methods import METHODS
+from orchestration.planning.resources import driver_fault
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from workloads.storage import Home, Value
 
@@ -31,6 +32,8 @@ class NodeCheck:
         node = f"the node {socket.gethostname()}"
         if _release() != self.release:
             raise InputError(f"{node} has another cbmlab than the driver. Install the same one on every node.")
+        if _holds_a_gpu() and (fault := driver_fault()):
+            raise InputError(f"{node} cannot use its GPU: {fault}. Upgrade it, or set resources.device to cpu.")
         try:
             seen = self.home.find(self.name, Value) is not None
         except InputError as error:
@@ -89,6 +92,13 @@ def _answer(check: NodeCheck) -> str | None:
     except Exception as error:
         return error_to_json(error)
     return None
+
+
+def _holds_a_gpu() -> bool:
+    """Whether Ray gave this worker a GPU. Others must leave CUDA alone, which reads its visible devices only once."""
+    import ray
+
+    return ray.is_initialized() and bool(ray.get_gpu_ids())
 
 
 def _release() -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from orchestration.planning.resources import NodeType, Pool, trial_pool
 from orchestration.runtime.cluster import Cluster
 from orchestration.runtime.node_checks import NodeCheck, check_nodes, new_node_check
 from orchestration.runtime.runner import Runner
+from orchestration.runtime.waiting import reporting_waits
 from orchestration.search.schedule import Schedule
 from search_spaces.sections import Resources
 from workloads.features.encoding import EncodeJob
@@ -48,7 +49,8 @@ class RayRunner(Runner):
     def _encode(self, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, done: Callable) -> None:
         from orchestration.runtime.ray_data import encode
 
-        encode(self._check, load, jobs, pool, done, grows=self.external and self.resources.encode_actors is None)
+        with self._watched():
+            encode(self._check, load, jobs, pool, done, grows=self.external and self.resources.encode_actors is None)
 
     def _fit(self, schedule: Schedule, pool: Pool) -> None:
         from orchestration.runtime.ray_tune import run_schedule
@@ -63,4 +65,8 @@ class RayRunner(Runner):
                     size = trial_pool(self.resources, self.nodes()).size
             return size
 
-        run_schedule(self._check, schedule, pool, room, self.resources.checkpoint_seconds)
+        with self._watched():
+            run_schedule(self._check, schedule, pool, room, self.resources.checkpoint_seconds)
+
+    def _watched(self) -> AbstractContextManager[None]:
+        return reporting_waits() if self.external else nullcontext()

@@ -72,6 +72,29 @@ def test_each_node_config_passes_botocore(kind):
     assert node["InstanceType"] in shape.members["InstanceType"].enum
 
 
+def test_rays_scheduler_starts_with_workers_on_demand_and_only_adds_spot_ones():
+    from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
+    from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
+    from ray.autoscaler.v2.utils import ResourceRequestUtil
+
+    kinds = AutoscalingConfig(CONFIG, skip_content_hash=True).get_node_type_configs()
+
+    def launched(gpus):
+        asked = ResourceRequestUtil.group_by_count([ResourceRequestUtil.make({"GPU": 1})] * gpus)
+        request = SchedulingRequest(disable_launch_config_check=True, node_type_configs=kinds, resource_requests=asked)
+        return {one.instance_type: one.count for one in ResourceDemandScheduler().schedule(request).to_launch}
+
+    assert launched(1) == {"gpu-on-demand": 1}
+    assert launched(8) == {"gpu-on-demand": 2, "gpu-spot": 6}
+
+
+@pytest.mark.parametrize("kind", ["gpu-on-demand", "gpu-spot"])
+def test_a_workers_disk_is_fast_enough_for_tokens_and_within_gp3s_limits(kind):
+    (disk,) = (one["Ebs"] for one in CONFIG["available_node_types"][kind]["node_config"]["BlockDeviceMappings"])
+    assert disk["VolumeType"] == "gp3" and disk["Encrypted"]
+    assert 1000 <= disk["Throughput"] <= disk["Iops"] / 4
+
+
 @pytest.mark.slow
 def test_the_aws_bootstrap_gives_closed_nodes_that_reach_one_bucket(tmp_path, monkeypatch):
     (tmp_path / "dist").mkdir()
