@@ -36,9 +36,13 @@ def concepts_in(answer: Answer, most_characters: int) -> list[str]:
 
 def verdict(answer: Answer) -> bool | None:
     """True for a plain yes, False for a plain no, and None for anything else, such as "No idea"."""
-    text = re.sub(r"[*_`\"'“”]|^\W*answer\W*", "", _said(answer).lower()).strip()
+    text = re.sub(r"[*_`\"'“”‘’ʼ]|^\W*answer\W*", "", _said(answer).lower()).strip()
     found = re.match(r"(yes|no)[ \t]*($|[.,!:;\n]|\s[-–—]\s)(?!\W*(or\W+|and\W+)?(yes|no)\W*$)", text)
-    return None if not found or re.search(r"\bi (can ?not|cant|am unable)\b", text) else found[1] == "yes"
+    return (
+        None
+        if not found or re.search(r"\b(i can ?not|i cant|(i am|im) (unable|not able))\b", text)
+        else found[1] == "yes"
+    )
 
 
 def _said(answer: Answer) -> str:

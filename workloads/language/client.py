@@ -2,8 +2,10 @@
 
 import base64
 import io
+import logging
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -16,8 +18,12 @@ from cbm.errors import InputError, Unavailable
 from search_spaces.sections import Endpoint
 from workloads.storage import Home, Value, digest
 
+log = logging.getLogger(__name__)
+
 _SIDES = (224, 512)
 """The range of the longer side at which an image is sent."""
+_REFUSALS = {"max_tokens": "max_completion_tokens", "seed": "seed"}
+"""The options that a server may refuse, each with the word by which its error says so."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,9 @@ class LanguageModel:
         """Set up a client. `key` is the study's name for this endpoint, which error messages quote."""
         self.endpoint, self._home, self._key = endpoint, home, key
         self._spent = 0
+        self._refused: set[tuple[str, str]] = set()
+        """Each model and option that the server has refused for it."""
+        self._noting = threading.Lock()
 
     def unanswered(self, questions: Iterable[Question], model: str | None = None) -> list[Question]:
         return [q for q in dict.fromkeys(questions) if self._file(q, model) not in self._stored]
@@ -115,14 +124,7 @@ class LanguageModel:
         given, pictures = self.endpoint, [{"type": "image_url", "image_url": {"url": _url(i)}} for i in question.load()]
         content = [*pictures, {"type": "text", "text": question.text}] if pictures else question.text
         try:
-            reply = client.chat.completions.create(
-                model=model or given.model,
-                messages=[{"role": "user", "content": content}],
-                max_completion_tokens=given.max_tokens,
-                seed=question.turn,
-                **({} if given.temperature is None else {"temperature": given.temperature}),
-            )
-            (choice, *_) = reply.choices
+            (choice, *_) = self._completion(client, model or given.model, content, question.turn).choices
             refused = choice.finish_reason == "content_filter" or choice.message.refusal
             text = (choice.message.content or "").encode(errors="replace").decode()
             answer = Answer(
@@ -137,13 +139,42 @@ class LanguageModel:
         self._home.write(self._file(question, model), answer)
         self._stored.add(self._file(question, model))
 
+    def _completion(self, client: Any, model: str, content: Any, seed: int) -> Any:
+        """Make a request, and make it again without an option that the server refuses.
+
+        Ollama ignores `max_completion_tokens`, OpenAI's reasoning models demand it, and OpenAI refuses it beside
+        `max_tokens`. So `max_tokens` goes first, since only its failure can be seen. Gemini refuses `seed`.
+        """
+        import openai
+
+        given = self.endpoint
+        while True:
+            limit = "max_completion_tokens" if (model, "max_tokens") in self._refused else "max_tokens"
+            options: dict[str, Any] = {limit: given.max_tokens}
+            options |= {} if (model, "seed") in self._refused else {"seed": seed}
+            options |= {} if given.temperature is None else {"temperature": given.temperature}
+            try:
+                messages = [{"role": "user", "content": content}]
+                return client.chat.completions.create(model=model, messages=messages, **options)
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                said = re.findall(r"[\w-]+", str(error.body))
+                refused = {(model, name) for name, sign in _REFUSALS.items() if name in options and sign in said}
+                if not refused:
+                    raise
+                with self._noting:
+                    if (model, "seed") in refused - self._refused:
+                        log.warning("%s takes no seed for %s, so it is asked without one.", given.endpoint, model)
+                    self._refused |= refused
+
     def _failure(self, error: Any, with_images: bool) -> Exception:
         given, status = self.endpoint, getattr(error, "status_code", None)
         if status in (401, 403):  # Such an answer may quote the key.
             return InputError(
                 f"{given.endpoint} refuses the key ({status}). Set {given.api_key_variable} to a valid one."
             )
-        said = " ".join(str(error).replace(self._secret() or "\0", "***").split())[:300]
+        # openai leaves out of its message a body that is a list, as Gemini's is.
+        whole = f"{error} {error.body}" if isinstance(error.body, list) else str(error)
+        said = " ".join(whole.replace(self._secret() or "\0", "***").split())[:300]
         if status is None or status in (408, 429) or status >= 500:
             return Unavailable(
                 f"{given.endpoint} still fails after {given.retries} retries ({said}). Its answers are kept."

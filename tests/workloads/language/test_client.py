@@ -8,6 +8,7 @@ from cbm.errors import InputError, Unavailable
 from search_spaces.sections import Endpoint
 from workloads.language.answers import concepts_in, verdict
 from workloads.language.client import Answer, LanguageModel, Question
+from workloads.storage import digest
 
 
 def ask(home, chat, texts, **keys):
@@ -28,6 +29,39 @@ def test_requests_are_concurrent_but_bounded_and_never_paid_twice(home, monkeypa
     assert not any(SECRET in file.read_text() for file in home.root.rglob("*.json"))
 
 
+def ollama(body):
+    return None
+
+
+def reasoning_model(body):
+    said = "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
+    return "max_tokens" in body and (400, {}, {"error": {"message": said, "param": "max_tokens"}})
+
+
+def gemini(body):
+    said = 'Invalid JSON payload received. Unknown name "seed": Cannot find field.'
+    return "seed" in body and (400, {}, [{"error": {"code": 400, "message": said}}])
+
+
+@pytest.mark.parametrize(
+    ("server", "options", "requests"),
+    [
+        (ollama, {"max_tokens": 7, "seed": 0}, 3),
+        (reasoning_model, {"max_completion_tokens": 7, "seed": 0}, 4),
+        (gemini, {"max_tokens": 7}, 4),
+    ],
+)
+def test_each_server_gets_the_options_that_it_heeds_and_answers_keep_their_names(
+    home, caplog, server, options, requests
+):
+    with chat_server(lambda asked: server(asked.body) or "fur") as chat:
+        assert ask(home, chat, "abc", max_tokens=7, concurrency=1) == ["fur"] * 3
+    assert len(chat.asked) == requests
+    assert chat.asked[-1].body == {"model": "m", "messages": [{"role": "user", "content": "c"}], **options}
+    assert caplog.text.count("takes no seed") == (server is gemini)
+    assert home.exists(f"answers/{digest(chat.url, 'm', 7, None, 'a', (), 0)}.json")
+
+
 def test_it_backs_off_and_honours_retry_after(home):
     answers = [(429, {"Retry-After": "1.5"}, {}), (503, {}, {}), "fur"]
     with chat_server(lambda asked: answers.pop(0)) as chat:
@@ -42,6 +76,8 @@ def test_it_backs_off_and_honours_retry_after(home):
         ((500, {"Retry-After": "0.01"}, {"error": {"message": SECRET}}), Unavailable, "still fails after 2 retries"),
         ((401, {}, {"error": {"message": SECRET[:9]}}), InputError, "Set OPENAI_API_KEY"),
         ((404, {}, {"error": {"message": "no such model"}}), InputError, "no such model"),
+        ((400, {}, {"error": {"message": "max_tokens is too large for seed-1"}}), InputError, "is too large"),
+        ((400, {}, [{"error": {"message": f"{SECRET} has no such model"}}]), InputError, "no such model"),
         ((307, {"Location": "/elsewhere"}, {}), InputError, "refuses the request"),
         ((200, {}, {"choices": []}), InputError, "does not answer as a chat server"),
         ((200, {"Content-Type": "text/html"}, "<html>"), InputError, "does not answer as a chat server"),
@@ -94,12 +130,14 @@ def test_a_cut_off_answer_loses_only_its_unfinished_concept(text):
 
 def test_only_a_plain_yes_or_no_is_a_verdict():
     expected = dict.fromkeys(["Yes", "yes.", "**Yes**, there is no doubt", "Answer: YES", "Yes\nIt has"], True)
-    expected |= dict.fromkeys(["No", "no, it is not", "<think>yes</think>No."], False)
+    expected |= dict.fromkeys(["No", "no, it is not", "No, it isn’t.", "<think>yes</think>No."], False)
     expected |= dict.fromkeys(
         [
             "",
             "No idea",
             "No, I cannot see the image.",
+            "No, I can’t see the image.",
+            "No. I’m unable to help with that.",
             "Yes and no",
             "yes/no",
             "Yes, no.",
