@@ -1,21 +1,34 @@
 """Loading an open_clip model and its weights by an encoder's name. It never falls back on other weights."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import torch
-from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, RemoteEntryNotFoundError
+from open_clip.constants import HF_SAFE_WEIGHTS_NAME, HF_WEIGHTS_NAME
 
 from cbm.errors import InputError, Unavailable, suggestion
 from workloads.encoders import lite
-from workloads.encoders.info import HUB, LITE, LOCAL, files_digest, folder_files
+from workloads.encoders.info import HUB, LITE, LOCAL, files_digest, folder_files, info_file
 from workloads.storage import Home, digest, file_digest, open_folder, store_folder
 
 _LITE_FOLDER = "encoders/lite-1"
 _FORMS = 'Give "model/weights" such as ViT-L-14/openai, hf-hub:REPOSITORY, local-dir:FOLDER or lite.'
 _NO_TEXT_TOWER = {"context_length": 2, "vocab_size": 2, "width": 4, "heads": 1, "layers": 1}
+_ALLOW_PICKLES = "CBMLAB_ALLOW_PICKLED_WEIGHTS"
+_HASHED = """
+    act_kwargs attentional_pool attn_pooler_heads context_length cross_attn_ratio custom_text embed_cls embed_dim eos_id
+    final_ln_after_pool head_width heads hf_model_name hf_pooler_type hf_proj_type hf_tokenizer_name image_seq_len
+    image_size init_logit_bias layers mlp_ratio multimodal_cfg no_causal_mask no_ln_pre norm_kwargs output_tokens
+    patch_size pool_type proj_bias proj_type quick_gelu text_cfg timm_drop timm_drop_path timm_model_name
+    timm_model_pretrained timm_pool timm_proj tokenizer_kwargs use_pad_mask vision_cfg vocab_size width
+    size mode mean std interpolation resize_mode fill_color
+""".split()  # noqa: SIM905
+"""The settings of open_clip 4.3's pretrained models and preprocessing. A change here renames stored features."""
 
 
 def weightless_tower(name: str) -> Any:
@@ -40,17 +53,18 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
             options["text_cfg"], name = lite.offline_text_config(folder), f"{LOCAL}{folder}"
         architecture, tag = _split(name)
         tagged = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
+        weights = None if name.startswith(LOCAL) else _fetch_weights(home, name, tagged)
         # open_clip only warns when weights that were trained with QuickGELU meet a model without it.
         model, transform = open_clip.create_model_from_pretrained(
             architecture, tag, force_quick_gelu=tagged.get("quick_gelu", False), **options
         )
         tokenizer = open_clip.get_tokenizer(architecture)
-        if name.startswith(LOCAL):
+        if weights is None:
             fingerprint = files_digest(folder_files(name))
         else:
-            weights = download_pretrained(tagged) if tag else download_pretrained_from_hf(name.removeprefix(HUB))
-            config = open_clip.get_model_config(architecture)
-            fingerprint = digest(file_digest(Path(weights)), config, open_clip.get_model_preprocess_cfg(model))
+            # A repository's configuration is its own file, which no upgrade of open_clip changes.
+            config, preprocess = open_clip.get_model_config(architecture), open_clip.get_model_preprocess_cfg(model)
+            fingerprint = digest(file_digest(weights), _hashed(config) if tag else config, _hashed(preprocess))
     except (InputError, Unavailable):
         raise
     except Exception as error:  # The hub, torch and safetensors each fail in their own way.
@@ -75,14 +89,43 @@ def load_tokenizer(home: Home, name: str) -> Any:
 
 def cut_texts(tokenizer: Any, texts: Sequence[str]) -> list[str]:
     """The texts that the tokenizer would cut short."""
-    # A cut text's last place holds the end token, where with one more place it holds a word. Padding cannot
-    # tell, since SigLIP pads with its end token.
-    length, cut = tokenizer.context_length, []
+    # With more room, a cut text has more tokens. Its last place cannot tell: SigLIP pads with its end token, and
+    # CLIPS ends every text with a class token.
+    wider, cut = 2 * tokenizer.context_length, []
+    padding = tokenizer([""], context_length=wider)[0, -2]
     for start in range(0, len(texts), 1024):
         some = list(texts[start : start + 1024])
-        differs = tokenizer(some)[:, -1] != tokenizer(some, context_length=length + 1)[:, length - 1]
+        differs = (tokenizer(some) != padding).sum(1) < (tokenizer(some, context_length=wider) != padding).sum(1)
         cut += [text for text, is_cut in zip(some, differs, strict=True) if is_cut]
     return cut
+
+
+def _fetch_weights(home: Home, name: str, tagged: Mapping[str, Any]) -> Path:
+    """Download the safetensors file that open_clip will load. On any failure it would take a pickle in its place.
+
+    A repository that has only a pickle is refused, unless the user allows it or the home already uses it.
+    """
+    repository, file = os.path.split(tagged["hf_hub"]) if tagged else (name.removeprefix(HUB), "")
+    safe = str(Path(file).with_suffix(".safetensors")) if file else HF_SAFE_WEIGHTS_NAME
+    try:
+        return Path(hf_hub_download(repository, safe))
+    except EntryNotFoundError as error:
+        pickled = file or HF_WEIGHTS_NAME
+        cached = isinstance(try_to_load_from_cache(repository, pickled), str)
+        if not (isinstance(error, RemoteEntryNotFoundError) or cached):  # The hub is out of reach.
+            raise
+        if os.environ.get(_ALLOW_PICKLES) != "1" and not home.exists(info_file(name)):
+            raise InputError(
+                f"{safe} is not to be had from {repository}, and a pickle such as {pickled} is not loaded unasked. "
+                f"If you trust it, set {_ALLOW_PICKLES}=1"
+            ) from error
+        return Path(hf_hub_download(repository, pickled))
+
+
+def _hashed(config: Mapping[str, Any]) -> dict[str, Any]:
+    """One of open_clip's configurations, without the settings that a later open_clip has added to it."""
+    kept = {key: value for key, value in config.items() if key in _HASHED}
+    return {key: _hashed(value) if key.endswith("_cfg") and value else value for key, value in kept.items()}
 
 
 def _split(name: str) -> tuple[str, str | None]:
