@@ -1,9 +1,11 @@
 """The annotation files of VLG-CBM's authors, in place of a detector: one JSON list of boxes for each image."""
 
+import hashlib
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -20,18 +22,43 @@ from workloads.parsing.class_names import squashed
 from workloads.parsing.file_trees import walk
 from workloads.parsing.text_files import lines_of, read_text
 from workloads.storage import Home, Place, digest, source, storage
+from workloads.storage.home import READERS
+from workloads.storage.places import reading
 
 PREFIX = "annotations:"
 _ORDER = "images.txt"
 _Annotated = dict[str, list[tuple[tuple[str, ...], Place]]]
 
 
-def annotation_folder(name: str) -> Detector:
+def annotation_folder(home: Home, name: str) -> Detector:
+    """Identify a folder of annotations by its contents, so that a copy or a touched file keeps its stored boxes.
+
+    Earlier versions hashed the files' sizes and times. In a home that may hold boxes under that hash, it stays the
+    fingerprint of the contents that it is first seen with.
+    """
     root = source(name.removeprefix(PREFIX))
     files = [folder + file for folder, names in walk(root) for file in names if file.endswith((".json", _ORDER))]
     if not files:
         raise InputError(f"{root} holds no annotation file.")
-    return Detector(name=name, fingerprint=digest([(file, storage(root).state(file)) for file in files]))
+    stamps = digest([(file, storage(root).state(file)) for file in files])
+    if known := home.find(_note_file(stamps), Detector):
+        return Detector(name=name, fingerprint=known.fingerprint)
+    with reading():
+        hashes = home.map(lambda file: hashlib.sha256((root / file).read_bytes()).hexdigest(), files, threads=READERS)
+    contents = digest(files, hashes)
+    if not any(folder.startswith("features/boxes-") for folder in home.names("features")):
+        return Detector(name=name, fingerprint=contents)
+    known = home.find(_note_file(contents), Detector)
+    detector = Detector(name=name, fingerprint=known.fingerprint if known else stamps)
+    with suppress(OSError, InputError):  # A read-only home can still be planned on.
+        for key in (contents, stamps):
+            home.write(_note_file(key), detector)
+    return detector
+
+
+def _note_file(key: str) -> str:
+    """Where the home records the fingerprint of the annotations whose contents, or sizes and times, have this hash."""
+    return f"encoders/annotations-{key}.json"
 
 
 def store_annotations(
@@ -40,6 +67,7 @@ def store_annotations(
     root, info = source(detection.name.removeprefix(PREFIX)), detection.info
     files, own = _files_by_name(root), (_ending(PurePosixPath(path).parts) for path in listing.paths)
     endings = Counter(ending for parts in own for ending in {parts[-1:], parts[-2:], parts})
+    home.write(_note_file(detection.detector.fingerprint), detection.detector)
     for job in jobs:
         assert job.shard is not None
         place, offsets = manifest.shards.index(job.shard), job.offsets.get(KIND)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from workloads.detection.info import KIND, Detection, model_folder
 from workloads.features.encoding import EncodeJob
 from workloads.features.stored_rows import StoredRows
 from workloads.sources.image_folders import list_images
+from workloads.storage import digest
 
 IMAGE = Image.fromarray(np.random.RandomState(0).randint(256, size=(40, 50, 3), dtype=np.uint8))
 
@@ -58,7 +60,7 @@ def test_the_authors_annotations_are_joined_by_name_and_never_by_a_bare_number(t
 
     def stored():
         prompts = {name: (name, *texts) for name, texts in BANK.items()}
-        detection = Detection(detector=annotations.annotation_folder(f"annotations:{folder}"), prompts=prompts)
+        detection = Detection(detector=annotations.annotation_folder(home, f"annotations:{folder}"), prompts=prompts)
         annotations.store_annotations(
             home, detection, listing, manifest, [EncodeJob(shard=manifest.shards[0], images=4)]
         )
@@ -72,3 +74,31 @@ def test_the_authors_annotations_are_joined_by_name_and_never_by_a_bare_number(t
     listing = list_images(tmp_path / "in")
     with pytest.raises(InputError, match="no annotation that is surely of 'train/blue/000"):
         stored()
+
+
+@pytest.mark.parametrize("named_by_times", [False, True])
+def test_annotations_keep_their_name_until_their_contents_change(tmp_path, home, named_by_times):
+    listing, folder = list_images(write_images(tmp_path / "in", {"train": 1})), tmp_path / "boxes"
+    folder.mkdir()
+    for number, path in enumerate(listing.paths):
+        (folder / f"{number}.json").write_text(json.dumps([{"img_path": path}, {"label": "red", "logit": 0.5}]))
+
+    def found(where):
+        return annotations.annotation_folder(home, f"annotations:{where}")
+
+    detector = found(folder)
+    assert not home.root.exists()
+    if named_by_times:
+        stats = {file.name: file.stat() for file in sorted(folder.iterdir())}
+        times = [(name, (one.st_size, f"{one.st_mtime_ns} {one.st_ctime_ns}")) for name, one in stats.items()]
+        detector = detector.model_copy(update={"fingerprint": digest(times)})
+    detection = Detection(detector=detector, prompts={name: (name, *texts) for name, texts in BANK.items()})
+    manifest = pack(home, listing)
+    annotations.store_annotations(home, detection, listing, manifest, [EncodeJob(shard=manifest.shards[0], images=4)])
+    if named_by_times:
+        home.at("encoders").remove()  # The release kept no record of its annotations.
+    assert found(folder) == detector
+    copy = shutil.copytree(folder, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert found(copy).fingerprint == detector.fingerprint
+    (copy / "0.json").write_text((copy / "0.json").read_text().replace("0.5", "0.7"))
+    assert found(copy).fingerprint != detector.fingerprint
