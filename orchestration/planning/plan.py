@@ -83,7 +83,7 @@ class Plan:
                     shape_of(self.shapes[name], kind)
         for name in self.used_detectors:
             if name.startswith(annotations.PREFIX):
-                self.detectors[name] = annotations.annotation_folder(name)
+                self.detectors[name] = annotations.annotation_folder(self.home, name)
             elif known := self.home.find(detector_file(name), Detector):
                 self.detectors[name] = known.model_copy(update={"name": name})
 
