@@ -1,4 +1,4 @@
-"""Parsing JSON, YAML and a spreadsheet's text, for the readers of banks, class lists and labels."""
+"""Parsing JSON, YAML and tables, for the readers of banks, class lists and labels."""
 
 import csv
 import io
@@ -12,6 +12,7 @@ from typing import Any
 from cbm.errors import InputError, listed
 from search_spaces.yaml_text import parse_yaml
 from workloads.parsing.text_files import read_text
+from workloads.parsing.typed_tables import READERS, typed_rows
 from workloads.storage import Place
 
 _ROWS_TO_SAMPLE = 200
@@ -41,7 +42,7 @@ def suffix(path: Place) -> str:
 
 
 def is_table(path: Place) -> bool:
-    return suffix(path) in ("csv", "tsv")
+    return suffix(path) in ("csv", "tsv", *READERS)
 
 
 def is_nested(path: Place, text: str) -> bool:
@@ -102,6 +103,9 @@ def column(header: Sequence[str], *names: str) -> int | None:
 
 
 def read_table(path: Place, what: str) -> Table:
+    """A Parquet, JSON Lines or .xlsx file, by its suffix, or else delimited text. Column names are the first row."""
+    if suffix(path) in READERS:
+        return _trimmed(path, typed_rows(path, suffix(path), what))
     return parse_table(path, read_text(path, what))
 
 
@@ -113,11 +117,7 @@ def parse_table(path: Place, text: str) -> Table:
         found = []
         try:
             for cells in reader:
-                cells = [cell.strip() for cell in cells]
-                while strict and cells and not cells[-1]:
-                    cells.pop()
-                if cells:
-                    found.append((reader.line_num, cells))
+                found.append((reader.line_num, [cell.strip() for cell in cells]))
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: not a table ({error}). Check its quotes.") from error
         return found
@@ -127,9 +127,16 @@ def parse_table(path: Place, text: str) -> Table:
     sample = "\n".join(line[:4000] for line in text.split("\n", _ROWS_TO_SAMPLE)[:_ROWS_TO_SAMPLE])
     # csv.Sniffer refuses a table of one column, and one whose rows all differ in length.
     delimiter = max("\t;,|", key=lambda mark: sum(len(cells) > 1 for _, cells in rows(mark, sample, False)))
-    found = rows(delimiter, re.sub(rf'" +(?=[{delimiter}\n])', '"', text), True)
-    used = {place for _, cells in found for place, cell in enumerate(cells) if cell}
-    return Table(path, [(line, [c for place, c in enumerate(cells) if place in used]) for line, cells in found])
+    return _trimmed(path, rows(delimiter, re.sub(rf'" +(?=[{delimiter}\n])', '"', text), True))
+
+
+def _trimmed(path: Place, rows: list[tuple[int, list[str]]]) -> Table:
+    """A table of these rows, without empty rows, empty columns, or empty cells at a row's end."""
+    for _, cells in rows:
+        while cells and not cells[-1]:
+            cells.pop()
+    used = {place for _, cells in rows for place, cell in enumerate(cells) if cell}
+    return Table(path, [(line, [c for place, c in enumerate(cells) if place in used]) for line, cells in rows if cells])
 
 
 def whole_number(value: Any) -> int | None:

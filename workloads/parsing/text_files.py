@@ -12,15 +12,22 @@ from workloads.storage import Place
 log = logging.getLogger(__name__)
 
 
-def read_text(path: Place, what: str, most_bytes: int = limits.TEXT_BYTES) -> str:
-    """A file's text, as ftfy decodes it, with any line ending turned into a newline."""
+def read_bytes(path: Place, what: str, most_bytes: int = limits.TEXT_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
-        limits.within(len(data), most_bytes, "bytes", f"the {what} {path}")
-        text, encoding = guess_bytes(data)
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read the {what} {path}: {getattr(error, 'strerror', error)}.") from error
+    limits.within(len(data), most_bytes, "bytes", f"the {what} {path}")
+    return data
+
+
+def read_text(path: Place, what: str, most_bytes: int = limits.TEXT_BYTES) -> str:
+    """A file's text, as ftfy decodes it, with any line ending turned into a newline."""
+    try:
+        text, encoding = guess_bytes(read_bytes(path, what, most_bytes))
+    except UnicodeError as error:
+        raise InputError(f"cannot read the {what} {path}: {error}.") from error
     if not encoding.startswith("utf"):
         log.warning("%s is read as %s. If that is wrong, save it as UTF-8.", path, encoding.removeprefix("sloppy-"))
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
