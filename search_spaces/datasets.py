@@ -1,9 +1,9 @@
 """The keys of one of a study's datasets."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Tag, create_model, model_validator
 
 from search_spaces.sections import Generation, Section, Text
 
@@ -33,12 +33,65 @@ class ConceptPoints(Section):
     parts: Text
 
 
+def _as_cells(given: Any) -> Any:
+    """One value or a list of them, with numbers and truth values as a table's cells would hold them."""
+    values = given if isinstance(given, list) else [given]
+    return [str(value) if isinstance(value, int | float) else value for value in values]
+
+
+Cells = Annotated[list[str], BeforeValidator(_as_cells)]
+
+
+def _name_or_false(given: Any) -> Any:
+    if not (given is None or given is False or (isinstance(given, str) and given)):
+        raise ValueError("it should be a column's name in quotes, or false")
+    return given
+
+
+# No class body can declare a field called `class`.
+_CLASS: dict[str, Any] = {"class": (Text | None, None)}
+_WithClass: Any = create_model("_WithClass", __base__=Section, **_CLASS)
+
+
+class Columns(_WithClass):
+    """Which columns of a table, or which members and JSON keys of a shard's samples, say what."""
+
+    image: Text | None = None
+    split: Annotated[Text | Literal[False] | None, BeforeValidator(_name_or_false)] = None
+    """False draws the splits, whatever the source's columns and names say."""
+    group: Text | None = None
+    missing: Cells | None = None
+    """The labels that stand for no label. Their images are left out."""
+
+    @property
+    def class_(self) -> str | None:
+        name: str | None = getattr(self, "class")
+        return name
+
+
+class Splits(Section):
+    """The source's own names for each split: values of a column, or names of folders or files."""
+
+    train: Cells = []
+    val: Cells = []
+    test: Cells = []
+
+    @model_validator(mode="after")
+    def _each_once(self) -> Self:
+        names = [name for _, own in self for name in {name.casefold() for name in own}]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} should be given to one split only")
+        return self
+
+
 class Dataset(Section):
     source: Text | None = None
     concepts: Concepts | None = None
     classes: Text | None = None
     label_names: Text | None = None
     images: Text | None = None
+    columns: Annotated[Columns, OrEmpty] = Columns()
+    splits: Annotated[Splits, OrEmpty] = Splits()
     bad_images: Literal["stop", "skip"] = "stop"
     words: Text | None = None
     pool: Text | None = None

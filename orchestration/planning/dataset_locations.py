@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cbm.banks import Bank
 from cbm.errors import Damaged, InputError, listed, suggestion
 from cbm.methods import METHODS
 from orchestration.progress import progress
+from search_spaces.datasets import Columns, Splits
 from search_spaces.sections import Generation
 from search_spaces.study import Study
 from workloads import builtin, catalog
@@ -18,6 +19,7 @@ from workloads.catalog.published import fetch, stored_file
 from workloads.catalog.schema import Published, PublishedFile
 from workloads.catalog.sources import Source, by_hand, locate
 from workloads.datasets.listings import Listing
+from workloads.sources.hints import Hints
 from workloads.sources.image_sources import is_no_archive, list_given
 from workloads.storage import Home, Place, place, source
 from workloads.trials.inputs import requires_bank
@@ -33,6 +35,7 @@ class DatasetLocation:
     image_root: Place | None = None
     """Where a table's images are, if not beside it."""
     label_names: Place | None = None
+    hints: Hints = field(default_factory=Hints)
 
     def _labels(self) -> Place | None:
         """The file that names the source's numbered labels, if any."""
@@ -73,9 +76,9 @@ class DatasetLocation:
         """List the dataset's images. For a dataset of the catalog, also say which split they have."""
         with naming_key(self.name, "source"):
             if isinstance(self.images, Source):
-                return list_source(home, self.images, progress)
+                return list_source(home, self.images, progress, self.hints)
             given = self.images or builtin.source_folder(home, self.name)
-            return list_given(home, given, self._labels(), self.image_root), None
+            return list_given(home, given, self._labels(), self.image_root, hints=self.hints), None
 
     def read_bank(self, home: Home, classes: Sequence[str]) -> tuple[Bank, str] | tuple[None, None]:
         """Read the bank for these classes, and return it with its file's name. A generated or absent one is None."""
@@ -143,8 +146,15 @@ def locate_dataset(study: Study, name: str) -> DatasetLocation:
             f"datasets.{name}.classes is given without `concepts`, but the published bank has its own class list. "
             "Remove it, or give the bank that it belongs to."
         )
+    if isinstance(images, Source) and (
+        dataset.columns != Columns() or (dataset.splits != Splits() and not images.ordinary)
+    ):
+        raise InputError(
+            f"datasets.{name}: `columns` and `splits` do not apply to {images.entry.title} as the catalog reads it. "
+            "Remove them, or give a table as `source`."
+        )
     root, labels = (source(path) if path else None for path in (dataset.images, dataset.label_names))
-    return DatasetLocation(name, images, bank, class_list, root, labels)
+    return DatasetLocation(name, images, bank, class_list, root, labels, Hints(dataset.columns, dataset.splits))
 
 
 @contextmanager

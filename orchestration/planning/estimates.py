@@ -14,6 +14,7 @@ from search_spaces.study import Study
 from workloads.banks.formats import read_bank_file
 from workloads.catalog.schema import Remote
 from workloads.catalog.sources import Source
+from workloads.parsing.documents import is_table, read_table
 from workloads.storage import Home, Place
 from workloads.trials.inputs import bank_for, resolve_inputs
 
@@ -37,13 +38,17 @@ def estimate(study: Study, home: Home, location: DatasetLocation) -> Estimate:
     source, name = location.images, location.name
     absent = source if isinstance(source, Source) and not source.is_ready(home) else None
     if isinstance(source, Source) and (absent or not source.ordinary):
+        known: tuple[str, ...] = ()
         classes, images = source.entry.classes, sum(source.entry.sizes.values())
     else:
         listing, _ = location.listing(home)
-        classes, images = len(listing.classes), len(listing.paths)
+        known, classes, images = listing.classes, len(listing.classes), len(listing.paths)
     if isinstance(location.bank, Place):
         with naming_key(name, "concepts"):
-            read_bank_file(location.bank, location.class_list)
+            if is_table(location.bank) and not known:
+                read_table(location.bank, "concept bank")  # Only the classes' names tell its rows from its columns.
+            else:
+                read_bank_file(location.bank, location.class_list, known)
 
     # Which kinds of input a method needs does not depend on what the classes and concepts are called.
     names = tuple(f"class {label}" for label in range(classes))

@@ -1,8 +1,8 @@
 """What a dataset's models are checked against besides its test split: concept labels, and extra test sets."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,10 +61,12 @@ def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing
         return join_labels(listing, labels, points)
 
 
-def extra_tests(home: Home, dataset: Dataset, location: DatasetLocation, classes: Sequence[str]) -> Iterator[ExtraTest]:
+def extra_tests(home: Home, dataset: Dataset, location: DatasetLocation, main: Listing) -> Iterator[ExtraTest]:
+    classes, hints = main.classes, replace(location.hints, first_number=main.first_number)
+    names = location.label_names or location.class_list
     for name, given in dataset.extra_tests.items():
         with naming_key(location.name, f"extra_tests.{name}"):
-            listing = list_given(home, source(given), location.label_names or location.class_list, None, trains=False)
+            listing = list_given(home, source(given), names, None, trains=False, hints=hints)
             matched = match_names(listing.classes, classes)
             if unknown := [own for own in listing.classes if own not in matched]:
                 raise InputError(f"the dataset has no class {listed(unknown)}. {suggestion(unknown[0], classes)}")

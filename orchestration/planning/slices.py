@@ -12,6 +12,7 @@ from cbm.banks import Bank
 from cbm.errors import InputError, listed
 from orchestration.planning.dataset_locations import locate_dataset, naming_key
 from orchestration.planning.evidence import ExtraTest, concept_labels, extra_tests, label_notes
+from orchestration.planning.splits import split_notes, with_kept_split
 from orchestration.progress import progress
 from search_spaces.refusals import refusal
 from search_spaces.sections import Generation
@@ -19,6 +20,7 @@ from search_spaces.study import Study
 from workloads.banks.formats import how_made, read_words
 from workloads.banks.joining import bank_of
 from workloads.catalog.schema import Published
+from workloads.datasets.kept_splits import KeptSplit
 from workloads.datasets.listings import UNSPLIT, Listing
 from workloads.datasets.sampling import Draw, Sampling, draw
 from workloads.language.bank_requests import BankRequest
@@ -47,7 +49,7 @@ class Slice:
     """The bank at each seed."""
     bank_name: str | None
     split: str | None = None
-    """For a dataset of the catalog: "papers" if it has the papers' split, and otherwise what it has."""
+    """"papers" if it has the papers' split, and otherwise where its split came from."""
     words: tuple[str, ...] = ()
     pool: Listing | None = None
     skipped: tuple[str, ...] = ()
@@ -61,6 +63,8 @@ class Slice:
     extra_tests: tuple[ExtraTest, ...] = ()
     notes: tuple[str, ...] = ()
     """Sentences on the data, for a reader of any row."""
+    kept_split: KeptSplit | None = None
+    """Where its drawn split is to be stored, once its images are packed."""
 
     @property
     def pool_name(self) -> str:
@@ -90,6 +94,8 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     if dataset.bad_images == "skip":
         with naming_key(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as advance:
             listing, skipped = without_bad_images(home, listing, advance)
+    with naming_key(name):
+        listing, split, kept = with_kept_split(study, home, location, listing, split)
     bank, bank_name = location.read_bank(home, listing.classes)
     made = how_made(location.bank) if isinstance(location.bank, Place) else {}
     caveat = _other_training_images(study, name, listing, made)
@@ -100,7 +106,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     with naming_key(name, "pool"):
         pool = list_pool(source(dataset.pool)) if dataset.pool else None
     labels = concept_labels(dataset, location, listing)
-    extras = tuple(extra_tests(home, dataset, location, listing.classes))
+    extras = tuple(extra_tests(home, dataset, location, listing))
 
     seeds = (derive_seed(study.seed, "search"), *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)))
     slices = []
@@ -118,7 +124,11 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
                 raise InputError(f"datasets.{name}.extra_tests.{extra.name} has no image of the study's classes.")
             present = len(np.unique(extra.listing.labels[rows]))
             notes.append(f"Test set {extra.name}: {len(rows):,} images of {present:,} classes.")
-        checks: dict[str, Any] = {"labels": labels, "extra_tests": extras, "notes": (*notes, *unjoined)}
+            notes += [f"Test set {extra.name}: {note[0].lower()}{note[1:]}" for note in extra.listing.notes]
+        for sentence in (on_split := split_notes(listing, whole)):
+            log.warning("%s: %s", name, sentence)
+        notes = [*listing.notes, *on_split, *notes, *unjoined]
+        checks: dict[str, Any] = {"labels": labels, "extra_tests": extras, "notes": tuple(notes), "kept_split": kept}
         for shots in study.shots:
             if shots and (short := [listing.classes[label] for label in whole.classes if sizes[label] < shots]):
                 log.warning(
@@ -139,7 +149,7 @@ def _other_training_images(study: Study, name: str, listing: Listing, made: Mapp
     """A caveat if the bank was made from other training images. Where the test split is drawn, that is refused."""
     if "training_images" not in made:
         return None
-    # Another seed, or one image more or less, draws the splits anew.
+    # The bank does not list its images, so any change to the training images may hide one that is now tested.
     if made.get("training_paths") == listing.digest_of(draw(listing, Sampling(seed=study.seed), study.seed).train):
         return None
     if UNSPLIT not in listing.splits:

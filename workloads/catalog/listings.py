@@ -10,6 +10,7 @@ from workloads.catalog.schema import Entry
 from workloads.catalog.sources import Progress, Source, by_hand, image_folder
 from workloads.datasets.listings import UNSPLIT, Listing, listing_of
 from workloads.parsing.file_trees import Index
+from workloads.sources.hints import Hints
 from workloads.sources.image_folders import list_images
 from workloads.storage import Home, Place, scan
 
@@ -18,12 +19,12 @@ log = logging.getLogger(__name__)
 PAPERS = "papers"
 
 
-def list_source(home: Home, source: Source, progress: Progress) -> tuple[Listing, str]:
+def list_source(home: Home, source: Source, progress: Progress, hints: Hints | None = None) -> tuple[Listing, str]:
     """List a source's images and describe its split. Downloads what is missing; an ordinary folder needs nothing."""
     entry = source.entry
     if source.ordinary:
         root = image_folder(home, source, progress)
-        listing = _list_ordinary(entry, _innermost(root) if source.archives else root)
+        listing = _list_ordinary(entry, _innermost(root) if source.archives else root, hints)
         return listing, _own_split(entry, listing)
     assert entry.published
     lists = split_lists(home, entry.published)
@@ -48,9 +49,9 @@ def list_source(home: Home, source: Source, progress: Progress) -> tuple[Listing
         ) from error
 
 
-def _list_ordinary(entry: Entry, root: Place) -> Listing:
+def _list_ordinary(entry: Entry, root: Place, hints: Hints | None) -> Listing:
     try:
-        listing = list_images(root)
+        listing = list_images(root, hints=hints)
     except InputError as error:
         if entry.published is None:
             raise

@@ -1,6 +1,5 @@
 """Finding a dataset's images by the names that another table has for them."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -10,6 +9,7 @@ import numpy as np
 from cbm.errors import InputError
 from workloads.datasets.listings import Listing
 from workloads.parsing.class_names import squashed
+from workloads.parsing.file_trees import plain
 
 
 def rows_named(listing: Listing, names: Sequence[str]) -> np.ndarray:
@@ -18,9 +18,9 @@ def rows_named(listing: Listing, names: Sequence[str]) -> np.ndarray:
     A name whose folder is one of the dataset's never goes to an image outside it, so a namesake of another class or
     split is not taken for it. One that fits several is an error.
     """
-    plain = cache(squashed)
+    loose = cache(squashed)
     known = [[_parts(name) for name in listing.names(row)] for row in range(len(listing.paths))]
-    folders = {plain(folder) for own in known for parts in own for folder in parts[:-1]}
+    folders = {loose(folder) for own in known for parts in own for folder in parts[:-1]}
     by_file = defaultdict(set)
     for row, own in enumerate(known):
         for parts in own:
@@ -29,9 +29,9 @@ def rows_named(listing: Listing, names: Sequence[str]) -> np.ndarray:
 
     def find(name: str) -> int:
         *above, file = _parts(name)
-        required = folders.intersection(map(plain, above))
+        required = folders.intersection(map(loose, above))
         fitting = [
-            row for row in by_file.get(file, ()) if required <= {plain(f) for parts in known[row] for f in parts[:-1]}
+            row for row in by_file.get(file, ()) if required <= {loose(f) for parts in known[row] for f in parts[:-1]}
         ]
         exact = [row for row in fitting if above and any(parts[:-1] == above for parts in known[row])]
         if len(found := sorted(exact or fitting)) > 1:
@@ -43,4 +43,4 @@ def rows_named(listing: Listing, names: Sequence[str]) -> np.ndarray:
 
 
 def _parts(name: str) -> list[str]:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").split("/")
+    return plain(name.replace("\\", "/")).removeprefix("./").split("/")

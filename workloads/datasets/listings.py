@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import itertools
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -43,6 +42,16 @@ class Listing:
     """A hash that changes when any file is added, moved or written to."""
     starts: np.ndarray | None = None
     """For images inside tars, the offset of each one's bytes in the uncompressed tar."""
+    groups: np.ndarray | None = None
+    """Each image's group, such as its patient, if the study names a column for that."""
+    drawn: np.ndarray | None = None
+    """Each image's side of a drawn split that does not follow from the seed alone: one that is kept, or by groups."""
+    split_origin: str = "its folders"
+    """What gave the splits, if any are given."""
+    first_number: int | None = None
+    """The number that its labels count from, if they point into a list of names."""
+    notes: tuple[str, ...] = ()
+    """Sentences on what the source holds and the listing leaves out."""
 
     def read(self, rows: Sequence[int]) -> Iterator[bytes]:
         for name, own in itertools.groupby(rows, self.files.__getitem__):
@@ -84,6 +93,8 @@ class Listing:
             sizes=self.sizes[rows],
             signature=digest(self.signature, rows.tolist()),
             starts=None if self.starts is None else self.starts[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            drawn=None if self.drawn is None else self.drawn[rows],
         )
 
 
@@ -115,19 +126,18 @@ def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[ListedIma
     )
 
 
-def splits_by_name(root: Place, files: Sequence[str]) -> list[str]:
-    """The split named by a word in each file's path. The root's name counts only if no path names a split."""
+def as_in_folders(images: Sequence[ListedImage]) -> list[tuple[int, ListedImage]]:
+    """The images in the order and under the paths that class folders would give, each with its place among those given.
 
-    def split(path: str) -> str:
-        words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", path).lower())
-        stems = (re.sub("(set|data|labels)$", "", word) for word in words)
-        named = {SPLIT_NAMES[stem] for stem in stems if stem in SPLIT_NAMES}
-        if len(named) > 1:
-            raise InputError(f"{root}: the name {path!r} has more than one split in it. Rename it.")
-        return named.pop() if named else UNSPLIT
-
-    splits = list(map(split, files))
-    return [SPLIT_NAMES.get(root.name.lower(), UNSPLIT)] * len(files) if set(splits) == {UNSPLIT} else splits
+    An image comes with only its split's folder as its `path`. Namesakes in one class get their folders in their names.
+    """
+    keys = [(SPLITS.index(image.split), image.class_name, image.file.rpartition("/")[2]) for image in images]
+    counts, named = Counter(keys), []
+    for row in sorted(range(len(images)), key=lambda row: (keys[row], images[row].file)):
+        split, class_name, folder, file = images[row]
+        path = f"{folder}{class_name}/{keys[row][2] if counts[keys[row]] == 1 else file.replace('/', '-')}"
+        named.append((row, ListedImage(split, class_name, file if path == file else path, file)))
+    return named
 
 
 def checked_classes(origin: Place, images: Sequence[ListedImage], trains: bool = True) -> tuple[str, ...]:
@@ -139,7 +149,7 @@ def checked_classes(origin: Place, images: Sequence[ListedImage], trains: bool =
         present[image.split].add(image.class_name)
     if UNSPLIT in present and len(present) > 1:
         stray = next(image.file for image in images if image.split == UNSPLIT)
-        raise InputError(f"{origin}: {stray} is in no split, but others are. Name each train, val or test.")
+        raise InputError(f"{origin}: {stray} is in no split, but others are. Give its split's name under `splits`.")
     classes = present.get("train") or present.get(UNSPLIT, set())
     if len(classes) < 2:
         raise InputError(f"{origin} needs training images of two or more classes, and has {len(classes)}.")

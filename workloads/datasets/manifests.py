@@ -33,6 +33,8 @@ class Manifest:
     shards: tuple[str, ...]
     starts: np.ndarray
     """The first row of each shard, then the number of rows."""
+    drawn: np.ndarray | None = None
+    """As in its listing."""
 
     def shard_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, side="right") - 1
@@ -56,15 +58,33 @@ def find_manifest(home: Home, listing: Listing) -> Manifest | None:
 
 @lru_cache(maxsize=16)
 def read_manifest(home: Home, name: str) -> Manifest:
+    (labels, splits, hashes), facts = read_columns(home, _file(name), "label", "split", "sha256")
+    drawn = read_columns(home, _file(name), "drawn")[0][0].astype(str) if facts.get("drawn") else None
+    classes, shards, starts = tuple(facts["classes"]), tuple(facts["shards"]), np.cumsum([0, *facts["sizes"]])
+    return Manifest(name, classes, labels, splits.astype(str), hashes, shards, starts, drawn)
+
+
+def read_paths(home: Home, name: str) -> np.ndarray | None:
+    """The paths of a manifest's images, or None if the home no longer has it."""
+    return read_columns(home, _file(name), "path")[0][0] if home.exists(_file(name)) else None
+
+
+def read_columns(home: Home, file: str, *names: str) -> tuple[list[np.ndarray], dict[str, Any]]:
+    """The named columns of a file from `write_columns`, and its facts."""
     try:
-        content = pa.BufferReader(home.path(_file(name)).read_bytes())
-        table = pq.read_table(content, columns=["label", "split", "sha256"], page_checksum_verification=True)
+        content = pa.BufferReader(home.path(file).read_bytes())
+        table = pq.read_table(content, columns=list(names), page_checksum_verification=True)
     except (pa.ArrowException, OSError) as error:
-        raise home.damaged(_file(name), " ".join(str(error).split())) from error
-    facts = parse_checked(home.path(_file(name)), (table.schema.metadata or {}).get(b"cbmlab", b""), "manifest")
-    labels, splits, hashes = (column.to_numpy() for column in table.columns)
-    starts = np.cumsum([0, *facts["sizes"]])
-    return Manifest(name, tuple(facts["classes"]), labels, splits.astype(str), hashes, tuple(facts["shards"]), starts)
+        raise home.damaged(file, " ".join(str(error).split())) from error
+    facts = parse_checked(home.path(file), (table.schema.metadata or {}).get(b"cbmlab", b""), "manifest")
+    return [column.to_numpy() for column in table.columns], facts
+
+
+def write_columns(home: Home, file: str, columns: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+    """Store a Parquet table of images, with checksums and the manifests' format version."""
+    with home.at(file).writing() as path:
+        table = pa.table(columns, metadata={"cbmlab": checked_json(facts, "manifest")})
+        pq.write_table(table, path, write_page_checksum=True)
 
 
 def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda images: None) -> Manifest:
@@ -84,6 +104,8 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
             hashes += written
             advance(len(written))
     columns = {"path": listing.paths, "label": listing.labels, "split": listing.splits, "sha256": hashes}
+    if listing.drawn is not None:
+        columns["drawn"] = listing.drawn
     return write_manifest(home, manifest_name(listing), listing.classes, shards, columns)
 
 
@@ -91,11 +113,8 @@ def write_manifest(
     home: Home, name: str, classes: Sequence[str], shards: Mapping[str, int], columns: Mapping[str, Any]
 ) -> Manifest:
     """Store a manifest and return it. `shards` gives the number of images in each shard, in order."""
-    facts = {"classes": classes, "shards": list(shards), "sizes": list(shards.values())}
-    with home.at(_file(name)).writing() as path:
-        pq.write_table(
-            pa.table(columns, metadata={"cbmlab": checked_json(facts, "manifest")}), path, write_page_checksum=True
-        )
+    facts: dict[str, Any] = {"classes": classes, "shards": list(shards), "sizes": list(shards.values())}
+    write_columns(home, _file(name), columns, facts | ({"drawn": True} if "drawn" in columns else {}))
     return read_manifest(home, name)
 
 

@@ -1,13 +1,14 @@
 """The seeded choices of images: splits, class subsets and shots. No method has a say in them."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from workloads.datasets.listings import UNSPLIT, Listing
+from workloads.datasets.listings import SPLITS, UNSPLIT, Listing
 from workloads.datasets.manifests import Manifest
-from workloads.storage import Value, derive_seed
+from workloads.storage import Value, derive_seed, digest
 
 _TEST_SHARE, _VAL_SHARE = 0.2, 0.1
 
@@ -49,16 +50,51 @@ def draw(data: Listing | Manifest, sampling: Sampling, fit_seed: int) -> Draw:
 
     classes = np.sort(_shuffled(np.arange(len(data.classes)), sampling.seed, "classes")[: sampling.class_count])
     chosen = np.isin(data.labels, classes)
-    train, val, test, unsplit = (
-        np.flatnonzero(chosen & (data.splits == split)) for split in ("train", "val", "test", UNSPLIT)
-    )
+    splits = data.splits if data.drawn is None else data.drawn
+    train, val, test, unsplit = (np.flatnonzero(chosen & (splits == split)) for split in SPLITS)
     if len(unsplit):
         train, test = hold_out(unsplit, _TEST_SHARE, "test")
-    if "val" not in data.splits:
+    if data.drawn is None and "val" not in splits:
         train, val = hold_out(train, _VAL_SHARE, "val")
     if sampling.shots is not None:
         train = _joined([group[: sampling.shots] for group in shuffled_classes(train, fit_seed, "shots")])
     return Draw(classes, train, val, test)
+
+
+def sides_of(data: Listing | Manifest, seed: int) -> np.ndarray:
+    """Each image's split, as `draw` gives it."""
+    drawn, sides = draw(data, Sampling(seed=seed), seed), np.full(len(data.labels), "train")
+    sides[drawn.val], sides[drawn.test] = "val", "test"
+    return sides
+
+
+def completed_sides(listing: Listing, known: np.ndarray, seed: int) -> np.ndarray:
+    """Each image's split, where those that are `known` stay, and the empty ones are drawn.
+
+    A group stays on one side. It is held out if that brings its classes nearer to their shares, or gives one of them
+    its first image there, but never if it has a class's last training image.
+    """
+    sides, members = known.astype("<U5"), defaultdict(list)
+    rows = np.flatnonzero(np.isin(listing.splits, ("train", UNSPLIT)))
+    for row in rows if listing.groups is not None else rows[sides[rows] == ""]:
+        members[listing.paths[row] if listing.groups is None else str(listing.groups[row])].append(row)
+    for own in members.values():
+        if taken := set(sides[own]) - {""}:
+            sides[own] = np.where(sides[own] == "", min(taken), sides[own])
+    for side, share in [("test", _TEST_SHARE)] * (UNSPLIT in listing.splits) + [("val", _VAL_SHARE)]:
+        held, left = (Counter(listing.labels[np.isin(sides, some)].tolist()) for some in ([side], ["", "train"]))
+        sizes = Counter(listing.labels[rows if side == "test" else sides != "test"].tolist())
+        free = [name for name, own in members.items() if not sides[own[0]]]
+        for name in sorted(free, key=lambda name: digest(seed, side, name)):
+            counts = Counter(listing.labels[members[name]].tolist())
+            # The change in the classes' squared distances from their shares, each relative to its size.
+            change = sum(n * (2 * (held[c] - share * sizes[c]) + n) / sizes[c] for c, n in counts.items())
+            if (change < 0 or not all(held[c] for c in counts)) and all(left[c] > n for c, n in counts.items()):
+                sides[members[name]] = side
+                held.update(counts)
+                left.subtract(counts)
+    sides[sides == ""] = "train"
+    return sides
 
 
 def extra_rows(data: Listing | Manifest, labels: Sequence[int], drawn: Draw) -> np.ndarray:

@@ -3,34 +3,49 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cbm.errors import InputError
 from search_spaces import limits
 from workloads.parsing.class_names import numbered
 from workloads.parsing.documents import (
     CLASS_COLUMNS,
+    Table,
     column,
     is_nested,
     is_table,
     parse_nested,
-    parse_table,
+    read_table,
     whole_number,
 )
-from workloads.parsing.text_files import lines_of, read_text, without_running_numbers
+from workloads.parsing.text_files import read_text, without_running_numbers
 from workloads.storage import Place
 
 _HEADING = re.compile(r"(class(es)?|labels?|names?|class[ _]?names?|categor(y|ies))|#.*|.*:", re.IGNORECASE)
 
 
+class _List(NamedTuple):
+    names: list[Any]
+    first: int | None = None
+    """The first class's number, if the file numbers them."""
+    lines: Sequence[int] = ()
+    """Each name's line, if its place is all that numbers it."""
+
+
 def read_class_list(path: Place) -> list[str]:
-    """The class names in a file, in the order of their numbers, which count from 0."""
-    text = read_text(path, "class list")
-    if is_nested(path, text):
+    """The class names in a file, in the order of their numbers."""
+    return _read(path).names
+
+
+def _read(path: Place) -> _List:
+    if is_table(path):
+        found = _of_table(read_table(path, "class list"))
+    elif is_nested(path, text := read_text(path, "class list")):
         content = parse_nested(path, text)
-        names = _by_number(path, list(content.items())) if isinstance(content, dict) else content
+        found = _by_number(path, list(content.items())) if isinstance(content, dict) else _List(content)
     else:
-        names = _of_table(path, text) if is_table(path) else _of_lines(lines_of(text))
+        found = _of_lines([(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()])
+    names = found.names
     if not names:
         raise InputError(f"the class list {path} is empty. Name the classes in it, one a line.")
     if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
@@ -38,47 +53,64 @@ def read_class_list(path: Place) -> list[str]:
     if bad := [name for name in names if "\0" in name]:
         raise InputError(f"the class list {path} has {bad[0]!a}, with a control character. Save it as UTF-8 text.")
     limits.within(len(names), limits.CLASSES, "classes", path)
-    return numbered([name.strip() for name in names])
+    return found._replace(names=numbered([name.strip() for name in names]))
 
 
-def class_at(names: Sequence[str], index: int, class_list: Place | None, user: str) -> str:
-    if not 0 <= index < len(names):
+def class_at(names: Sequence[str], index: int, class_list: Place | None, user: str, first: int = 0) -> str:
+    if not 0 <= index - first < len(names):
         raise InputError(
-            f"{user} has class {index}, but {class_list} numbers its classes from 0 to {len(names) - 1}. "
+            f"{user} has class {index}, but {class_list} numbers its classes from {first} to {len(names) - 1 + first}. "
             "Use the list that it was made with."
         )
-    return names[index]
+    return names[index - first]
 
 
-def label_names(labels: Mapping[int, str], class_list: Place | None, every_class: bool = True) -> list[str]:
-    """The class names for a source's numeric labels. `labels` says where each number is used, for errors."""
+def label_names(
+    labels: Mapping[int, str], class_list: Place | None, every_class: bool = True, first: int | None = None
+) -> dict[int, str]:
+    """The class name of each number in the list that a source's labels point into.
+
+    `labels` says where each number is used, for errors. They count from `first`. If that is None, they count from 1
+    where none is 0 and either the list does so, or they are exactly 1 to its length.
+    """
     if class_list is None:
         raise InputError(
             f"{next(iter(labels.values()))} gives its class as a number. Set the dataset's `label_names` to the file "
             "that names them, one a line, in that order."
         )
-    names = read_class_list(class_list)
-    for index, user in labels.items():
-        class_at(names, index, class_list, user)
-    # A heading, or counting from 1, would shift every image onto its neighbour's name.
-    if every_class and (unused := [names[index] for index in (0, len(names) - 1) if index not in labels]):
+    names, own_first, lines = _read(class_list)
+    if 0 in labels or first is None:
+        first = int(0 not in labels and (own_first == 1 or labels.keys() == set(range(1, len(names) + 1))))
+    places = {line - lines[0] + first: place + first for place, line in enumerate(lines)}
+    if labels.keys() <= places.keys() and (moved := [number for number in labels if places[number] != number]):
         raise InputError(
-            f"{class_list} names {unused[0]!r}, which no image has. It must hold the classes alone, from 0."
+            f"{class_list} has a blank line, so class {min(moved)} depends on whether that counts. Remove it, or "
+            "put a name there."
         )
-    return names
+    for number, user in labels.items():
+        class_at(names, number, class_list, user, first)
+    # A heading, or counting from another number, would shift every image onto its neighbour's name.
+    if every_class and (unused := [names[place] for place in (0, len(names) - 1) if place + first not in labels]):
+        raise InputError(
+            f"{class_list} names {unused[0]!r}, which no image has. It must hold the classes alone, from {first}."
+        )
+    return dict(enumerate(names, first))
 
 
-def _of_lines(lines: list[str]) -> list[str]:
-    lines = lines[1:] if lines and _HEADING.fullmatch(lines[0]) else lines
-    return without_running_numbers(lines)
+def _of_lines(lines: list[tuple[int, str]]) -> _List:
+    lines = lines[1:] if lines and _HEADING.fullmatch(lines[0][1]) else lines
+    texts = [text for _, text in lines]
+    if (names := without_running_numbers(texts)) != texts:
+        return _List(names, int(re.split(r"\D", texts[0])[0]))
+    return _List(names, None, [number for number, _ in lines])
 
 
-def _of_table(path: Place, text: str) -> list[str]:
-    table = parse_table(path, text)
+def _of_table(table: Table) -> _List:
+    path = table.path
     header, table = table.below(lambda header: column(header, *CLASS_COLUMNS) is not None) or ([], table)
     columns = list(itertools.zip_longest(*(cells for _, cells in table.rows), fillvalue=""))
     if len(columns) <= 1:
-        return _of_lines([cells[0] for _, cells in table.rows])
+        return _of_lines([(line, cells[0]) for line, cells in table.rows])
     numbers = [own for own in columns if all(whole_number(cell) is not None for cell in own)]
     texts = {
         name: own
@@ -90,11 +122,12 @@ def _of_table(path: Place, text: str) -> list[str]:
     if len(texts) != 1 or len(set(numbers)) > 1:
         raise InputError(f"{path} should have one column of names, called `class`, and at most one of their numbers.")
     (names,) = texts.values()
-    return _by_number(path, list(zip(numbers[0], names, strict=True))) if numbers else list(names)
+    return _by_number(path, list(zip(numbers[0], names, strict=True))) if numbers else _List(list(names))
 
 
-def _by_number(path: Place, pairs: Sequence[tuple[Any, Any]]) -> list[Any]:
-    for names in ({whole_number(a): b for a, b in pairs}, {whole_number(b): a for a, b in pairs}):
-        if set(names) == set(range(len(pairs))):
-            return [names[number] for number in range(len(pairs))]
-    raise InputError(f"{path} should number its classes from 0 to {len(pairs) - 1}, each once.")
+def _by_number(path: Place, pairs: Sequence[tuple[Any, Any]]) -> _List:
+    readings = ({whole_number(a): b for a, b in pairs}, {whole_number(b): a for a, b in pairs})
+    for first, names in itertools.product((0, 1), readings):
+        if set(names) == set(numbers := range(first, first + len(pairs))):
+            return _List([names[number] for number in numbers], first)
+    raise InputError(f"{path} should number its classes from 0 or from 1, each once and with no gap.")

@@ -1,7 +1,9 @@
 """Finding files by name in a publisher's folder, however deep it was unpacked."""
 
+import mimetypes
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cbm.errors import InputError
 from workloads.storage import Place, scan
@@ -15,9 +17,21 @@ def walk(root: Place, folder: str = "", depth: int = 0) -> Iterator[tuple[str, l
     with reading():
         entries = scan(root / folder)
     yield folder, [name for name, is_folder in entries.items() if not is_folder]
-    folders = [name for name, is_folder in entries.items() if is_folder and name != "lost+found"]
+    folders = [name for name, is_folder in entries.items() if is_folder]
     for name in folders if depth < _DEEPEST else []:
         yield from walk(root, f"{folder}{name}/", depth + 1)
+
+
+def check_links(folder: Place, files: Iterable[str]) -> None:
+    """Refuse a broken link among a folder's files, unless its suffix shows that it did not lead to a folder."""
+    for name in files:
+        if mimetypes.guess_type(name)[0] is None and not (folder / name).exists():
+            raise InputError(f"{folder / name} is a broken link, and may stand for images. Mend it, or remove it.")
+
+
+def plain(path: str) -> str:
+    """A name or path in one Unicode form, and without spaces around its parts. It looks the same to a person."""
+    return "/".join(part.strip() for part in unicodedata.normalize("NFC", path).split("/"))
 
 
 class Index:
@@ -25,7 +39,7 @@ class Index:
 
     def __init__(self, root: Place) -> None:
         self._root = root
-        self._folders: dict[str, list[str]] = defaultdict(list)
+        self._files: dict[str, list[tuple[str, str]]] = defaultdict(list)
 
     @classmethod
     def of(cls, root: Place) -> "Index":
@@ -36,12 +50,14 @@ class Index:
 
     def add(self, folder: str, names: list[str]) -> None:
         for name in names:
-            self._folders[name].append(folder)
+            self._files[plain(name)].append((folder, name))
 
-    def find(self, ending: str) -> str | None:
-        """The file whose path has this ending, if any. Identical copies count as one; differing ones raise an error."""
+    def find(self, ending: str, fits: Callable[[str], bool] = bool) -> str | None:
+        """The file that `fits` and whose path has this ending, if any. Copies count as one, unless they differ."""
         name = ending.rpartition("/")[2]
-        found = [folder + name for folder in self._folders.get(name, []) if f"/{folder}{name}".endswith(f"/{ending}")]
+        named = list(map("".join, self._files.get(plain(name), [])))
+        found = [file for file in named if f"/{file}".endswith(f"/{ending}") and fits(file)]
+        found = found or [file for file in named if plain(f"/{file}").endswith(plain(f"/{ending}")) and fits(file)]
         for other in found[1:]:
             with reading():
                 same = (self._root / found[0]).read_bytes() == (self._root / other).read_bytes()

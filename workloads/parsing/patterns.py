@@ -9,6 +9,7 @@ from braceexpand import braceexpand
 
 from cbm.errors import InputError
 from search_spaces import limits
+from workloads.parsing.file_trees import check_links
 from workloads.storage import Place, scan
 
 
@@ -44,6 +45,7 @@ def _matches(root: Place, folder: str, parts: list[str]) -> list[str]:
         names = []
         with suppress(FileNotFoundError, NotADirectoryError):
             names = [name for name in scan(root / folder) if fnmatch.fnmatchcase(name, parts[0])]
+        check_links(root / folder, names if len(parts) > 1 else ())
     if len(parts) == 1:
         return [folder + name for name in names]
     return [file for name in names for file in _matches(root, f"{folder}{name}/", parts[1:])]

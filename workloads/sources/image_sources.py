@@ -3,54 +3,125 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from cbm.errors import Damaged, InputError, listed
+from search_spaces.datasets import Columns
 from workloads.datasets.images import MOST_PIXELS, decode, is_image
-from workloads.datasets.listings import Listing
+from workloads.datasets.listings import UNSPLIT, Listing
 from workloads.datasets.manifests import cut_into_shards
-from workloads.parsing.documents import is_table
-from workloads.parsing.file_trees import walk
+from workloads.parsing.file_trees import check_links, walk
 from workloads.parsing.patterns import expand, is_pattern
 from workloads.sources.external_shards import CLASS_NAMES, SUFFIXES, list_shards
-from workloads.sources.image_folders import list_images
-from workloads.sources.label_tables import list_tables
-from workloads.storage import Home, Place, Value, named
+from workloads.sources.hints import Hints, pair_up
+from workloads.sources.image_folders import list_images, subfolders
+from workloads.sources.label_tables import is_label_table, list_tables
+from workloads.storage import Home, Place, Value, named, scan
 
 log = logging.getLogger(__name__)
+
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 
 def is_no_archive(given: Place) -> bool:
     """Whether a source is surely tables or shards, and so no publisher's archive even under a catalog name."""
-    return is_pattern(given) or is_table(given) or (given.is_dir() and (given / CLASS_NAMES).is_file())
+    return is_pattern(given) or is_label_table(given) or (given.is_dir() and (given / CLASS_NAMES).is_file())
 
 
 def list_given(
-    home: Home, given: Place, class_list: Place | None, images: Place | None, trains: bool = True
+    home: Home,
+    given: Place,
+    class_list: Place | None,
+    images: Place | None,
+    trains: bool = True,
+    hints: Hints | None = None,
 ) -> Listing:
     """List any kind of source. One that nothing `trains` on may have any splits, and only some of the classes."""
+    hints = replace(hints or Hints(), trains=trains)
     if given.is_dir():
-        shards = _shards_in(given)
-        return list_shards(home, given, shards, class_list, trains) if shards else list_images(given, trains)
+        if shards := _shards_in(given):
+            return list_shards(home, given, shards, class_list, hints)
+        return _list_folder(_unwrapped(given, hints), class_list, hints)
     folder, files = expand(given)
-    if all(is_table(folder / file) for file in files):
-        return list_tables(folder, files, images or folder, class_list, trains)
+    tables = [file for file in files if is_label_table(folder / file)]
+    if tables == files:
+        return list_tables(folder, files, images or folder, class_list, hints)
     if shards := [file for file in files if file.lower().endswith(SUFFIXES)]:
-        return list_shards(home, folder, shards, class_list, trains)
+        return list_shards(home, folder, shards, class_list, hints)
     if given.exists() or is_pattern(given):
-        raise InputError(f"{given} is not a folder of images, a .csv or .tsv of them, or shards in .tar or .tar.gz.")
+        raise InputError(f"{given} is not a folder of images, a table of them such as a .csv, or shards in .tar(.gz).")
     return list_images(given, trains)
 
 
 def _shards_in(root: Place) -> list[str]:
     """The tar files under a folder. Empty if a subfolder has images, which were then unpacked from those tars."""
-    shards: list[str] = []
+    found = {}
     for folder, names in walk(root):
         if folder and any(map(is_image, names)):
             return []
-        shards += [folder + name for name in names if name.lower().endswith(SUFFIXES)]
-    return shards
+        found[folder] = names
+    for folder, names in found.items():
+        check_links(root / folder, names)
+    return [folder + name for folder, names in found.items() for name in names if name.lower().endswith(SUFFIXES)]
+
+
+def _unwrapped(root: Place, hints: Hints) -> Place:
+    """The folder below any single ones that only wrap it, as unpacking an archive leaves them."""
+    inside = subfolders(root)
+    wraps = len(inside) == 1 and not hints.split_of(inside[0]) and not _metadata_in(root)
+    wraps = wraps and not any(map(is_image, scan(root)))
+    return _unwrapped(root / inside[0], hints) if wraps and subfolders(root / inside[0]) else root
+
+
+def _metadata_in(folder: Place) -> list[str]:
+    return [name for name in _METADATA if (folder / name).is_file()][:1]
+
+
+def _list_folder(root: Place, class_list: Place | None, hints: Hints) -> Listing:
+    """List class folders, or Hugging Face's image folders, whose labels are in a `metadata` table beside the images."""
+    inside = subfolders(root)
+    of_splits = {name: _metadata_in(root / name) for name in inside} if any(map(hints.split_of, inside)) else {}
+    tables = _metadata_in(root) or [f"{name}/{own[0]}" for name, own in of_splits.items() if own]
+
+    def by_tables() -> Listing:
+        if "/" in tables[0] and (bare := [name for name, own in of_splits.items() if not own]):
+            raise InputError(
+                f"{root} has {tables[0]}, but no such table in {listed(bare)}. Add one, or give the tables as `source`."
+            )
+        return list_tables(root, tables, root, class_list, hints)
+
+    if hints.trains and hints.columns != Columns():
+        if not tables:
+            raise InputError(f"{root} has class folders and no table, so `columns` cannot apply. Give a table.")
+        return by_tables()
+    try:
+        listing = list_images(root, hints.trains, hints)
+    except InputError:
+        if not tables:
+            raise
+        return by_tables()
+    other = None
+    with suppress(InputError):  # Beside class folders, the tables may hold only captions.
+        other = by_tables() if tables else None
+    if other and not _agrees(other, listing):
+        raise InputError(
+            f"{root}: {tables[0]} gives other classes or splits than the folders do. To use it, name its labels' "
+            "column as `columns.class`. To use the folders, rename it."
+        )
+    return listing
+
+
+def _agrees(table: Listing, folders: Listing) -> bool:
+    """Whether the folders hold a table's images, in its classes and in any splits that it gives."""
+    rows = {file: row for row, file in enumerate(folders.files)}
+    if not rows.keys() >= set(table.files):
+        return False
+    own = [rows[file] for file in table.files]
+    same_splits = UNSPLIT in table.splits or bool((table.splits == folders.splits[own]).all())
+    return same_splits and pair_up(table.labels.tolist(), folders.labels[own].tolist())
 
 
 class _Undecodable(Value):

@@ -12,6 +12,11 @@ from workloads.storage.interface import Storage
 from workloads.storage.s3 import SCHEME, S3Path
 
 Place = Path | S3Path
+_ADDED = re.compile(
+    r"__MACOSX|PaxHeaders?(\.\w+)?|@eaDir|@__thumb|@tmp|[@#]recycle|[#~]snapshot|@Recently-Snapshot|\$RECYCLE\.BIN"
+    r"|System Volume Information|Network Trash Folder|lost\+found|__pycache__",
+    re.IGNORECASE,
+)
 
 
 def place(given: str | os.PathLike[str]) -> Place:
@@ -35,7 +40,12 @@ def source(given: str) -> Place:
 def scan(folder: Place) -> dict[str, bool]:
     """A folder's names in order, without hidden ones, and whether each is a folder."""
     found = storage(folder).entries()
-    return {name: found[name] for name in sorted(found) if not name.startswith(".") and name != "__MACOSX"}
+    return {name: found[name] for name in sorted(found) if not is_hidden(name)}
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a name starts with a dot, or is one that a system, a file server or an archiver adds."""
+    return name.startswith(".") or bool(_ADDED.fullmatch(name))
 
 
 def without_secrets(url: str) -> str:

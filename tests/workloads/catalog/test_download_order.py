@@ -49,6 +49,13 @@ def test_plan_downloads_and_writes_nothing(mirror, command, home, tmp_path):
     assert not home.root.exists()
 
 
+def test_a_bank_without_a_header_is_planned_before_its_dataset_is_downloaded(mirror, command, tmp_path):
+    (tmp_path / "bank.csv").write_text("banded,wide stripes,two colours\nblotchy,uneven spots,soft edges")
+    result = command("plan", {"dtd": {"concepts": "bank.csv"}})
+    assert (result.exit_code, mirror.requests) == (0, [])
+    assert "cannot read the concept bank" in command("plan", {"dtd": {"concepts": "gone.csv"}}).stderr
+
+
 def test_all_missing_sources_are_named_in_one_error(mirror, command):
     result = command("run", {name: {} for name in catalog.entries()})
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)

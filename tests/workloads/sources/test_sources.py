@@ -18,9 +18,9 @@ from orchestration.planning.study_files import load_study
 from orchestration.results.formats import as_markdown
 from orchestration.results.leaderboard import leaderboard
 from workloads.datasets.images import decode
-from workloads.datasets.listings import splits_by_name
 from workloads.datasets.manifests import pack
 from workloads.datasets.shards import read_shard
+from workloads.sources.given_splits import splits_by_name
 
 NAMES = list(TINTS)
 

@@ -1,0 +1,76 @@
+"""What a study says about how to read a source, and the rows that tables and shards are both read into."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from cbm.errors import InputError, listed
+from search_spaces.datasets import Columns, Splits
+from workloads.datasets.listings import SPLIT_NAMES
+from workloads.parsing.documents import whole_number
+
+Cells = Mapping[str, Sequence[str]]
+"""A table's columns, by `column_key`."""
+
+
+class Row(NamedTuple):
+    """An image as a table or a shard gives it."""
+
+    where: str
+    """Its place, for errors."""
+    holder: str
+    """Its table or shard, from the source's folder."""
+    image: str
+    label: str
+    split: str | None
+    """Its split, if a column gives one."""
+    group: str | None
+
+
+@dataclass(frozen=True)
+class Hints:
+    columns: Columns = field(default_factory=Columns)
+    splits: Splits = field(default_factory=Splits)
+    trains: bool = True
+    """If not, the source may have any splits, only some of the classes, and other columns than those named."""
+    first_number: int | None = None
+    """The number that numeric labels count from, if that is known."""
+
+    @cached_property
+    def own_splits(self) -> dict[str, str]:
+        """The split of each name that the study gives, by `cell_key`."""
+        return {cell_key(name): split for split, names in self.splits for name in names}
+
+    def split_of(self, name: str) -> str | None:
+        return self.own_splits.get(cell_key(name)) or SPLIT_NAMES.get(name.lower())
+
+    def column(self, role: str, origin: object, cells: Cells) -> str | None:
+        """The column that the study names for a role, if it does."""
+        if not (name := self.columns.model_dump()[role]):
+            return None
+        if column_key(name) not in cells and self.trains:
+            raise InputError(f"{origin} has no {name!r}, which `columns.{role}` names. It has {listed(list(cells))}.")
+        return column_key(name) if column_key(name) in cells else None
+
+
+def column_key(name: str) -> str:
+    """A column's name as `Table.below` gives it."""
+    return re.sub(r"[\s_\-]+", " ", name.casefold()).strip("#: ")
+
+
+def cell_key(cell: str) -> str:
+    """A cell's value without its case, and with `1.0` as `1`."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell.strip().casefold())
+
+
+def integer(cell: str) -> int | None:
+    """As `whole_number`, but it may be negative."""
+    number = whole_number(cell.removeprefix("-"))
+    return -number if number and cell.startswith("-") else number
+
+
+def pair_up(first: Sequence[object], second: Sequence[object]) -> bool:
+    """Whether two columns divide the rows in the same way."""
+    return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
