@@ -1,5 +1,6 @@
 """Listing images from tables of paths and labels, and from CoOp's split files."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 from cbm.errors import InputError
 from workloads.datasets.listings import UNSPLIT, ListedImage, Listing, as_in_folders, checked_classes, listing_of
 from workloads.parsing.class_lists import read_class_list
-from workloads.parsing.class_names import numbered, squashed
+from workloads.parsing.class_names import match_names, numbered, squashed
 from workloads.parsing.documents import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
@@ -23,7 +24,7 @@ from workloads.parsing.documents import (
 )
 from workloads.parsing.text_files import read_text
 from workloads.sources.given_splits import given_splits
-from workloads.sources.hints import Cells, Hints, column_key, integer
+from workloads.sources.hints import Cells, Hints, Row, column_key, integer
 from workloads.sources.labels import (
     Sheet,
     class_column,
@@ -58,9 +59,11 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
         if (file := finder.find(row.image, row.where, row.holder.rpartition("/")[0])) in files:
             raise InputError(f"{row.where}: {file} is listed twice. Keep one row for each image.")
         files[file] = None
-    rows, first = with_class_names(rows, _pointers({row.label for row in rows}, class_list), class_list, hints)
+    rows, first = with_class_names(rows, _pointers(rows, class_list), class_list, hints)
     spellings: dict[str, str] = {}
     for label, where in {row.label: row.where for row in rows}.items():
+        if "\0" in label:
+            raise InputError(f"{where}: the class {label!a} has a control character. Remove it.")
         if spellings.setdefault(squashed(label), label) != label:
             raise InputError(f"{where}: {label!a} is nearly {spellings[squashed(label)]!a}. Spell each class one way.")
     splits, origin = given_splits(folder, rows, others, list(files), hints)
@@ -75,12 +78,23 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
     return replace(listing, groups=groups, split_origin=origin, first_number=first, notes=notes)
 
 
-def _pointers(labels: set[str], class_list: Place | None) -> list[str]:
-    """The labels, if they are numbers that point into the class list."""
-    if not class_list or None in map(integer, labels):
+def _pointers(rows: Sequence[Row], class_list: Place | None) -> list[str]:
+    """The labels, if they are numbers that point into the class list. One odd cell must not make names of them all."""
+    labels = sorted({row.label for row in rows})
+    numbers = [label for label in labels if re.fullmatch(r"-?\d[\d.,]*([eE][+-]\d+)?", label)]
+    if not class_list or not numbers:
         return []
-    are_names = any(label.startswith("-") for label in labels) and labels <= set(read_class_list(class_list))
-    return [] if are_names else sorted(labels)
+    odd = next((row for row in rows if integer(row.label) is None), None)
+    if odd is None and not any(label.startswith("-") for label in labels):
+        return labels
+    if len(match_names(numbers, read_class_list(class_list))) == len(numbers):
+        return []
+    if odd:
+        raise InputError(
+            f"{odd.where}: its class is {odd.label!r}, where whole numbers point into {class_list}. Mend it, or list "
+            "it under `columns.missing`."
+        )
+    return labels
 
 
 def _sheet(folder: Place, name: str, has_list: bool, hints: Hints) -> Sheet:

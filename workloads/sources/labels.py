@@ -13,6 +13,8 @@ from workloads.sources.given_splits import split_column, split_in_cell
 from workloads.sources.hints import Cells, Hints, Row, cell_key, integer, pair_up
 from workloads.storage import Place
 
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+
 
 class Sheet(NamedTuple):
     """One table's or shard's rows, and its columns that have no role."""
@@ -51,8 +53,11 @@ def sheet_of(
     split = hints.column("split", root / holder, cells)
     if not split and finds_split:
         split = split_column(root / holder, cells, taken, hints)
-    rows = []
+    rows, missing = [], set(map(cell_key, hints.columns.missing or ()))
     for row, where in enumerate(wheres):
+        if missing and cell_key(cells[label][row]) in missing:  # It will be left out, and needs no split or group.
+            rows.append(Row(where, holder, cells[image][row], cells[label][row], None, None))
+            continue
         if group and is_missing(cells[group][row]):
             raise InputError(f"{where}: its {group!r} is missing, and `columns.group` needs one for every image.")
         own = split_in_cell(where, cells[split][row], hints) if split else None
@@ -79,6 +84,7 @@ def labelled(sheet: Sheet, class_list: Place | None, hints: Hints) -> tuple[list
     # -1 is a class on a scale that goes lower, and as the opposite of 1.
     is_class = numbers == {-1, 1} or any(number and number < -1 for number in numbers)
     marks = {label for label in counts if is_missing(label) or (integer(label) == -1 and not is_class)}
+    marks |= set(filter(_SPREADSHEET_ERROR.fullmatch, counts))
     if given is not None:
         marks &= {""} - missing
     elif marks - {""}:

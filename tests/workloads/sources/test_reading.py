@@ -138,7 +138,7 @@ def test_two_label_columns_that_disagree_are_refused(tmp_path, categories):
         read(tmp_path, "t.csv", columns={"class": "lable"})
 
 
-@pytest.mark.parametrize("mark", ["NA", "#N/A", "nan", -1, ""])
+@pytest.mark.parametrize("mark", ["NA", "#N/A", "nan", "#REF!", -1, ""])
 def test_a_missing_label_is_no_class(tmp_path, mark):
     keys = labelled(tmp_path, [0, 1, mark], "robin\nwren")
     with pytest.raises(InputError, match=r"line 4: .*`columns: \{missing"):
@@ -153,6 +153,7 @@ def test_a_missing_label_is_no_class(tmp_path, mark):
     [
         ([0, "0.0", "1.0"], None, {}, ["0", "0", "1"]),
         (["0.0", "1.0"], None, {}, ["0.0", "1.0"]),
+        ([707, "A380"], "707\nA380", {}, ["707", "A380"]),
         ([-1, 1], None, {}, ["-1", "1"]),
         (["EU", "NA"], None, {"columns": {"missing": []}}, ["EU", "NA"]),
         ([1, 2], "1 robin\n2 wren", {}, ["robin", "wren"]),
@@ -164,6 +165,17 @@ def test_a_missing_label_is_no_class(tmp_path, mark):
 )
 def test_labels_become_their_classes(tmp_path, labels, names, keys, classes):
     assert classes_of(tmp_path, len(labels), **labelled(tmp_path, labels, names), **keys) == classes
+
+
+@pytest.mark.parametrize("odd", ["about 1", "1E+00"])
+def test_one_odd_label_does_not_switch_the_class_list_off(tmp_path, odd):
+    with pytest.raises(InputError, match=r"line 4: its class is .*, where whole numbers point into"):
+        read(tmp_path, "t.csv", **labelled(tmp_path, [0, 1, odd], "robin\nwren"))
+
+
+def test_a_row_that_is_left_out_needs_no_split(tmp_path):
+    table(tmp_path, "path,label,split", [("u.png", "?", ""), *((f"{s}{c}.png", c, s) for s in THREE for c in "xy")])
+    assert len(read(tmp_path, "t.csv", columns={"missing": "?"})) == 6
 
 
 def test_a_blank_line_that_would_shift_classes_is_refused(tmp_path):
