@@ -42,8 +42,10 @@ def _of_parquet(path: Place, what: str) -> _Rows:
     file = pq.ParquetFile(io.BytesIO(read_bytes(path, what)))
     limits.within(file.metadata.num_rows * file.metadata.num_columns, limits.TEXT_BYTES, "cells", path)
     table = file.read()
-    header = ["" if name.startswith("__index_level_") else name for name in table.column_names]
-    return [(0, header), *enumerate(zip(*(own.to_pylist() for own in table.columns), strict=True), 1)]
+    # pandas stores an unnamed index last. In its CSV that comes first, under no name.
+    names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
+    columns = sorted(zip(names, table.columns, strict=True), key=lambda pair: bool(pair[0]))
+    return list(enumerate(zip(*([name, *own.to_pylist()] for name, own in columns), strict=True)))
 
 
 def _of_json_lines(path: Place, what: str) -> _Rows:
