@@ -1,20 +1,38 @@
 """Decoding an image as a person would see it."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+import pi_heif
+from PIL import ExifTags, Image, ImageFile
+
+pi_heif.register_heif_opener()
 
 Geometry = Callable[[Image.Image], Image.Image]
 """An encoder's resize and crop."""
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
-EXTENSIONS = ("bmp", "gif", "jpeg", "jpg", "png", "tif", "tiff", "webp")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
+EXTENSIONS = ("avif", "bmp", "gif", "heic", "heif", "jfif", "jpeg", "jpg", "png", "tif", "tiff", "webp")
 _SUFFIXES = tuple(f".{extension}" for extension in EXTENSIONS)
 MOST_PIXELS = 2**27
 _MOST_ASPECT = 1000
 """The largest ratio of an image's sides. The short side is scaled up for the encoder, so a sliver would be huge."""
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation. Pillow's `exif_transpose` also rewrites the block, which fails on any odd entry in it."""
+_EXIF = b"Exif\0\0"
+_LEAST_GROUND, _LEAST_CONTRAST = 0.1, 64
+"""The share of an image that is transparent if it has a ground, and the levels of 255 by which ink stands out."""
 
 
 def is_image(name: str) -> bool:
@@ -24,31 +42,66 @@ def is_image(name: str) -> bool:
 def decode(data: bytes) -> Image.Image:
     """Decode an image's bytes to upright RGB. Raises ValueError with the cause if that fails."""
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MOST_PIXELS or max(image.size) > _MOST_ASPECT * min(image.size):
-            limits = f"{MOST_PIXELS:,} pixels and a side {_MOST_ASPECT:,} times the other"
-            raise ValueError(f"it is {image.width:,} × {image.height:,}, and the limits are {limits}")
-        return as_seen(image)
+        image = _opened(data)
+        return _upright(image, _made_visible(image, data) or _plain(image))
     except Image.UnidentifiedImageError as error:
         raise ValueError("it is in no known format") from error
     except Exception as error:  # Pillow's decoders raise many kinds.
-        raise ValueError(str(error).rstrip(".")) from error
+        raise ValueError(" ".join(str(error).split()).rstrip(".")) from error
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """The image turned upright and converted to 8-bit RGB, as `decode` does it."""
+    return _upright(image, _made_visible(image) or _plain(image))
 
 
 def upright_size(data: bytes) -> tuple[int, int]:
     """The width and height that `decode` gives, from the image's header. Zeros if it cannot be opened."""
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        image = _opened(data)
     except Exception:  # Encoding names the image and the cause.
         return 0, 0
-    return (image.height, image.width) if turned else image.size
+    # Pillow turns a TIFF itself, and gives its size as turned.
+    return (image.height, image.width) if image.format != "TIFF" and _orientation(image) >= 5 else image.size
 
 
-def as_seen(image: Image.Image) -> Image.Image:
-    """The image turned upright and converted to 8-bit RGB. Transparency is dropped, as open_clip drops it."""
-    image = ImageOps.exif_transpose(image)
+def is_corrected(data: bytes) -> bool:
+    """Whether `decode` brightens this image or gives it a ground, where a plain conversion would hide what it shows."""
+    with suppress(Exception):  # Encoding names the image and the cause.
+        return not data.startswith(b"\xff\xd8") and _made_visible(_opened(data), data) is not None
+    return False
+
+
+def _opened(data: bytes) -> ImageFile.ImageFile:
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        try:
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        except Image.UnidentifiedImageError:
+            # Pillow reads a JPEG's resolution from its EXIF block as it opens it, and gives up if that is malformed.
+            image = Image.open(io.BytesIO(data.replace(_EXIF, bytes(len(_EXIF)), 1)), formats=["JPEG"])
+            image.info["exif"] = data.partition(_EXIF)[2][: 2**16]
+    if image.width * image.height > MOST_PIXELS or max(image.size) > _MOST_ASPECT * min(image.size):
+        limits = f"{MOST_PIXELS:,} pixels and a side {_MOST_ASPECT:,} times the other"
+        raise ValueError(f"it is {image.width:,} × {image.height:,}, and the limits are {limits}")
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    """The EXIF orientation, from 1 to 8. It is 1, upright, where the block has none that can be read."""
+    with suppress(Exception):
+        return int(found) if (found := image.getexif()[ExifTags.Base.Orientation]) in _TURNS else 1
+    return 1
+
+
+def _upright(original: Image.Image, pixels: Image.Image) -> Image.Image:
+    turn = _TURNS.get(_orientation(original))
+    # Without its orientation, the result is not turned again if it is handed back.
+    pixels.info = {key: value for key, value in pixels.info.items() if not re.search("exif|xmp", str(key))}
+    return pixels if turn is None else pixels.transpose(turn)
+
+
+def _plain(image: Image.Image) -> Image.Image:
+    """The top 8 bits of each colour. Transparency is dropped, as open_clip drops it."""
     if image.mode.startswith("I;16"):
         # Pillow's own conversion would clip all but the darkest values to white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -57,3 +110,47 @@ def as_seen(image: Image.Image) -> Image.Image:
     elif "transparency" in image.info:
         image = image.convert("RGBA")
     return image.convert("RGB")
+
+
+def _made_visible(image: Image.Image, data: bytes | None = None) -> Image.Image | None:
+    """The image in RGB, if `_plain` would hide what it shows, and otherwise None."""
+    values = _sixteen_bits(image, data)
+    if values is not None and 0 < (top := values.max()) < 2**12:
+        return Image.fromarray((values if top < 2**8 else values >> 4).astype(np.uint8)).convert("RGB")
+    if image.has_transparency_data and not image.mode.startswith("I"):
+        return _on_a_ground(image.convert("RGBA"))
+    return None
+
+
+def _sixteen_bits(image: Image.Image, data: bytes | None) -> np.ndarray | None:
+    """The grey or colour values of a 16-bit image, or None for any other."""
+    if image.mode.startswith("I;16"):
+        return np.asarray(image)
+    if data is None or not re.search("'RGB[AX]?;16[BLN]'", str(getattr(image, "tile", [])[:1])):
+        return None
+
+    def swapped(args: object) -> object:
+        if isinstance(args, tuple):
+            return swapped(args[0]), *args[1:]
+        return str(args)[:-1] + ("L" if str(args).endswith("B") else "B")
+
+    # Pillow keeps only each colour's high byte. Told of the opposite byte order, it keeps the low one.
+    low = _opened(data)
+    low.tile = [tile._replace(args=swapped(tile.args)) for tile in low.tile]  # type: ignore[arg-type]
+    return (np.asarray(image).astype(np.uint16) << 8 | np.asarray(low))[..., :3]
+
+
+def _on_a_ground(image: Image.Image) -> Image.Image | None:
+    """A drawing on white, or a light one on black, if most of it has the colour stored under its transparent ground."""
+    # A million pixels are enough to judge by.
+    values = np.asarray(image)[:: 1 + image.height // 1024, :: 1 + image.width // 1024].reshape(-1, 4)
+    colours, alpha = values[:, :3], values[:, 3]
+    ground, ink = alpha == alpha.min(), alpha - alpha.min()
+    if not ink.any() or alpha.mean() > 255 * (1 - _LEAST_GROUND):
+        return None
+    hidden = np.median(colours[ground], 0)
+    alike = np.abs(colours - hidden).mean(1) < _LEAST_CONTRAST
+    if min(alike[ground].mean(), np.average(alike, weights=ink)) <= 0.5:
+        return None
+    backdrop = Image.new("RGBA", image.size, "white" if hidden.mean() < 128 else "black")
+    return Image.alpha_composite(backdrop, image).convert("RGB")

@@ -1,5 +1,6 @@
 """The images that a user hands to a saved model: files, folders, bytes, Pillow images or arrays."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,13 +9,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cbm.errors import InputError
+from cbm.errors import InputError, listed
 from workloads.datasets.images import EXTENSIONS, as_seen, decode, is_image
+
+log = logging.getLogger(__name__)
+
+_LITTER = ("thumbs.db", "desktop.ini")
 
 
 def given_images(given: Any) -> Iterator[tuple[str, Image.Image]]:
     """Each given image's name (its path, or else its position) and pixels. All paths are found before any is read."""
-    single = not isinstance(given, Iterable) or isinstance(given, str | bytes) or getattr(given, "ndim", 0) == 3
+    single = not isinstance(given, Iterable) or isinstance(given, str | bytes) or getattr(given, "ndim", 0) in (2, 3)
     named: list[tuple[str, Any]] = []
     for place, item in enumerate([given] if single else given):
         files = _files(Path(item)) if isinstance(item, str | os.PathLike) else None
@@ -30,10 +35,12 @@ def _files(path: Path) -> list[Path]:
     files = []
     for folder, inner, names in os.walk(path, followlinks=True):
         inner[:] = [name for name in inner if not name.startswith(".") and name != "__MACOSX"]
-        files += [Path(folder, name) for name in names if name[0] != "." and is_image(name)]
-    if not files:
+        files += [Path(folder, name) for name in names if name[0] != "." and name.lower() not in _LITTER]
+    if not (images := sorted(file for file in files if is_image(file.name))):
         raise InputError(f"{str(path)!r} holds no {', '.join(EXTENSIONS)} file.")
-    return sorted(files)
+    if others := sorted(str(file) for file in files if not is_image(file.name)):
+        log.warning("Left out, as not %s files: %s.", ", ".join(EXTENSIONS), listed(others, 3))
+    return images
 
 
 def _pixels(name: str, item: Any) -> Image.Image:
@@ -42,6 +49,10 @@ def _pixels(name: str, item: Any) -> Image.Image:
     try:
         if isinstance(item, Path | bytes):
             return decode(item.read_bytes() if isinstance(item, Path) else item)
-        return as_seen(item if isinstance(item, Image.Image) else Image.fromarray(item))
+        if isinstance(item, Image.Image):
+            return as_seen(item)
+        if item.ndim not in (2, 3) or item.shape[2:] > (4,):
+            raise ValueError(f"its shape is {item.shape}, and not height × width, with up to 4 channels last")
+        return as_seen(Image.fromarray(item[..., 0] if item.shape[2:] == (1,) else item))
     except (ValueError, TypeError, OSError) as error:
         raise InputError(f"{name!r} cannot be decoded: {error}.") from error
