@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from workloads.datasets.corrected_images import MARK, as_packed, none_corrected, note_none_corrected
 from workloads.datasets.listings import Listing
 from workloads.datasets.shards import Sample, shard_file, write_shard
 from workloads.storage import VERSIONS, Home, digest, named, storage
@@ -42,15 +43,17 @@ class Manifest:
         return digest(self.hashes[rows].tolist(), np.array(self.classes)[self.labels[rows]].tolist())
 
 
-def manifest_name(listing: Listing) -> str:
-    return named(listing.root.name, VERSIONS["manifest"], listing.signature)
+def manifest_name(listing: Listing, corrected: bool = False) -> str:
+    return named(listing.root.name, VERSIONS["manifest"], listing.signature, *["corrected"] * corrected)
 
 
 def find_manifest(home: Home, listing: Listing) -> Manifest | None:
     """The listing's manifest, if it was packed and all of its shards are still there."""
-    if not home.exists(_file(manifest_name(listing))):
-        return None
-    manifest = read_manifest(home, manifest_name(listing))
+    if not home.exists(_file(name := manifest_name(listing, corrected=True))):
+        name = manifest_name(listing)
+        if not home.exists(_file(name)) or not none_corrected(home, name, listing, cut_into_shards(listing)):
+            return None
+    manifest = read_manifest(home, name)
     return manifest if {*map(shard_file, manifest.shards)} <= {*home.names("shards")} else None
 
 
@@ -75,8 +78,11 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
         apart = storage(listing.root).remote and listing.starts is None
         images = fetchers.map(lambda row: next(listing.read([row])), rows) if apart else listing.read(rows)
         classes = (listing.classes[listing.labels[row]] for row in rows)
-        return write_shard(home, list(map(Sample, listing.paths[rows.start : rows.stop], images, classes)))
+        samples = list(map(Sample, listing.paths[rows.start : rows.stop], map(as_packed, images), classes))
+        marked.extend(sample.path for sample in samples if sample.image.endswith(MARK))
+        return write_shard(home, samples)
 
+    marked: list[str] = []
     shards, hashes = {}, []
     with ThreadPoolExecutor(_FETCHERS) as fetchers, ThreadPoolExecutor(_READERS) as pool:
         for shard, written in pool.map(write, cut_into_shards(listing)):
@@ -84,7 +90,9 @@ def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda i
             hashes += written
             advance(len(written))
     columns = {"path": listing.paths, "label": listing.labels, "split": listing.splits, "sha256": hashes}
-    return write_manifest(home, manifest_name(listing), listing.classes, shards, columns)
+    if not marked:
+        note_none_corrected(home, manifest_name(listing))
+    return write_manifest(home, manifest_name(listing, bool(marked)), listing.classes, shards, columns)
 
 
 def write_manifest(
