@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
 from workloads.banks.formats import Listed, read_bank_file
-from workloads.parsing.class_names import match_names, shared_name, spoken
+from workloads.parsing.class_names import clip_twin, folded, match_names, shared_name, spoken
 from workloads.storage import Place
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,11 @@ def read_bank(
     bank = bank_of({name: found[matched[name]] for name in classes})
     if not bank.texts:
         raise InputError(f"{path} holds no concept for any class.")
+    # Published banks leave a few classes empty, as LF-CBM's does four of ImageNet's.
+    if 2 * len(empty := [name for name in classes if not found[matched[name]]]) >= len(classes):
+        raise InputError(f"{path} has no concepts for {listed(empty)}. Give each class at least one.")
+    if empty:
+        log.warning("%s has no concepts for %s.", path, listed(empty))
     return bank
 
 
@@ -68,10 +73,16 @@ def names_in_bank(path: Place, classes: Sequence[str], names: Sequence[str]) -> 
     found = match_names(sorted(set(twins.values())), names)
     if found:
         log.warning("%s: more than one class is called %s, and they get the same concepts.", path, listed(list(found)))
-    return matched | {name: found[common] for name, common in twins.items() if common in found}
+    matched |= {name: found[common] for name, common in twins.items() if common in found}
+    by_folded = dict(zip(map(folded, names), names, strict=True))
+    for name in classes:
+        if name not in matched and (known := [by_folded[own] for own in clip_twin(name) if own in by_folded]):
+            log.warning("%s: %r gets the concepts of %r, as CLIP calls that ImageNet class.", path, name, known[0])
+            matched[name] = known[0]
+    return matched
 
 
 def nearest(missing: Sequence[str], spare: Sequence[str]) -> dict[str, str]:
-    folded, shown = {name.casefold(): name for name in spare}, missing[:_MOST_HINTS]
-    found = (difflib.get_close_matches(said.casefold(), folded, n=1) for said in spoken(shown))
-    return {name: folded[near[0]] for name, near in zip(shown, found, strict=True) if near}
+    lower, shown = {name.casefold(): name for name in spare}, missing[:_MOST_HINTS]
+    found = (difflib.get_close_matches(said.casefold(), lower, n=1) for said in spoken(shown))
+    return {name: lower[near[0]] for name, near in zip(shown, found, strict=True) if near}

@@ -1,5 +1,6 @@
 """What class names mean: how they are said, and which names of two lists are the same class."""
 
+import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -9,6 +10,14 @@ from functools import cache
 _WORDNET_ID = re.compile(r"n\d{8}")
 _REPEAT = re.compile(r" #\d+$")
 _LETTER = r"[^\W\d_]"
+_ID_BESIDE_WORDS = re.compile(r"^n\d{8}[\s_\-.:,]+(?=\w)|(?<=\w)[\s_\-(]+n\d{8}\)?$")
+_CLIP_TWINS = {
+    "missile": "missile #1",
+    "projectile": "missile #2",
+    "sunglass": "sunglasses #1",
+    "sunglasses": "sunglasses #2",
+}
+"""WordNet's words for the ImageNet classes that share a name in CLIP's list, and those names, `numbered`."""
 
 
 def numbered(names: Sequence[str]) -> list[str]:
@@ -23,20 +32,29 @@ def numbered(names: Sequence[str]) -> list[str]:
 
 def spoken(names: Sequence[str]) -> tuple[str, ...]:
     """Class names for prompts: `001.Black_footed_Albatross` is `Black footed Albatross`, `n01440764` is `tench`."""
+    return tuple(map(_say, _without_identifiers(names)))
 
-    def say(name: str) -> str:
-        if words := _wordnet(name):
-            return words[0]
-        if re.fullmatch(r"([A-Z][a-z]+){2,}", name):
-            return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-        return " ".join(_REPEAT.sub("", name).replace("_", " ").split()) or name
 
-    return tuple(map(say, _without_numbers(names)))
+def spoken_at_release(names: Sequence[str]) -> tuple[str, ...]:
+    """The names as the first release said them. Where `spoken` differs, its results were made with other prompts."""
+    return tuple(map(_say, _without_numbers(names)))
+
+
+def _say(name: str) -> str:
+    if words := _wordnet(name):
+        return words[0]
+    if re.fullmatch(r"([A-Z][a-z]+){2,}", name):
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(_REPEAT.sub("", name).replace("_", " ").split()) or name
 
 
 def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
     """Match classes to `names`, by ever looser comparisons. Each pairs only what is left, and only one to one."""
-    plain_class, plain_name = (dict(zip(given, _without_numbers(given), strict=True)) for given in (classes, names))
+    plain_class, plain_name, short_class, short_name = (
+        dict(zip(given, shortened(given), strict=True))
+        for shortened in (_without_identifiers, _without_numbers)
+        for given in (classes, names)
+    )
     matched: dict[str, str] = {}
 
     def pairs(of_class: Callable[[str], Iterable[str]], of_name: Callable[[str], Iterable[str]]) -> dict[str, str]:
@@ -45,6 +63,9 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
             for key in () if name in taken else of_name(name):
                 owners[key].add(name)
         found = {c: {name for key in of_class(c) for name in owners[key]} for c in classes if c not in matched}
+        found = {
+            c: {name for name in some if len({*_WORDNET_ID.findall(f"{c} {name}")}) < 2} for c, some in found.items()
+        }
         claims = Counter(name for some in found.values() for name in some)
         return {c: name for c, some in found.items() for name in some if len(some) == claims[name] == 1}
 
@@ -59,9 +80,14 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
 
     for reading in (str, folded, squashed):
         matched |= pairs(alone(reading), alone(reading))
+    matched |= pairs(_WORDNET_ID.findall, _WORDNET_ID.findall)
     matched |= pairs(lambda name: [squashed(plain_class[name])], said)
+    # A number that counts may be left out on one side, but `2_fingers` is not `0_fingers`.
+    matched |= pairs(lambda name: [squashed(short_class[name])], alone(squashed))
+    matched |= pairs(alone(squashed), lambda name: [squashed(short_name[name])])
     if any(map(_WORDNET_ID.fullmatch, classes)):
-        matched |= pairs(lambda name: [name], lambda name: name.split()[:1])
+        # A list that has `projectile` does not call it `missile`, whatever vocabulary its other names are in.
+        matched |= pairs(lambda name: {*_wordnet(name)[1:2]} & {"projectile", "sunglass"}, said)
         # One word may be another class's in the other vocabulary, so the list's own vocabulary goes first.
         vocabularies = [pairs(words(slice(first, first + 1)), said) for first in range(3)]
         matched |= sorted(vocabularies, key=len)[-1]
@@ -80,6 +106,12 @@ def shared_name(name: str) -> str | None:
     return _REPEAT.sub("", name) if _REPEAT.search(name) else next(iter(_wordnet(name)), None)
 
 
+def clip_twin(name: str) -> tuple[str, ...]:
+    """For an ImageNet class that shares its name in CLIP's list, that name with its number and without."""
+    twin = _CLIP_TWINS.get(folded((_wordnet(name)[1:2] or [_ID_BESIDE_WORDS.sub("", name)])[0]))
+    return (twin, _REPEAT.sub("", twin)) if twin else ()
+
+
 def squashed(name: str) -> str:
     """A name without case or word separators. A separator between digits stays, so `1-11` is not `11-1`."""
     parted = re.sub(r"(?<=\d)[\s_\-./]+(?=\d)", "\0", folded(name))
@@ -88,6 +120,27 @@ def squashed(name: str) -> str:
 
 def folded(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def _without_identifiers(names: Sequence[str]) -> list[str]:
+    """Names without a WordNet id beside their words, and without a leading number unless it counts something."""
+    names = [_ID_BESIDE_WORDS.sub("", name) for name in names]
+    short = _without_numbers(names)
+    # A few classes out of a numbered list do not count up, but their numbers are still padded to one width.
+    found = [match for name in names if (match := re.fullmatch(rf"(\d{{3,}})[\s_\-]+({_LETTER}.*)", name))]
+    if len(found) == len(names) and len({len(m[1]) for m in found}) == 1 and any(m[1][0] == "0" for m in found):
+        short = [match[2] for match in found]
+    # Where only the numbers tell names apart, as in `1_finger` and `2_fingers`, they count something. A long
+    # numbered list may just have a name twice.
+    singular = {
+        plural: word for word in map(squashed, short) for plural in (f"{word}s", f"{word}es", f"{word[:-1]}ies")
+    }
+    stems = [singular.get(word, word) for word in map(squashed, short)]
+    counts = Counter(stems)
+    return [
+        name if counts[stem] > 1 and (len(counts) == 1 or not re.match(r"\d{3}", name)) else own
+        for name, own, stem in zip(names, short, stems, strict=True)
+    ]
 
 
 def _without_numbers(names: Sequence[str]) -> list[str]:
@@ -101,9 +154,11 @@ def _without_numbers(names: Sequence[str]) -> list[str]:
 
 
 def _qualified(name: str) -> list[str]:
-    """An ImageNet id's names like `crane(bird)`: its first word, joined to any word of its definition."""
-    words = _wordnet(name)
-    return [squashed(words[1] + word) for word in (*words[2:], *re.findall(r"\w+", words[-1]))] if words else []
+    """An ImageNet id's names like `crane(bird)`: its first word, joined to a word of its definition or to its start."""
+    if not (words := _wordnet(name)):
+        return []
+    definition = re.findall(r"\w+", words[-1])
+    return [squashed(words[1] + word) for word in (*words[2:], *definition, *itertools.accumulate(definition))]
 
 
 def _wordnet(name: str) -> list[str]:

@@ -5,7 +5,7 @@ from open_clip import IMAGENET_CLASSNAMES
 from timm.data import ImageNetInfo
 
 from workloads.banks.joining import names_in_bank
-from workloads.parsing.class_names import match_names, spoken
+from workloads.parsing.class_names import match_names, spoken, spoken_at_release
 
 
 @pytest.mark.parametrize(
@@ -69,3 +69,50 @@ def test_matching_is_one_to_one_keeps_equal_names_and_owes_nothing_to_order(clas
     assert len(set(found.values())) == len(found)
     assert all(found[name] == name for name in set(classes) & set(names))
     assert match_names(chance.sample(classes, len(classes)), chance.sample(names, len(names))) == found
+
+
+@pytest.mark.parametrize(
+    ("names", "said", "as_before"),
+    [
+        ("n02085620-Chihuahua n01440764_tench great_auk_(n01234567)", "Chihuahua|tench|great auk", False),
+        ("003_wren 017_BlueJay", "wren|Blue Jay", False),
+        ("1_finger 2_fingers", "1 finger|2 fingers", False),
+        ("0_fist 1_finger 2_fingers 3_palm 4_ok", "fist|1 finger|2 fingers|palm|ok", False),
+        ("001_berry 002_berries", "001 berry|002 berries", False),
+        ("050_mph 100_mph", "050 mph|100 mph", True),
+        ("001.missile 002.cat 003.missile", "missile|cat|missile", True),
+        ("0_E 1_S 2_Y 3_pin 4_pine", "E|S|Y|pin|pine", True),
+        ("100_dollars 500_euros", "100 dollars|500 euros", True),
+    ],
+)
+def test_an_identifier_is_not_spoken_and_a_count_is(names, said, as_before):
+    assert spoken(names.split()) == tuple(said.split("|"))
+    assert (spoken_at_release(names.split()) == spoken(names.split())) == as_before
+
+
+def test_names_join_without_their_identifiers_but_never_across_counts_or_ids():
+    assert match_names(["n02085620-Chihuahua", "n01440764_tench"], ["chihuahua", "n01440764"]) == {
+        "n02085620-Chihuahua": "chihuahua",
+        "n01440764_tench": "n01440764",
+    }
+    assert match_names(["n02012849_crane"], ["n03126707_crane"]) == {}
+    assert match_names(["1_finger", "2_fingers"], ["0_fingers", "1_finger"]) == {"1_finger": "1_finger"}
+    assert len(match_names(["1_finger", "2_fingers"], ["finger", "fingers"])) == 2
+
+
+PROJECTILE, MISSILE, SUNGLASS, RED_PANDA = "n04008634", "n03773504", "n04355933", "n02509815"
+
+
+@pytest.mark.parametrize(
+    ("bank", "expected"),
+    [
+        (["missile", "projectile", "red panda"], {PROJECTILE: "projectile", RED_PANDA: "red panda"}),
+        (["sunglass", "sunglasses", "red panda"], {SUNGLASS: "sunglass", RED_PANDA: "red panda"}),
+        (["missile #1", "missile #2"], {MISSILE: "missile #1", PROJECTILE: "missile #2"}),
+        (["sunglasses #1", "sunglasses #2"], {SUNGLASS: "sunglasses #1"}),
+        (["missile", "sunglasses"], {"projectile": "missile", "missile": "missile", "sunglass": "sunglasses"}),
+        (["maillot(tank suit)", "maillot(tights for dancers)"], {"n03710637": "maillot(tights for dancers)"}),
+    ],
+)
+def test_a_subset_of_imagenet_joins_where_its_vocabularies_merge_classes(bank, expected):
+    assert names_in_bank("bank", list(expected), bank) == expected
