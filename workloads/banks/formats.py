@@ -3,24 +3,26 @@
 import logging
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from cbm.errors import InputError, listed
 from search_spaces import limits
-from workloads.parsing.class_lists import CLASS_COLUMNS, class_at, read_class_list
+from workloads.banks.tables import CONCEPT_COLUMN, NUMBER, PRESENCE_COLUMNS, TOTAL, Listed, flag, is_present, of_table
+from workloads.parsing.class_lists import class_at, read_class_list
 from workloads.parsing.class_names import folded, match_names
-from workloads.parsing.documents import Table, column, is_nested, is_table, parse_nested, parse_table, whole_number
+from workloads.parsing.documents import is_nested, is_table, parse_nested, parse_table, read_table, suffix, whole_number
 from workloads.parsing.text_files import lines_of, read_text, without_running_numbers
 from workloads.storage import VERSIONS, Place
 
 log = logging.getLogger(__name__)
 
-Listed = dict[str, list[str]] | list[str]
-"""A bank's concepts, either by class name or as one flat list."""
-_CONCEPT_COLUMN = re.compile(r"(concept|attribute)s?( ?\d+| text)?")
+_BINARY = ("parquet", "xlsx")
+_DOCUMENT = re.compile(r"\s*(\{\\rtf|%PDF-|PK\x03\x04|<!doctype html|<html|<\?xml)", re.IGNORECASE)
 _BULLET = re.compile(r"^[-*•]\s+")
+_ITEM = re.compile(r"^([-*•]|\d{1,9}[.)])\s+")
+_WEIGHTED = re.compile(r".*[\s,;:(]-?[01]\.\d+\)?")
 
 
 class Numbered(InputError):
@@ -29,13 +31,16 @@ class Numbered(InputError):
 
 def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequence[str] = ()) -> Listed:
     """Read a bank's concepts. `classes` tells class names from numbers and concepts, where the file does not."""
-    text = read_text(path, "concept bank")
-    if is_nested(path, text):
+    text = "" if suffix(path) in _BINARY else read_text(path, "concept bank")
+    if _DOCUMENT.match(text):
+        raise InputError(f"{path} is a formatted document, such as RTF, Word or HTML. Save it as plain text.")
+    if is_nested(path, text) and not _is_json_lines(path, text):
         found = _of_nested(path, parse_nested(path, text), class_list)
     elif is_table(path):
-        found = _of_table(parse_table(path, text), classes)
+        table = parse_table(path, text) if suffix(path) in ("csv", "tsv") else read_table(path, "concept bank")
+        found = _only_concepts(path, of_table(table, classes))
     else:
-        found = _of_text(path, text, classes)
+        found = _only_concepts(path, _of_text(path, text, classes))
     if not found:
         raise InputError(f"{path} holds no concept.")
     if isinstance(found, list):
@@ -50,8 +55,9 @@ def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequen
 
 def how_made(path: Place) -> dict[str, Any]:
     """A generated bank's record of how it was made, which is empty for any other bank."""
-    text = read_text(path, "concept bank")
-    content = parse_nested(path, text) if '"made"' in text and is_nested(path, text) else None
+    text = "" if suffix(path) in _BINARY else read_text(path, "concept bank")
+    nested = '"made"' in text and is_nested(path, text) and not _is_json_lines(path, text)
+    content = parse_nested(path, text) if nested else None
     return content["made"] if isinstance(content, dict) and isinstance(content.get("made"), dict) else {}
 
 
@@ -60,8 +66,33 @@ def read_words(path: Place) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found if isinstance(found, list) else (w for own in found.values() for w in own)))
 
 
+def _is_json_lines(path: Place, text: str) -> bool:
+    """Whether a .jsonl file has several values, and is not one JSON document under that name."""
+    return suffix(path) in ("jsonl", "ndjson") and bool(re.search(r"[}\]]\s*\n\s*[{\[]", text))
+
+
+def _only_concepts(path: Place, found: Listed) -> Listed:
+    """Leave out a list's closing total. Refuse weights and flags, which cells and lines do not tell from text."""
+    lists = {"": found} if isinstance(found, list) else found
+    for own in lists.values():
+        if own and (total := TOTAL.fullmatch(own[-1])) and total[2]:
+            log.warning("%s: %r is a total, and is left out.", path, own.pop())
+    odd = [
+        [t for t in own if t != name and (NUMBER.fullmatch(t) or _WEIGHTED.fullmatch(t) or flag(t) is not None)]
+        for name, own in lists.items()
+        if own
+    ]
+    # One such concept may be meant, as `747`. A column of them gives one to every class.
+    if any(odd) and (3 * sum(map(len, odd)) > sum(map(len, lists.values())) or (len(odd) > 1 and all(odd))):
+        raise InputError(
+            f"{path} has numbers or flags among its concepts, such as {listed([t for own in odd for t in own], 3)}. "
+            "Remove them, or give the header `class,concept,present`. If they are concepts, give the bank as JSON."
+        )
+    return found
+
+
 def _flat(path: Place, texts: list[str], classes: Sequence[str]) -> list[str]:
-    texts = without_running_numbers(texts[1:] if texts and _CONCEPT_COLUMN.fullmatch(texts[0].lower()) else texts)
+    texts = without_running_numbers(texts[1:] if texts and CONCEPT_COLUMN.fullmatch(texts[0].lower()) else texts)
     starts = {re.split(r"\s[-–=]\s", text)[0].strip("#[]* ") for text in texts}
     if not texts or (classes and len(match_names(classes, list(starts))) == len(classes)):
         raise InputError(f"{path}: put each class on a line that ends in a colon, and its concepts on lines below.")
@@ -75,7 +106,8 @@ def _of_nested(path: Place, content: Any, class_list: Place | None) -> Any:
             name, own = entry.get("class", entry.get("name")), entry.get("concepts", [entry.get("concept")])
             if not isinstance(name, str) or not isinstance(own, list):
                 raise InputError(f"{path}: each entry should have a `class`, and a `concept` or a list of `concepts`.")
-            by_name[name] += own
+            marks = (str(value) for key, value in entry.items() if folded(key) in PRESENCE_COLUMNS)
+            by_name[name] += own if all(is_present(mark, f"{path}, class {name!r}") for mark in marks) else []
         return by_name
     if not isinstance(content, dict | list):
         raise InputError(f'{path} is no bank. Give {{"class": ["concept", ...]}}, or a list of concepts.')
@@ -115,67 +147,18 @@ def _named(path: Place, entries: Sequence[tuple[Any, Any]], class_list: Place | 
     return by_name
 
 
-def _of_table(table: Table, classes: Sequence[str]) -> Listed:
-    headed = table.below(lambda header: any(map(_CONCEPT_COLUMN.fullmatch, header)))
-    if headed is None:
-        if table.below(lambda header: column(header, *CLASS_COLUMNS, "label", "description") is not None):
-            raise InputError(f"{table.path} has a header, but no `concept` column. Rename the one that holds them.")
-        return _of_bare_table(table, classes)
-    header, table = headed
-    owner = column(header, *CLASS_COLUMNS, "label", "class id", "class index")
-    places = [place for place, name in enumerate(header) if _CONCEPT_COLUMN.fullmatch(name)]
-    if owner is None:
-        if len(header) > len(places):
-            raise InputError(f"{table.path} has no `class` column among {listed(header)}. Rename one, or remove them.")
-        return [cell for _, cells in table.rows for cell in cells if cell]
-    return _by_first(
-        table.path, [(line, [cells[owner], *(cells[p] for p in places)]) for line, cells in table.rows], classes
-    )
-
-
-def _of_bare_table(table: Table, classes: Sequence[str]) -> Listed:
-    """Read a table that has no `concept` column. Its classes either start the rows or head the columns."""
-    if all(len(cells) == 1 for _, cells in table.rows):
-        return [cells[0] for _, cells in table.rows]
-    rows = table.rows[next(place for place, (_, cells) in enumerate(table.rows) if len(cells) > 1) :]
-    down, across = (len(match_names(classes, [*{*names}])) for names in ([cells[0] for _, cells in rows], rows[0][1]))
-    if down > across:
-        return _by_first(table.path, rows, classes)
-    if down == across:
-        raise InputError(f"{table.path} does not say which cells are classes. Give it the header `class,concept`.")
-    header = rows[0][1]
-    if len(set(header)) < len(header) or not all(header) or any(len(cells) > len(header) for _, cells in rows):
-        raise InputError(f"{table.path}: each column needs a class of its own at the top.")
-    return {name: [c for _, cells in rows[1:] for c in cells[p : p + 1] if c] for p, name in enumerate(header)}
-
-
-def _by_first(path: Place, rows: Sequence[tuple[int, list[str]]], classes: Sequence[str]) -> dict[str, list[str]]:
-    """Group rows by the class in their first cell. Case and spacing count only if the dataset has both spellings."""
-    counts = Counter(map(folded, classes))
-    by_name, spellings = dict[str, list[str]](), {folded(c): c for c in classes if counts[folded(c)] == 1}
-    for line, (name, *cells) in rows:
-        if not name:
-            raise InputError(f"{path}, line {line}: the class is empty. Name it on every row.")
-        name = name if name in classes else spellings.setdefault(folded(name), name)
-        by_name.setdefault(name, []).extend(part for cell in cells for part in lines_of(cell))
-    lone = [own[0] for own in by_name.values() if len(own) == 1]
-    if len(lone) == len(by_name) and 2 * sum(bool(re.search("[;,|]", text)) for text in lone) > len(lone):
-        raise InputError(f"{path}: {lone[0]!r} looks like several concepts in one cell. Give each a row or a cell.")
-    return by_name
-
-
-def _of_text(path: Place, text: str, classes: Sequence[str]) -> Any:
+def _of_text(path: Place, text: str, classes: Sequence[str]) -> Listed:
     """Read plain text as one concept a line, with any punctuation, unless the lines are grouped by class."""
-    lines = lines_of(text)
+    lines = lines_of(re.sub(r"\*\*(.+?)\*\*", r"\1", re.sub(r"(?m)^```\w*$", "", text)))
 
     def start_with_classes(mark: str) -> bool:
         starts = [*{line.partition(mark)[0].strip("# ") for line in lines if mark in line}]
         return 2 * len(match_names(classes, starts)) > len(classes) > 0
 
     if 2 * sum("\t" in line for line in lines) > len(lines) or start_with_classes(",") or start_with_classes(";"):
-        return _of_table(parse_table(path, text), classes)
+        return of_table(parse_table(path, text), classes)
     if not (start_with_classes(":") or (lines and lines[0].endswith(":"))):
-        return [_BULLET.sub("", line) for line in lines]
+        return _items(path, lines[1:] if lines and CONCEPT_COLUMN.fullmatch(lines[0].lower()) else lines)
     by_name: dict[str, list[str]] = {}
     for line in lines:
         if line.endswith(":") and not _BULLET.match(line):
@@ -183,8 +166,18 @@ def _of_text(path: Place, text: str, classes: Sequence[str]) -> Any:
         elif not by_name:
             raise InputError(f"{path}: put each class on a line that ends in a colon, and its concepts on lines below.")
         else:
-            own.append(_BULLET.sub("", line))
-    return by_name
+            own.append(line)
+    return {name: _items(path, own) for name, own in by_name.items()}
+
+
+def _items(path: Place, lines: list[str]) -> list[str]:
+    """A list's lines without their bullets or numbers. Where most have one, a line without may be a remark."""
+    plain = [line for line in lines if not _ITEM.match(line) and not TOTAL.fullmatch(line)]
+    if 2 * len(plain) > len(lines):
+        return [_BULLET.sub("", line) for line in lines]
+    if plain:
+        raise InputError(f"{path}: {plain[0][:80]!r} lacks its list's bullet or number. Remove it, or give it one.")
+    return [_ITEM.sub("", line) for line in lines]
 
 
 def _concepts(path: Place, owner: str, given: Any) -> list[str]:
