@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from cbm.errors import InputError, listed
+from workloads.datasets.corrected_images import MARK
 from workloads.datasets.listings import UNSPLIT, Listing
 from workloads.datasets.manifests import Manifest, manifest_name, read_columns, read_manifest, read_paths, write_columns
 from workloads.datasets.sampling import completed_sides, sides_of
@@ -86,8 +88,13 @@ class KeptSplit:
             manifest, shared = read_manifest(self.home, name), [old for old, path in enumerate(paths) if path in rows]
             if 2 * len(shared) > len(paths) and set(manifest.splits) - {"test"} == set(listing.splits) - {"test"}:
                 some = shared[:: -(-len(shared) // _COMPARED)]
-                if set(_hashes(listing, sorted(rows[paths[old]] for old in some))) & set(manifest.hashes[some]):
-                    likeness = name == manifest_name(listing), len(shared), -len(paths)
+                hashes = _hashes(listing, sorted(rows[paths[old]] for old in some))
+                if set(chain(*hashes)) & set(manifest.hashes[some]):
+                    likeness = (
+                        name in (manifest_name(listing), manifest_name(listing, corrected=True)),
+                        len(shared),
+                        -len(paths),
+                    )
                     found.append((likeness, paths, manifest))
         if not found:
             return {}
@@ -113,10 +120,11 @@ def _known_sides(listing: Listing, kept: dict[str, _Kept]) -> np.ndarray:
     found = [kept.get(path) for path in listing.paths]
     changed = [row for row, old in enumerate(found) if old is None or old.size not in (None, listing.sizes[row])]
     by_bytes = {old.sha256: old for old in kept.values()} if changed else {}
-    for row, sha256 in zip(changed, _hashes(listing, changed), strict=True):
-        found[row] = by_bytes.get(sha256, found[row])
+    for row, (unmarked, marked) in zip(changed, _hashes(listing, changed), strict=True):
+        found[row] = by_bytes.get(unmarked) or by_bytes.get(marked) or found[row]
     return np.array([old.side if old else "" for old in found])
 
 
-def _hashes(listing: Listing, rows: list[int]) -> Iterator[str]:
-    return (hashlib.sha256(data).hexdigest() for data in listing.read(rows))
+def _hashes(listing: Listing, rows: list[int]) -> Iterator[tuple[str, str]]:
+    """The two hashes that a manifest may have for each image: without and with the mark of a corrected one."""
+    return ((hashlib.sha256(data).hexdigest(), hashlib.sha256(data + MARK).hexdigest()) for data in listing.read(rows))
