@@ -2,9 +2,12 @@
 
 import logging
 import math
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,6 +30,7 @@ log = logging.getLogger(__name__)
 _CONCEPT_COLUMNS = ("concept", "attribute", "concept name", "attribute name")
 _VALUE_COLUMNS = ("value", "present", "is present", "label")
 _NOT_CONCEPTS = {"", "id", "index", "label", "target", "unnamed: 0", *IMAGE_COLUMNS, *CLASS_COLUMNS, *SPLIT_COLUMNS}
+_NOT_CONCEPTS |= {"comment", "comments", "note", "notes", "remark", "remarks"}
 _WORDS = {"yes": 1, "y": 1, "true": 1, "present": 1, "no": 0, "n": 0, "false": 0, "absent": 0}
 _MOST_CATEGORIES = 50
 
@@ -51,7 +55,7 @@ def read_labels(given: Place) -> LabelTable:
     images: dict[str, int] = {}
     columns: dict[str, dict[int, str]] = defaultdict(dict)
     for table, line, image, name, cell in _cells(given):
-        row = images.setdefault(image, len(images))
+        row, name = images.setdefault(image, len(images)), _plain(name)
         if not is_missing(cell) and columns[name].setdefault(row, cell) != cell:
             raise InputError(f"{table.path}, line {line}: {image!r} has a second value for {name!r}. Keep one.")
     numbers = {_number(cell) for cells in columns.values() for cell in {*cells.values()}}
@@ -90,7 +94,7 @@ def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
 
 def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> Iterator[tuple[str, list[int]]]:
     """The concepts of one column, each with its label for every cell."""
-    spellings = {cell: " ".join(cell.casefold().split()) for cell in dict.fromkeys(cells)}
+    spellings = {cell: _plain(cell).casefold() for cell in dict.fromkeys(cells)}
     numbers: dict[float | None, int] = {1: 1, absent: 0}
     marks = {cell: _WORDS.get(word, numbers.get(_number(word))) for cell, word in spellings.items()}
     categories = sorted({*spellings.values()})
@@ -113,6 +117,7 @@ def read_points(points: Place, parts: Place) -> PointTable:
     wanted = {"image": IMAGE_COLUMNS, "part": ("part", "part name"), "x": ("x",), "y": ("y",)}
     for header, table in _tables(points, "points", **wanted):
         places, visible = [column(header, *names) or 0 for names in wanted.values()], column(header, "visible")
+        _refuse_doubtful_commas(table, places[2:])
         for line, cells in table.rows:
             image, part, *given = (cells[place] for place in places)
             hidden = visible is not None and _WORDS.get(cells[visible].casefold(), _number(cells[visible])) == 0
@@ -120,14 +125,31 @@ def read_points(points: Place, parts: Place) -> PointTable:
                 continue
             x, y = map(_number, given)
             if x is None or y is None or not image or not part:
-                raise InputError(f"{table.path}, line {line}: give an image, a part, and its x and y in pixels.")
-            found.append((image, part, x, y))
+                raise InputError(
+                    f"{table.path}, line {line}: give an image, a part, and its x and y in pixels, "
+                    f"as plain numbers. It has {listed([image, part, *given])}."
+                )
+            found.append((image, _plain(part), x, y))
+    if not found:
+        raise InputError(f"{points} holds no visible point.")
     about = [
         (cells[column(header, *_CONCEPT_COLUMNS) or 0], cells[column(header, "part", "part name") or 0])
         for header, table in _tables(parts, "parts", concept=_CONCEPT_COLUMNS, part=wanted["part"])
         for _, cells in table.rows
     ]
-    return PointTable(found, [(concept, part) for concept, part in about if part])
+    if unnamed := [part for concept, part in about if not concept and not is_missing(part)]:
+        raise InputError(f"{parts} gives the part {unnamed[0]!r} to no concept. Name the concept on every row.")
+    return PointTable(found, [(_plain(concept), _plain(part)) for concept, part in about if not is_missing(part)])
+
+
+def _refuse_doubtful_commas(table: Table, places: Sequence[int]) -> None:
+    """Refuse `1,200`, unless another coordinate shows that the table's commas are decimal."""
+    commas = [(line, cells[place]) for line, cells in table.rows for place in places if "," in cells[place]]
+    if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
+        line, cell = commas[0]
+        raise InputError(
+            f"{table.path}, line {line}: the comma in {cell!r} may mark thousands. Write numbers as 1200.5."
+        )
 
 
 def _tables(given: Place, what: str, **columns: Sequence[str]) -> Iterator[tuple[list[str], Table]]:
@@ -140,6 +162,11 @@ def _tables(given: Place, what: str, **columns: Sequence[str]) -> Iterator[tuple
         ):
             raise InputError(f"{folder / file} needs a header with the columns {listed(list(columns))}.")
         yield headed
+
+
+@lru_cache(maxsize=2**12)
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _number(cell: str) -> float | None:
