@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from cbm.errors import InputError, listed
 from workloads.parsing.class_names import folded, match_names
-from workloads.parsing.documents import CLASS_COLUMNS, Table, column, is_missing, suffix, whole_number
+from workloads.parsing.documents import CLASS_COLUMNS, Table, column, is_missing, suffix
 from workloads.parsing.text_files import lines_of
 from workloads.parsing.typed_tables import READERS
 from workloads.storage import Place
@@ -29,7 +29,9 @@ _FLAGS |= dict.fromkeys(("no", "n", "false", "absent"), False)
 
 def flag(cell: str) -> bool | None:
     """Whether a cell says yes or no, by a word, a tick, 1 or 0. None if it says neither."""
-    return {0: False, 1: True}[number] if (number := whole_number(cell)) in (0, 1) else _FLAGS.get(cell.casefold())
+    if NUMBER.fullmatch(cell) and not cell.endswith("%"):
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    return _FLAGS.get(cell.casefold())
 
 
 def is_present(cell: str, where: str) -> bool:
@@ -39,16 +41,16 @@ def is_present(cell: str, where: str) -> bool:
 
 
 def of_table(table: Table, classes: Sequence[str]) -> Listed:
-    table = _without_totals(table, classes)
-    if found := _of_matrix(table, classes):
-        return found
-    table = _without_index(table, classes)
+    table = _without_index(_without_totals(table, classes), classes)
     if found := _of_matrix(table, classes):
         return found
     if headed := table.below(lambda header: any(map(CONCEPT_COLUMN.fullmatch, header))):
         return _of_headed_table(*headed, classes)
     if table.below(lambda header: column(header, *CLASS_COLUMNS, "label", "description") is not None):
-        raise InputError(f"{table.path} has a header, but no `concept` column. Rename the one that holds them.")
+        raise InputError(
+            f"{table.path} has a header, but no `concept` column. Rename the one that holds them. "
+            "If each column is a concept, give nothing but 1, 0 or blank under it."
+        )
     return _of_bare_table(table, classes)
 
 
@@ -89,7 +91,11 @@ def _of_matrix(table: Table, classes: Sequence[str]) -> Listed | None:
     """Read flags, with the classes down the side and the concepts along the top or the reverse. None for any other."""
     if len(rows := [cells for _, cells in _untitled(table)]) < 2:
         return None
+    if place := column([*map(folded, rows[0])], *CLASS_COLUMNS):
+        rows = [["".join(cells[place : place + 1]), *cells[:place], *cells[place + 1 :]] for cells in rows]
     (corner, *top), side = rows[0], [cells[0] for cells in rows[1:]]
+    if any(name in PRESENCE_COLUMNS for name in map(folded, top)):
+        return None
     top = top[:-1] if (totalled := bool(TOTAL.fullmatch(top[-1]))) else top
     marks = [cells[1 : len(top) + 1 if totalled else None] for cells in rows[1:]]
     if not all(is_missing(cell) or flag(cell) is not None for cell in {cell for own in marks for cell in own}):
@@ -163,12 +169,13 @@ def _of_bare_table(table: Table, classes: Sequence[str]) -> Listed:
 
 
 def _by_first(path: Place, rows: Sequence[tuple[int, list[str]]], classes: Sequence[str]) -> dict[str, list[str]]:
-    """Group rows by the class in their first cell. Case and spacing count only if the dataset has both spellings."""
+    """Group rows by the class in their first cell. Case, spacing and a full stop count only if the dataset's do."""
     counts = Counter(map(folded, classes))
     by_name, spellings = dict[str, list[str]](), {folded(c): c for c in classes if counts[folded(c)] == 1}
     for line, (name, *cells) in rows:
         if not name:
             raise InputError(f"{path}, line {line}: the class is empty. Name it on every row.")
+        name = name if name in classes else spellings.get(folded(name).rstrip("."), name)
         name = name if name in classes else spellings.setdefault(folded(name), name)
         by_name.setdefault(name, []).extend(_texts([part for cell in cells for part in lines_of(cell)]))
     lone = [own[0] for own in by_name.values() if len(own) == 1]

@@ -94,10 +94,13 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         matched |= pairs(words(slice(1, 2)), said)
         matched |= pairs(words(slice(None)), said)
         matched |= pairs(_qualified, said)
-        # What is left of `crane(...)` goes to the id that is left, but only in a dataset that has all the cranes.
-        lacking = {word for wnid in _imagenet_1k_ids() - set(classes) for word in _wordnet(wnid)[1:2]}
-        bases = {name: name.partition("(")[0].strip() for name in names}
-        matched |= pairs(words(slice(1, 2)), lambda name: [squashed(bases[name])] * (bases[name] not in lacking))
+        # What is left of `crane(...)` goes to the id that is left, once every crane of ImageNet's has had its turn.
+        left = {folded(word) for name in classes if name not in matched for word in _wordnet(name)[1:2]}
+        if others := sorted(wnid for wnid in _imagenet_1k_ids() - {*classes} if folded(_wordnet(wnid)[1]) in left):
+            whole, taken = match_names([*classes, *others], names), {*matched.values()}
+            matched = {c: name for c, name in whole.items() if name not in taken} | matched
+        else:
+            matched |= pairs(words(slice(1, 2)), lambda name: [squashed(name.partition("(")[0])])
     return {name: matched[name] for name in classes if name in matched}
 
 

@@ -54,7 +54,8 @@ def _of_json_lines(path: Place, what: str) -> _Rows:
             raise ValueError(f"line {line} has a key twice")
         return record
 
-    parse, records = json.JSONDecoder(object_pairs_hook=unique, parse_int=str, parse_float=str).decode, {}
+    parse = json.JSONDecoder(object_pairs_hook=unique, parse_int=str, parse_float=str).decode
+    records: dict[int, Any] = {}
     for line, text in enumerate(read_text(path, what).split("\n"), 1):
         try:
             records |= {line: parse(text)} if text.strip() else {}

@@ -18,6 +18,8 @@ def read(tmp_path, name, text, classes=CLASSES):
     [
         ("b.csv", "Bird,red,beak,tail\nrobin,yes,Yes,no\nwren,no,NA,yes"),
         ("b.csv", "class,red,beak,tail,Total\nrobin,1,1.0,0,2\nwren,0,0,1,1\nTotal,1,1,1,3"),
+        ("b.csv", "red,beak,class,tail\n1,1E+00,robin,\n0,0,wren,1"),
+        ("b.csv", "class,concept\nrobin.,red\nrobin,beak\nwren,tail"),
         ("b.csv", "My birds\nconcept,robin,wren\nred,x,\nbeak,x,\ntail,,x"),
         ("b.csv", ",class,red,beak,tail\n0,robin,True,True,False\n1,wren,False,False,True"),
         ("b.csv", "class,concept,present\nrobin,red,1\nrobin,beak,1\nrobin,tail,0\nwren,red,0\nwren,tail,1"),

@@ -22,6 +22,7 @@ from workloads.parsing.class_names import match_names, spoken, spoken_at_release
         ("crane(bird)", "crane(machine)", False),
         ("crane(bird)", "crane", False),
         ("n02012849", "crane(machine)", False),
+        ("n02113186", "cardigan(cloth)", False),
         ("3 wood", "wood", False),
         ("A-", "A", False),
         ("C++", "C", False),
@@ -111,6 +112,7 @@ PROJECTILE, MISSILE, SUNGLASS, RED_PANDA = "n04008634", "n03773504", "n04355933"
         (["missile #1", "missile #2"], {MISSILE: "missile #1", PROJECTILE: "missile #2"}),
         (["sunglasses #1", "sunglasses #2"], {SUNGLASS: "sunglasses #1"}),
         (["missile", "sunglasses"], {"projectile": "missile", "missile": "missile", "sunglass": "sunglasses"}),
+        (["crane(bird)", "crane(machine)"], {"n03126707": "crane(machine)"}),
         (["maillot(tank suit)", "maillot(tights for dancers)"], {"n03710637": "maillot(tights for dancers)"}),
     ],
 )
