@@ -19,8 +19,9 @@ from search_spaces.study import TIMM
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest
 from workloads.features.repeats import Repeats
+from workloads.parsing.class_names import spoken, spoken_at_release
 from workloads.storage import Home, digest, named, place
-from workloads.trials.inputs import requires_bank
+from workloads.trials.inputs import requires_bank, resolve_inputs
 from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file
 from workloads.truth.predictions import store_given
 
@@ -88,6 +89,10 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
 
     if cell.banks:
         folds = [fold.model_copy(update=with_bank(bank)) for fold, bank in zip(folds, cell.banks, strict=True)]
+    if (before := spoken_at_release(part.listing.classes)) != spoken(part.listing.classes):
+        said = ([names[label] for label in part.whole.classes] for names in (before, spoken(part.listing.classes)))
+        then, now = (resolve_inputs(method, row.space, own, cell.banks or [None], False) for own in said)
+        folds = [fold.model_copy(update={"prompts": None if then == now else digest(part.spoken)}) for fold in folds]
     if part.labels and method.uses_concept_labels:
         seen = (part.labels.fingerprint(np.union1d(drawn.train, drawn.val), points=False) for drawn in part.draws)
         folds = [fold.model_copy(update={"concept_labels": own}) for fold, own in zip(folds, seen, strict=True)]

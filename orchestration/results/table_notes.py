@@ -121,7 +121,7 @@ def caveats(group: Sequence[Row]) -> list[str]:
     if repeats := next((row.repeats for row in group if row.repeats), None):
         notes.append(
             f"Test images that repeat one of training or validation: {repeats['exact']:,} exactly, and "
-            f'{repeats["near"]:,} nearly, by their features. "No repeats" is the accuracy on the rest.'
+            f'{repeats["near"]:,} nearly. "No repeats" is the accuracy on the rest.'
         )
     notes += dict.fromkeys(note for row in group for note in row.data_notes)
     if group[0].split:

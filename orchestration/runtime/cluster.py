@@ -2,18 +2,21 @@
 
 import logging
 import os
+import shutil
 import signal
 import site
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock
 
+from cbm.errors import InputError
 from orchestration.planning.resources import NodeType, this_machine
 from orchestration.progress import say
 
@@ -27,7 +30,7 @@ _QUIET = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
-_UNBOUNDED_NODES = 1000
+_UNBOUNDED_NODES, _LONGEST_SESSION_FOLDER = 1000, 36
 
 
 class Cluster(ExitStack):
@@ -69,8 +72,8 @@ def _embedded() -> Iterator[None]:
     profiles. Its authentication token is made there, and lasts as long as the cluster.
     """
     with (
-        tempfile.TemporaryDirectory(prefix="cbmlab-ray-", ignore_cleanup_errors=True) as private,
-        environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),
+        private_folder() as private,
+        environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_TMPDIR": _session_folder()}),
     ):
         import ray
         from ray._private import ray_constants
@@ -101,6 +104,26 @@ def _embedded() -> Iterator[None]:
             ray.shutdown()
             AuthenticationTokenLoader.instance().reset_cache()
             ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+@contextmanager
+def private_folder() -> Iterator[str]:
+    """A temporary folder. If its process is killed, the next one that is made removes it."""
+    for lock in Path(tempfile.gettempdir()).glob("cbmlab-run-*/held.lock"):
+        with suppress(OSError), FileLock(lock, timeout=0):
+            shutil.rmtree(lock.parent, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix="cbmlab-run-", ignore_cleanup_errors=True) as folder:
+        with FileLock(Path(folder, "new.lock")) as held:
+            Path(folder, "held.lock").hardlink_to(held.lock_file)  # Only once it is held, or another run could take it.
+            yield folder
+
+
+def _session_folder() -> str:
+    """Where Ray may keep its session. Its sockets' paths must be short, which a long TMPDIR would not allow."""
+    given = os.environ.get("RAY_TMPDIR")
+    if given and len(os.fsencode(given)) > _LONGEST_SESSION_FOLDER:
+        raise InputError(f"RAY_TMPDIR is too long for Ray's sockets. Give {_LONGEST_SESSION_FOLDER} characters or fewer.")
+    return given or (tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SESSION_FOLDER else "/tmp")
 
 
 def _init(**options: Any) -> None:

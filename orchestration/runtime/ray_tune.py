@@ -13,7 +13,7 @@ from ray.tune.experiment import Trial
 
 from cbm.errors import InputError, Unavailable, WorkerLost
 from orchestration.planning.resources import Pool
-from orchestration.runtime.cluster import environment
+from orchestration.runtime.cluster import environment, private_folder
 from orchestration.runtime.node_checks import NodeCheck
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from orchestration.search.schedule import Fit, Schedule
@@ -30,7 +30,7 @@ def run_schedule(
     """Run all of the schedule's fits. `size` says how many there is room for now, as nodes come and go."""
     driver = _Driver(schedule)
     with (
-        tempfile.TemporaryDirectory(prefix="cbmlab-tune-", ignore_cleanup_errors=True) as unused,
+        private_folder() as unused,
         environment({"TUNE_MAX_PENDING_TRIALS_PG": str(_MOST_PENDING)}),
     ):
         tune.Tuner(

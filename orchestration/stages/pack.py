@@ -1,4 +1,4 @@
-"""The stage that packs each dataset's images into shards, and stores its concept labels."""
+"""The stage that packs each dataset's images into shards, and stores its drawn split and concept labels."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,9 @@ def run(plan: Plan, runner: Runner | None) -> None:
             with progress(f"Packing {name}", len(listing.paths), "images") as advance:
                 manifest = pack(plan.home, listing, advance)
         plan.manifests[name] = manifest
-    for name, labels in {cell.slice.dataset: cell.slice.labels for cell in plan.cells}.items():
-        if labels:
+    for name, part in {cell.slice.dataset: cell.slice for cell in plan.cells}.items():
+        if part.kept_split:
+            part.kept_split.store(part.listing, plan.manifests[name])
+        if part.labels:
             with naming_key(name, "concept_points"):
-                store_labels(plan.home, labels, plan.listings[name])
+                store_labels(plan.home, part.labels, part.listing)

@@ -43,7 +43,7 @@ def run(plan: Plan, runner: Runner) -> None:
             found = plan.home.read(file, Repeats)
         except Damaged:
             vectors = partial(_vectors, plan.home, info, kind, manifest) if kind else None
-            plan.home.write(file, found := find_repeats(manifest, seen, part.whole.test, vectors))
+            plan.home.write(file, found := find_repeats(plan.home, manifest, seen, part.whole.test, vectors))
         plan.repeats[part, encoder] = found
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from cbm.errors import InputError, listed
 from workloads.datasets.corrected_images import MARK
 from workloads.datasets.listings import UNSPLIT, Listing
-from workloads.datasets.manifests import Manifest, manifest_name, read_columns, read_manifest, read_paths, write_columns
+from workloads.datasets.manifests import Manifest, has_manifest, manifest_name, read_columns, read_manifest, read_paths, write_columns
 from workloads.datasets.sampling import completed_sides, sides_of
 from workloads.storage import Home, digest, named
 
@@ -83,8 +83,9 @@ class KeptSplit:
         """The split of the manifest that is most like the listing. They must share over half of its images."""
         rows, found = {path: row for row, path in enumerate(listing.paths)}, []
         for name in sorted(set(names)):
-            if (paths := read_paths(self.home, name)) is None:
+            if not has_manifest(self.home, name):
                 continue
+            paths = read_paths(self.home, name)
             manifest, shared = read_manifest(self.home, name), [old for old, path in enumerate(paths) if path in rows]
             if 2 * len(shared) > len(paths) and set(manifest.splits) - {"test"} == set(listing.splits) - {"test"}:
                 some = shared[:: -(-len(shared) // _COMPARED)]

@@ -67,9 +67,12 @@ def read_manifest(home: Home, name: str) -> Manifest:
     return Manifest(name, classes, labels, splits.astype(str), hashes, shards, starts, drawn)
 
 
-def read_paths(home: Home, name: str) -> np.ndarray | None:
-    """The paths of a manifest's images, or None if the home no longer has it."""
-    return read_columns(home, _file(name), "path")[0][0] if home.exists(_file(name)) else None
+def has_manifest(home: Home, name: str) -> bool:
+    return home.exists(_file(name))
+
+
+def read_paths(home: Home, name: str) -> np.ndarray:
+    return read_columns(home, _file(name), "path")[0][0]
 
 
 def read_columns(home: Home, file: str, *names: str) -> tuple[list[np.ndarray], dict[str, Any]]:
@@ -88,11 +91,6 @@ def write_columns(home: Home, file: str, columns: Mapping[str, Any], facts: Mapp
     with home.at(file).writing() as path:
         table = pa.table(columns, metadata={"cbmlab": checked_json(facts, "manifest")})
         pq.write_table(table, path, write_page_checksum=True)
-
-
-def read_paths(home: Home, name: str) -> np.ndarray:
-    """The path of each of a manifest's images."""
-    return pq.read_table(pa.BufferReader(home.path(_file(name)).read_bytes()), columns=["path"])["path"].to_numpy()
 
 
 def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda images: None) -> Manifest:

@@ -1,6 +1,9 @@
 """Loading an open_clip model and its weights by an encoder's name. It never falls back on other weights."""
 
+import difflib
+import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,10 +19,11 @@ from workloads.encoders import lite
 from workloads.encoders.info import HUB, LITE, LOCAL, files_digest, folder_files, info_file
 from workloads.storage import Home, digest, file_digest, open_folder, store_folder
 
+log = logging.getLogger(__name__)
+
 _LITE_FOLDER = "encoders/lite-1"
-_FORMS = 'Give "model/weights" such as ViT-L-14/openai, hf-hub:REPOSITORY, local-dir:FOLDER or lite.'
+_FORMS = 'Give "model/weights" such as ViT-L-14/openai, hf-hub:REPOSITORY, local-dir:FOLDER, timm:NAME or lite.'
 _NO_TEXT_TOWER = {"context_length": 2, "vocab_size": 2, "width": 4, "heads": 1, "layers": 1}
-_ALLOW_PICKLES = "CBMLAB_ALLOW_PICKLED_WEIGHTS"
 _HASHED = """
     act_kwargs attentional_pool attn_pooler_heads context_length cross_attn_ratio custom_text embed_cls embed_dim eos_id
     final_ln_after_pool head_width heads hf_model_name hf_pooler_type hf_proj_type hf_tokenizer_name image_seq_len
@@ -53,7 +57,7 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
             options["text_cfg"], name = lite.offline_text_config(folder), f"{LOCAL}{folder}"
         architecture, tag = _split(name)
         tagged = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
-        weights = None if name.startswith(LOCAL) else _fetch_weights(home, name, tagged)
+        weights = None if name.startswith(LOCAL) else _fetch_weights(name, tagged)
         # open_clip only warns when weights that were trained with QuickGELU meet a model without it.
         model, transform = open_clip.create_model_from_pretrained(
             architecture, tag, force_quick_gelu=tagged.get("quick_gelu", False), **options
@@ -100,10 +104,10 @@ def cut_texts(tokenizer: Any, texts: Sequence[str]) -> list[str]:
     return cut
 
 
-def _fetch_weights(home: Home, name: str, tagged: Mapping[str, Any]) -> Path:
+def _fetch_weights(name: str, tagged: Mapping[str, Any]) -> Path:
     """Download the safetensors file that open_clip will load. On any failure it would take a pickle in its place.
 
-    A repository that has only a pickle is refused, unless the user allows it or the home already uses it.
+    Only a repository that has no such file gives its pickle, with a warning.
     """
     repository, file = os.path.split(tagged["hf_hub"]) if tagged else (name.removeprefix(HUB), "")
     safe = str(Path(file).with_suffix(".safetensors")) if file else HF_SAFE_WEIGHTS_NAME
@@ -114,11 +118,7 @@ def _fetch_weights(home: Home, name: str, tagged: Mapping[str, Any]) -> Path:
         cached = isinstance(try_to_load_from_cache(repository, pickled), str)
         if not (isinstance(error, RemoteEntryNotFoundError) or cached):  # The hub is out of reach.
             raise
-        if os.environ.get(_ALLOW_PICKLES) != "1" and not home.exists(info_file(name)):
-            raise InputError(
-                f"{safe} is not to be had from {repository}, and a pickle such as {pickled} is not loaded unasked. "
-                f"If you trust it, set {_ALLOW_PICKLES}=1"
-            ) from error
+        log.warning("%s has no %s, so the pickle %s is read, for its tensors alone.", repository, safe, pickled)
         return Path(hf_hub_download(repository, pickled))
 
 
@@ -135,8 +135,24 @@ def _split(name: str) -> tuple[str, str | None]:
     architecture, _, tag = name.rpartition("/")
     known = [f"{model}/{weights}" for model, weights in open_clip.list_pretrained()]
     if name not in known:
-        raise InputError(f"open_clip has no such weights. {_FORMS} {suggestion(name, [*known, LITE])}".rstrip("."))
+        raise InputError(f"open_clip has no such weights. {_FORMS} {suggestion(_meant(name, known), [*known, LITE])}".rstrip("."))
     return architecture, tag
+
+
+def _meant(name: str, known: Sequence[str]) -> str:
+    """The weights of the model that a name spells in any way, as `ViT-B/16` does: the nearest tag's, or OpenAI's."""
+
+    def plain(text: str) -> str:
+        return re.sub(r"^(openai)?(clip)?|patch|[^a-z0-9]", "", re.sub(r"\W", "", text.lower()).replace("_", ""))
+
+    given = plain(name)
+    for word, short in {"base": "b", "large": "l", "huge": "h", "resnet": "rn"}.items():
+        given = given.replace(word, short)
+    models = [model for model in {one.partition("/")[0] for one in known} if given.startswith(plain(model))]
+    if not (model := max(models, key=len, default=None)):
+        return name
+    tags = [one.partition("/")[2] for one in known if one.startswith(f"{model}/")]
+    return f"{model}/{next(iter(difflib.get_close_matches(given.removeprefix(plain(model)), tags, 1, 0.4)), tags[0])}"
 
 
 def _line(error: Exception) -> str:

@@ -8,10 +8,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from workloads.datasets.manifests import Manifest
-from workloads.storage import Value
+from workloads.storage import Home, Value
+from workloads.datasets.shard_rows import read_images
 
-_NEAR = 0.45
-"""How close a near repeat is, as a share of the usual distance from an earlier image to its nearest of its class."""
+_NEAR = 0.7
+"""How close a candidate is, as a share of the median distance between two earlier images of its class."""
+_ALIKE, _SIDE = 0.985, 24
+"""The correlation of two small copies of the images, at which a candidate is a near repeat."""
 _BLOCK = 2048
 
 
@@ -27,27 +30,29 @@ class Repeats(Value):
 
 
 def find_repeats(
-    manifest: Manifest, seen: np.ndarray, test: np.ndarray, vectors: Callable[[np.ndarray], Tensor] | None
+    home: Home, manifest: Manifest, seen: np.ndarray, test: np.ndarray, vectors: Callable[[np.ndarray], Tensor] | None
 ) -> Repeats:
-    """The test rows whose bytes are those of a `seen` row, or whose vector is very near one's of the same class.
+    """The test rows whose bytes are those of a `seen` row, or that are nearly the same picture as one of their class.
 
-    Nearness is relative, since encoders and datasets differ in how alike their distinct images are.
+    Vectors find each image's nearest, and pixels decide, since an encoder puts distinct images of one kind very close.
     """
     hashes = set(manifest.hashes[seen])
-    exact_N = np.array([sha256 in hashes for sha256 in manifest.hashes[test]], bool)
-    nearest_N, usual = torch.full((len(test),), torch.inf), [torch.zeros(0)]
-    # Copies within training would make the usual distance nothing.
-    distinct = np.sort(seen[np.unique(manifest.hashes[seen], return_index=True)[1]])
-    for label in np.intersect1d(manifest.labels[test], manifest.labels[distinct]) if vectors else ():
+    exact_N, near = np.array([sha256 in hashes for sha256 in manifest.hashes[test]], bool), []
+    for label in np.intersect1d(manifest.labels[test[~exact_N]], manifest.labels[seen]) if vectors else ():
         assert vectors
-        places, rows = np.flatnonzero(manifest.labels[test] == label), distinct[manifest.labels[distinct] == label]
+        places, rows = np.flatnonzero((manifest.labels[test] == label) & ~exact_N), seen[manifest.labels[seen] == label]
         earlier_XE, tested_YE = (normalize(vectors(own).double(), dim=1) for own in (rows, test[places]))
-        nearest_N[places] = torch.cat(
-            [torch.cdist(part, earlier_XE).amin(1) for part in tested_YE.split(_BLOCK)]
-        ).float()
-        if len(rows) > 1:
-            usual.append(torch.cdist(earlier_XE[:_BLOCK], earlier_XE).kthvalue(2, dim=1).values.float())
-    # The upper quartile, so that it is still that of distinct images where most have a near copy.
-    reach = _NEAR * float(distances.quantile(0.75)) if len(distances := torch.cat(usual)) else 0
-    near_N = (nearest_N.numpy() < reach) & ~exact_N
-    return Repeats(exact=tuple(np.flatnonzero(exact_N).tolist()), near=tuple(np.flatnonzero(near_N).tolist()))
+        reach = _NEAR * torch.pdist(earlier_XE[:_BLOCK]).nanmedian().nan_to_num(torch.inf)
+        for start in range(0, len(places), _BLOCK):
+            distances_Y, nearest_Y = torch.cdist(tested_YE[start : start + _BLOCK], earlier_XE).min(1)
+            close = (distances_Y <= reach).nonzero()[:, 0].tolist()
+            near += [int(places[start + y]) for y in close if _alike(home, manifest, test[places[start + y]], rows[nearest_Y[y]])]
+    return Repeats(exact=tuple(np.flatnonzero(exact_N).tolist()), near=tuple(sorted(near)))
+
+
+def _alike(home: Home, manifest: Manifest, *rows: int) -> bool:
+    """Whether two images are one picture, but for its size, compression, brightness or being mirrored."""
+    small = (np.asarray(image.resize((_SIDE, _SIDE)), float) for image in read_images(home, manifest, rows))
+    first, second = (pixels - pixels.mean((0, 1)) for pixels in small)
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    return bool(max((first * second).sum(), (first * second[:, ::-1]).sum()) > _ALIKE * lengths)

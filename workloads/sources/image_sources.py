@@ -1,7 +1,7 @@
 """Telling what kind of thing a dataset's `source` is, and listing it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -133,7 +133,7 @@ class _Undecodable(Value):
 def without_bad_images(home: Home, listing: Listing, advance: Callable[[int], None]) -> tuple[Listing, tuple[str, ...]]:
     """The listing without undecodable images, and their paths. Each image is tried once, and the result is stored."""
 
-    def screen(rows: range) -> dict[int, str]:
+    def screen(rows: Sequence[int]) -> dict[int, str]:
         causes = {}
         for row, data in zip(rows, listing.read(rows), strict=True):
             try:
@@ -145,8 +145,8 @@ def without_bad_images(home: Home, listing: Listing, advance: Callable[[int], No
 
     name = f"datasets/{named('undecodable', listing.signature, MOST_PIXELS)}.json"
     try:
-        causes = home.read(name, _Undecodable).causes
-        advance(len(listing.paths))
+        causes = screen(known := list(home.read(name, _Undecodable).causes))  # A later decoder may read more of them.
+        advance(len(listing.paths) - len(known))
     except Damaged:
         with ThreadPoolExecutor(8) as pool:
             causes = {row: cause for part in pool.map(screen, cut_into_shards(listing)) for row, cause in part.items()}

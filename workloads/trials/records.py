@@ -79,6 +79,8 @@ class Fold(Value):
     detections: EncoderInfo | None = None
     concept_labels: Annotated[str | None, Late(None)] = None
     """The fingerprint of the training and validation images' concept labels, if the fit learns from them."""
+    prompts: Annotated[str | None, Late(None)] = None
+    """A hash of the texts that name the classes, where they are not those that version 0.1.0 made of the names."""
     objective: Annotated[str | None, Late(None)] = None
     """The fingerprint of what a trial's exams read."""
 

@@ -17,10 +17,12 @@ def charts(histories):
     update_report(histories, leaderboard(histories))
     page = report_file(histories[0].home, histories[0].study.folder).read_text(encoding="utf-8")
     found = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)" alt="([^"]+)"', page)
-    return page, {
-        title: [text.text for text in ElementTree.fromstring(base64.b64decode(svg)).findall(".//{*}text")]
-        for svg, title in found
-    }
+    texts = {}
+    for svg, title in found:
+        drawn = ElementTree.fromstring(base64.b64decode(svg))
+        assert float(drawn.get("width").removesuffix("pt")) * 4 / 3 < 460  # It fits MLflow's pane as it is.
+        texts.setdefault(title, []).extend(text.text for text in drawn.findall(".//{*}text"))
+    return page, texts
 
 
 def by_k(job):
@@ -37,7 +39,8 @@ def test_a_figure_is_drawn_for_each_axis_that_the_study_has(cells):
         "Accuracy against concepts"
     }
     assert {"1", "4", "all"} <= set(drawn["Results against shots"])
-    assert {name, "max_exclusive (K)", "Test %"} <= set(drawn["Results against max_exclusive"])
+    assert {"max_exclusive (K)", "Test %"} <= set(drawn["Results against max_exclusive"])
+    assert len({*re.findall(r'color: (#\w+)">.</b> _\$x\^\$ &lt;script', page)}) == 1
     assert "<script>" not in page
     assert not re.search(r'(src|href)="(?!data:)', page)
 
