@@ -109,21 +109,27 @@ def _embedded() -> Iterator[None]:
 @contextmanager
 def private_folder() -> Iterator[str]:
     """A temporary folder. If its process is killed, the next one that is made removes it."""
-    for lock in Path(tempfile.gettempdir()).glob("cbmlab-run-*/held.lock"):
-        with suppress(OSError), FileLock(lock, timeout=0):
+    for lock in Path(tempfile.gettempdir()).glob("cbmlab-run-*/ready"):
+        with suppress(OSError), FileLock(lock.with_name("held.lock"), timeout=0):
             shutil.rmtree(lock.parent, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix="cbmlab-run-", ignore_cleanup_errors=True) as folder:
-        with FileLock(Path(folder, "new.lock")) as held:
-            Path(folder, "held.lock").hardlink_to(held.lock_file)  # Only once it is held, or another run could take it.
-            yield folder
+    with (
+        tempfile.TemporaryDirectory(prefix="cbmlab-run-", ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, "held.lock")),
+    ):
+        Path(folder, "ready").touch()  # Only once the lock is held, or another run could take it.
+        yield folder
 
 
 def _session_folder() -> str:
     """Where Ray may keep its session. Its sockets' paths must be short, which a long TMPDIR would not allow."""
     given = os.environ.get("RAY_TMPDIR")
     if given and len(os.fsencode(given)) > _LONGEST_SESSION_FOLDER:
-        raise InputError(f"RAY_TMPDIR is too long for Ray's sockets. Give {_LONGEST_SESSION_FOLDER} characters or fewer.")
-    return given or (tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SESSION_FOLDER else "/tmp")
+        raise InputError(
+            f"RAY_TMPDIR is too long for Ray's sockets. Give {_LONGEST_SESSION_FOLDER} characters or fewer."
+        )
+    return given or (
+        tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SESSION_FOLDER else "/tmp"
+    )
 
 
 def _init(**options: Any) -> None:

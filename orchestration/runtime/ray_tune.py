@@ -1,7 +1,6 @@
 """Running a schedule on Ray Tune: one Tuner and one pool of reused actors for all cells."""
 
 import json
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path

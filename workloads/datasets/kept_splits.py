@@ -11,7 +11,15 @@ import numpy as np
 from cbm.errors import InputError, listed
 from workloads.datasets.corrected_images import MARK
 from workloads.datasets.listings import UNSPLIT, Listing
-from workloads.datasets.manifests import Manifest, has_manifest, manifest_name, read_columns, read_manifest, read_paths, write_columns
+from workloads.datasets.manifests import (
+    Manifest,
+    has_manifest,
+    manifest_name,
+    read_columns,
+    read_manifest,
+    read_paths,
+    write_columns,
+)
 from workloads.datasets.sampling import completed_sides, sides_of
 from workloads.storage import Home, digest, named
 

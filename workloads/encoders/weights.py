@@ -16,7 +16,7 @@ from open_clip.constants import HF_SAFE_WEIGHTS_NAME, HF_WEIGHTS_NAME
 
 from cbm.errors import InputError, Unavailable, suggestion
 from workloads.encoders import lite
-from workloads.encoders.info import HUB, LITE, LOCAL, files_digest, folder_files, info_file
+from workloads.encoders.info import HUB, LITE, LOCAL, files_digest, folder_files
 from workloads.storage import Home, digest, file_digest, open_folder, store_folder
 
 log = logging.getLogger(__name__)
@@ -135,7 +135,9 @@ def _split(name: str) -> tuple[str, str | None]:
     architecture, _, tag = name.rpartition("/")
     known = [f"{model}/{weights}" for model, weights in open_clip.list_pretrained()]
     if name not in known:
-        raise InputError(f"open_clip has no such weights. {_FORMS} {suggestion(_meant(name, known), [*known, LITE])}".rstrip("."))
+        raise InputError(
+            f"open_clip has no such weights. {_FORMS} {suggestion(_meant(name, known), [*known, LITE])}".rstrip(".")
+        )
     return architecture, tag
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from workloads.datasets.manifests import Manifest
-from workloads.storage import Home, Value
 from workloads.datasets.shard_rows import read_images
+from workloads.storage import Home, Value
 
 _NEAR = 0.7
 """How close a candidate is, as a share of the median distance between two earlier images of its class."""
@@ -46,7 +46,11 @@ def find_repeats(
         for start in range(0, len(places), _BLOCK):
             distances_Y, nearest_Y = torch.cdist(tested_YE[start : start + _BLOCK], earlier_XE).min(1)
             close = (distances_Y <= reach).nonzero()[:, 0].tolist()
-            near += [int(places[start + y]) for y in close if _alike(home, manifest, test[places[start + y]], rows[nearest_Y[y]])]
+            near += [
+                int(places[start + y])
+                for y in close
+                if _alike(home, manifest, test[places[start + y]], rows[nearest_Y[y]])
+            ]
     return Repeats(exact=tuple(np.flatnonzero(exact_N).tolist()), near=tuple(sorted(near)))
 
 

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,11 +13,13 @@ import pytest
 from generated import write_dataset, write_images, write_labels
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
+from scripted import histories_of
 from typer.testing import CliRunner
 
 import orchestration
 from orchestration.cli import app
 from orchestration.housekeeping.studies import collect_garbage, delete_study, statuses
+from orchestration.runtime import cluster
 from orchestration.runtime.runner import Runner
 from orchestration.search.run_state import working_in
 from orchestration.stages import pack
@@ -183,3 +186,35 @@ def test_a_fit_that_resumes_saves_no_checkpoint_before_it_has_taken_a_step(home)
         None,
         False,
     ]
+
+
+def test_a_killed_runs_temporary_folder_is_removed_and_a_long_one_is_kept_from_ray(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (tmp_path / "cbmlab-run-killed").mkdir()
+    (tmp_path / "cbmlab-run-killed/ready").touch()
+    with cluster.private_folder() as first, cluster.private_folder() as second:
+        assert {*map(str, tmp_path.iterdir())} == {first, second}
+    assert cluster._session_folder() == "/tmp"
+
+
+def test_a_drawn_split_is_kept_when_an_image_is_added_also_after_gc(studies, home, tmp_path):
+    dataset = write_dataset(tmp_path, {"": 15})
+    study = studies[1] | {"datasets": {"d": dataset}, "trials": 1}
+    orchestration.run(study, home.root)
+    before = orchestration.open_study("b", home.root).images().set_index("path")["split"]
+    delete_study(home, "b")
+    collect_garbage(home, remove=True)
+    shutil.copy(write_images(tmp_path / "more", {"": 1}, seed=3) / "red/000.png", tmp_path / "images/red/0.png")
+    (row,) = orchestration.run(study, home.root).to_dict("records")
+    after = orchestration.open_study("b", home.root).images().set_index("path")["split"]
+    assert after.drop("red/0.png").to_dict() == before.to_dict()
+    assert (row["status"], "drawn" in row["split"]) == ("complete", True)
+
+
+def test_results_with_prompts_that_are_no_longer_made_are_not_reused(cells, home, tmp_path):
+    dataset = write_dataset(tmp_path, {"": 5})
+    for number, name in enumerate(("red", "green", "blue", "grey"), 1):
+        (tmp_path / "images" / name).rename(tmp_path / f"images/{number}_fingers")
+    found = histories_of(home, {"source": dataset["source"]}, {"zero-shot": {}, "linear-probe": {}})
+    assert [history.cell.search.prompts is None for history in found] == [False, True]
+    assert cells({"zero-shot": {}})[0].cell.search.prompts is None

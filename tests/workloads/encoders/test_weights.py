@@ -65,21 +65,17 @@ def released_fingerprint(files, file):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_failed_download_never_ends_in_the_pickle(hub, home, monkeypatch, name):
+def test_a_failed_download_never_ends_in_the_pickle(hub, home, name):
     hub[SAFE] = 403
-    monkeypatch.setenv("CBMLAB_ALLOW_PICKLED_WEIGHTS", "1")
     with pytest.raises(InputError, match="its weights cannot be loaded"):
         register(home, name)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_repositorys_only_pickle_needs_consent_or_a_home_that_uses_it(hub, home, monkeypatch, name):
+def test_a_repositorys_only_pickle_is_read_as_in_the_release_with_a_warning(hub, home, caplog, name):
     del hub[SAFE]
-    with pytest.raises(InputError, match="set CBMLAB_ALLOW_PICKLED_WEIGHTS=1"):
-        register(home, name)
-    with monkeypatch.context() as patch:
-        patch.setenv("CBMLAB_ALLOW_PICKLED_WEIGHTS", "1")
-        encoder = EncoderRef(name=name, info=register(home, name))
+    encoder = EncoderRef(name=name, info=register(home, name))
+    assert f"the pickle {PICKLE} is read" in caplog.text
     assert load_encoder(home, encoder, "cpu").fingerprint == released_fingerprint(hub, PICKLE)
 
 
@@ -110,3 +106,19 @@ def test_cut_texts_are_found_with_open_clips_tokenizers_from_the_hub(tmp_path, m
     tokenizer = open_clip.tokenizer.HFTokenizer(str(tmp_path), 8, tokenizer_mode=mode)
     texts = ["red " * count for count in range(20)]
     assert weights.cut_texts(tokenizer, texts) == texts[room + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("ViT-B/16", "ViT-B-16/openai"),
+        ("vit-l-14", "ViT-L-14/openai"),
+        ("ViT-L/14@336px", "ViT-L-14-336/openai"),
+        ("openai/clip-vit-base-patch32", "ViT-B-32/openai"),
+        ("ViT-B-32/laion2b_s34b", "ViT-B-32/laion2b_s34b_b79k"),
+        ("resnet50", "RN50/openai"),
+    ],
+)
+def test_a_mistyped_name_is_pointed_to_the_same_model(given, meant):
+    with pytest.raises(InputError, match=f"Did you mean '{meant}'"):
+        weights.weightless_tower(given)
