@@ -10,7 +10,7 @@ from scripted import complete, histories_of, play
 
 from orchestration.results.formats import FORMATS, print_table
 from orchestration.results.leaderboard import leaderboard
-from orchestration.results.significance import lead_interval
+from orchestration.results.significance import paired_test
 from orchestration.results.tables import overviews
 
 FAILED = {"status": "failed", "reason": "it diverged"}
@@ -184,17 +184,17 @@ def test_the_interval_of_a_lead_is_paired_and_counts_the_seeds():
     ahead, behind = (images < 1500)[None], ((images >= 60) & (images < 1520))[None]
     # 60 images for one and 20 for the other: the normal approximation of a paired difference.
     error = np.sqrt((80 / 2000 - 0.02**2) / 2000)
-    assert lead_interval(ahead, behind) == pytest.approx((0.02 - 1.96 * error, 0.02 + 1.96 * error), abs=0.0012)
-    assert lead_interval(ahead, ahead) == (0, 0)
+    assert paired_test(ahead, behind)[:2] == pytest.approx((0.02 - 1.96 * error, 0.02 + 1.96 * error), abs=0.0012)
+    assert paired_test(ahead, ahead)[:2] == (0, 0)
     unsteady = np.stack([images < 1300, images < 1700, images < 1400, images < 1600])
-    assert lead_interval(unsteady, behind)[0] < 0
+    assert paired_test(unsteady, behind)[0] < 0
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 4])
 def test_the_noise_of_seeds_is_seldom_taken_for_a_lead(seeds):
     chance, images = np.random.RandomState(seeds), np.arange(5000)
     rows = images < 5000 * chance.normal(0.8, 0.01, (400, 2, seeds, 1))
-    intervals = [lead_interval(*pair) for pair in rows]
+    intervals = [paired_test(*pair)[:2] for pair in rows]
     assert np.mean([low > 0 or high < 0 for low, high in intervals]) < 0.07
 
 

@@ -125,6 +125,31 @@ def test_a_job_runs_on_nodes_that_come_and_go_with_s3_and_mlflow_on_postgres(boo
         }
 
 
+def test_plug_ins_run_on_a_worker_that_cannot_see_their_folder(boot, tmp_path, tiny_encoder, monkeypatch):
+    with seaweed_server(tmp_path / "weed") as s3:
+        for name, value in s3_variables(s3).items():
+            monkeypatch.setenv(name, value)
+        home = Home.locate(f"{new_bucket()}/home")
+        head, worker = boot("head", RAY_AUTH_MODE="disabled"), boot("second", RAY_AUTH_MODE="disabled")
+        # Outside the job's working folder, which Ray would copy to the worker.
+        shutil.copytree(ROOT / "examples", head.disk / "example")
+        write_project(head, {})
+        write_dataset(head.disk / "example")
+        start_head(head, "--num-cpus=0")
+        joining = ["ray", "start", f"--address={head.address}:6379", f"--node-ip-address={worker.address}"]
+        worker.run(*joining, "--num-cpus=1", *SMALL, *OTHER_PORTS)
+        worker.run("test", "-e", f"{head.home}/example", check=False)
+        smaller = [f"encoder={tiny_encoder}", "datasets={d: {source: example/images, concepts: example/bank.json}}"]
+        smaller = [value.replace("example/", f"{head.home}/example/") for value in (*smaller, "trials=2")]
+        study = [f"{head.home}/example/study.yaml", f"--home={home.root}", *(f"--set={value}" for value in smaller)]
+        head.run(*SUBMIT, "cbmlab", "run", *study)
+
+        rows = {row["row"]: row for row in leaderboard(read_histories(home, stored_study(home, "example")))}
+        assert {json.loads(home.path(name).read_bytes())["node"] for name in home.names("trials")} == {"second"}
+        assert 0.6 < rows["mine"]["accuracy"] <= rows["mine"]["top_two"]
+        assert len(rows["mine"]["comparisons"]) == 1
+
+
 def test_ray_up_starts_the_machines_of_the_example_and_a_job_runs_there(boot, tmp_path, tiny_encoder):
     head, laptop, worker = boot("head"), boot("second"), boot("third")
     keygen = [program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f"]
