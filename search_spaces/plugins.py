@@ -129,16 +129,20 @@ def metric_named(digest: str) -> Callable[[Any], Any]:
 
 
 def method_for(stored: Plugin, given: str | os.PathLike[str] | Sequence[str] | None) -> Method:
-    """A saved model's method: from the code that is given, was named before, is in CBMLAB_PLUGINS, or is installed."""
+    """A saved model's method: from the code that is given, was named before, is in CBMLAB_PLUGINS, or is installed.
+
+    One name is taken as the model's own code. Of a list, only one with its source or its file's name is.
+    """
     specs = [os.fspath(given)] if isinstance(given, str | os.PathLike) else list(given or ())
     if not specs and stored.digest in _NAMED:
         return method_named(stored.id)
     specs = specs or os.environ.get("CBMLAB_PLUGINS", "").split(",")
     specs = [f"{spec}:{stored.name}" if spec.endswith(".py") else spec for spec in map(str.strip, specs) if spec]
-    specs = specs or [stored.spec] * _is_installed(stored)
+    is_own = isinstance(given, str | os.PathLike)
+    specs += [stored.spec] * (not is_own and _is_installed(stored))
     try:
         codes = {spec: _code(spec, "method", Path.cwd()) for spec in specs}
-        alike = [spec for spec in specs if len(specs) == 1 or Path(spec).name == Path(stored.spec).name]
+        alike = [spec for spec in specs if is_own or Path(spec).name == Path(stored.spec).name]
         if spec := next(iter([spec for spec, code in codes.items() if code.digest == stored.digest] + alike), None):
             loaded = load_plugin(spec, "method", Path.cwd())
     except InputError as error:

@@ -115,7 +115,6 @@ def fit(config: SupervisedCbmConfig, task: Task) -> Model:
 
         optimizer = adam(model, config.learning_rate)
         model.facts["best_epoch"] = train(config, task, model, optimizer, joint_loss, validate=validator(task, model))
-    model.caveat = "it was given the concept labels of the training and validation images"
     return model
 
 

@@ -38,7 +38,7 @@ class StudyResults:
     """
 
     def __init__(self, name: str, home: Home, plugins: str | Sequence[str] | None = None) -> None:
-        self.name, self._home, self._plugins = name, home, plugins
+        self.name, self._home, self._plugins = name, home, [plugins] if isinstance(plugins, str) else plugins
         self._histories()
 
     def __repr__(self) -> str:

@@ -43,7 +43,8 @@ def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing
     if given:
         with naming_key(name, "concept_labels"):
             folder = cub_folder(given) if given.is_dir() else None
-            labels, points = read_cub(folder) if folder else (read_labels(given), None)
+            others = [own for own in (dataset.columns.class_, dataset.columns.split, dataset.columns.group) if own]
+            labels, points = read_cub(folder) if folder else (read_labels(given, listing.classes, others), None)
     elif isinstance(location.images, Source) and not location.images.ordinary and (folder := cub_folder(listing.root)):
         try:
             labels, points = read_cub(folder)

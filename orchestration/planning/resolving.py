@@ -140,7 +140,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         skipped=part.skipped,
         caveats=tuple(_caveats(cell, manifest, pool)),
         fingerprint=fingerprint,
-        notes=part.notes,
+        notes=(*part.notes, *_seen_in_extra_tests(plan, part)),
         images={name: len(getattr(part.draws[0], name)) for name in ("train", "val", "test")},
         uneven=bool(len(sizes) and sizes.max() >= _UNEVEN * sizes.min()),
         repeats=plan.repeats.get((part, cell.encoder), Repeats()),
@@ -151,6 +151,13 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         search=folds[0].model_copy(update={"objective": " ".join(aims.values()) or None}),
         confirmations=tuple(folds[1:]),
     )
+
+
+def _seen_in_extra_tests(plan: Plan, part: Slice) -> Iterator[str]:
+    seen = plan.manifests[part.dataset].hashes[np.union1d(part.whole.train, part.whole.val)]
+    for extra in part.extra_tests:
+        if count := np.isin(plan.manifests[extra.title].hashes[extra.rows(part.whole)], seen).sum():
+            yield f"Test set {extra.name}: {count:,} of its images are also in training or validation."
 
 
 def _source_in(home: Home, listing: Listing) -> str | None:

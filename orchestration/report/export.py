@@ -27,7 +27,7 @@ _README = """# {name}
 
 | File | Holds |
 |---|---|
-| `tables.tex` | The leaderboard's tables, as a document. Each needs the packages booktabs and adjustbox. |
+| `tables.tex` | The leaderboard's tables, as a document. Each needs the packages booktabs and graphicx. |
 | `leaderboard.csv`, `leaderboard.json` | Its rows |
 | `figures/` | Each panel of each figure as PDF, and the figure's data as CSV |
 | `predictions.csv` | Each row's and seed's prediction for each test image |
@@ -84,8 +84,9 @@ class _Quoting(yaml.SafeDumper):
 def _document(tables: str) -> str:
     # pdflatex knows the Latin letters, and shows any other character by its number. XeLaTeX and LuaLaTeX need no help.
     others = [rf"\DeclareUnicodeCharacter{{{ord(c):04X}}}{{[U+{ord(c):04X}]}}" for c in sorted({*tables}) if c > "\xff"]
-    tables = tables.replace(r"\begin{tabular}", r"\adjustbox{max width=\linewidth}{\begin{tabular}")
-    start = [r"\documentclass{article}", r"\usepackage[T1]{fontenc}", r"\usepackage{booktabs,adjustbox}"]
+    narrowed = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{"
+    tables = tables.replace(r"\begin{tabular}", narrowed + r"\begin{tabular}")
+    start = [r"\documentclass{article}", r"\usepackage[T1]{fontenc}", r"\usepackage{booktabs,graphicx}"]
     start += [r"\ifdefined\pdftexversion", *others, r"\fi"] * bool(others)
     tables = tables.replace(r"\end{tabular}", r"\end{tabular}}").replace(r"\end{table}", "\\end{table}\n\\clearpage")
     return "\n".join([*start, r"\begin{document}", tables, r"\end{document}", ""])

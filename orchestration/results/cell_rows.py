@@ -93,6 +93,7 @@ def cell_row(history: History) -> Row:
         images=cell.images,
         repeats={"exact": len(cell.repeats.exact), "near": len(cell.repeats.near)} if cell.repeats.places else None,
         traceback=next(iter(history.crashes()), None),
+        given_concept_labels=bool(cell.search.concept_labels),
     )
 
 
@@ -114,6 +115,7 @@ def imported_row(beside: Row, history: History, imported: Imported) -> Row:
         **lacking,
         row=imported.row,
         method="imported",
+        given_concept_labels=False,
         role="black box",
         means=dict.fromkeys(beside.means) | means,
         accuracy_std=statistics.stdev(accuracies) if len(accuracies) > 1 else None,

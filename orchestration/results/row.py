@@ -77,6 +77,7 @@ class Row:
     images: dict[str, int] | None
     repeats: dict[str, int] | None
     accuracy_without_repeats: float | None = None
+    given_concept_labels: bool = False
 
     @property
     def conditions(self) -> tuple[Any, ...]:

@@ -19,7 +19,8 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
     cell, best = history.cell, history.best()
     if cell.control:
         yield _CONTROLS[cell.control]
-    yield from filter(None, [runs[0].caveat, *cell.caveats])
+    given = cell.search.concept_labels and "it was given the concept labels of the training and validation images"
+    yield from filter(None, dict.fromkeys([given, runs[0].caveat, *cell.caveats]))
     if truth := runs[0].truth:
         if truth.facts.get("near"):
             yield "its vectors without a text of their own are checked against their nearest text"

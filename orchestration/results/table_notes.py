@@ -1,5 +1,6 @@
 """The sentences that go with a table: its verdict, and what a reader must know before trusting it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -72,7 +73,11 @@ def _points(lead: Lead, sign: str = "") -> str:
 
 
 def _truest(group: Sequence[Row]) -> list[str]:
-    """Which bottleneck's concepts agree best with the labels, beside the most accurate one's."""
+    """Which bottleneck's concepts agree best with the labels, beside the most accurate one's.
+
+    A row that learned from the labels is named apart. One that is checked on few concepts is not named, since it may
+    have kept only the easy ones.
+    """
     checked = [row for row in group if row.role == "bottleneck" and "concept_auroc" in row.intervals]
     if not checked:
         return []
@@ -82,9 +87,18 @@ def _truest(group: Sequence[Row]) -> list[str]:
         value, count = row["concept_auroc"], row["concepts_checked"]
         return f"{value:.3f} (95% interval {low:.3f} to {high:.3f}) on {count:.0f} concepts"
 
-    best, first = max(checked, key=lambda row: row["concept_auroc"]), group[0]
-    other = f" The most accurate, {first.row}, has {told(first)}." if first is not best and first in checked else ""
-    return [f"{best.row} has the highest concept AUROC: {told(best)}.{other}"]
+    fewest = max(row["concepts_checked"] for row in checked) / 2
+    broad = sorted((row for row in checked if row["concepts_checked"] >= fewest), key=lambda row: -row["concept_auroc"])
+    best, unaided = broad[0], next((row for row in broad if not row.given_concept_labels), None)
+    given = ", which was given concept labels," * best.given_concept_labels
+    narrow = any(row["concept_auroc"] > best["concept_auroc"] for row in checked)
+    among = f" of the rows with at least {math.ceil(fewest)} concepts checked" * narrow
+    sentences = [f"{best.row}{given} has the highest concept AUROC{among}: {told(best)}."]
+    if unaided and unaided is not best:
+        sentences.append(f"Without them, {unaided.row} has the highest: {told(unaided)}.")
+    if group[0] in checked and group[0] not in (best, unaided):
+        sentences.append(f"The most accurate, {group[0].row}, has {told(group[0])}.")
+    return [" ".join(sentences)]
 
 
 def _notes(group: Sequence[Row]) -> list[str]:

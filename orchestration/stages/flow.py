@@ -1,7 +1,7 @@
 """The commands that plan a study and take it through its stages. Each stage does only what the home lacks."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from types import ModuleType
 from typing import Any, TypeVar
@@ -100,8 +100,11 @@ def pack_study(study: Study, home: Home) -> Plan:
 def with_plan(study: Study, home: Home, work: Callable[[Plan, Runner], T]) -> T:
     """Plan the study and do some work on it. After a damaged file has been removed, both start again."""
     refuse_a_jobs_own_folder(home)
-    with _in_home(home), _runner(study, home) as runner:
-        return with_recovery(home, lambda: work(_plan(study, home, runner), runner))
+    with ExitStack() as marks, _runner(study, home) as runner:
+        # A study that is refused leaves no home behind. Any other is planned once `gc` is held off.
+        early = [] if home.remote or home.root.exists() else [_plan(study, home, runner)]
+        marks.enter_context(_in_home(home))
+        return with_recovery(home, lambda: work(early.pop() if early else _plan(study, home, runner), runner))
 
 
 @contextmanager

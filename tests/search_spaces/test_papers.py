@@ -64,13 +64,14 @@ def test_a_default_space_does_not_search_what_has_no_effect(method, settings, le
     assert searched(row_of(method=method, settings=settings).space) == left
 
 
-def test_every_table_and_figure_is_listed_and_prints_as_a_study_file(tmp_path):
+def test_every_table_and_figure_is_listed_and_prints_as_a_study_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # A ready study's paths start there.
     names = [line.split()[0] for line in CliRunner().invoke(app, ["studies"]).stdout.splitlines()]
     assert set(names) == {
         *(f"ps-cbm-{part}" for part in ("table-2", "table-3", "table-4", "table-5", "figure-3", "figure-4")),
         *(f"coat-cbm-table-{number}" for number in range(1, 6)),
         *(f"coat-cbm-figure-{number}" for number in (3, 6, 7)),
-        *("joint-search", "cifar10-quickstart", "demo"),
+        *("joint-search", "cifar10-quickstart", "concept-truth", "demo"),
     }
     for name in names:
         (tmp_path / "copy.yaml").write_text(CliRunner().invoke(app, ["studies", name]).stdout)

@@ -30,7 +30,9 @@ def free_port():
 def program(name):
     """CI sets the variable, so that a missing program fails there."""
     if not (found := shutil.which(name)):
-        (pytest.fail if os.environ.get("CBMLAB_TEST_STRICT") else pytest.skip)(f"{name} is missing: run `make tools`")
+        (pytest.fail if os.environ.get("CBMLAB_TEST_STRICT") else pytest.skip)(
+            f"{name} is missing: .ci/run shows how to install it"
+        )
     return found
 
 

@@ -109,6 +109,8 @@ def _fetch_weights(name: str, tagged: Mapping[str, Any]) -> Path:
 
     Only a repository that has no such file gives its pickle, with a warning.
     """
+    if "file" in tagged:
+        return Path(tagged["file"])
     repository, file = os.path.split(tagged["hf_hub"]) if tagged else (name.removeprefix(HUB), "")
     safe = str(Path(file).with_suffix(".safetensors")) if file else HF_SAFE_WEIGHTS_NAME
     try:

@@ -14,7 +14,7 @@ from workloads.parsing.class_names import match_names
 from workloads.parsing.documents import IMAGE_COLUMNS, column, read_table
 from workloads.storage import Home, Place, named
 
-_PREDICTED = ("predicted", "prediction", "predicted class", "predicted label", "pred")
+_PREDICTED = ("predicted", "prediction", "predicted class", "predicted label", "pred", "y pred")
 _CLASS = ("class", "label")
 
 
@@ -33,7 +33,7 @@ class GivenPredictions:
 def read_given(file: Place, listing: Listing, drawn: Draw) -> GivenPredictions:
     """Read a table of `image` and `predicted`, and perhaps `seed`. Each seed must cover the test split exactly."""
     headed = read_table(file, "predictions").below(
-        lambda header: None not in (column(header, *IMAGE_COLUMNS), column(header, *_PREDICTED, *_CLASS))
+        lambda header: None not in (column(header, *IMAGE_COLUMNS), column(header, *_PREDICTED))
     )
     if not headed or not headed[1].rows:
         raise InputError(f"{file} needs a header with `image` and `predicted`, and a row for each test image.")
@@ -55,11 +55,8 @@ def read_given(file: Place, listing: Listing, drawn: Draw) -> GivenPredictions:
     rows = rows_named(listing, images, preferred=drawn.test)
     if strays := [images[place] for place in np.flatnonzero(~np.isin(rows, drawn.test))]:
         raise InputError(f"{file} has {len(strays):,} images that are not in the test split: {listed(strays, 3)}.")
-    labels_N, predicted = (
-        np.searchsorted(drawn.classes, listing.labels[drawn.test]),
-        labels(cells(*_PREDICTED, *_CLASS)),
-    )
-    claimed = cells(*_CLASS) if cells(*_PREDICTED) else []
+    labels_N, predicted = np.searchsorted(drawn.classes, listing.labels[drawn.test]), labels(cells(*_PREDICTED))
+    claimed = cells(*_CLASS)
     if claimed and len(wrong := np.flatnonzero(labels(claimed) != labels_N[np.searchsorted(drawn.test, rows)])):
         raise InputError(f"{file} gives {images[wrong[0]]!r} another true class than the dataset does.")
     for place, seed in enumerate(cells("seed") or [""] * len(rows)):

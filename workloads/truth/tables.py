@@ -13,6 +13,8 @@ import numpy as np
 
 from cbm.concept_labels import UNKNOWN, concept_key
 from cbm.errors import InputError, listed
+from workloads.datasets.listings import SPLIT_NAMES
+from workloads.parsing.class_names import match_names
 from workloads.parsing.documents import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
@@ -30,8 +32,13 @@ log = logging.getLogger(__name__)
 _CONCEPT_COLUMNS = ("concept", "attribute", "concept name", "attribute name")
 _VALUE_COLUMNS = ("value", "present", "is present", "label")
 _NOT_CONCEPTS = {"", "id", "index", "label", "target", "unnamed: 0", *IMAGE_COLUMNS, *CLASS_COLUMNS, *SPLIT_COLUMNS}
-_NOT_CONCEPTS |= {"comment", "comments", "note", "notes", "remark", "remarks"}
+_NOT_CONCEPTS |= {"comment", "comments", "note", "notes", "remark", "remarks", "fold"}
+_NOT_CONCEPTS |= {
+    f"is {split}{own}" for split in ("train", "training", "val", "test") for own in ("", " img", " image")
+}
 _WORDS = {"yes": 1, "y": 1, "true": 1, "present": 1, "no": 0, "n": 0, "false": 0, "absent": 0}
+_WORDS |= dict.fromkeys("x✓✔", 1)
+_UNSURE = ("unknown", "unsure", "uncertain", "not visible", "not sure")
 _MOST_CATEGORIES = 50
 
 
@@ -50,26 +57,46 @@ class PointTable:
     """A concept, and a part that it is about."""
 
 
-def read_labels(given: Place) -> LabelTable:
-    """Read wide or long tables. A column of categories gives a concept for each, named `column: category`."""
+def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str] = ()) -> LabelTable:
+    """Read wide or long tables. A column of categories gives a concept for each, named `column: category`.
+
+    No concept comes of a column that holds the names of `classes` or of splits, nor of those named in `others`.
+    """
     images: dict[str, int] = {}
     columns: dict[str, dict[int, str]] = defaultdict(dict)
     for table, line, image, name, cell in _cells(given):
         row, name = images.setdefault(image, len(images)), _plain(name)
-        if not is_missing(cell) and columns[name].setdefault(row, cell) != cell:
+        known = not is_missing(cell) and cell.casefold() not in _UNSURE
+        if known and columns[name].setdefault(row, cell) != cell:
             raise InputError(f"{table.path}, line {line}: {image!r} has a second value for {name!r}. Keep one.")
-    numbers = {_number(cell) for cells in columns.values() for cell in {*cells.values()}}
-    absent = -1 if 0 not in numbers else 0  # Some tables, as CelebA's, have 1 and -1.
+    columns = {
+        name: cells
+        for name, cells in columns.items()
+        if concept_key(name) not in map(concept_key, others)
+        and not _names_classes_or_splits({*cells.values()}, classes)
+    }
+    values = {cell.casefold() for cells in columns.values() for cell in {*cells.values()}}
+    # Some tables, as CelebA's, have 1 and -1.
+    absent = 0 if any(_WORDS.get(cell, _number(cell)) == 0 for cell in values) else -1
     concepts: dict[str, np.ndarray] = {}
     for name, cells in columns.items():
-        for concept, values in _concepts(given, name, list(cells.values()), absent):
+        for concept, labels in _concepts(given, name, list(cells.values()), absent):
             if twin := next((other for other in concepts if concept_key(other) == concept_key(concept)), None):
                 raise InputError(f"{given} has {twin!r} and {concept!r}, which are one concept. Rename one.")
             concepts[concept] = np.full(len(images), UNKNOWN, np.int8)
-            concepts[concept][list(cells)] = values
+            concepts[concept][list(cells)] = labels
     if not concepts:
         raise InputError(f"{given} holds no concept label. Give a column for each concept, with 1, 0 or blank.")
+    if not any((labels == 0).any() for labels in concepts.values()):
+        log.warning("%s marks no concept as absent, so none can be checked. A blank is unknown: write 0.", given)
     return LabelTable(list(images), tuple(concepts), np.stack(list(concepts.values()), 1))
+
+
+def _names_classes_or_splits(cells: set[str], classes: Sequence[str]) -> bool:
+    words = sorted(cell for cell in cells if cell.casefold() not in _WORDS and _number(cell) is None)
+    if len(words) < max(2, len(cells)):
+        return False
+    return all(word.casefold() in SPLIT_NAMES for word in words) or len(match_names(words, classes)) == len(words)
 
 
 def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
@@ -100,7 +127,7 @@ def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> It
     categories = sorted({*spellings.values()})
     if None not in marks.values():
         yield name, [marks[cell] or 0 for cell in cells]
-    elif any(_number(cell) is not None for cell in marks):
+    elif any(_number(cell) is not None for cell in marks) or {0, 1} <= {*marks.values()}:
         raise InputError(
             f"{origin}: {name!r} holds {listed([cell for cell in marks if marks[cell] is None], 3)}. "
             "Give 1, 0 or blank, or words for its categories, or remove the column."

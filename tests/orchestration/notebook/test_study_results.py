@@ -40,7 +40,7 @@ def test_predictions_give_the_rows_accuracy_and_features_give_its_probe(finished
         assert (seen["predicted"] == seen["class"]).mean() == pytest.approx(
             rows.loc[dataset, row]["accuracy"], abs=1e-12
         )
-    images, features = opened.images(dataset), opened.features(dataset, input="pooled")
+    images, features = opened.images(dataset), opened.features(dataset, input="pooled").astype(float)
     train, ours = images["split"] == "train", opened.predictions("linear-probe", dataset=dataset, seed=1)
     penalty = rows.loc[dataset, "linear-probe"]["params"]["inverse_penalty"]
     probe = LogisticRegression(C=penalty, tol=1e-8, max_iter=5000).fit(features[train], images["class"][train])
@@ -150,6 +150,7 @@ def test_imported_predictions_join_by_image_and_are_marked(importing, tmp_path):
     ("change", "cause"),
     [
         (lambda seen: seen[1:], "seed 0, lacks 1 of the 24 test images: 'test/blue/000.png'"),
+        (lambda seen: seen.rename(columns={"predicted": "answer"}), "needs a header with `image` and `predicted`"),
         (lambda seen: seen.drop(columns="seed"), "repeats 24 of the 24"),
         (
             lambda seen: seen.replace("test/red/000.png", "train/red/000.png"),

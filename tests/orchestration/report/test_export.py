@@ -16,6 +16,7 @@ import yaml
 from generated import write_dataset
 from mlflow.pyfunc import scoring_server
 from PIL import Image
+from servers import program
 from typer.testing import CliRunner
 
 import orchestration
@@ -85,9 +86,8 @@ def test_the_export_holds_predictions_splits_figures_with_their_data_and_provena
     assert "is not empty" in cbmlab("export", "s", exported, "--home", home.root).stderr
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_the_tables_compile_as_they_are(exported, tmp_path):
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", exported / "tables.tex"]
+    command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", exported / "tables.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert (done.returncode, "Overfull" in done.stdout) == (0, False), done.stdout
 

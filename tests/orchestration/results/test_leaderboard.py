@@ -71,15 +71,17 @@ def test_a_users_text_stays_text_in_every_format(cells, capsys):
     assert "whole validation split" in printed
     assert json.loads(FORMATS["json"](rows)) == [row.as_dict() for row in rows]
     assert next(csv.DictReader(io.StringIO(FORMATS["csv"](rows))))["row"] == f"'{name}"
-    assert r"| =\[bold\]a\|b_c \& \<i\>\$5 | 50.0 ± 0.0 |" in FORMATS["markdown"](rows)
-    assert r"={[}bold]a\textbar{}b\_c \& \textless{}i\textgreater{}\$5 & 50.0 $\pm$ 0.0" in FORMATS["latex"](rows)
+    assert r"| =\[bold\]a\|b_c \& \<i\>\$5 | **50.0 ± 0.0** |" in FORMATS["markdown"](rows)
+    assert r"={[}bold]a\textbar{}b\_c \& \textless{}i\textgreater{}\$5 & \textbf{50.0 $\pm$ 0.0}" in FORMATS["latex"](
+        rows
+    )
 
 
 def test_the_mean_over_datasets_waits_for_every_one(home, dataset, tmp_path):
     datasets = {"a": dataset, "b": write_dataset(tmp_path, seed=1)}
     histories = histories_of(home, None, {"majority": {}}, datasets=datasets)
     for history, score, mean in zip(
-        histories, (0.25, 0.5), ("25.0 ± 0.0 | - | -", "25.0 ± 0.0 | 50.0 ± 0.0 | 37.5"), strict=True
+        histories, (0.25, 0.5), ("**25.0 ± 0.0** | - | -", "**25.0 ± 0.0** | **50.0 ± 0.0** | **37.5**"), strict=True
     ):
         play([history], lambda job, score=score: complete(job, 0.9, test=score))
         assert f"| majority | {mean} |" in FORMATS["markdown"](leaderboard(histories)).split("on 2 datasets")[1]
@@ -202,4 +204,11 @@ def test_an_overview_keeps_the_caveats_of_its_rows(cells):
     histories = cells({"majority": {}}, shots=2)
     play(histories, lambda job: complete(job, 0.9, facts={"converged": 0}))
     (sheet,) = overviews(leaderboard(histories))
-    assert [note.split(":")[1][:12] for note in sheet.notes] == [" settings we", " its solver "]
+    assert [note.split(":")[0] for note in sheet.notes] == [
+        "d",
+        "Images",
+        "Split",
+        "Only training is few-shot",
+        "Note on majority",
+    ]
+    assert "its solver stopped" in sheet.notes[-1]

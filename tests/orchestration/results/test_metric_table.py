@@ -30,7 +30,7 @@ def test_a_new_entry_is_measured_on_saved_models_and_shown_everywhere(sound, tmp
     assert {row.row: row.as_dict()["errors"] for row in rows} == expected
     assert any(expected.values())
     assert "| Errors |" in FORMATS["markdown"](rows)
-    assert "<b>Errors</b>: The images missed." in next(home.root.glob("studies/*/report.html")).read_text("utf-8")
+    assert "<dt>Errors</dt><dd>: The images missed." in next(home.root.glob("studies/*/report.html")).read_text("utf-8")
     client = MlflowClient(tracking_uri(home))
     runs = client.search_runs([client.get_experiment_by_name("s").experiment_id], "tags.kind = 'leaderboard'")
     assert {run.data.tags["row"]: run.data.metrics["test/errors"] for run in runs} == expected

@@ -139,7 +139,9 @@ def test_the_objective_chooses_and_ties_go_to_fewer_concepts(cells, objective, c
     confirmed = [job for job in play(histories, by_k) if job.fold.confirms]
     assert [job.settings["max_exclusive"] for job in confirmed] == [chosen, chosen]
     assert len({histories[0].cell.search.seed, *(job.fold.seed for job in confirmed)}) == 3
-    assert [record.settings["max_exclusive"] for record in histories[0].front()] == list(range(7))
+    (row,) = leaderboard(histories)
+    front = row.front and [point["params"]["max_exclusive"] for point in row.front]
+    assert front == (list(range(7)) if isinstance(objective, list) else None)
 
 
 def test_a_pareto_search_goes_on_past_failed_trials(cells):

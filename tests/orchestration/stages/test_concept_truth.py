@@ -14,6 +14,7 @@ import orchestration
 from cbm.errors import InputError
 from orchestration.results.formats import as_markdown
 from orchestration.results.leaderboard import stored_leaderboard
+from orchestration.results.table_notes import verdicts
 from orchestration.search.cells import stored_study
 from orchestration.search.history import read_histories
 from orchestration.tracking.store import tracking_uri
@@ -161,3 +162,25 @@ def test_an_extra_test_set_with_another_class_is_refused(tmp_path, home, dataset
         orchestration.run(
             {"name": "s", "encoder": tiny_encoder, "datasets": datasets, "methods": {"majority": {}}}, home.root
         )
+
+
+def test_training_images_in_an_extra_test_set_are_counted(tmp_path, home, dataset, tiny_encoder, no_report):
+    more = write_images(tmp_path / "more", {"": 2}, seed=7)
+    shutil.copy(Path(dataset["source"], "train/red/000.png"), more / "red/old.png")
+    datasets = {"d": dataset | {"extra_tests": {"m": str(more)}}}
+    study = {"name": "s", "encoder": tiny_encoder, "datasets": datasets, "methods": {"majority": {}}, "seeds": 1}
+    (notes,) = orchestration.run(study, home.root)["data_notes"]
+    assert "Test set m: 1 of its images are also in training or validation." in notes
+
+
+def test_the_verdict_names_a_row_that_was_given_labels_apart_and_none_with_few_concepts(finished):
+    rows = {row.row: row for row in stored_leaderboard(finished[1], "s")}
+    assert [name for name, row in rows.items() if row.given_concept_labels] == ["supervised-cbm"]
+    for name, figures in {"supervised-cbm": (0.8, 8), "grounded-cbm": (0.7, 8), "ps-cbm": (0.9, 3)}.items():
+        rows[name].means |= dict(zip(("concept_auroc", "concepts_checked"), figures, strict=True))
+    (told,) = verdicts([*rows.values()])
+    assert (
+        "supervised-cbm, which was given concept labels, has the highest concept AUROC of the rows with at least 4"
+        in told
+    )
+    assert "Without them, grounded-cbm has the highest: 0.700" in told

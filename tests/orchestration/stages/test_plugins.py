@@ -110,6 +110,8 @@ def test_results_are_read_without_the_code_and_a_model_loads_only_from_code_that
     told = CliRunner().invoke(app, ["explain", model, image, "--plugin", "changed.py"])
     assert told.exit_code == 0
     assert "has changed since this model was fitted" in told.stderr
+    with pytest.raises(InputError, match="--plugin"):  # It may be another row's method.
+        orchestration.open_study("s", home.root, plugins="changed.py").model("mine")
     caplog.clear()
     assert orchestration.open_study("s", home.root, plugins=str(folder / "my_method.py")).concept_scores(
         "mine"

@@ -56,7 +56,11 @@ def test_every_fit_is_a_run_with_its_true_status_under_its_cell(cells, home):
         assert run.data.tags.keys() >= {"encoder", "data_fingerprint", "cbmlab_version", "seed"}
         assert run is cell or run.data.tags["mlflow.parentRunId"] == cell.info.run_id
     for run in of_kind(runs, "trial"):
-        assert ("val/accuracy" in run.data.metrics) == (run.info.status == "FINISHED") != ("reason" in run.data.tags)
+        assert (run.info.status == "FINISHED") != ("reason" in run.data.tags)
+        assert ("val/accuracy" in run.data.metrics) == (run.info.status != "FAILED")
+        if run.info.status == "KILLED":
+            assert run.data.metrics["val/accuracy"] == pytest.approx(0.29)
+        assert run.data.tags["chosen"] == str(run.data.params["cco_weight"] == "0.8").lower()
         assert "test/accuracy" not in run.data.metrics
         points = len(client.get_metric_history(run.info.run_id, "curve/val/accuracy"))
         assert points == {"FINISHED": 6, "KILLED": 3, "FAILED": 0}[run.info.status]
@@ -68,7 +72,8 @@ def test_a_confirmation_that_is_fitted_again_replaces_its_run(cells, home):
         histories = cells({"zero-shot": {"templates": {"value": ["again {}"]}}}, name="refitted", seeds=1)
         play(histories, lambda job, score=score: complete(job, 0.5, test=score))
         runs = mirrored(home, histories)[1]
-        assert [run.data.metrics["test/accuracy"] for run in runs if run.data.tags["kind"] != "trial"] == [score] * 2
+        assert [run.data.metrics["seed/test/accuracy"] for run in of_kind(runs, "confirmation")] == [score]
+        assert [run.data.metrics["test/accuracy"] for run in runs if "test/accuracy" in run.data.metrics] == [score]
         home.at(histories[0].confirmation_jobs()[0].record_file).remove()
 
 
@@ -135,6 +140,6 @@ def test_one_summary_run_holds_the_present_table_and_report(cells, home):
         histories = cells(COAT, name="summary", trials=budget)
         play(histories, outcome)
         client, (run,) = mirrored(home, histories, summaries=True)
-        assert f"| coat-cbm | {accuracy} ± 0.0 |" in run.data.tags["mlflow.note.content"]
+        assert f"| coat-cbm | &#8195;**{accuracy} ± 0.0** |" in run.data.tags["mlflow.note.content"]
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["report.html"]
     assert len(client.search_runs([run.info.experiment_id], "tags.kind = 'summary'", ViewType.ALL)) == 2

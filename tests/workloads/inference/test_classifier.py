@@ -98,7 +98,8 @@ def test_an_explanation_adds_up_to_the_logit_of_the_answer(fitted, name, tmp_pat
     assert "the sum of the others" in printed
     picture = (tmp_path / "why.svg").read_text()
     assert "&lt;b&gt;$\\frac$" in picture
-    assert picture.count("<image") == 1 + (len(model.concepts) if name == "coat-cbm" else 0)
+    # The image, and with attention a map for each concept and their colour scale.
+    assert picture.count("<image") == 1 + (len(model.concepts) + 1 if name == "coat-cbm" else 0)
 
 
 @pytest.mark.parametrize("name", ["ps-cbm", "coat-cbm"])

@@ -73,7 +73,8 @@ def test_a_bank_that_saw_other_images_is_refused_where_test_is_drawn_and_else_no
     assert (
         caveats(seed=1) == noted if split else "but the study's seed is 1, so some may now be test" in caveats(seed=1)
     )
-    (tmp_path / "images" / split / "red/000.png").unlink()
+    (part,) = dataset_slices(load_study({"name": "s", "datasets": {"d": dataset}, "methods": {"pcbm": {}}}), home, "d")
+    (tmp_path / "images" / part.listing.paths[part.whole.train[0]]).unlink()
     assert caveats() == noted if split else "but the images have changed since" in caveats()
 
 

@@ -1,9 +1,8 @@
-import os
-
 import pytest
 import torch
 
 from cbm.errors import InputError
+from orchestration.search.run_state import working_in
 from orchestration.stages.recovery import remove_abandoned_files, with_recovery
 from workloads.datasets.sampling import Sampling
 from workloads.storage.hashing import named
@@ -49,14 +48,16 @@ def test_the_home_is_the_argument_then_the_variable(tmp_path, monkeypatch):
         Home.locate("gs://bucket/home")
 
 
-def test_only_long_abandoned_partial_files_are_swept(home):
+def test_partial_files_are_swept_only_while_no_other_job_runs(home):
+    def left_by_a_new_job():
+        with working_in(home, if_alone=lambda: remove_abandoned_files(home)):
+            return sorted(path.name for path in home.path("shards").iterdir())
+
     home.write_bytes("shards/kept.tar", b"")
-    for name in (".old.partial", ".new.partial"):
-        home.path(f"shards/{name}").touch()
-    for name in (".old.partial", "kept.tar"):
-        os.utime(home.path(f"shards/{name}"), (0, 0))
-    remove_abandoned_files(home)
-    assert sorted(path.name for path in home.path("shards").iterdir()) == [".new.partial", "kept.tar"]
+    with working_in(home):
+        home.path("shards/.new.partial").touch()
+        assert left_by_a_new_job() == [".new.partial", "kept.tar"]
+    assert left_by_a_new_job() == ["kept.tar"]
 
 
 def test_a_file_that_is_damaged_again_ends_the_recovery(home):

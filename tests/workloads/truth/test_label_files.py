@@ -36,11 +36,13 @@ def listing(tmp_path_factory):
         ",img_name,label,Red Wings,a bill,split\n0,x,cat,1.0,NA,train\n1,y,dog,0.0,1.0,test\n",
         "Labels of May\n\nfile;Red Wings;a bill\nx;TRUE;?\ny;no;Yes\n",
         "image,Red Wings,a bill\nx,1,\ny,-1,1\n",
+        "image,Red Wings,a bill\nx,x,Unknown\ny,no,yes\n",
+        "image,finding,part,is_train,ward,Red Wings,a bill\nx,Cat,train,1,a,1,\ny,dog,test,0,b,0,1\n",
         "image,concept,value\nx,Red Wings,1\ny,Red Wings,0\ny,a bill,1\ny,a bill,1\n",
     ],
 )
 def test_every_form_of_table_gives_the_same_labels(tmp_path, text):
-    found = read_labels(written(tmp_path, text))
+    found = read_labels(written(tmp_path, text), classes=["cat", "dog", "owl"], others=["Ward"])
     assert (found.images, found.concepts) == (["x", "y"], ("Red Wings", "a bill"))
     assert found.labels_NK.tolist() == [[1, -1], [0, 1]]
 
@@ -58,6 +60,8 @@ def test_a_column_of_categories_gives_a_concept_for_each_over_all_tables(tmp_pat
     [
         ("image,a\nx,1\ny,0.7\n", "'a' holds '0.7'"),
         ("image,a\nx,1\ny,0\nz,-1\n", "'a' holds '-1'"),
+        ("image,a\nx,yes\ny,no\nz,-1\n", "'a' holds '-1'"),
+        ("image,a\nx,yes\ny,no\nz,maybe\n", "'a' holds 'maybe'"),
         ("image,a\nx,1\ny,l\n", "'a' holds 'l'"),
         ("image,a\nx,1\nx,0\n", "line 3: 'x' has a second value for 'a'"),
         ("image,a bill,Bill\nx,1,0\n", "are one concept"),
@@ -70,6 +74,11 @@ def test_a_column_of_categories_gives_a_concept_for_each_over_all_tables(tmp_pat
 def test_a_table_that_is_ambiguous_is_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read_labels(written(tmp_path, text))
+
+
+def test_ticks_without_any_absence_are_warned_of(tmp_path, caplog):
+    assert read_labels(written(tmp_path, "image,a\np,x\nq,\n")).labels_NK.tolist() == [[1], [-1]]
+    assert "marks no concept as absent" in caplog.text
 
 
 def test_images_join_by_any_ending_but_never_to_a_namesake(listing):
