@@ -95,8 +95,10 @@ def test_its_home_opens_whole_its_script_runs_and_no_work_is_repeated(tmp_path, 
     assert (stored_work(home), fit_runs(home), answers_today) == (work, runs, answers)
     assert told_today == told
     for name, row in rows.items():
-        # Later versions add settings, fields and notes.
+        # Later versions add settings, fields and notes, and a run says where any split came from.
+        assert rows_today[name]["split"] == ("the source's own, from its folders" if name in UNCHANGED else None)
         today = rows_today[name] | {
+            "split": row["split"],
             "note": row["note"],
             "params": {key: rows_today[name]["params"][key] for key in row["params"]},
         }

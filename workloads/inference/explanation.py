@@ -25,6 +25,8 @@ def explained(
     label, found = prediction(model, classes, scores_M)
     parts_M, bias = contributions(model, levels, scores_M, label)
     order = parts_M.abs().argsort(descending=True, stable=True)
+    if top < len(order):  # A concept with no part in the answer explains nothing, unless all are asked for.
+        order = order[parts_M[order] != 0]
     concepts = [
         {
             "concept": model.concepts[index],
