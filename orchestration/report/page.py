@@ -21,6 +21,7 @@ def render(histories: Sequence[History], rows: Sequence[Row], stamp: str) -> str
     template = (files("orchestration.report") / "page.html").read_text(encoding="utf-8")
     page = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(template)
     fields = ["accuracy", *result_fields(rows)]
+    fields = list(dict.fromkeys(own for name in fields for own in ["nec"] * name.startswith("anec") + [name]))
     with style():
         return page.render(
             name=study.name,

@@ -5,6 +5,7 @@ port cannot read those, so it is given their addresses on this server instead.
 """
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ ARTIFACTS = "CBMLAB_MLFLOW_ARTIFACTS"
 
 
 def create_app() -> Any:
+    warnings.filterwarnings("ignore", "starlette.middleware.wsgi is deprecated")  # It is MLflow's to mend.
     from mlflow.entities import RunInfo
     from mlflow.server.fastapi_app import app
 

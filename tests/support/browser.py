@@ -55,13 +55,27 @@ def browsing(address):
         yield page
 
 
+def find_the_verdict(page, address, folder):
+    """From MLflow's front page: two clicks to the whole verdict, and a third to the report."""
+    page.goto(address)
+    page.get_by_role("link", name="demo", exact=True).click()
+    page.locator("[data-component-id='mlflow.experiment.metadata_editor.expand_button']").click()
+    verdict = re.compile("digits: .* most accurate bottleneck.* leads .* significant")
+    expect(page.get_by_text(verdict)).to_be_in_viewport(ratio=0.9)
+    page.screenshot(path=folder / "0-verdict.png")
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Open the report").click()
+    expect(opened.value.frame_locator("iframe").get_by_text(verdict).first).to_be_in_viewport()
+    opened.value.close()
+
+
 def read_as_a_user(page, link, rows, folder):
     """Leaves a screenshot of each step in the folder."""
     page.goto(link)
     summary = page.get_by_role("link", name="Leaderboard and report")
     expect(summary).to_be_visible()
     expect(page.get_by_role("link", name="ps-cbm / digits", exact=True)).to_be_visible()
-    expect(page.get_by_role("link", name="/ trial")).to_have_count(0)
+    expect(page.get_by_role("link", name="trial 1:")).to_have_count(0)
     expect(page.get_by_role("columnheader").filter(has_text="test/cea").first).to_be_visible()
     page.screenshot(path=folder / "1-runs.png")
 
@@ -69,7 +83,7 @@ def read_as_a_user(page, link, rows, folder):
     line = page.get_by_role("row").filter(has_text=re.compile("^\\s*ps-cbm"))
     for dataset in ("digits", "generated-scenes"):
         expect(line).to_contain_text(f"{100 * rows[dataset, 'ps-cbm']['accuracy']:.1f}")
-    expect(page.get_by_text(re.compile("digits: .* leads .* significant"))).to_be_visible()
+    expect(page.get_by_text(re.compile("digits: .* leads .* significant")).first).to_be_visible()
     page.get_by_text("Show more").click()
     line.scroll_into_view_if_needed()
     page.screenshot(path=folder / "2-summary.png")

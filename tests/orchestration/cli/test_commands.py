@@ -11,11 +11,13 @@ import sys
 import tarfile
 import time
 
+import mlflow
 import psutil
 import pytest
 import yaml
-from browser import browsing, read_as_a_user, serving
+from browser import browsing, find_the_verdict, read_as_a_user, serving
 from generated import write_dataset
+from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from orchestration.cli import app
@@ -194,7 +196,14 @@ def test_the_demo_runs_and_a_browser_finds_its_results_in_a_rebuilt_ui(lite_home
 
     (lite_home / "mlflow.db").unlink()
     with serving([*COMMAND, "ui", "--home", lite_home]) as (address, link), browsing(address) as page:
+        find_the_verdict(page, address, tmp_path)
         read_as_a_user(page, link, rows, tmp_path)
+        # As from the far end of a forwarded port, where the home's files cannot be read.
+        client = MlflowClient(address)
+        runs = client.search_runs(["1"], "tags.kind = 'leaderboard' and tags.row = 'ps-cbm'")
+        assert {run.info.artifact_uri.partition(":")[0] for run in runs} == {"mlflow-artifacts"}
+        model = mlflow.pyfunc.load_model(client.download_artifacts(runs[0].info.run_id, "model", str(tmp_path)))
+        assert len(model.predict([str(tmp_path / "0-verdict.png")])) == 1
 
 
 @pytest.mark.slow
