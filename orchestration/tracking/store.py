@@ -28,7 +28,7 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
-_COLUMNS = ("test/accuracy", "test/accuracy_std", "test/concept_auroc", "test/cea", "val/accuracy", "concepts")
+_COLUMNS = ("test/accuracy", "test/concept_auroc", "test/cea", "val/accuracy", "concepts")
 _VIEW = {"selectedColumns": ["tags.`rank`", "tags.`row`", *(f"metrics.`{metric}`" for metric in _COLUMNS)]}
 
 
