@@ -93,10 +93,12 @@ def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str]
 
 
 def _names_classes_or_splits(cells: set[str], classes: Sequence[str]) -> bool:
-    words = sorted(cell for cell in cells if cell.casefold() not in _WORDS and _number(cell) is None)
-    if len(words) < max(2, len(cells)):
+    words = sorted({cell.casefold() for cell in cells})
+    if len(words) < 2 or any(word in _WORDS or _number(word) is not None for word in words):
         return False
-    return all(word.casefold() in SPLIT_NAMES for word in words) or len(match_names(words, classes)) == len(words)
+    # A table may cover more classes than the dataset has.
+    matched = len(match_names(words, classes))
+    return all(word in SPLIT_NAMES for word in words) or matched >= max(2, min(len(words), len(classes)))
 
 
 def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
