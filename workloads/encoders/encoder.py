@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,14 @@ from cbm.interface import Input, base_and_grid
 from search_spaces.study import TIMM
 from workloads.encoders.image_only import load_image_only, weightless_image_only
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info
+from workloads.encoders.onednn import on_onednn
+from workloads.encoders.texts import embed_texts
 from workloads.encoders.towers import USUAL, Tower, coarser, tower_of
 from workloads.encoders.weights import cut_texts, load_checkpoint, weightless_tower
 from workloads.storage import VERSIONS, Home, named
 
-_TEXT_BATCH = 256
+_Queued = tuple[dict[Input, Tensor], Tensor]
+"""A batch's features, and whether all are finite. A GPU fills them in when it gets to that batch."""
 
 
 class _FromPixels(nn.Module):
@@ -35,7 +39,8 @@ class _FromPixels(nn.Module):
         self.register_buffer("deviation", torch.tensor(standardise.std).view(-1, 1, 1))
 
     def forward(self, pixels_BHW3: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
-        return self.tower((pixels_BHW3.permute(0, 3, 1, 2) / 255).sub_(self.mean).div_(self.deviation), wanted)
+        with on_onednn(pixels_BHW3.device):
+            return self.tower((pixels_BHW3.permute(0, 3, 1, 2) / 255).sub_(self.mean).div_(self.deviation), wanted)
 
 
 class Encoder:
@@ -76,39 +81,53 @@ class Encoder:
         return copy.deepcopy(self._from_pixels)
 
     @torch.inference_mode()
-    def images(self, pixels: Sequence[np.ndarray], inputs: Collection[Input]) -> dict[Input, Tensor]:
+    def images(
+        self, pixels: Sequence[np.ndarray], inputs: Collection[Input], lock: AbstractContextManager | None = None
+    ) -> dict[Input, Tensor]:
         """Encode a batch, given in parts of images × height × width × 3, to unnormalised float16 on the CPU.
 
-        Where a GPU runs out of memory, this batch and all later ones go through in smaller parts.
+        Threads that share the encoder must share a `lock`. It is free while a GPU computes, so that another thread can
+        queue its batch meanwhile. Where a GPU runs out of memory, this batch and all later ones go through in parts.
         """
-        tensors = [torch.from_numpy(part) for part in pixels]
-        while True:
-            most = self._most_images
-            batches = [[part] for part in torch.cat(tensors).split(most)] if most else [tensors]
-            try:
-                parts = [self._features(batch, inputs) for batch in batches]
-            except torch.OutOfMemoryError:
-                if (size := sum(map(len, batches[0]))) == 1:
-                    raise
-                self._most_images = size // 2
-            else:
-                return parts[0] if len(parts) == 1 else {kind: torch.cat([p[kind] for p in parts]) for kind in inputs}
+        on_gpu = self.device.type == "cuda"
+        shape = (sum(map(len, pixels)), *pixels[0].shape[1:])
+        pixels_BHW3 = torch.empty(shape, dtype=torch.uint8, pin_memory=on_gpu)
+        np.concatenate(pixels, out=pixels_BHW3.numpy())
+        with lock or nullcontext():
+            parts = self._queue_in_parts(pixels_BHW3, inputs)
+            ready = torch.cuda.current_stream(self.device).record_event() if on_gpu else None
+        if ready is not None:
+            ready.synchronize()
+        if not all(finite for _, finite in parts):
+            raise InputError("the encoder gives features that are NaN or beyond half precision. Check its weights.")
+        return {kind: torch.cat([features[kind] for features, _ in parts]) for kind in inputs}
 
-    def _features(self, tensors: Sequence[Tensor], inputs: Collection[Input]) -> dict[Input, Tensor]:
-        pixels_BHW3 = torch.cat([part.to(self.device) for part in tensors])
-        sources = {kind: base_and_grid(kind) for kind in inputs}
-        with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
+    def _queue_in_parts(self, pixels_BHW3: Tensor, inputs: Collection[Input]) -> list[_Queued]:
+        while True:
+            batches = pixels_BHW3.split(self._most_images or len(pixels_BHW3))
+            try:
+                return [self._queue(batch, inputs) for batch in batches]
+            except torch.OutOfMemoryError:
+                if len(batches[0]) == 1:
+                    raise
+                self._most_images = len(batches[0]) // 2
+
+    def _queue(self, pixels_BHW3: Tensor, inputs: Collection[Input]) -> _Queued:
+        on_gpu, sources = self.device.type == "cuda", {kind: base_and_grid(kind) for kind in inputs}
+        pixels_BHW3 = pixels_BHW3.to(self.device, non_blocking=on_gpu)
+        with torch.autocast(self.device.type, torch.float16, enabled=on_gpu):
             features = self._from_pixels(pixels_BHW3, {base for base, _ in sources.values()})
         features |= {kind: coarser(features[base], grid) for kind, (base, grid) in sources.items() if grid}
         halves = {kind: features[kind].half() for kind in inputs}
-        if not all(values.isfinite().all() for values in halves.values()):
-            raise InputError("the encoder gives features that are NaN or beyond half precision. Check its weights.")
-        return {kind: values.cpu() for kind, values in halves.items()}
+        finite = torch.stack([values.isfinite().all() for values in halves.values()]).all()
+        copies = {kind: values.to("cpu", non_blocking=on_gpu) for kind, values in halves.items()}
+        return copies, finite.to("cpu", non_blocking=on_gpu)
 
     @torch.inference_mode()
     def texts(self, texts: Sequence[str]) -> Tensor:
-        batches = self._tokenizer(list(texts)).split(_TEXT_BATCH)
-        return torch.cat([self.model.encode_text(batch.to(self.device)).float().cpu() for batch in batches])
+        tokens_NT = self._tokenizer(list(texts)).to(self.device)
+        with on_onednn(self.device):
+            return embed_texts(self.model, tokens_NT).float().cpu()
 
     def cut(self, texts: Sequence[str]) -> list[str]:
         return cut_texts(self._tokenizer, texts)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from open_clip.modified_resnet import ModifiedResNet
 from open_clip.timm_model import TimmModel
-from open_clip.transformer import VisionTransformer
+from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor, nn
 
 from cbm.errors import InputError
@@ -33,7 +33,7 @@ class Tower(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, images_B3HW: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
-        """The wanted kinds of feature, and any others that cost nothing more."""
+        """The wanted kinds of feature, and perhaps others. Each is the same whichever others are wanted."""
 
     @abstractmethod
     def projection_DE(self) -> Tensor | None:
@@ -43,19 +43,28 @@ class Tower(nn.Module, ABC):
 class _Vit(Tower):
     def __init__(self, visual: Any) -> None:
         super().__init__(visual)
-        self.proj, visual.proj, visual.output_tokens = visual.proj, None, True
+        self.proj, visual.proj = visual.proj, None
 
     def forward(self, images_B3HW: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
-        last = self.visual.transformer.resblocks[-1]
-        with _outputs_of(last.ln_1) as normed:
-            pooled_BD, patches_BTD = self.visual(images_B3HW)
-        if self.visual.final_ln_after_pool:
-            patches_BTD = self.visual.ln_post(patches_BTD)
-        tokens_BTD = torch.cat([pooled_BD[:, None], patches_BTD], 1)
-        found = {"embedding": pooled_BD @ self.proj, "pooled": pooled_BD, "tokens": tokens_BTD}
+        visual = self.visual
+        *earlier, last = visual.transformer.resblocks
+        states_BTD = visual._embeds(images_B3HW)
+        for block in earlier:
+            states_BTD = block(states_BTD)
+        normed_BTD = last.ln_1(states_BTD)
+        if visual.pool_type == "tok" and type(last) is ResidualAttentionBlock:
+            # The class token needs only the patches' keys and values from the last block.
+            pooled_BD = visual.ln_post(_through(last, states_BTD, normed_BTD, slice(1)))[:, 0]
+            patches = _through(last, states_BTD, normed_BTD, slice(1, None)) if "tokens" in wanted else None
+        else:
+            states_BTD = last(states_BTD)
+            pooled_BD, patches = visual._pool(states_BTD)[0], states_BTD[:, 1:]
+        found = {"embedding": pooled_BD @ self.proj, "pooled": pooled_BD}
+        if patches is not None:
+            found["tokens"] = _after(pooled_BD, visual.ln_post(patches))
         if "values" in wanted:
-            alone_BTD = _each_alone(last.attn, normed[0][:, 1:])
-            found["values"] = _after(found["embedding"], self.visual.ln_post(alone_BTD) @ self.proj)
+            alone_BTD = _each_alone(last.attn, normed_BTD[:, 1:])
+            found["values"] = _after(found["embedding"], visual.ln_post(alone_BTD) @ self.proj)
         return found
 
     def projection_DE(self) -> Tensor:
@@ -70,11 +79,19 @@ class _ResNet(Tower):
 
     def forward(self, images_B3HW: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
         map_BDHW = self.visual(images_B3HW)
-        pooled_BD = self.pool(map_BDHW)
-        found = {"embedding": self.proj(pooled_BD), "pooled": pooled_BD, "tokens": _with_mean(map_BDHW.flatten(2).mT)}
+        tokens_BTD = _with_mean(map_BDHW.flatten(2).mT)
+        pooled_BD = self._pooled(tokens_BTD)
+        found = {"embedding": self.proj(pooled_BD), "pooled": pooled_BD, "tokens": tokens_BTD}
         if "values" in wanted:
             found["values"] = _after(found["embedding"], self.proj(self.pool.v_proj(found["tokens"][:, 1:])))
         return found
+
+    def _pooled(self, tokens_BTD: Tensor) -> Tensor:
+        """The attention pool's output, for the one query that it keeps."""
+        pool, placed_BTD = self.pool, tokens_BTD + self.pool.positional_embedding.to(tokens_BTD.dtype)
+        parts = pool.q_proj(placed_BTD[:, :1]), pool.k_proj(placed_BTD), pool.v_proj(placed_BTD)
+        query, keys, values = (part.unflatten(2, (pool.num_heads, -1)).transpose(1, 2) for part in parts)
+        return nn.functional.scaled_dot_product_attention(query, keys, values).flatten(1)
 
     def projection_DE(self) -> Tensor:
         return (self.proj.weight @ self.pool.v_proj.weight).T
@@ -157,6 +174,12 @@ def _with_mean(patches_BTD: Tensor) -> Tensor:
 
 def _after(first_BD: Tensor, patches_BTD: Tensor) -> Tensor:
     return torch.cat([first_BD[:, None], patches_BTD], 1)
+
+
+def _through(block: Any, states_BTD: Tensor, normed_BTD: Tensor, places: slice) -> Tensor:
+    """A transformer block's output at some places, given its input before and after its first norm."""
+    states_BTD = states_BTD[:, places] + block.ls_1(block.attention(normed_BTD[:, places], normed_BTD, normed_BTD))
+    return states_BTD + block.ls_2(block.mlp(block.ln_2(states_BTD)))
 
 
 def _each_alone(attention: nn.Module, tokens_BTD: Tensor) -> Tensor:

@@ -74,11 +74,11 @@ def test_a_batch_that_overflows_the_device_goes_through_in_parts(home, tiny_enco
     pixels = list(np.random.RandomState(0).randint(0, 256, (2, 7, 32, 32, 3), dtype=np.uint8))
     roomy, tower, sizes, most = encoder.images(pixels, ["pooled"]), encoder.tower.forward, [], 3
 
-    def cramped(images):
+    def cramped(images, wanted):
         sizes.append(len(images))
         if len(images) > most:
             raise torch.OutOfMemoryError
-        return tower(images)
+        return tower(images, wanted)
 
     monkeypatch.setattr(encoder.tower, "forward", cramped)
     torch.testing.assert_close(encoder.images(pixels, ["pooled"]), roomy, atol=4e-3, rtol=0)
