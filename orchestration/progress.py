@@ -4,6 +4,7 @@ import io
 import itertools
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -32,13 +33,35 @@ def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
+class _Bar(tqdm):
+    """A bar whose rate can leave out the start-up, and work that was found already done."""
+
+    working_since: float | None = None
+    untimed = 0
+
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        shown = super().format_dict
+        if self.working_since is not None:
+            shown["rate"] = (self.n - self.untimed) / max(time.monotonic() - self.working_since, 1e-3)
+        return shown
+
+
 @contextmanager
-def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], Any]]:
-    """Show the progress of some work, and yield the function that advances it."""
+def progress(title: str, total: int, unit: str) -> Iterator[Callable[..., Any]]:
+    """Show the progress of some work, and yield the function that advances it.
+
+    `advance(count, timed=False)` adds work that was found already done. The first such call, if nothing is counted yet,
+    also marks the end of the start-up, from which the rate and the time left are then measured.
+    """
     live, over, watcher = sys.stderr.isatty(), threading.Event(), _WATCHER.get()
     shown: dict[str, Any] = {"bar_format": _LINE + " |{bar}|"} if live else {"bar_format": _LINE, "file": io.StringIO()}
 
-    def advance(count: int) -> None:
+    def advance(count: int, timed: bool = True) -> None:
+        if not timed:
+            if bar.working_since is None and not bar.n:
+                bar.working_since = time.monotonic()
+            bar.untimed += count
         bar.total = max(bar.total, bar.n + count)
         bar.update(count)
 
@@ -54,7 +77,7 @@ def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], Any]
             if second % _SECONDS_BETWEEN_NOTES == 0:
                 tell()
 
-    with tqdm(desc=title, total=total, unit=f" {unit}", smoothing=0, **shown) as bar:
+    with _Bar(desc=title, total=total, unit=f" {unit}", smoothing=0, **shown) as bar:
         tell()
         (shower := threading.Thread(target=keep_showing, daemon=True)).start()
         try:

@@ -1,33 +1,40 @@
 """The encoding stage on Ray Data: an actor pool that holds the model and takes whole shards."""
 
 import threading
+import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import ray.data
 import torch
+from ray.exceptions import RayError
+from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cbm.errors import InputError, WorkerLost
 from orchestration.planning.resources import Pool
+from orchestration.runtime.encoded_counts import EncodedCounts, run_reporting
 from orchestration.runtime.node_checks import NodeCheck
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
-from workloads.features.encoding import EncodeJob
+from workloads.features.encoding import EncodeJob, Report
 from workloads.storage import Value, digest
 from workloads.trials.peak_memory import keep_freed_memory
 
-_JOBS_AT_ONCE = {"cpu": 1, "cuda": 2}
-"""How many jobs an actor runs at once. A GPU works on a second shard while the first is opened or written."""
+_JOBS_AT_ONCE = {"cpu": 1, "cuda": 4}
+"""How many jobs an actor runs at once. A GPU works on one shard while others are handed out, opened or written."""
+_SECONDS_BETWEEN_REPORTS = 1.0
 _MOST_TRIES = 3
 _NO_GPU_MEMORY = "encoding ran out of GPU memory, even one image at a time. Raise resources.encode_gpus."
 _DECODER_DIED = "a process that decodes images died. If it ran out of memory, lower resources.encode_cpus."
 
 
 def encode(
-    check: NodeCheck, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, done: Callable, grows: bool
+    check: NodeCheck, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, counts: EncodedCounts, grows: bool
 ) -> None:
-    """Run the jobs on actors that each `load` a worker, and call `done` with each job's number.
+    """Run the jobs on actors that each `load` a worker, and keep `counts` up to date.
 
     Only the jobs pass through Ray. Actors read shards and write features themselves, since Ray's own read tasks would
     need CPUs that the actors hold, and would hang a small machine. A pool that `grows` takes in nodes that join later.
@@ -36,10 +43,10 @@ def encode(
     items = ray.data.from_items(rows, override_num_blocks=len(jobs))
     items.context.enable_progress_bars = False
     items.context.print_on_execution_start = False
-    with check.home.scratch("encode") as scratch:
+    with check.home.scratch("encode") as scratch, _reports_to(counts) as reports:
         results = items.map_batches(
             _Actor,
-            fn_constructor_args=(check, scratch, load, pool),
+            fn_constructor_args=(check, scratch, load, pool, reports),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,
@@ -56,12 +63,32 @@ def encode(
             for number, message in zip(batch["number"], batch["error"], strict=True):
                 if message:
                     raise error_from_json(message, "Encoding")
-                done(number)
+                counts.finish(number)
+
+
+@contextmanager
+def _reports_to(counts: EncodedCounts) -> Iterator[Queue]:
+    """Yield a queue for the actors' reports of their batches. Ray Data itself tells only of finished jobs."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    reports = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+
+    def pass_on() -> None:
+        with suppress(RayError):  # The queue's end.
+            while True:
+                counts.report(*reports.get())
+
+    (reader := threading.Thread(target=pass_on, daemon=True)).start()
+    try:
+        yield reports
+    finally:
+        ray.kill(reports.actor)
+        reader.join()
 
 
 class _Actor:
-    def __init__(self, check: NodeCheck, scratch: str, load: Callable[[], Any], pool: Pool) -> None:
+    def __init__(self, check: NodeCheck, scratch: str, load: Callable[[], Any], pool: Pool, reports: Queue) -> None:
         self._check, self._home, self._scratch, self._load, self._pool = check, check.home, scratch, load, pool
+        self._reports = reports
         self._worker: Any = None
         self._loading = threading.Lock()
         keep_freed_memory()
@@ -74,7 +101,7 @@ class _Actor:
             self._count_try(job)
             with self._loading:  # Loaded here, since Ray answers a constructor's error by starting the actor again.
                 self._worker = self._worker or self._load()
-            self._worker.run(job)
+            run_reporting(self._worker, job, self._report_of(int(batch["number"][0])))
         except torch.OutOfMemoryError:
             failure = error_to_json(InputError(_NO_GPU_MEMORY))
         except BrokenExecutor:
@@ -82,6 +109,17 @@ class _Actor:
         except Exception as error:
             failure = error_to_json(error)
         return {"number": batch["number"], "error": [failure or ""]}
+
+    def _report_of(self, number: int) -> Report:
+        due = 0.0
+
+        def report(done: int, resumed: int) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+                self._reports.put((number, done, resumed))
+
+        return report
 
     def _count_try(self, job: EncodeJob) -> None:
         """Record a try of the job, and stop after too many. Ray would retry for ever a job that kills its actor."""

@@ -9,6 +9,7 @@ from typing import Any
 from cbm.errors import InputError
 from orchestration.planning.resources import NodeType, Pool, trial_pool
 from orchestration.runtime.cluster import Cluster
+from orchestration.runtime.encoded_counts import EncodedCounts
 from orchestration.runtime.node_checks import NodeCheck, check_nodes, new_node_check
 from orchestration.runtime.runner import Runner
 from orchestration.runtime.waiting import reporting_waits
@@ -46,11 +47,11 @@ class RayRunner(Runner):
             check_nodes(check)
         return check
 
-    def _encode(self, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, done: Callable) -> None:
+    def _encode(self, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, counts: EncodedCounts) -> None:
         from orchestration.runtime.ray_data import encode
 
         with self._watched():
-            encode(self._check, load, jobs, pool, done, grows=self.external and self.resources.encode_actors is None)
+            encode(self._check, load, jobs, pool, counts, grows=self.external and self.resources.encode_actors is None)
 
     def _fit(self, schedule: Schedule, pool: Pool) -> None:
         from orchestration.runtime.ray_tune import run_schedule

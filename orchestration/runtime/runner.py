@@ -11,6 +11,7 @@ import torch
 
 from orchestration.planning.resources import NodeType, Pool, encoding_pool, this_machine, trial_pool
 from orchestration.progress import progress
+from orchestration.runtime.encoded_counts import EncodedCounts, run_reporting
 from orchestration.runtime.rates import note_rate
 from orchestration.search.history import History
 from orchestration.search.schedule import Fit, Schedule
@@ -63,14 +64,14 @@ class Runner(ExitStack):
         self.start()
         self.share(model)
         pool = encoding_pool(self.resources, self.nodes(), model.info.weight_bytes, len(jobs))
-        load = partial(_load_worker, self.home, model, pool, self.resources.encode_batch_size)
+        load = partial(_load_worker, self.home, model, pool, self.resources)
         unit = "images" if any(job.images for job in jobs) else "texts"
-        counts = [job.images if unit == "images" else len(job.texts) for job in jobs]
+        sizes = [job.images if unit == "images" else len(job.texts) for job in jobs]
         title = f"{'Detecting' if isinstance(model, Detection) else 'Encoding'} with {model.name}"
         started = time.monotonic()
-        with progress(title, sum(counts), unit) as advance:
-            self._encode(load, jobs, pool, lambda number: advance(counts[number]))
-        note_rate(self.home, (model.name, unit, pool.device), sum(counts), time.monotonic() - started)
+        with progress(title, sum(sizes), unit) as advance:
+            self._encode(load, jobs, pool, counts := EncodedCounts(sizes, advance))
+        note_rate(self.home, (model.name, unit, pool.device), sum(sizes) - counts.resumed, time.monotonic() - started)
 
     def search(self, histories: Sequence[History], on_change: Callable[[History], None]) -> None:
         """Run each trial and confirmation that the cells lack. `on_change` is called when a cell gains a record."""
@@ -90,12 +91,12 @@ class Runner(ExitStack):
             schedule.on_change = count
             self._fit(schedule, pool)
 
-    def _encode(self, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, done: Callable) -> None:
+    def _encode(self, load: Callable[[], Any], jobs: Sequence[EncodeJob], pool: Pool, counts: EncodedCounts) -> None:
         with _threads(pool):
             worker = load()
             for number, job in enumerate(jobs):
-                worker.run(job)
-                done(number)
+                run_reporting(worker, job, partial(counts.report, number))
+                counts.finish(number)
 
     def _fit(self, schedule: Schedule, pool: Pool) -> None:
         def report(fit: Fit, point: Point) -> None:
@@ -121,9 +122,10 @@ def _threads(pool: Pool, flush_denormals: bool = False) -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _load_worker(home: Home, model: Model, pool: Pool, batch_size: int | None) -> Any:
+def _load_worker(home: Home, model: Model, pool: Pool, resources: Resources) -> Any:
     if isinstance(model, EncoderRef):
-        return EncodingWorker(home, model, pool.device, batch_size or _BATCH_SIZES[pool.device], pool.cpus)
+        batch_size = resources.encode_batch_size or _BATCH_SIZES[pool.device]
+        return EncodingWorker(home, model, pool.device, batch_size, pool.cpus, resources.checkpoint_seconds)
     from workloads.detection.detectors import DetectionWorker  # transformers takes seconds to import.
 
     return DetectionWorker(home, model, pool.device)

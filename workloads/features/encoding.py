@@ -3,24 +3,25 @@
 import itertools
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from socket import gethostname
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from cbm.interface import Input
 from workloads.datasets.shards import Sample, read_shard
 from workloads.encoders.info import EncoderRef
-from workloads.features.decoders import Decoders
+from workloads.features.decoders import IMAGES_PER_TASK, Decoders
+from workloads.features.shard_checkpoints import ShardCheckpoints
 from workloads.features.store import feature_file, write_features, write_texts
 from workloads.storage import Home, Value
 
 _BATCHES_AHEAD = 2
-_IMAGES_PER_TASK = 16
-_Batch = list[Future[np.ndarray]]
+_Batch = tuple[list[str], list[Future[np.ndarray]]]
+"""Some samples' keys, and their pixels in parts."""
+Report = Callable[[int, int], None]
+"""Is told how many of a job's images are done, and how many of those came from checkpoints."""
 
 
 class EncodeJob(Value):
@@ -41,15 +42,28 @@ class EncodeJob(Value):
 class EncodingWorker:
     """Runs encoding jobs on one model. They may run in threads, so that one shard's ends overlap another's middle."""
 
-    def __init__(self, home: Home, encoder: EncoderRef, device: str, batch_size: int, decoders: int) -> None:
+    def __init__(
+        self,
+        home: Home,
+        encoder: EncoderRef,
+        device: str,
+        batch_size: int,
+        decoders: int,
+        checkpoint_seconds: float | None = None,
+    ) -> None:
         from workloads.encoders.encoder import load_encoder  # open_clip takes seconds to import; plans need only jobs.
+        from workloads.encoders.resizing import in_torch
 
-        self._home, self._info, self._batch_size = home, encoder.info, batch_size
+        self._home, self._info, self._batch_size, self._seconds = home, encoder.info, batch_size, checkpoint_seconds
         self._encoder = load_encoder(home, encoder, device)
-        self._decoders = Decoders(self._encoder.geometry, decoders, processes=device == "cuda")
+        # Beside a model on CPUs resizing takes little time, so there the pixels stay exactly the reference's.
+        quicker = in_torch(self._encoder.geometry) if device == "cuda" else None
+        self._resizing = "torch" if quicker else "pillow"
+        self._decoders = Decoders(quicker or self._encoder.geometry, decoders, processes=device == "cuda")
         self._model_lock = threading.Lock()
 
-    def run(self, job: EncodeJob) -> None:
+    def run(self, job: EncodeJob, report: Report = lambda done, resumed: None) -> None:
+        """Store a job's features. A shard's progress is reported before its first batch and after each."""
         device = self._encoder.device.type
         if job.shard is None:
             with self._model_lock:
@@ -64,22 +78,27 @@ class EncodingWorker:
         whole = any(kind not in job.offsets for kind in inputs)
         wanted = None if whole else {offset for kind in inputs for offset in job.offsets[kind]}
         keys: list[str] = []
-        parts: list[dict[Input, Tensor]] = []
-        for promises in self._decoded(job.shard, self._samples(job.shard, wanted, keys)):
-            pixels = [promise.result() for promise in promises]
-            with self._model_lock:
-                parts.append(self._encoder.images(pixels, inputs))
-        facts = {"device": device, "precision": self._encoder.precision, "node": gethostname()}
+        held = ShardCheckpoints(self._home, [device, [files[kind] for kind in inputs]], self._seconds)
+        resumed = len(held.keys)
+        report(resumed, resumed)
+        for batch, promises in self._decoded(job.shard, self._samples(job.shard, wanted, set(held.keys), keys)):
+            held.add(batch, self._encoder.images([part.result() for part in promises], inputs, self._model_lock))
+            report(len(held.keys), resumed)
+        facts = {"device": device, "precision": self._encoder.precision, "resizing": self._resizing}
         for kind in inputs:
-            features, offsets = torch.cat([part.pop(kind) for part in parts]), job.offsets.get(kind)
-            if offsets is not None:
-                features = features[np.searchsorted(sorted(wanted or range(len(keys))), offsets)]
-            write_features(self._home, self._info, kind, job.shard, keys, features, offsets, **facts)
+            offsets = job.offsets.get(kind)
+            features = held.rows(kind, keys if offsets is None else [keys[offset] for offset in offsets])
+            write_features(
+                self._home, self._info, kind, job.shard, keys, features, offsets, **facts, node=gethostname()
+            )
+        held.clear()
 
-    def _samples(self, shard: str, wanted: set[int] | None, keys: list[str]) -> Iterator[tuple[str, Sample]]:
-        """The wanted samples, or all. Every sample's key is added to `keys` on the way."""
+    def _samples(
+        self, shard: str, wanted: set[int] | None, done: set[str], keys: list[str]
+    ) -> Iterator[tuple[str, Sample]]:
+        """The wanted samples, or all, but for those that are done. Every sample's key is added to `keys` on the way."""
         for key, sample in read_shard(self._home, shard):
-            if wanted is None or len(keys) in wanted:
+            if (wanted is None or len(keys) in wanted) and key not in done:
                 yield key, sample
             keys.append(key)
 
@@ -87,8 +106,8 @@ class EncodingWorker:
         """Yield batches of decoded images in order, as futures, while the next ones are already being decoded."""
         waiting: deque[_Batch] = deque()
         while batch := list(itertools.islice(samples, self._batch_size)):
-            tasks = (batch[start : start + _IMAGES_PER_TASK] for start in range(0, len(batch), _IMAGES_PER_TASK))
-            waiting.append([self._decoders.submit(shard, task) for task in tasks])
+            tasks = (batch[start : start + IMAGES_PER_TASK] for start in range(0, len(batch), IMAGES_PER_TASK))
+            waiting.append(([key for key, _ in batch], [self._decoders.submit(shard, task) for task in tasks]))
             if len(waiting) > _BATCHES_AHEAD:
                 yield waiting.popleft()
         yield from waiting

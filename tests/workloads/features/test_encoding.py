@@ -1,5 +1,6 @@
 import io
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +19,13 @@ from workloads.datasets.shards import Sample
 from workloads.encoders.encoder import Encoder, expected_shapes, register
 from workloads.encoders.info import EncoderRef, info_file, read_projection, shape_of
 from workloads.encoders.weights import cut_texts
+from workloads.features import encoding
 from workloads.features.decoders import Decoders
 from workloads.features.encoding import EncodeJob, EncodingWorker
 from workloads.features.store import feature_file, read_texts
 from workloads.features.stored_rows import StoredRows
 from workloads.sources.image_folders import list_images
+from workloads.storage.home import Home
 
 KINDS = ("embedding", "pooled", "tokens")
 
@@ -87,6 +90,7 @@ def test_the_activation_follows_the_weights_tag(tmp_path, home, monkeypatch, tin
     weights = Path(tiny_encoder.removeprefix("local-dir:")) / "open_clip_model.safetensors"
     monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "ViT-B-32", open_clip.get_model_config(tiny_encoder))
     monkeypatch.setitem(open_clip.get_pretrained_cfg("ViT-B-32", tag), "file", str(weights))
+    monkeypatch.setattr("workloads.encoders.weights.hf_hub_download", lambda repository, file: weights)
     model = Encoder(home, f"ViT-B-32/{tag}", torch.device("cpu")).model
     assert {type(module).__name__ for module in model.modules() if "GELU" in type(module).__name__} == {activation}
 
@@ -132,6 +136,69 @@ def test_decoders_keep_the_order_and_name_a_bad_image(processes):
     assert decoders.submit("s", samples).result()[:, 0, 0, 0].tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(InputError, match=r"'a/x\.png' cannot be decoded.*shard s, key k"):
         decoders.submit("s", [*samples, ("k", Sample("a/x.png", samples[0][1].image[:40]))]).result()
+
+
+def test_many_tasks_share_few_decoding_processes_without_mixing_their_pixels():
+    decoders = Decoders(CenterCrop(2), 2, processes=True)
+    samples = [(f"key{n}", Sample(f"a/{n}.png", encoded(Image.new("L", (4, 3), n), "PNG"))) for n in range(250)]
+    tasks = [decoders.submit("s", samples[start : start + 16]) for start in range(0, 250, 16)]
+    assert np.concatenate([task.result() for task in tasks])[:, 1, 1, 2].tolist() == list(range(250))
+
+
+def test_shards_that_run_at_once_get_the_features_that_they_get_alone(tmp_path, monkeypatch, tiny_encoder, device):
+    monkeypatch.setattr(manifests, "_MOST_IMAGES", 11)
+    listing, found = list_images(write_images(tmp_path / "images")), []
+    for threads in (1, 4):
+        home = Home(tmp_path / str(threads))
+        manifest, (info, worker) = manifests.pack(home, listing), worker_for(home, tiny_encoder, device.type)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(worker.run, [EncodeJob(shard=shard, inputs=KINDS) for shard in manifest.shards]))
+        found.append([StoredRows(home, info, kind, manifest, np.arange(96))[torch.arange(96)] for kind in KINDS])
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_features_beyond_half_precision_are_refused(home, tiny_encoder, device):
+    encoder, pixels = Encoder(home, tiny_encoder, device), [np.zeros((2, 32, 32, 3), np.uint8)]
+    encoder.tower.proj *= 1e7
+    assert encoder.images(pixels, ["pooled"])["pooled"].isfinite().all()
+    with pytest.raises(InputError, match="beyond half precision"):
+        encoder.images(pixels, ["pooled", "embedding"])
+
+
+@pytest.mark.parametrize("offsets", [{}, {"pooled": (0, 2, 4, 6, 8, 9), "tokens": (1, 2, 3, 5, 7)}])
+@pytest.mark.parametrize("fault", [None, "checkpoint", "shard"])
+def test_a_stopped_shard_goes_on_from_its_checkpoints(tmp_path, home, monkeypatch, tiny_encoder, offsets, fault):
+    listing, sound = list_images(write_images(tmp_path / "images", {"train": 3})), Home(tmp_path / "sound")
+    (shard,), _ = manifests.pack(home, listing).shards, manifests.pack(sound, listing)
+    job, total, reports = (
+        EncodeJob(shard=shard, inputs=("pooled", "tokens"), offsets=offsets),
+        10 if offsets else 12,
+        [],
+    )
+    info, worker = worker_for(sound, tiny_encoder)
+    worker.run(job, lambda *report: reports.append(report))
+    assert reports == [(done, 0) for done in (0, 3, 6, 9, total)]
+
+    def stop(done, resumed):
+        if done == 6:
+            raise KeyboardInterrupt
+
+    worker = EncodingWorker(home, EncoderRef(name=tiny_encoder, info=info), "cpu", 3, 1, checkpoint_seconds=0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        if fault == "shard":  # Other images, as a damaged shard gives until its end is reached.
+            other = Sample("a/b.png", encoded(Image.new("L", (4, 3)), "PNG"))
+            patch.setattr(encoding, "read_shard", lambda *given: ((f"other{n}", other) for n in range(12)))
+        worker.run(job, stop)
+    _, second = home.names("cache/checkpoints")
+    if fault == "checkpoint":
+        home.path(second).write_bytes(home.path(second).read_bytes()[:-1])
+    seen, images = [], Encoder.images
+    monkeypatch.setattr(Encoder, "images", lambda *given: seen.extend(map(len, given[1])) or images(*given))
+    worker.run(job)
+    assert sum(seen) == total - {None: 6, "checkpoint": 3, "shard": 0}[fault]
+    for file in (feature_file(info, kind, shard, offsets.get(kind)) for kind in job.inputs):
+        assert home.path(file).read_bytes() == sound.path(file).read_bytes()
+    assert home.names("cache/checkpoints") == []
 
 
 def encoded(image, form, **options):
