@@ -1,4 +1,4 @@
-"""The sparse final layer beside the papers' GLM-SAGA, on one thread and on a GPU if there is one."""
+"""The sparse final layer beside the papers' GLM-SAGA and glmnet, on one thread and on a GPU if there is one."""
 
 import itertools
 import warnings
@@ -7,12 +7,15 @@ from functools import partial
 import numpy as np
 import torch
 from glm_saga.elasticnet import IndexedTensorDataset, train_saga
+from glmnet import MultiClassNet
 from measuring import devices, reference, report, timed
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 import cbm
 
 SPARSITY, L1_RATIO, OPTIMUM = 7e-4, 0.99, 0.39429
+PATH_STEPS = 20
 
 
 def objective(weight: Tensor, bias: Tensor, scores: Tensor, labels: Tensor) -> float:
@@ -31,6 +34,31 @@ def saga(scores: Tensor, labels: Tensor, device: torch.device) -> torch.nn.Linea
         options = {"group": False, "n_ex": len(labels), "n_classes": layer.out_features, "logger": lambda line: None}
         train_saga(layer, loader, 0.1, 150, SPARSITY, L1_RATIO, **options)
     return layer
+
+
+def glmnet(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """At its default tolerance, along a path from the λ that keeps no weight. Without a path it diverges."""
+    slopes = (scores - scores.mean(0)).T @ torch.nn.functional.one_hot(labels).float() / len(labels)
+    path = np.geomspace(float(slopes.abs().max()) / L1_RATIO, SPARSITY, PATH_STEPS)
+    model = MultiClassNet(lambda_values=path, alpha=L1_RATIO, standardize=False)
+    model.fit(np.asfortranarray(scores.numpy(), float), labels.numpy())
+    return torch.from_numpy(model.coefs_[-1].T), torch.from_numpy(model.intercepts_[-1])
+
+
+def measure_glmnet(scores: Tensor, labels: Tensor) -> None:
+    cpu = torch.device("cpu")
+    with threadpool_limits(1):
+        baseline, layer = timed(partial(glmnet, scores, labels), cpu)
+    theirs = objective(*layer, scores, labels)
+    seconds, found = timed(partial(cbm.fit_elastic_net, scores, labels, sparsity=SPARSITY), cpu)
+    ours = objective(found.weight, found.bias, scores, labels)
+    report(
+        f"glmnet on a path of {PATH_STEPS}",
+        f"{theirs / OPTIMUM - 1:.3%} above the optimum in {baseline:.1f} s; the solver stops {ours / OPTIMUM - 1:.3%} "
+        f"above it in {seconds:.1f} s, {baseline / seconds:.0f} times sooner",
+        "15, and no higher an objective",
+        baseline >= 15 * seconds and ours <= theirs,
+    )
 
 
 def measure(scores: Tensor, labels: Tensor, device: torch.device) -> None:
@@ -59,5 +87,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.manual_seed(0)
     data = np.load(reference() / "oracles/elastic_net.npz")
+    scores, labels = torch.from_numpy(data["scores"]).float(), torch.from_numpy(data["labels"]).long()
     for device in devices():
-        measure(torch.from_numpy(data["scores"]).float(), torch.from_numpy(data["labels"]).long(), device)
+        measure(scores, labels, device)
+    measure_glmnet(scores, labels)

@@ -73,7 +73,7 @@ def _reports_to(counts: EncodedCounts) -> Iterator[Queue]:
     reports = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
 
     def pass_on() -> None:
-        with suppress(RayError):  # The queue's end.
+        with suppress(RayError):  # The queue was shut down.
             while True:
                 counts.report(*reports.get())
 
@@ -81,7 +81,7 @@ def _reports_to(counts: EncodedCounts) -> Iterator[Queue]:
     try:
         yield reports
     finally:
-        ray.kill(reports.actor)
+        ray.kill(reports.actor)  # type: ignore[arg-type]
         reader.join()
 
 

@@ -95,8 +95,10 @@ class Encoder:
         np.concatenate(pixels, out=pixels_BHW3.numpy())
         with lock or nullcontext():
             parts = self._queue_in_parts(pixels_BHW3, inputs)
-            ready = torch.cuda.current_stream(self.device).record_event() if on_gpu else None
-        if ready is not None:
+            if on_gpu:
+                ready = torch.cuda.Event(blocking=True)  # Waiting for it then takes no core from the decoders.
+                ready.record(torch.cuda.current_stream(self.device))
+        if on_gpu:
             ready.synchronize()
         if not all(finite for _, finite in parts):
             raise InputError("the encoder gives features that are NaN or beyond half precision. Check its weights.")

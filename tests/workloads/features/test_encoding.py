@@ -10,7 +10,7 @@ import torch
 from generated import TOWERS, write_checkpoint, write_images
 from PIL import Image
 from safetensors.torch import save_file
-from torchvision.transforms import CenterCrop
+from torchvision.transforms import CenterCrop, Compose, Resize
 
 from cbm.errors import InputError
 from workloads.datasets import manifests
@@ -18,6 +18,7 @@ from workloads.datasets.images import decode
 from workloads.datasets.shards import Sample
 from workloads.encoders.encoder import Encoder, expected_shapes, register
 from workloads.encoders.info import EncoderRef, info_file, read_projection, shape_of
+from workloads.encoders.resizing import in_torch
 from workloads.encoders.weights import cut_texts
 from workloads.features import encoding
 from workloads.features.decoders import Decoders
@@ -139,7 +140,7 @@ def test_decoders_keep_the_order_and_name_a_bad_image(processes):
 
 
 def test_many_tasks_share_few_decoding_processes_without_mixing_their_pixels():
-    decoders = Decoders(CenterCrop(2), 2, processes=True)
+    decoders = Decoders(in_torch(Compose([Resize(6), CenterCrop(2)])), 2, processes=True)
     samples = [(f"key{n}", Sample(f"a/{n}.png", encoded(Image.new("L", (4, 3), n), "PNG"))) for n in range(250)]
     tasks = [decoders.submit("s", samples[start : start + 16]) for start in range(0, 250, 16)]
     assert np.concatenate([task.result() for task in tasks])[:, 1, 1, 2].tolist() == list(range(250))
