@@ -48,6 +48,8 @@ def figure(row: Row, field: str) -> float | None:
     """The row's number in a column."""
     if field.startswith(_EXTRA):
         return row.extra_tests.get(field.removeprefix(_EXTRA))
+    if field == "accuracy_without_repeats" and not row.repeats:
+        return row["accuracy"]
     return row.over_control["by"] if field == "over_control" and row.over_control else row[field]
 
 

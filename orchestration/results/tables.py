@@ -87,7 +87,7 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
 
     def means(name: str) -> dict[str, Any]:
         rows, wanted = [cell.get(name) for cell in cells], (*fields, "accuracy", "rank")
-        values: dict[str, list[Any]] = {field: [row and row[field] for row in rows] for field in wanted}
+        values: dict[str, list[Any]] = {field: [row and figure(row, field) for row in rows] for field in wanted}
         return {field: None if None in found else statistics.fmean(found) for field, found in values.items()}
 
     roles = {row.row: row.role for row in rows}

@@ -92,7 +92,11 @@ def read_as_a_user(page, link, rows, folder):
         page.get_by_role("link", name="Open the report").click()
     report = opened.value.frame_locator("iframe")
     expect(report.get_by_role("heading", name="Inside coat-cbm").first).to_be_visible()
-    assert report.locator("img").evaluate_all("all => all.length > 20 && all.every(one => one.naturalWidth > 0)")
+    assert report.get_by_role("img").count() > 20
+    assert report.locator("img").evaluate_all("all => all.every(one => one.naturalWidth > 0)")
+    assert report.locator(".image").evaluate_all(
+        "all => all.every(one => /data:/.test(getComputedStyle(one).background))"
+    )
     opened.value.screenshot(path=folder / "3-report.png")
 
     page.goto(link)
