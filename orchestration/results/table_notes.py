@@ -1,6 +1,7 @@
 """The sentences that go with a table: its verdict, and what a reader must know before trusting it."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,7 +88,7 @@ def _truest(group: Sequence[Row]) -> list[str]:
         value, count = row["concept_auroc"], row["concepts_checked"]
         return f"{value:.3f} (95% interval {low:.3f} to {high:.3f}) on {count:.0f} concepts"
 
-    fewest = max(row["concepts_checked"] for row in checked) / 2
+    fewest = statistics.median(row["concepts_checked"] for row in checked) / 2
     broad = sorted((row for row in checked if row["concepts_checked"] >= fewest), key=lambda row: -row["concept_auroc"])
     best, unaided = broad[0], next((row for row in broad if not row.given_concept_labels), None)
     given = ", which was given concept labels," * best.given_concept_labels
