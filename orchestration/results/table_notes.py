@@ -34,12 +34,16 @@ def verdict(group: Sequence[Row]) -> str:
     first, kind = rivals[0], "bottleneck" if rivals[0].role == "bottleneck" else "row"
     waiting = " so far" * any(row.status == "unfinished" for row in group)
     standing = f"most accurate {kind}" if len(rivals) > 1 else f"only {kind} with a result"
-    told = f"{first.row} is the {standing}{waiting}, at {first['accuracy']:.1%} on test."
+    told = f"{_named(first)} is the {standing}{waiting}, at {first['accuracy']:.1%} on test."
     if lead := first.lead:
         told += f" It leads {lead['over']} by {_points(lead)}, which is {_VERDICTS[lead['significant']]}."
     if box := next((row for row in group if row.rank and row["accuracy"] > first["accuracy"] + 1e-12), None):
         told += f" The black box {box.row} is more accurate, at {box['accuracy']:.1%}."
     return told
+
+
+def _named(row: Row) -> str:
+    return row.row + ", which was given concept labels," * row.given_concept_labels
 
 
 def notes_under(group: Sequence[Row]) -> list[str]:
@@ -91,12 +95,11 @@ def _truest(group: Sequence[Row]) -> list[str]:
     fewest = statistics.median(row["concepts_checked"] for row in checked) / 2
     broad = sorted((row for row in checked if row["concepts_checked"] >= fewest), key=lambda row: -row["concept_auroc"])
     best, unaided = broad[0], next((row for row in broad if not row.given_concept_labels), None)
-    given = ", which was given concept labels," * best.given_concept_labels
     narrow = any(row["concept_auroc"] > best["concept_auroc"] for row in checked)
     among = f" of the rows with at least {math.ceil(fewest)} concepts checked" * narrow
-    sentences = [f"{best.row}{given} has the highest concept AUROC{among}: {told(best)}."]
+    sentences = [f"{_named(best)} has the highest concept AUROC{among}: {told(best)}."]
     if unaided and unaided is not best:
-        sentences.append(f"Without them, {unaided.row} has the highest: {told(unaided)}.")
+        sentences.append(f"Without concept labels, {unaided.row} has the highest: {told(unaided)}.")
     if group[0] in checked and group[0] not in (best, unaided):
         sentences.append(f"The most accurate, {group[0].row}, has {told(group[0])}.")
     return [" ".join(sentences)]
