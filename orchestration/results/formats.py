@@ -82,7 +82,6 @@ def markdown(table: Table, gap: str = "") -> str:
         if line in table.sections:
             lines.append([f"*{table.sections[line]}*", *[""] * (len(cells) - 1)])
         lines.append(cells)
-    gap = "".join(f"&#{ord(character)};" for character in gap)  # Markdown trims a cell's plain spaces.
     lines = [[gap * (place > 0) + cell for place, cell in enumerate(cells)] for cells in lines]
     lines.insert(1, ["--:" if n in table.figures else "---" for n in range(len(table.headings))])
     body = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

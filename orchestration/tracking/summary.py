@@ -15,8 +15,8 @@ from workloads.storage import Home, without_secrets
 
 _IN_A_RUN, _IN_AN_EXPERIMENT = 7500, 4500
 """The most characters to show. MLflow cuts a description at 8,000 or 5,000, which could be within a number."""
-_GAP = "\u2003"
-"""MLflow sets a table's cells without any space between them."""
+_GAP = "\u2060\u00a0\u00a0"
+"""MLflow sets a table's cells without any space between them. The word joiner keeps Markdown from trimming these."""
 
 
 def experiment_description(rows: Sequence[Row], report: str, summary: str) -> str:
@@ -29,7 +29,8 @@ def summary_description(rows: Sequence[Row], report: str) -> str:
     told, texts = _fitting(map(markdown_line, verdicts(rows)), _IN_A_RUN // 3), []
     for table in overviews(rows):
         notes = [note for note in table.notes if not any(sentence.startswith(note) for sentence in verdicts(rows))]
-        texts.append(markdown(replace(table, notes=notes), _GAP))
+        lines = [[cell.replace(" ± ", "\u00a0±\u00a0") for cell in cells] for cells in table.lines]
+        texts.append(markdown(replace(table, lines=lines, notes=notes), _GAP))
     shown = _fitting(texts, _IN_A_RUN - sum(map(len, told)))
     more = f" It has all {len(texts)} tables, of which {len(shown)} fit here." if len(shown) < len(texts) else ""
     link = f"**[Open the report]({report})** for figures, explanations and what the terms mean.{more}"

@@ -140,6 +140,6 @@ def test_one_summary_run_holds_the_present_table_and_report(cells, home):
         histories = cells(COAT, name="summary", trials=budget)
         play(histories, outcome)
         client, (run,) = mirrored(home, histories, summaries=True)
-        assert f"| coat-cbm | &#8195;**{accuracy} ± 0.0** |" in run.data.tags["mlflow.note.content"]
+        assert f"| coat-cbm | \u2060\xa0\xa0**{accuracy}\xa0±\xa00.0** |" in run.data.tags["mlflow.note.content"]
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["report.html"]
     assert len(client.search_runs([run.info.experiment_id], "tags.kind = 'summary'", ViewType.ALL)) == 2
