@@ -39,7 +39,7 @@ class _FromPixels(nn.Module):
         self.register_buffer("deviation", torch.tensor(standardise.std).view(-1, 1, 1))
 
     def forward(self, pixels_BHW3: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
-        with on_onednn(pixels_BHW3.device):
+        with on_onednn(pixels_BHW3.device) if self.tower.shortcuts else nullcontext():
             return self.tower((pixels_BHW3.permute(0, 3, 1, 2) / 255).sub_(self.mean).div_(self.deviation), wanted)
 
 

@@ -27,6 +27,9 @@ class Tower(nn.Module, ABC):
     mean stands in. `values` are the embedding and then what each patch would give if attention saw it alone.
     """
 
+    shortcuts = True
+    """Whether it may take quicker ways than open_clip's, which round differently."""
+
     def __init__(self, visual: Any) -> None:
         super().__init__()
         self.visual = visual
@@ -52,7 +55,7 @@ class _Vit(Tower):
         for block in earlier:
             states_BTD = block(states_BTD)
         normed_BTD = last.ln_1(states_BTD)
-        if visual.pool_type == "tok" and type(last) is ResidualAttentionBlock:
+        if self.shortcuts and visual.pool_type == "tok" and type(last) is ResidualAttentionBlock:
             # The class token needs only the patches' keys and values from the last block.
             pooled_BD = visual.ln_post(_through(last, states_BTD, normed_BTD, slice(1)))[:, 0]
             patches = _through(last, states_BTD, normed_BTD, slice(1, None)) if "tokens" in wanted else None
@@ -80,7 +83,7 @@ class _ResNet(Tower):
     def forward(self, images_B3HW: Tensor, wanted: Collection[Input] = USUAL) -> dict[Input, Tensor]:
         map_BDHW = self.visual(images_B3HW)
         tokens_BTD = _with_mean(map_BDHW.flatten(2).mT)
-        pooled_BD = self._pooled(tokens_BTD)
+        pooled_BD = self._pooled(tokens_BTD) if self.shortcuts else self.pool(map_BDHW)
         found = {"embedding": self.proj(pooled_BD), "pooled": pooled_BD, "tokens": tokens_BTD}
         if "values" in wanted:
             found["values"] = _after(found["embedding"], self.proj(self.pool.v_proj(found["tokens"][:, 1:])))

@@ -155,6 +155,7 @@ class Classifier:
             raise InputError(f"encoder {name!r}: {error}. {remedy}") from error
         if encoder.fingerprint != own.info.fingerprint:
             raise InputError(f"encoder {name!r} is not the one of this model. {remedy}")
+        encoder.tower.shortcuts = False  # So that a saved model's answers stay the same to the last digit.
         if self._info.input == PIXELS:
             self._model.attach(encoder.fresh_tower())
         return encoder
