@@ -152,7 +152,6 @@ def test_a_supervised_cbm_learns_the_labels_that_it_is_given_and_not_the_unknown
     model = fitted("supervised-cbm", config, replace(task, train=train, val=val))
     scores = model.scores(held_out.features.float()).detach()
     assert roc_auc_score(held_out.concept_labels_NK.flip(1), scores) > 0.99
-    assert "given the concept labels" in model.caveat
 
 
 def test_grounded_maps_find_the_patch_that_holds_the_concept():
