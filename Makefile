@@ -48,7 +48,7 @@ lint: $(INSTALLED)
 # One at a time, on a machine with no other work. docs/performance.md has what each needs and measures.
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
-	for name in sparse_layer attention_step encoding real_clip sweep overhead token_stream class_counts start_up; do \
+	for name in sparse_layer attention_step encoding real_clip sweep overhead token_stream class_counts start_up demo; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
 	$(BIN)/python benchmarks/gpu_feeding.py ViT-L-14
