@@ -15,7 +15,8 @@ import torch
 from measuring import devices, report, scratch_home, timed
 from planted import Planted
 
-from cbm.selection import Quantile, measure_affinities, select
+from cbm.configs.shared import Quantile
+from cbm.selection import measure_affinities, select
 from workloads.features.stored_rows import StoredRows
 from workloads.trials.peak_memory import watch_memory
 from workloads.trials.trial import run_trial

@@ -4,20 +4,42 @@ Tensor names end in their dimensions: N images, B batch, T tokens, D backbone wi
 E image-text width, K query width, M concepts, C classes.
 """
 
-from cbm.banks import Bank
-from cbm.concept_maps import Detecting, Projecting, unit_texts
-from cbm.elastic_net import fit_elastic_net
-from cbm.errors import FitError
-from cbm.evaluation import Outputs
-from cbm.heads import fit_sparse_head, moments, validator
-from cbm.interface import Config, Method, Model, Needs, Split, Task, needs_concepts, seeded, tokens, values
-from cbm.metrics import concept_efficient_accuracy
-from cbm.rows import Rows, chunks, map_rows
-from cbm.selection import select_concepts
-from cbm.training import Batch, train
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cbm.banks import Bank
+    from cbm.concept_maps import Detecting, Projecting, unit_texts
+    from cbm.elastic_net import fit_elastic_net
+    from cbm.errors import FitError
+    from cbm.evaluation import Outputs
+    from cbm.heads import fit_sparse_head, moments, validator
+    from cbm.interface import Config, Method, Model, Needs, Split, Task, needs_concepts, seeded, tokens, values
+    from cbm.metrics import concept_efficient_accuracy
+    from cbm.rows import Rows, chunks, map_rows
+    from cbm.selection import select_concepts
+    from cbm.training import Batch, train
 
 __all__ = [
     "Bank", "Batch", "Config", "Detecting", "FitError", "Method", "Model", "Needs", "Outputs", "Projecting", "Rows",
     "Split", "Task", "chunks", "concept_efficient_accuracy", "fit_elastic_net", "fit_sparse_head", "map_rows",
     "moments", "needs_concepts", "seeded", "select_concepts", "tokens", "train", "unit_texts", "validator", "values",
 ]  # fmt: skip
+_MODULES = (
+    "errors", "banks", "rows", "interface", "metrics", "elastic_net", "selection", "training", "heads", "concept_maps",
+    "evaluation",
+)  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Import a public name when it is first used, so that the package's other modules do not wait for torch."""
+    for module in _MODULES if name in __all__ else ():
+        if name in (found := vars(import_module(f"{__name__}.{module}"))):
+            return found[name]
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

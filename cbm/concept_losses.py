@@ -1,12 +1,10 @@
 """The losses that tie CoAt-CBM's concept scores to the concepts of an image's class."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-LossName = Literal["contrastive", "per-positive", "bce", "none"]
+from cbm.configs.coat_cbm import LossName
 
 
 class ConceptLoss(nn.Module):

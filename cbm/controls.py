@@ -2,13 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 from cbm.banks import Bank
-
-Control = Literal["shuffled", "random-words"]
 
 
 def shuffled(bank: Bank, classes: int, seed: int) -> Bank:

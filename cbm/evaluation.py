@@ -11,8 +11,9 @@ from torch import Tensor
 
 from cbm.anec import anec
 from cbm.errors import FitError
-from cbm.interface import Model, Split
-from cbm.metrics import accuracy, concept_precisions
+from cbm.interface import Model, Split, stacked
+from cbm.metrics import accuracy, clip_score, concept_efficient_accuracy, concept_precisions, effective_concepts
+from cbm.recall import balanced_accuracy
 from cbm.rows import chunks
 
 _TOP_IMAGES = 4
@@ -41,6 +42,28 @@ class Outcome:
     @property
     def accuracy(self) -> float:
         return accuracy(self.predictions_N, self.split.labels_N)
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return balanced_accuracy(self.predictions_N.numpy(), self.split.labels_N.cpu().numpy())
+
+    @property
+    def cea(self) -> float:
+        classes, concepts = self.model.head.weight.shape
+        return concept_efficient_accuracy(self.accuracy, concepts=concepts, classes=classes)
+
+    @property
+    def nec(self) -> float:
+        return effective_concepts(self.model.head.weight)
+
+    @property
+    def clip_score(self) -> float | None:
+        model, split = self.model, self.split
+        if not model.concepts or not model.membership_CM.any() or split.scorer_NE is None:
+            return None
+        texts = [index for index, name in enumerate(model.concepts) if not name.startswith(model.NEAR)]
+        text_ME = stacked(self.scorer_text_vectors, [model.concepts[index] for index in texts])
+        return clip_score(split.scorer_NE, split.labels_N, text_ME, model.membership_CM[:, texts].cpu())
 
     @cached_property
     def anec(self) -> dict[str, float]:

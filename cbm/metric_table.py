@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from cbm.evaluation import Outcome
-from cbm.interface import stacked
-from cbm.metrics import balanced_accuracy, clip_score, concept_efficient_accuracy, effective_concepts
+if TYPE_CHECKING:
+    from cbm.evaluation import Outcome
 
 Reads = Literal["fit", "split", "test", "labels", "saved model", "judge"]
 """Each fit; its validation split and, once confirmed, its test split; that test split alone; the dataset's
@@ -17,7 +16,7 @@ concept labels; on request, a saved model's test split; or on request, a languag
 class Metric:
     heading: str
     definition: str
-    measure: Callable[[Outcome], float | None] = lambda outcome: None
+    measure: Callable[["Outcome"], float | None] = lambda outcome: None
     """Gives None where the metric does not apply."""
     _: KW_ONLY
     reads: Reads = "saved model"
@@ -30,36 +29,22 @@ class Metric:
     """Its name in a study's `metrics`, if not its own."""
 
 
-def _cea(outcome: Outcome) -> float:
-    classes, concepts = outcome.model.head.weight.shape
-    return concept_efficient_accuracy(outcome.accuracy, concepts=concepts, classes=classes)
-
-
-def _clip_score(outcome: Outcome) -> float | None:
-    model, split = outcome.model, outcome.split
-    if not model.concepts or not model.membership_CM.any() or split.scorer_NE is None:
-        return None
-    texts = [index for index, name in enumerate(model.concepts) if not name.startswith(model.NEAR)]
-    text_ME = stacked(outcome.scorer_text_vectors, [model.concepts[index] for index in texts])
-    return clip_score(split.scorer_NE, split.labels_N, text_ME, model.membership_CM[:, texts].cpu())
-
-
 # fmt: off
 METRICS: dict[str, Metric] = {
     "accuracy": Metric(
         "Test %", "The share of images classified rightly", lambda outcome: outcome.accuracy, reads="split"),
     "balanced_accuracy": Metric(
         "Balanced %", "The mean recall of the classes that have images",
-        lambda outcome: balanced_accuracy(outcome.predictions_N, outcome.split.labels_N), reads="split"),
+        lambda outcome: outcome.balanced_accuracy, reads="split"),
     "cea": Metric(
         "CEA %", "Concept-efficient accuracy: accuracy, discounted by the number of concepts",
-        _cea, reads="split", bottlenecks_only=True),
+        lambda outcome: outcome.cea, reads="split", bottlenecks_only=True),
     "concepts": Metric(
         "Concepts", "The number of concepts in the bottleneck", lambda outcome: outcome.model.head.in_features,
         reads="fit", better="lower", scale=1, format=".0f", bottlenecks_only=True),
     "nec": Metric(
         "NEC", "The number of effective concepts: the mean number of a class's weights above 1e-5 in size",
-        lambda outcome: effective_concepts(outcome.model.head.weight),
+        lambda outcome: outcome.nec,
         reads="fit", better="lower", scale=1, bottlenecks_only=True),
     "anec_5": Metric(
         "ANEC-5 %", "The accuracy of a new head with an NEC of 5",
@@ -69,7 +54,7 @@ METRICS: dict[str, Metric] = {
         lambda outcome: outcome.anec["anec_avg"], bottlenecks_only=True, asked_as="anec"),
     "clip_score": Metric(
         "CLIP score", "The scorer's mean cosine between a class's images and its concepts, then the mean over classes",
-        _clip_score, reads="test", scale=1, format=".3f"),
+        lambda outcome: outcome.clip_score, reads="test", scale=1, format=".3f"),
     "concept_precision": Metric(
         "Precision %", "Of an image's N top-scoring concepts, N being the number its class owns, the share it owns",
         lambda out: float(out.precisions_N.double().mean()) if len(out.precisions_N) else None, reads="split"),
@@ -127,7 +112,7 @@ def stored_name(name: str, split: str = "test") -> str:
     return name if name in METRICS and METRICS[name].reads == "fit" else f"{split}/{name}"
 
 
-def measure(outcome: Outcome, split: str, wanted: Collection[str]) -> dict[str, float]:
+def measure(outcome: "Outcome", split: str, wanted: Collection[str]) -> dict[str, float]:
     """The values that apply, by stored name. `wanted` holds kinds of `Reads`, or names from a study's `metrics`."""
     values = {
         stored_name(name, split): metric.measure(outcome)

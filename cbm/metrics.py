@@ -15,13 +15,6 @@ def accuracy(predictions_N: Tensor, labels_N: Tensor) -> float:
     return int((predictions_N.cpu() == labels_N.cpu()).sum()) / len(labels_N)
 
 
-def balanced_accuracy(predictions_N: Tensor, labels_N: Tensor) -> float:
-    """The mean recall of the classes that have images."""
-    labels_N = labels_N.cpu()
-    counts_C, right_C = labels_N.bincount(), labels_N.bincount((predictions_N.cpu() == labels_N).double())
-    return float((right_C / counts_C)[counts_C > 0].mean())
-
-
 def concept_efficient_accuracy(accuracy: float, *, concepts: int, classes: int, beta: float = 0.25) -> float:
     """PS-CBM's Equation 3: accuracy / (log_k m)^β, for m concepts and k = ⌈log₂ classes⌉.
 

@@ -7,32 +7,21 @@ class's own block, and merging reads AᵀA = T·(IᵀI)·Tᵀ. All of it is floa
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import get_args
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from cbm.interface import Config
+from cbm.configs.ps_cbm import Sharing
+from cbm.configs.shared import Quantile
 from cbm.rows import Rows, chunks
-
-Sharing = Literal["partial", "independent", "global"]
 
 _TOP_IMAGES = 4
 _BLOCK_ROWS = 1024
 _SPARSE_COST = 100
 """The cost of computing one cosine alone, in entries of a dense matrix product."""
-
-
-class Quantile(Config):
-    """A threshold given by its rank among the scorer's own values, so that it suits any scorer."""
-
-    quantile: float = Field(ge=0, le=1)
-
-
-Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,8 @@
 """Whitening the scores of concepts whose texts are similar, so that a linear head on them is well conditioned."""
 
-from typing import Annotated
-
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
-
-from cbm.late import Late
-
-Ridge = Annotated[Annotated[float, Field(gt=0)] | None, Late(None)]
-"""A method's `whitening` setting. None leaves the scores as they are."""
 
 
 class Whitening(nn.Module):

@@ -1,6 +1,7 @@
 """A search space: for each setting of a method, the values that it may take."""
 
 import itertools
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -91,3 +92,10 @@ def examples(space: Space, varied: Sequence[str]) -> Iterator[Settings]:
 
 def _values(dimension: Dimension) -> Sequence[Any]:
     return dimension.values if isinstance(dimension, Choice) else range(int(dimension.low), int(dimension.high) + 1)
+
+
+def spell(value: Any) -> str:
+    """A setting's value, formatted for display."""
+    if isinstance(value, dict):
+        return f"quantile {value['quantile']}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -7,15 +7,15 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import entry_points, packages_distributions
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from cbm.contract import check_declaration
 from cbm.errors import InputError, suggestion
-from cbm.interface import Method
-from cbm.methods import METHODS
 from search_spaces.plugin_code import Code, file_code, imported, module_code
+
+if TYPE_CHECKING:
+    from cbm.interface import Method
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,8 @@ def is_plugin(spec: str, kind: Kind) -> bool:
 
 def load_plugin(spec: str, kind: Kind, folder: Path) -> Plugin:
     """Read, run and check `./file.py:NAME`, `package.module:NAME` or an entry point. Paths are from `folder`."""
+    from cbm.contract import check_declaration  # It needs torch, which a reader of results never loads.
+
     code = _code(spec, kind, folder)
     found, name = _attribute(code), code.attribute if ":" in spec else spec
     if kind == "method":
@@ -113,8 +115,10 @@ def code_of(digests: Iterable[str]) -> tuple[Code, ...]:
     return tuple(_NAMED[digest] for digest in digests if digest in _NAMED)
 
 
-def method_named(name: str) -> Method:
+def method_named(name: str) -> "Method":
     """A built-in method, or by its `id` a plug-in that this process may run."""
+    from cbm.methods import METHODS
+
     if code := _NAMED.get(name.removeprefix(_PREFIX)):
         return _attribute(code)
     if name not in METHODS:
@@ -128,7 +132,7 @@ def metric_named(digest: str) -> Callable[[Any], Any]:
     return _attribute(_NAMED[digest])
 
 
-def method_for(stored: Plugin, given: str | os.PathLike[str] | Sequence[str] | None) -> Method:
+def method_for(stored: Plugin, given: str | os.PathLike[str] | Sequence[str] | None) -> "Method":
     """A saved model's method: from the code that is given, was named before, is in CBMLAB_PLUGINS, or is installed.
 
     One name is taken as the model's own code. Of a list, only one with its source or its file's name is.

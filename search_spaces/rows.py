@@ -11,15 +11,15 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from cbm.controls import Control
 from cbm.errors import InputError, suggestion
 from cbm.interface import Config, Method
 from cbm.methods import METHODS
 from search_spaces import limits
-from search_spaces.dimensions import Choice, Dimension, Range, Settings, Space, searched
+from search_spaces.dimensions import Choice, Dimension, Range, Settings, Space, searched, spell
 from search_spaces.plugins import Plugin, installed, method_named
 from search_spaces.presets import preset
 from search_spaces.refusals import refusal, remedy_of
+from search_spaces.sections import Control
 from search_spaces.yaml_text import parse_yaml
 
 _FORMS = "Give a value, a list of choices, {low: .., high: .., log: ..}, {each: [..]} or {value: ..}."
@@ -110,13 +110,6 @@ def default_space(method: str) -> dict[str, Any]:
         return fixed | dict(method_named(method).space)
     text = (files("search_spaces") / "defaults" / f"{method}.yaml").read_text(encoding="utf-8")
     return fixed | parse_yaml(text, f"the default space of {method}")
-
-
-def spell(value: Any) -> str:
-    """A setting's value, formatted for display."""
-    if isinstance(value, dict):
-        return f"quantile {value['quantile']}"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from cbm.methods import METHODS
 from cbm.metric_table import METRICS, objectives, options
 from search_spaces import limits
 from search_spaces.datasets import Dataset, Methods, Name, OrEmpty
+from search_spaces.objectives import Objective, goals_of
 from search_spaces.plugins import Kind, Plugin, installed, is_plugin, load_plugin
 from search_spaces.refusals import first_refusal, refusal, sentence
 from search_spaces.rows import Row, resolve_rows
@@ -22,14 +23,6 @@ from search_spaces.yaml_text import parse_yaml
 TIMM = "timm:"
 """The prefix of an encoder that has no text tower."""
 _OBJECTIVES = "it should be a metric that validation gives, or a list for a Pareto front"
-Objective = str | tuple[str, ...]
-"""A metric, or several for a Pareto front. `pareto` stands for accuracy and the number of concepts."""
-
-
-def goals_of(objective: Objective) -> tuple[str, ...]:
-    if isinstance(objective, str):
-        return ("accuracy", "concepts") if objective == "pareto" else (objective,)
-    return objective
 
 
 def _counts(given: Any, fewest: int) -> tuple[int | None, ...]:

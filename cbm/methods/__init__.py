@@ -1,48 +1,8 @@
 """Every method, by the name that studies use."""
 
-from cbm.interface import Method
-from cbm.methods import (
-    coat_cbm,
-    dcbm,
-    dn_cbm,
-    dot_cbm,
-    grounded_cbm,
-    hybrid_cbm,
-    labo,
-    lf_cbm,
-    linear_probe,
-    lm4cv,
-    lora_lp,
-    majority,
-    pcbm,
-    pcbm_h,
-    ps_cbm,
-    res_cbm,
-    supervised_cbm,
-    v2c_cbm,
-    vlg_cbm,
-    zero_shot,
-)
+from importlib import import_module
 
-METHODS: dict[str, Method] = {
-    "ps-cbm": ps_cbm.METHOD,
-    "coat-cbm": coat_cbm.METHOD,
-    "grounded-cbm": grounded_cbm.METHOD,
-    "linear-probe": linear_probe.METHOD,
-    "zero-shot": zero_shot.METHOD,
-    "majority": majority.METHOD,
-    "pcbm": pcbm.METHOD,
-    "pcbm-h": pcbm_h.METHOD,
-    "lf-cbm": lf_cbm.METHOD,
-    "labo": labo.METHOD,
-    "lm4cv": lm4cv.METHOD,
-    "res-cbm": res_cbm.METHOD,
-    "hybrid-cbm": hybrid_cbm.METHOD,
-    "dn-cbm": dn_cbm.METHOD,
-    "v2c-cbm": v2c_cbm.METHOD,
-    "dot-cbm": dot_cbm.METHOD,
-    "lora-lp": lora_lp.METHOD,
-    "vlg-cbm": vlg_cbm.METHOD,
-    "dcbm": dcbm.METHOD,
-    "supervised-cbm": supervised_cbm.METHOD,
-}
+from cbm.configs import CONFIGS
+from cbm.interface import Method
+
+METHODS: dict[str, Method] = {name: import_module(f"{__name__}.{name.replace('-', '_')}").METHOD for name in CONFIGS}

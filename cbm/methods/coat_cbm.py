@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
@@ -14,77 +13,20 @@ from cbm.banks import Bank
 from cbm.batches import batch_count
 from cbm.concept_adapter import ConceptAdapter
 from cbm.concept_attention import ConceptAttention, group_concepts
-from cbm.concept_losses import ConceptLoss, LossName
-from cbm.interface import PIXELS, Config, Method, Model, Needs, Task, seeded, stacked, tokens, values
-from cbm.late import Late
+from cbm.concept_losses import ConceptLoss
+from cbm.configs.coat_cbm import CoatCbmConfig
+from cbm.interface import PIXELS, Method, Model, Needs, Task, seeded, stacked, tokens, values
 from cbm.lora import Lora
 from cbm.metrics import accuracy
 from cbm.rows import Feed, map_rows
 from cbm.standardising import StandardisingHead
 from cbm.training import Batch, Training
-from cbm.whitening import Ridge
 
 _EPOCHS = 20
 _FEWEST_STEPS = 400
 _LEAST_CHUNK_VALUES = 2**12
-_OF_ATTENTION = (
-    "features",
-    "query_dim",
-    "query_ratio",
-    "patch_grid",
-    "global_share",
-    "logit_spread",
-    "attention_warmup",
-)
 
 T = TypeVar("T")
-
-
-class CoatCbmConfig(Config):
-    """`query_dim`, `cco_weight` and the kinds of loss and module are the paper's. The other defaults are ours."""
-
-    query_dim: int = Field(default=2048, ge=1)
-    """d_k of Equation 1."""
-    cco_weight: float = Field(default=0.5, ge=0)
-    """λ, the weight of Equation 3 beside the classification loss."""
-    temperature: float = Field(default=0.02, gt=0)
-    """τ of Equation 3."""
-    concept_loss: LossName = "contrastive"
-    module: Literal["attention", "adapter", "lora"] = "attention"
-    features: Annotated[Literal["tokens", "values"], Late("tokens")] = "tokens"
-    """What attention reads: the encoder's last tokens, as in the paper, or its patches by the value path."""
-    lora_rank: int = Field(default=8, ge=1)
-    lora_layers: int | None = Field(default=None, ge=1)
-    """How many of the encoder's last layers `lora` adapts. None is all."""
-    query_ratio: float = Field(default=1.0, gt=0, le=1)
-    """The ratio of queries to concepts. Below 1, concepts with similar texts share a query."""
-    patch_grid: int | None = Field(default=None, ge=1, le=64)
-    """Average the patches down to a grid of this side before they are stored. None keeps them all."""
-    global_share: Annotated[float, Late(0.0)] = Field(default=0.6, ge=0, lt=1)
-    """About how much of each concept's attention starts on the class token, if there is one. 0 favours none."""
-    logit_spread: Annotated[float, Late(0.7)] = Field(default=0.02, gt=0)
-    """The deviation of each concept's attention logits over an image's patches, at the start."""
-    whitening: Ridge = 0.003
-    """The ridge with which the head's scores are whitened in training."""
-    batch_size: int = Field(default=64, ge=2)
-    learning_rate: float = Field(default=1e-3, gt=0)
-    head_learning_rate: float = Field(default=1e-3, gt=0)
-    weight_decay: float = Field(default=0.01, ge=0)
-    attention_warmup: Annotated[int, Late(0)] = Field(default=1000, ge=0)
-    """Warm-up for the queries and keys: their rate rises from 0 over this many steps ÷ the mean images of a class.
-
-    At their full rate they overfit a few images within a few steps.
-    """
-    epochs: int | None = Field(default=None, ge=1)
-    """The most epochs to train. None is 20, or more where that would come to fewer than 400 steps."""
-    patience: int | None = Field(default=8, ge=1)
-    """Stop after this many checks of validation accuracy without a new best. None never stops early."""
-
-    def idle(self) -> set[str]:
-        idle = set() if self.module == "attention" else set(_OF_ATTENTION)
-        if self.concept_loss == "none":
-            return idle | {"cco_weight", "temperature"}
-        return idle | {"temperature", "concept_loss"} if self.cco_weight == 0 else idle
 
 
 class CoatCbm(Model):

@@ -7,36 +7,19 @@ Transport Concept Bottleneck Models", and no code of its authors was found.
 from collections.abc import Sequence
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from cbm.banks import Bank
 from cbm.concept_losses import ConceptLoss
 from cbm.concept_maps import unit_texts
-from cbm.interface import Config, Method, Model, Needs, Task, seeded, tokens
+from cbm.configs.baselines import DotCbmConfig
+from cbm.interface import Method, Model, Needs, Task, seeded, tokens
 from cbm.standardising import StandardisingHead
 from cbm.training import Batch, train
 from cbm.transport import plan
-from cbm.whitening import Ridge
 
 _TEMPERATURE = 0.1
-
-
-class DotCbmConfig(Config):
-    """All of these defaults are ours."""
-
-    concept_weight: float = Field(default=1.0, ge=0)
-    orthogonality_weight: float = Field(default=0.1, ge=0)
-    epsilon: float = Field(default=0.1, ge=0.04)
-    """The weight of the transport's entropy term. Below 0.04 its kernel would underflow."""
-    iterations: int = Field(default=50, ge=1)
-    patch_grid: int | None = Field(default=None, ge=1, le=64)
-    whitening: Ridge = 0.003
-    learning_rate: float = Field(default=1e-3, gt=0)
-    batch_size: int = Field(default=64, ge=2)
-    epochs: int = Field(default=30, ge=1)
-    patience: int | None = Field(default=8, ge=1)
 
 
 class DotCbm(Model):

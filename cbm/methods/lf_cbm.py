@@ -1,40 +1,24 @@
 """LF-CBM, from "Label-free Concept Bottleneck Models": a linear map that imitates the scorer, and a sparse head."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from cbm.batches import batch_count
 from cbm.concept_maps import Projecting
+from cbm.configs.baselines import LfCbmConfig
+from cbm.configs.shared import Quantile
 from cbm.errors import FitError
 from cbm.heads import fit_sparse_head, moments, scores_of
-from cbm.interface import Config, Method, Model, Task, needs_scorer, seeded, stacked
+from cbm.interface import Method, Model, Task, needs_scorer, seeded, stacked
 from cbm.rows import Feed, chunks
-from cbm.selection import Quantile, Threshold
 from cbm.training import Batch, Training, adam
 
 _TOP_IMAGES, _STEPS_BETWEEN_CHECKS = 5, 50
 _CHUNK_VALUES = 2**19
-
-
-class LfCbmConfig(Config):
-    """Our defaults are `sparsity`, `batch_size` and `activation_threshold`, whose original 0.25 suits one scorer."""
-
-    activation_threshold: Threshold = Quantile(quantile=0.1)
-    """A concept is kept only if the mean of its five highest cosines with training images reaches this."""
-    interpretability_threshold: float = Field(default=0.45, ge=-1, le=1)
-    """A concept is kept only if its cubed cosine with the scorer exceeds this on validation."""
-    sparsity: float = Field(default=1e-4, gt=0)
-    l1_ratio: float = Field(default=0.99, ge=0, le=1)
-    features: Literal["pooled", "embedding"] = "pooled"
-    learning_rate: float = Field(default=1e-3, gt=0)
-    batch_size: int = Field(default=512, ge=2)
-    steps: int = Field(default=1000, ge=1)
-    max_passes: int = Field(default=10_000, ge=1)
 
 
 class LfCbm(Projecting):

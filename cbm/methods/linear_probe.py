@@ -1,19 +1,9 @@
 """The black-box reference: logistic regression on the encoder's features."""
 
-from typing import Literal
-
-from pydantic import Field
-
-from cbm.interface import Config, Method, Model, Task, needs_features
+from cbm.configs.baselines import LinearProbeConfig
+from cbm.interface import Method, Model, Task, needs_features
 from cbm.logistic import fit_logistic
 from cbm.rows import Feed
-
-
-class LinearProbeConfig(Config):
-    inverse_penalty: float = Field(default=0.316, gt=0)
-    """C in ½‖W‖² + C·Σ CE, as in scikit-learn. The default is that of CLIP's own example."""
-    features: Literal["pooled", "embedding"] = "pooled"
-    max_iterations: int = Field(default=1000, ge=1)
 
 
 def fit(config: LinearProbeConfig, task: Task) -> Model:

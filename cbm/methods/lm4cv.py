@@ -6,35 +6,19 @@ Free vectors are learned, each is replaced by its nearest attribute, and the hea
 from collections.abc import Callable
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from cbm.banks import Bank
 from cbm.concept_maps import Projecting, unit_texts
+from cbm.configs.baselines import Lm4cvConfig
 from cbm.errors import InputError
 from cbm.heads import Penalty
-from cbm.interface import Config, Method, Model, Task, needs_concepts, seeded
+from cbm.interface import Method, Model, Task, needs_concepts, seeded
 from cbm.standardising import StandardisingHead
 from cbm.training import Batch, train
-from cbm.whitening import Ridge
 
 _PER_CLASS, _RIDGE = 5, 1e-3
-
-
-class Lm4cvConfig(Config):
-    """The whitening and the batch size are ours."""
-
-    attributes: int | None = Field(default=None, ge=1, le=100_000)
-    """K, the number of attributes to select. None is five for each class, or all that the bank has if fewer."""
-    distance_power: int | None = Field(default=3, ge=0)
-    """p of the Mahalanobis term. None leaves the term out."""
-    whitening: Ridge = 0.01
-    """The ridge for whitening the chosen attributes' scores for a new head. None keeps training the first head."""
-    learning_rate: float = Field(default=0.01, gt=0)
-    batch_size: int = Field(default=512, ge=2)
-    epochs: int = Field(default=5000, ge=1)
-    patience: int | None = Field(default=10, ge=1)
 
 
 def check(config: Lm4cvConfig, bank: Bank) -> None:

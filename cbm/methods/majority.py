@@ -3,11 +3,8 @@
 import torch
 from torch import Tensor
 
-from cbm.interface import Config, Method, Model, Needs, Task
-
-
-class MajorityConfig(Config):
-    """There is nothing to set."""
+from cbm.configs.baselines import MajorityConfig
+from cbm.interface import Method, Model, Needs, Task
 
 
 class Majority(Model):

@@ -6,22 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 
 from cbm.batches import shuffled_batches
 from cbm.concept_maps import Projecting, unit_texts
+from cbm.configs.baselines import PcbmConfig
 from cbm.heads import scores_of
-from cbm.interface import Config, Method, Task, needs_concepts
+from cbm.interface import Method, Task, needs_concepts
 from cbm.rows import Rows
 
 _MOST_SCORES = 2**27
-
-
-class PcbmConfig(Config):
-    sparsity: float = Field(default=1e-5, gt=0)
-    """λ of the elastic net."""
-    l1_ratio: float = Field(default=0.99, ge=0, le=1)
-    max_passes: int = Field(default=10_000, ge=1)
 
 
 def fit(config: PcbmConfig, task: Task) -> Projecting:

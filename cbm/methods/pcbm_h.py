@@ -1,25 +1,15 @@
 """PCBM-h: a fitted PCBM plus a linear map of the image's vector that bypasses the concepts, so it is no bottleneck."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
+from cbm.configs.baselines import PcbmHConfig
 from cbm.heads import train_classifier, zeroed
 from cbm.interface import Method, Model, Task, needs_concepts
 from cbm.methods import pcbm
 from cbm.metrics import accuracy
-
-
-class PcbmHConfig(pcbm.PcbmConfig):
-    residual_penalty: float = Field(default=1e-3, ge=0)
-    """The strength of the penalty on the mean square of the residual's weights."""
-    learning_rate: float = Field(default=0.01, gt=0)
-    batch_size: int = Field(default=64, ge=1)
-    epochs: int = Field(default=20, ge=1)
-    patience: ClassVar[None] = None  # Not a setting: it never stops early.
 
 
 class PcbmH(Model):

@@ -4,41 +4,21 @@ The paper tunes a whole network. Here the encoder is frozen, as it is for every 
 """
 
 from collections.abc import Sequence
-from typing import Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from cbm.concept_labels import UNKNOWN
+from cbm.configs.baselines import SupervisedCbmConfig
 from cbm.errors import FitError
 from cbm.heads import moments, on_scores, validator, zeroed
-from cbm.interface import Config, Method, Model, Task, needs_features
+from cbm.interface import Method, Model, Task, needs_features
 from cbm.logistic import fit_logistic
 from cbm.rows import Feed, Mapped, chunks
 from cbm.training import Batch, adam, train
 
 _HEAD_ITERATIONS = 300
-
-
-class SupervisedCbmConfig(Config):
-    """The forms are the paper's, and the defaults ours."""
-
-    form: Literal["independent", "sequential", "joint"] = "sequential"
-    """What the head learns from: the labels, the fitted layer's logits, or the layer's while both are trained."""
-    concept_weight: float = Field(default=0.1, ge=0)
-    """The joint form's λ, on the sum of the concepts' losses."""
-    inverse_penalty: float = Field(default=1.0, gt=0)
-    """C of the head's logistic regression."""
-    features: Literal["pooled", "embedding"] = "pooled"
-    learning_rate: float = Field(default=3e-4, gt=0)
-    batch_size: int = Field(default=64, ge=1)
-    epochs: int = Field(default=200, ge=1)
-    patience: int | None = Field(default=10, ge=1)
-
-    def idle(self) -> set[str]:
-        return set() if self.form == "joint" else {"concept_weight"}
 
 
 class SupervisedCbm(Model):

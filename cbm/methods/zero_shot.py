@@ -3,24 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import Field, field_validator
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from cbm.banks import Bank
-from cbm.interface import Config, Method, Model, Needs, Task, stacked
-
-
-class ZeroShotConfig(Config):
-    templates: list[str] = Field(default=["a photo of a {}."], min_length=1)
-    """A class's vector is the mean over these prompts, with its name in place of `{}`."""
-
-    @field_validator("templates")
-    @classmethod
-    def _name_the_class(cls, templates: list[str]) -> list[str]:
-        if not all("{}" in template for template in templates):
-            raise ValueError("every template needs {} where the class name goes")
-        return templates
+from cbm.configs.baselines import ZeroShotConfig
+from cbm.interface import Method, Model, Needs, Task, stacked
 
 
 class ZeroShot(Model):

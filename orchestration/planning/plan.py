@@ -21,12 +21,12 @@ from search_spaces.refusals import refusal
 from search_spaces.study import Study
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, find_manifest
+from workloads.datasets.repeats import Repeats
 from workloads.datasets.sampling import Draw
 from workloads.detection import annotations
 from workloads.detection.info import Detection, Detector, detector_file
 from workloads.encoders.info import EncoderInfo, EncoderRef, Shapes, info_file, projection_file, shape_of
 from workloads.features.encoding import EncodeJob
-from workloads.features.repeats import Repeats
 from workloads.storage import Home
 
 

@@ -18,7 +18,7 @@ from orchestration.search.cells import Cell, Imported, StoredStudy
 from search_spaces.study import TIMM
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest
-from workloads.features.repeats import Repeats
+from workloads.datasets.repeats import Repeats
 from workloads.parsing.class_names import spoken, spoken_at_release
 from workloads.storage import Home, digest, named, place
 from workloads.trials.inputs import requires_bank, resolve_inputs

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from orchestration.report.charts import Chart, Look, as_number, number_axis
 from orchestration.results.columns import asked_fields, column
 from orchestration.results.row import Row
-from search_spaces.rows import spell
+from search_spaces.dimensions import spell
 
 Lines = dict[str, list[tuple[float, Row]]]
 _SPREAD = "Bars are one standard deviation over the seeds."

@@ -10,8 +10,7 @@ from cbm.metric_table import stored_name
 from orchestration.report.charts import Chart, Look, as_number, number_axis
 from orchestration.search.cell_search import CellSearch
 from orchestration.search.history import History
-from search_spaces.dimensions import Range, searched
-from search_spaces.rows import spell
+from search_spaces.dimensions import Range, searched, spell
 from workloads.inference.drawing import NEUTRAL, wrapped
 
 _FEWEST_FOR_IMPORTANCE = 10

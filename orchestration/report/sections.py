@@ -10,7 +10,8 @@ from orchestration.results.leaderboard import comparable
 from orchestration.results.row import Row
 from orchestration.results.tables import Table, results
 from orchestration.search.history import History
-from workloads.trials.saved_models import has_model, read_head, read_levels, read_predictions
+from workloads.trials.model_files import has_model
+from workloads.trials.saved_models import read_head, read_levels, read_predictions
 
 _MOST_SEARCHES, _ROWS_BY_CLASS, _MOST_MERGED = 6, 3, 300
 

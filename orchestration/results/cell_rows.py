@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from cbm.metric_table import METRICS, stored_name
-from cbm.metrics import balanced_accuracy
+from cbm.recall import balanced_accuracy
 from orchestration.results.row import Row
 from orchestration.results.row_notes import row_notes
 from orchestration.results.significance import share_interval
@@ -101,9 +99,7 @@ def imported_row(beside: Row, history: History, imported: Imported) -> Row:
     """The row of some imported predictions. `beside` is a row on the same test images."""
     given = stored_given(history.home, imported.stored)
     accuracies = (given.predictions_SN == given.labels_N).mean(1).tolist()
-    balanced = [
-        balanced_accuracy(torch.from_numpy(own), torch.from_numpy(given.labels_N)) for own in given.predictions_SN
-    ]
+    balanced = [balanced_accuracy(own, given.labels_N) for own in given.predictions_SN]
     means = {"accuracy": statistics.fmean(accuracies), "balanced_accuracy": statistics.fmean(balanced)}
     lacking: dict[str, Any] = dict.fromkeys(
         ("scorer", "bank", "detector", "control", "published", "judged", "val_accuracy")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
-from cbm.controls import Control
 from search_spaces.dimensions import Settings
+from search_spaces.sections import Control
 
 Role = Literal["bottleneck", "black box", "control"]
 

@@ -10,7 +10,7 @@ from orchestration.results.columns import asked_fields, column, figure, result_f
 from orchestration.results.leaderboard import ROLES, comparable, contenders
 from orchestration.results.row import Row
 from orchestration.results.table_notes import across_datasets, caveats, distinct, notes_under, verdict
-from search_spaces.rows import spell
+from search_spaces.dimensions import spell
 
 MARKS = "By test accuracy, the best bottleneck is bold and the second {}. With no bottleneck, the best of the rest is."
 

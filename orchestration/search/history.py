@@ -9,8 +9,8 @@ from cbm.metric_table import Metric, stored_name
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
-from search_spaces.study import goals_of
-from workloads.language.judges import JUDGED, Judgement, judgement_file, model_for, summarise
+from search_spaces.objectives import goals_of
+from workloads.language.judgements import JUDGED, Judgement, judgement_file, model_for, summarise
 from workloads.storage import Home, Value, digest
 from workloads.trials.records import Job, Point, Record
 

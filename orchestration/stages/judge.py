@@ -8,7 +8,8 @@ from orchestration.progress import progress
 from orchestration.search.history import History
 from search_spaces.study import Study
 from workloads.language.client import LanguageModel, Question
-from workloads.language.judges import JUDGED, ModelQuestions, model_questions
+from workloads.language.judgements import JUDGED
+from workloads.language.judges import ModelQuestions, model_questions
 from workloads.storage import Home
 
 

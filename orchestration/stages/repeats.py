@@ -14,8 +14,9 @@ from orchestration.planning.plan import Plan
 from orchestration.planning.slices import Slice
 from orchestration.runtime.runner import Runner
 from workloads.datasets.manifests import Manifest
+from workloads.datasets.repeats import Repeats
 from workloads.encoders.info import EncoderInfo
-from workloads.features.repeats import Repeats, find_repeats
+from workloads.features.repeats import find_repeats
 from workloads.features.stored_rows import StoredRows
 from workloads.storage import Home, digest
 

@@ -6,8 +6,7 @@ from importlib.metadata import version
 from cbm.metric_table import stored_name
 from orchestration.results.row import Row
 from orchestration.search.cells import Cell, StoredStudy
-from search_spaces.dimensions import Settings
-from search_spaces.rows import spell
+from search_spaces.dimensions import Settings, spell
 from workloads.storage import named
 from workloads.trials.records import Record
 

@@ -4,13 +4,16 @@ import math
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import Field
-from torch import Tensor
 
 from cbm.errors import InputError
-from cbm.interface import Input, base_and_grid
+from cbm.inputs import Input, base_and_grid
 from workloads.storage import Home, Value, digest, file_digest, named, open_folder, store_folder
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 LITE, LOCAL, HUB = "lite", "local-dir:", "hf-hub:"
 _WEIGHTS = (".safetensors", ".bin", ".pth")
@@ -84,12 +87,12 @@ def loadable_name(home: Home, name: str, fingerprint: str) -> str:
     return f"{LOCAL}{open_folder(home, copy)}" if name.startswith(LOCAL) and home.at(copy).has_folder() else name
 
 
-def write_info(home: Home, name: str, info: EncoderInfo, projection_DE: Tensor | None) -> None:
+def write_info(home: Home, name: str, info: EncoderInfo, projection_DE: "Tensor | None") -> None:
     home.write_tensors(projection_file(info), {} if projection_DE is None else {"projection": projection_DE}, "encoder")
     home.write(info_file(name), info)
 
 
-def read_projection(home: Home, info: EncoderInfo) -> Tensor | None:
+def read_projection(home: Home, info: EncoderInfo) -> "Tensor | None":
     return home.read_tensors(projection_file(info), "encoder")[0].get("projection")
 
 

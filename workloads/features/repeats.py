@@ -1,4 +1,4 @@
-"""Test images that repeat an image of training or validation, exactly or nearly."""
+"""Finding the test images that repeat an image of training or validation, exactly or nearly."""
 
 from collections.abc import Callable
 
@@ -8,25 +8,15 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from workloads.datasets.manifests import Manifest
+from workloads.datasets.repeats import Repeats
 from workloads.datasets.shard_rows import read_images
-from workloads.storage import Home, Value
+from workloads.storage import Home
 
 _NEAR = 0.7
 """How close a candidate is, as a share of the median distance between two earlier images of its class."""
 _ALIKE, _SIDE = 0.985, 24
 """The correlation of two small copies of the images, at which a candidate is a near repeat."""
 _BLOCK = 2048
-
-
-class Repeats(Value):
-    """Places in the test split."""
-
-    exact: tuple[int, ...] = ()
-    near: tuple[int, ...] = ()
-
-    @property
-    def places(self) -> list[int]:
-        return [*self.exact, *self.near]
 
 
 def find_repeats(

@@ -5,10 +5,6 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from cbm.errors import Damaged, InputError
 from workloads.storage.places import Place, storage
 
@@ -46,10 +42,10 @@ def parse_versioned(file: Place, text: str | bytes, form: str) -> dict[str, Any]
     return content
 
 
-def crc32s(tensor: Tensor, parts: int = 1) -> list[int]:
-    """The CRC-32 of each of some equal parts of a contiguous tensor's bytes."""
-    data = tensor.reshape(-1).view(torch.uint8).numpy() if tensor.numel() else np.zeros(0, np.uint8)
-    return [zlib.crc32(part.data) for part in data.reshape(parts, len(data) // parts)]
+def crc32s(data: memoryview, parts: int = 1) -> list[int]:
+    """The CRC-32 of each of some equal parts of the bytes."""
+    size = len(data) // parts
+    return [zlib.crc32(data[part * size : (part + 1) * size]) for part in range(parts)]
 
 
 def read_header(file: Place, size: int, form: str, start: bytes | None = None) -> tuple[dict[str, Any], dict, int]:

@@ -7,17 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+import numpy as np
+import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
-from safetensors import SafetensorError
-from safetensors.torch import load, save_file
-from torch import Tensor
 
 from cbm.errors import Damaged, InputError
 from workloads.storage.checksums import checked_json, crc32s, parse_checked, read_header
 from workloads.storage.interface import State, Storage
 from workloads.storage.places import Place, place, scan, storage
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 READERS = 16
 """The number of threads for many small reads, each of which waits on a network."""
@@ -119,28 +121,47 @@ class Home:
     def read_all(self, names: Sequence[str], kind: type[V]) -> list[V]:
         return self.map(lambda name: self.read(name, kind), names)
 
-    def write_tensors(self, name: str, tensors: Mapping[str, Tensor], form: str = "cache", **facts: Any) -> None:
+    def write_tensors(
+        self, name: str, tensors: Mapping[str, "Tensor | np.ndarray"], form: str = "cache", **facts: Any
+    ) -> None:
         """Store tensors and JSON facts. Features get a checksum for each row, so that any can be checked alone."""
-        plain = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-        facts["checksums"] = {key: crc32s(one, len(one) if form == "features" else 1) for key, one in plain.items()}
+        import torch  # Imported only here and in `read_tensors`, so that reading results does not wait for it.
+        from safetensors.torch import save_file
+
+        def checksums(one: torch.Tensor) -> list[int]:
+            data = one.reshape(-1).view(torch.uint8).numpy().data if one.numel() else memoryview(b"")
+            return crc32s(data, len(one) if form == "features" else 1)
+
+        plain = {key: torch.as_tensor(tensor).detach().cpu().contiguous() for key, tensor in tensors.items()}
+        facts["checksums"] = {key: checksums(one) for key, one in plain.items()}
         with self.at(name).writing() as path:
             save_file(plain, path, metadata={"cbmlab": checked_json(facts, form)})
             # safetensors makes its files private, and a home may be a group's.
             path.chmod(path.parent.stat().st_mode & 0o666)
 
-    def read_tensors(self, name: str, form: str = "cache") -> tuple[dict[str, Tensor], dict[str, Any]]:
+    def read_tensors(self, name: str, form: str = "cache") -> tuple[dict[str, "Tensor"], dict[str, Any]]:
         """Read and check a file from `write_tensors`. Returns its tensors and its facts."""
+        from safetensors.torch import load
+
+        return self._read_checked(name, form, load)
+
+    def read_arrays(self, name: str, form: str) -> dict[str, np.ndarray]:
+        """Read and check a file from `write_tensors`, as NumPy arrays."""
+        return self._read_checked(name, form, safetensors.numpy.load)[0]
+
+    def _read_checked(self, name: str, form: str, load: Callable[[bytes], T]) -> tuple[T, dict[str, Any]]:
         try:
             data = self.path(name).read_bytes()
-            facts, tensors = read_header(self.path(name), len(data), form, data)[0], load(data)
+            (facts, layouts, start), loaded = read_header(self.path(name), len(data), form, data), load(data)
         except FileNotFoundError as error:
             raise self.damaged(name, "it is missing") from error
-        except SafetensorError as error:
+        except safetensors.SafetensorError as error:
             raise self.damaged(name, "its header cannot be read") from error
-        sums = facts.pop("checksums")
-        if sums.keys() != tensors.keys() or any(crc32s(tensors[key], len(sums[key])) != sums[key] for key in sums):
+        sums, body = facts.pop("checksums"), memoryview(data)[start:]
+        parts = {key: body[slice(*layout["data_offsets"])] for key, layout in layouts.items()}
+        if sums.keys() != parts.keys() or any(crc32s(parts[key], len(sums[key])) != sums[key] for key in sums):
             raise self.damaged(name, "its checksums are not those of its tensors")
-        return tensors, facts
+        return loaded, facts
 
     def damaged(self, name: str, cause: object) -> Damaged:
         return Damaged(self.path(name), cause)

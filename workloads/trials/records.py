@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from cbm.interface import Config
+from cbm.configs import BLACK_BOXES, CONFIGS
+from cbm.configs.shared import Config
 from cbm.late import Late, for_key, key_fields, late_values
-from cbm.methods import METHODS
 from search_spaces.plugin_code import Code
-from search_spaces.plugins import Plugin, method_named
+from search_spaces.plugins import Plugin
 from workloads.datasets.sampling import Sampling
 from workloads.encoders.info import EncoderInfo, EncoderRef
 from workloads.storage import VERSIONS, Home, Value, digest, named
@@ -54,12 +54,12 @@ class Setup(Value):
 
     @property
     def bottleneck(self) -> bool:
-        return self.plugin.bottleneck if self.plugin else method_named(self.method).model.bottleneck
+        return self.plugin.bottleneck if self.plugin else self.method not in BLACK_BOXES
 
     @property
     def config(self) -> type[Config]:
         """The method's config class, or the bare Config for a plug-in or a method that this version lacks."""
-        return METHODS[self.method].config if self.method in METHODS else Config
+        return CONFIGS.get(self.method, Config)
 
     def completed(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """The stored settings, plus each setting that was added since, at the value that it had in effect."""

@@ -13,6 +13,7 @@ from cbm.methods import METHODS
 from search_spaces.plugins import Plugin, method_for
 from workloads.encoders.info import EncoderRef
 from workloads.storage import Home, Value
+from workloads.trials.model_files import predictions_file
 from workloads.trials.records import Job
 
 
@@ -70,10 +71,6 @@ def save_model(
     return folder
 
 
-def has_model(home: Home, folder: str) -> bool:
-    return home.exists(f"{folder}/model.json")
-
-
 def read_model(home: Home, folder: str, plugins: str | Sequence[str] | None = None) -> tuple[ModelInfo, Model]:
     """Load a saved model. `plugins` names the code of its method, if that is not built in or installed."""
     info = home.read(f"{folder}/model.json", ModelInfo)
@@ -116,11 +113,11 @@ def read_levels(home: Home, folder: str) -> Levels:
 
 
 def save_predictions(home: Home, folder: str, outcomes: Predictions) -> None:
-    home.write_tensors(f"{folder}/test.safetensors", vars(outcomes), "model")
+    home.write_tensors(predictions_file(folder), vars(outcomes), "model")
 
 
 def read_predictions(home: Home, folder: str) -> Predictions:
-    return Predictions(**home.read_tensors(f"{folder}/test.safetensors", "model")[0])
+    return Predictions(**home.read_tensors(predictions_file(folder), "model")[0])
 
 
 def check_model(home: Home, folder: str, bottleneck: bool, tested: bool) -> None:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from cbm.errors import InputError, listed, suggestion
 from workloads.datasets.image_names import rows_named
@@ -73,13 +72,11 @@ def read_given(file: Place, listing: Listing, drawn: Draw) -> GivenPredictions:
 
 
 def store_given(home: Home, given: GivenPredictions) -> None:
-    tensors = {name: torch.from_numpy(array) for name, array in vars(given).items()}
-    home.write_tensors(given_file(given.name), tensors, "predictions")
+    home.write_tensors(given_file(given.name), vars(given), "predictions")
 
 
 def stored_given(home: Home, name: str) -> GivenPredictions:
-    tensors = home.read_tensors(given_file(name), "predictions")[0]
-    return GivenPredictions(**{name: tensor.numpy() for name, tensor in tensors.items()})
+    return GivenPredictions(**home.read_arrays(given_file(name), "predictions"))
 
 
 def given_file(name: str) -> str:

@@ -128,6 +128,16 @@ def importing(finished, tmp_path, no_report):
     return run
 
 
+@pytest.mark.parametrize("form", ["table", "latex"])
+def test_the_leaderboard_command_imports_no_torch(importing, tmp_path, form):
+    importing(lambda seen: seen)
+    code = "import sys; from orchestration.cli import app; app(standalone_mode=False); print('torch' in sys.modules)"
+    command = [sys.executable, "-c", code, "leaderboard", "s", "--home", tmp_path / "home", "--format", form]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "theirs" in printed
+    assert printed.split()[-1] == "False"
+
+
 def test_imported_predictions_join_by_image_and_are_marked(importing, tmp_path):
     rows = importing(
         lambda seen: seen.sample(frac=1, random_state=0).assign(

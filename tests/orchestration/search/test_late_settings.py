@@ -7,6 +7,7 @@ from typing import Annotated
 import pytest
 from scripted import complete, play
 
+from cbm.configs import CONFIGS
 from cbm.late import Late
 from cbm.methods import METHODS
 from cbm.methods.linear_probe import LinearProbeConfig
@@ -32,6 +33,7 @@ def upgraded(default):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(METHODS, "linear-probe", replace(METHODS["linear-probe"], config=Grown))
+        patch.setitem(CONFIGS, "linear-probe", Grown)
         default_space.cache_clear()
         try:
             yield

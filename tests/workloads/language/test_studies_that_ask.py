@@ -22,7 +22,7 @@ from orchestration.search.cells import stored_study
 from orchestration.search.history import read_histories
 from orchestration.stages.flow import plan_study
 from orchestration.tracking.store import tracking_uri
-from workloads.language.judges import Judgement, summarise
+from workloads.language.judgements import Judgement, summarise
 from workloads.storage.home import Home
 from workloads.trials.job_data import JobData
 

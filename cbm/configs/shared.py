@@ -1,0 +1,30 @@
+"""The base of every config, and the kinds of setting that several methods have."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from cbm.late import Late
+
+
+class Config(BaseModel):
+    """A method's settings. Strict, so that `true` or "3" never passes for a number."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    def idle(self) -> set[str]:
+        """The settings that have no effect, given the other settings' values. A default space does not search them."""
+        return set()
+
+
+class Quantile(Config):
+    """A threshold given by its rank among the scorer's own values, so that it suits any scorer."""
+
+    quantile: float = Field(ge=0, le=1)
+
+
+Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
+
+
+Ridge = Annotated[Annotated[float, Field(gt=0)] | None, Late(None)]
+"""A method's `whitening` setting. None leaves the scores as they are."""

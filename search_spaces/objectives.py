@@ -1,0 +1,10 @@
+"""What a search aims for."""
+
+Objective = str | tuple[str, ...]
+"""A metric, or several for a Pareto front. `pareto` stands for accuracy and the number of concepts."""
+
+
+def goals_of(objective: Objective) -> tuple[str, ...]:
+    if isinstance(objective, str):
+        return ("accuracy", "concepts") if objective == "pareto" else (objective,)
+    return objective
