@@ -48,9 +48,10 @@ lint: $(INSTALLED)
 # One at a time, on a machine with no other work. docs/performance.md has what each needs and measures.
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
-	for name in sparse_layer attention_step encoding real_clip sweep overhead token_stream class_counts start_up demo; do \
+	for name in sparse_layer attention_step encoding real_clip sweep overhead token_stream class_counts start_up demo coat_search; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
+	$(BIN)/python benchmarks/ps_cbm_search.py $(AUTHORS) $(FLOWERS)
 	$(BIN)/python benchmarks/gpu_feeding.py ViT-L-14
 
 bench-scale: $(INSTALLED)

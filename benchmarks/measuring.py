@@ -40,9 +40,9 @@ def scratch_home() -> Iterator[Home]:
 
 
 @contextmanager
-def real_home() -> Iterator[Home]:
+def real_home(parser: argparse.ArgumentParser | None = None) -> Iterator[Home]:
     """A scratch home, or the one given as --home, whose stored features then save some minutes."""
-    parser = argparse.ArgumentParser()
+    parser = parser or argparse.ArgumentParser()
     parser.add_argument("--home", help="Keep shards and features here, and reuse those that are.")
     given = parser.parse_args().home
     with scratch_home() as scratch:

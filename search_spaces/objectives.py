@@ -1,5 +1,8 @@
-"""What a search aims for."""
+"""What a search aims for, and how readily it stops a trial."""
 
+from typing import Literal
+
+Pruning = Literal["median", "eager", "none"]
 Objective = str | tuple[str, ...]
 """A metric, or several for a Pareto front. `pareto` stands for accuracy and the number of concepts."""
 

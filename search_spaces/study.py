@@ -13,7 +13,7 @@ from cbm.methods import METHODS
 from cbm.metric_table import METRICS, objectives, options
 from search_spaces import limits
 from search_spaces.datasets import Dataset, Methods, Name, OrEmpty
-from search_spaces.objectives import Objective, goals_of
+from search_spaces.objectives import Objective, Pruning, goals_of
 from search_spaces.plugins import Kind, Plugin, installed, is_plugin, load_plugin
 from search_spaces.refusals import first_refusal, refusal, sentence
 from search_spaces.rows import Row, resolve_rows
@@ -52,6 +52,7 @@ class Study(Section):
     """Further columns of the tables. All but those that read a saved model or a judge are computed in any case."""
     compare: Annotated[tuple[Annotated[tuple[str, str], Field(strict=False)], ...], Field(strict=False)] = ()
     trials: int = Field(default=20, ge=1)
+    pruning: Pruning = "median"
     seeds: int = Field(default=4, ge=1, le=limits.SEEDS)
     seed: int = Field(default=0, ge=0)
     shots: Annotated[tuple[int | None, ...], BeforeValidator(lambda given: _counts(given, fewest=1))] = (None,)

@@ -60,7 +60,7 @@ def resolve(plan: Plan) -> StoredStudy:
         raise InputError("encoder lists two names for the same weights. Remove one.")
     study, plugins = plan.study, plan.study.metric_plugins
     return StoredStudy(
-        **study.model_dump(include={"name", "trials", "seed", "judge", "compare"}),
+        **study.model_dump(include={"name", "trials", "pruning", "seed", "judge", "compare"}),
         objective=study.field_of(study.objective) if isinstance(study.objective, str) else study.goals,
         metrics=tuple(dict.fromkeys([*map(study.field_of, study.metrics), *plugins])),
         metric_plugins=plugins,

@@ -16,6 +16,7 @@ from orchestration.runtime.cluster import environment, private_folder
 from orchestration.runtime.node_checks import NodeCheck
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from orchestration.search.schedule import Fit, Schedule
+from workloads.trials.peak_memory import keep_freed_memory
 from workloads.trials.records import Job, Point, Record
 from workloads.trials.trial import run_trial
 
@@ -58,6 +59,7 @@ def _fit(check: NodeCheck, pool: Pool, checkpoint_seconds: float | None, config:
     """Run one fit on a worker. Its messages are JSON text, which Tune neither flattens nor takes for a metric."""
     torch.set_num_threads(pool.cpus)
     torch.set_flush_denormal(True)
+    keep_freed_memory()
     job = Job.model_validate_json(config["job"])
 
     def send(**message: Any) -> None:

@@ -11,7 +11,7 @@ from cbm.late import key_fields
 from cbm.metric_table import METRICS, Metric, plugin_metric
 from orchestration.search.run_state import read_state, study_folder
 from search_spaces.dimensions import Choice, Settings, Space
-from search_spaces.objectives import Objective
+from search_spaces.objectives import Objective, Pruning
 from search_spaces.plugins import Plugin, code_of
 from search_spaces.sections import Control, Judge
 from workloads.datasets.repeats import Repeats
@@ -104,6 +104,7 @@ class StoredStudy(Value):
     seed: int
     judge: Judge | None
     cells: tuple[Cell, ...]
+    pruning: Pruning = "median"
     metric_plugins: dict[str, Plugin] = {}
     compare: tuple[tuple[str, str], ...] = ()
     given: dict[str, Any] | None = None

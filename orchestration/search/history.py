@@ -76,7 +76,8 @@ class History:
 
     def prune_reason(self, curve: Sequence[Point]) -> str | None:
         """Why to prune a trial, if at all. Only where accuracy alone counts, or a less accurate one may be better."""
-        return prune_reason(curve, self.complete, self.cell.val_images) if self.goals == ("accuracy",) else None
+        pruning = self.study.pruning if self.goals == ("accuracy",) else "none"
+        return prune_reason(pruning, curve, self.complete, self.cell.val_images)
 
     def inherited(self) -> int:
         """How many counted trials were drawn for another space or objective. It is 0 if all points were tried."""

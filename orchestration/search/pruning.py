@@ -1,31 +1,61 @@
-"""The rule for stopping a hopeless trial early."""
+"""The rules for stopping a trial early."""
 
 import math
 import statistics
 from collections.abc import Sequence
 
+from search_spaces.objectives import Pruning
 from workloads.trials.records import Point, Record
 
-_WARM_UP_CHECKS, _FEWEST_PEERS = 3, 2
+_MEDIAN_CHECKS, _MEDIAN_PEERS = 3, 2
+_EAGER_CHECKS, _EAGER_PEERS = 2, 3
+"""The fewest checks of its own, and the fewest complete trials, by which each rule judges a trial."""
 
 
-def prune_reason(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
-    """Why a trial with this curve so far should be pruned, if it should.
+def prune_reason(pruning: Pruning, curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
+    """Why a trial with this curve so far should be pruned, if it should. `peers` are its cell's complete trials."""
+    rules = {"none": (), "median": (_trails_the_median,), "eager": (_trails_the_median, _cannot_lead)}[pruning]
+    return next(filter(None, (rule(curve, peers, val_images) for rule in rules)), None)
 
-    Its best must trail the median of its complete peers' at that step by more than the standard error of a
-    validation accuracy. Optuna's median rule has no such margin, and so prunes on noise.
+
+def _trails_the_median(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
+    """Whether its best trails the median of its peers' at that step by more than a standard error.
+
+    Optuna's median rule has no such margin, and so prunes on noise.
     """
     step, own = curve[-1][0], _accuracies(curve)
-    if len(own) < _WARM_UP_CHECKS:
-        return None
-    so_far = (_accuracies([point for point in peer.curve if point[0] <= step]) for peer in peers)
-    bests = [max(accuracies) for accuracies in so_far if accuracies]
-    if len(bests) < _FEWEST_PEERS:
+    bests = [then for then, _ in _bests_then_and_finally(peers, step)]
+    if len(own) < _MEDIAN_CHECKS or len(bests) < _MEDIAN_PEERS:
         return None
     median = statistics.median(bests)
-    if max(own) >= median - math.sqrt(median * (1 - median) / val_images):
+    if max(own) >= median - _standard_error(median, val_images):
         return None
     return f"by step {step} its best validation accuracy was {max(own):.1%}, and the median trial's {median:.1%}"
+
+
+def _cannot_lead(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
+    """Whether it would not beat the best peer by a standard error, even if it went on to gain as much as any did."""
+    step, own = curve[-1][0], _accuracies(curve)
+    bests = _bests_then_and_finally(peers, step)
+    if len(own) < _EAGER_CHECKS or len(bests) < _EAGER_PEERS:
+        return None
+    gain, best = max(final - then for then, final in bests), max(final for _, final in bests)
+    if max(own) + gain > best + _standard_error(best, val_images):
+        return None
+    return (
+        f"by step {step} its best validation accuracy was {max(own):.1%}. No trial gained over {100 * gain:.1f} points "
+        f"from there, so it was unlikely to beat {best:.1%} by a standard error"
+    )
+
+
+def _bests_then_and_finally(peers: Sequence[Record], step: int) -> list[tuple[float, float]]:
+    """The best validation accuracy up to a step, and the best of all, of each peer that had been checked by then."""
+    so_far = ((_accuracies([point for point in peer.curve if point[0] <= step]), peer) for peer in peers)
+    return [(max(then), max(_accuracies(peer.curve))) for then, peer in so_far if then]
+
+
+def _standard_error(accuracy: float, images: int) -> float:
+    return math.sqrt(accuracy * (1 - accuracy) / images)
 
 
 def _accuracies(curve: Sequence[Point]) -> list[float]:

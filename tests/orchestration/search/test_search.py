@@ -120,6 +120,35 @@ def test_a_trial_within_noise_of_the_median_is_not_pruned(cells):
     assert len(histories[0].complete) == 12
 
 
+def rising(job, start, gain):
+    """Six checks, from `start`, with all of the gain at the last."""
+    curve = [(epoch, {"val/accuracy": start + gain * (epoch == 6)}) for epoch in range(1, 7)]
+    return complete(job, start + gain, concepts=8, curve=curve)
+
+
+def test_eager_pruning_stops_the_trials_that_only_tie_and_says_so(cells):
+    (history,) = histories = cells(COAT, trials=12, pruning="eager")
+    play(histories, lambda job: rising(job, 0.8, 0.01))
+    assert [len(record.curve) for record in history.counted] == [6] * 3 + [2] * 9
+    assert "eager pruning stopped 9 of its trials" in leaderboard(histories)[0]["note"]
+    play(by_default := cells(COAT, trials=12), lambda job: rising(job, 0.8, 0.01))
+    assert len(by_default[0].complete) == 12
+    assert "eager" not in (leaderboard(by_default)[0]["note"] or "")
+
+
+@pytest.mark.parametrize(("gain", "status"), [(0.4, "complete"), (0.0, "pruned")])
+def test_eager_pruning_spares_a_trial_that_could_lead_by_gaining_as_an_earlier_one_did(cells, gain, status):
+    script = iter([(0.1, gain), (0.6, 0.0), (0.6, 0.0), (0.55, 0.4)])
+    (history,) = histories = cells(COAT, trials=4, pruning="eager")
+    play(histories, lambda job: rising(job, *next(script, (0.5, 0.0))))
+    assert history.counted[3].status == status
+
+
+def test_pruning_can_be_turned_off(cells):
+    play(histories := cells(COAT, trials=12, pruning="none"), learning)
+    assert len(histories[0].complete) == 12
+
+
 def test_pruning_is_the_same_whatever_other_studies_have_run(cells, dataset, tmp_path):
     grid = {"coat-cbm": {"query_dim": 8, "temperature": 0.1, "cco_weight": [0.1, 0.2, 0.3, 0.5, 0.6, 0.7, 0.8]}}
     pareto = cells(grid, name="first", objective=["accuracy", "concepts"])
