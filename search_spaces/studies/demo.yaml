@@ -6,8 +6,8 @@ datasets:
   digits: {}
   generated-scenes: {}
 methods:
-  ps-cbm: {}
-  coat-cbm: {query_dim: [128, 512]}
+  ps-cbm: {steps: 1000}  # Short schedules, to keep the demo quick.
+  coat-cbm: {query_dim: [128, 512], epochs: 6}
   linear-probe: {}
   zero-shot: {}
   majority: {}
