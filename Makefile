@@ -51,7 +51,7 @@ bench: $(INSTALLED)
 	for name in sparse_layer attention_step encoding real_clip sweep overhead token_stream class_counts start_up demo coat_search; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
-	$(BIN)/python benchmarks/ps_cbm_search.py $(AUTHORS) $(FLOWERS)
+	$(BIN)/python benchmarks/ps_cbm_search.py $(if $(AUTHORS),--authors "$(AUTHORS)") $(if $(FLOWERS),--flowers "$(FLOWERS)")
 	$(BIN)/python benchmarks/gpu_feeding.py ViT-L-14
 
 bench-scale: $(INSTALLED)

@@ -6,6 +6,7 @@ pruned are then run to their end. The baseline is all 30 whole trials' time, div
 
 import math
 import multiprocessing
+import sys
 import tarfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +17,7 @@ import torch
 from measuring import real_home, reference, report
 from searching import cbmlab, only_cell, only_features
 
+from orchestration.search.cell_search import MOST_IN_FLIGHT
 from orchestration.search.pruning import prune_reason
 from workloads.trials.peak_memory import keep_freed_memory
 from workloads.trials.records import Record
@@ -28,6 +30,14 @@ def as_a_worker() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     keep_freed_memory()
+
+
+def told(record: Record) -> Record:
+    """Print a trial's time, settings and validation curve on standard error, and return it."""
+    settings = [round(record.settings[name], 3) for name in ("query_dim", "cco_weight", "temperature")]
+    curve = [round(100 * metrics["val/accuracy"], 1) for _, metrics in record.curve]
+    print(record.status, f"{record.ended - record.started:.0f} s", settings, curve, file=sys.stderr)
+    return record
 
 
 def best_accuracy(records: list[Record]) -> float:
@@ -45,7 +55,7 @@ def pruned_by_median(whole: list[Record], val_images: int) -> int:
 
 if __name__ == "__main__":
     with real_home() as kept:
-        folder, cores = kept.path("benchmark-data"), joblib.cpu_count()
+        folder, cores = kept.path("benchmark-data"), min(joblib.cpu_count(), MOST_IN_FLIGHT)
         with tarfile.open(reference() / "data/birds50.tar.gz") as archive:
             archive.extractall(folder, filter="data")
         birds = {"source": str(folder / "birds50"), "concepts": str(folder / "birds50-bank.json")}
@@ -55,12 +65,12 @@ if __name__ == "__main__":
             started = time.time()
             cbmlab("run", study, home)
             history = only_cell(study, home)
-            searched, cell = history.counted, history.cell
+            searched, cell = list(map(told, history.counted)), history.cell
             seconds = max(record.ended for record in searched) - started
             jobs = [cell.job(record.settings, cell.search) for record in searched if record.status == "pruned"]
-            print(f"The search took {seconds:.0f} s. Running its {len(jobs)} pruned trials to their end.", flush=True)
+            print(f"The search took {seconds:.0f} s to {best_accuracy(searched):.1%}, and pruned {len(jobs)} trials.")
             with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), as_a_worker) as pool:
-                ended = {record.key: record for record in pool.map(partial(run_trial, home), jobs)}
+                ended = {record.key: told(record) for record in pool.map(partial(run_trial, home), jobs)}
     whole = [ended.get(record.key, record) for record in searched]
     baseline = sum(record.ended - record.started for record in whole) / cores
     found, best = best_accuracy(searched), best_accuracy(whole)

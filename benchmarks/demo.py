@@ -1,4 +1,7 @@
-"""The demo from an empty home, beside that of the first release, which is taken from git."""
+"""The demo from an empty home, beside that of the first release, which is taken from git.
+
+Each runs its own study. They have the same rows, trials and seeds, but the release's fits train for longer.
+"""
 
 import os
 import re

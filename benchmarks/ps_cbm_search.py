@@ -1,9 +1,10 @@
 """A 30-trial PS-CBM search of Flowers-102 on stored features, beside one run of the authors' code on the same ones.
 
-    python benchmarks/ps_cbm_search.py AUTHORS [FLOWERS] [--home HOME]
+    python benchmarks/ps_cbm_search.py --authors AUTHORS [--flowers FLOWERS] [--home HOME]
 
 AUTHORS is a checkout of github.com/7494zdl/PS-CBM, whose script runs unchanged with its published command. FLOWERS is
 the dataset's `source`, if it is not to be downloaded. Both sides are timed from the start of Python, on all the cores.
+Our concept layers train by `SHORT_SCHEDULE`, and not for the 20,000 steps of 512 of their command and of our preset.
 """
 
 import argparse
@@ -72,8 +73,8 @@ def run_authors(authors: Path, data: JobData) -> tuple[float, float]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("authors", nargs="?", type=lambda given: Path(given).resolve())
-    parser.add_argument("flowers", nargs="?", type=lambda given: str(Path(given).resolve()))
+    parser.add_argument("--authors", type=lambda given: Path(given).resolve())
+    parser.add_argument("--flowers", type=lambda given: str(Path(given).resolve()))
     with real_home(parser) as kept:
         given = parser.parse_args()
         if not given.authors:
@@ -84,10 +85,10 @@ if __name__ == "__main__":
         with only_features(study, kept) as home:
             seconds, history = cbmlab("run", study, home), only_cell(study, home)
             (row,) = leaderboard([history])
-            print(f"The search took {seconds:.0f} s, and chose {row.params}.", flush=True)
+            print(f"The search took {seconds:.0f} s, and got {row['accuracy']:.2%} with {row.params}.", flush=True)
             baseline, theirs = run_authors(given.authors, JobData(home, history.confirmation_jobs()[0]))
     report(
-        f"{row.trials} trials and {row.seeds} confirmations",
+        f"{row.trials} trials and {row.seeds} confirmations with {SHORT_SCHEDULE}",
         f"{seconds:.0f} s against {baseline:.0f} s for the authors' one run, {seconds / baseline:.2f} times as long. "
         f"Test accuracy is {row['accuracy']:.2%} ± {100 * row.accuracy_std:.2f} over seeds, against {theirs:.2%}",
         "1 at most, at no lower accuracy",

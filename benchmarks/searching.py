@@ -27,7 +27,7 @@ def only_features(study: dict[str, Any], kept: Home) -> Iterator[Home]:
     """A scratch home with the study's shards and features and no trial. `kept` encodes and keeps those."""
     cbmlab("encode", study, kept)
     with scratch_home() as home:
-        for folder in ("shards", "datasets", "encoders", "features", "downloads"):
+        for folder in ("shards", "datasets", "encoders", "features", "downloads", "published", "sources", "checked"):
             if kept.exists(folder):
                 home.path(folder).symlink_to(kept.path(folder))
         yield home

@@ -19,6 +19,11 @@ from cbm.inputs import values as values
 from cbm.rows import Rows, map_rows
 
 
+def grid_of(kind: Input) -> int | None:
+    """The side of the grid that an input's patches are averaged down to, if they are."""
+    return base_and_grid(kind)[1]
+
+
 @dataclass(frozen=True)
 class Needs:
     """What must be encoded before a setting can be fitted."""

@@ -25,6 +25,6 @@ CONFIGS: dict[str, type[Config]] = {
     "dcbm": baselines.DcbmConfig,
     "supervised-cbm": baselines.SupervisedCbmConfig,
 }
-"""By the name that studies use, which is also that of the method's module in `cbm.methods`."""
+"""By the name that studies use. With underscores for its hyphens, that is the method's module in `cbm.methods`."""
 BLACK_BOXES = frozenset({"linear-probe", "zero-shot", "majority", "pcbm-h", "lora-lp"})
 """The methods whose models are not bottlenecks."""

@@ -47,7 +47,7 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
         names = " and ".join(f"{name} ({edge})" for name, edge in found.items())
         yield f"its search ended at the edge of the range of {names}, so a wider one may do better"
     if history.study.pruning == "eager" and (pruned := sum(one.status == "pruned" for one in history.counted)):
-        yield f"eager pruning stopped {pruned} of its trials, so a slightly better setting may have been missed"
+        yield f"its pruning was eager and {pruned} of its trials were stopped, so a better setting may have been missed"
     if inherited := history.inherited():
         yield (
             f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective; "

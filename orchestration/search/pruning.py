@@ -34,13 +34,13 @@ def _trails_the_median(curve: Sequence[Point], peers: Sequence[Record], val_imag
 
 
 def _cannot_lead(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
-    """Whether it would not beat the best peer by a standard error, even if it went on to gain as much as any did."""
+    """Whether it is not ahead of the best peer, and would not be by a standard error even with any peer's late gain."""
     step, own = curve[-1][0], _accuracies(curve)
     bests = _bests_then_and_finally(peers, step)
     if len(own) < _EAGER_CHECKS or len(bests) < _EAGER_PEERS:
         return None
     gain, best = max(final - then for then, final in bests), max(final for _, final in bests)
-    if max(own) + gain > best + _standard_error(best, val_images):
+    if max(own) > best or max(own) + gain > best + _standard_error(best, val_images):
         return None
     return (
         f"by step {step} its best validation accuracy was {max(own):.1%}. No trial gained over {100 * gain:.1f} points "

@@ -130,7 +130,7 @@ def test_eager_pruning_stops_the_trials_that_only_tie_and_says_so(cells):
     (history,) = histories = cells(COAT, trials=12, pruning="eager")
     play(histories, lambda job: rising(job, 0.8, 0.01))
     assert [len(record.curve) for record in history.counted] == [6] * 3 + [2] * 9
-    assert "eager pruning stopped 9 of its trials" in leaderboard(histories)[0]["note"]
+    assert "its pruning was eager and 9 of its trials were stopped" in leaderboard(histories)[0]["note"]
     play(by_default := cells(COAT, trials=12), lambda job: rising(job, 0.8, 0.01))
     assert len(by_default[0].complete) == 12
     assert "eager" not in (leaderboard(by_default)[0]["note"] or "")
@@ -142,6 +142,13 @@ def test_eager_pruning_spares_a_trial_that_could_lead_by_gaining_as_an_earlier_o
     (history,) = histories = cells(COAT, trials=4, pruning="eager")
     play(histories, lambda job: rising(job, *next(script, (0.5, 0.0))))
     assert history.counted[3].status == status
+
+
+def test_eager_pruning_never_stops_a_trial_that_leads_however_narrowly(cells):
+    starts = iter([0.8, 0.8, 0.8, 0.801])
+    (history,) = histories = cells(COAT, trials=4, pruning="eager")
+    play(histories, lambda job: rising(job, next(starts, 0.5), 0.0))
+    assert history.best().metrics["val/accuracy"] == 0.801
 
 
 def test_pruning_can_be_turned_off(cells):
