@@ -109,7 +109,9 @@ def measure_affinities(
         top_M[entries] = block.topk(min(_TOP_IMAGES, len(block)), dim=0).values.mean(0)
         mean_M[entries] = block.mean(0)
         own.append(block.flatten())
-    return Affinities(gram_EE, top_M, mean_M, torch.cat(own).sort().values)
+    ascending = torch.cat(own).detach()
+    ascending.numpy().sort()  # In place. torch would make a copy and its indices, each as large.
+    return Affinities(gram_EE, top_M, mean_M, ascending)
 
 
 def select(

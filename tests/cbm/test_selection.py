@@ -96,6 +96,14 @@ def test_a_merge_threshold_of_one_merges_exactly_the_repeats():
     assert len(found.kept) == len(texts.unique(dim=0))
 
 
+def test_embeddings_straight_from_a_model_select_as_detached_ones_do():
+    images, labels, texts, owners = problem(0)
+    settings = {"confidence_threshold": 0.5, "merge_threshold": 0.9, "max_exclusive": 3}
+    plain = cbm.select_concepts(images, labels, texts, owners, **settings)
+    tracked = cbm.select_concepts(images.requires_grad_(), labels, texts.requires_grad_(), owners, **settings)
+    assert owners_by_entry(tracked) == owners_by_entry(plain) != {}
+
+
 def test_quantiles_come_to_raw_thresholds_that_select_alike():
     images, labels, texts, owners = problem(1)
     affinities = measure_affinities(images, labels, texts, owners)
