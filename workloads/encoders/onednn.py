@@ -1,6 +1,7 @@
 """Running a model's linear layers and 1 × 1 convolutions through oneDNN, in float32.
 
-torch gives both to MKL, which runs them at under half the speed on AMD's processors.
+torch gives both to MKL, which runs them at under half the speed on AMD's processors with AVX-512. Without those
+instructions MKL's linear layers are the faster ones, and are kept.
 """
 
 from collections.abc import Callable
@@ -23,9 +24,13 @@ def on_onednn(device: torch.device) -> AbstractContextManager[Any]:
 
 
 class _OneDnn(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
     def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (linear, conv2d) and not kwargs and args[0].dtype == torch.float32:
-            if func is linear and args[0].shape[:-1].numel() >= _FEWEST_ROWS:
+            if func is linear and self._has_avx512 and args[0].shape[:-1].numel() >= _FEWEST_ROWS:
                 return _linear(*args)
             if func is conv2d and args[1].shape[2:] == (1, 1) and args[3:] == ((1, 1), (0, 0), (1, 1), 1):
                 return _pointwise(*args[:3])

@@ -73,7 +73,9 @@ def test_the_last_blocks_patches_are_computed_only_for_tokens(home, tiny_encoder
         (nn.Conv2d(6, 5, 3), (2, 6, 4, 3), False),
     ],
 )
-def test_onednn_gives_the_same_outputs_and_gradients(layer, shape, rerouted, monkeypatch):
+@pytest.mark.parametrize("instructions", ["AVX512", "AVX2"])
+def test_onednn_gives_the_same_outputs_and_gradients(layer, shape, rerouted, instructions, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     calls, convolve = [], torch.mkldnn_convolution
     monkeypatch.setattr(torch, "mkldnn_convolution", lambda *given: calls.append(1) or convolve(*given))
     given = torch.randn(shape[::-1], dtype=layer.weight.dtype).permute(*range(len(shape))[::-1]).requires_grad_()
@@ -85,7 +87,7 @@ def test_onednn_gives_the_same_outputs_and_gradients(layer, shape, rerouted, mon
     expected = results()
     with on_onednn(torch.device("cpu")):
         torch.testing.assert_close(results(), expected)
-    assert len(calls) == rerouted
+    assert len(calls) == (rerouted and (instructions == "AVX512" or isinstance(layer, nn.Conv2d)))
 
 
 @pytest.mark.parametrize("size", [(500, 375), (375, 501), (32, 32), (224, 300), (1501, 97)])
