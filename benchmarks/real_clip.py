@@ -22,7 +22,7 @@ from workloads.storage.home import Home
 from workloads.trials.peak_memory import keep_freed_memory
 
 CPU = torch.device("cpu")
-TIMED_IMAGES, BATCH, PADDED_TEXTS = 32, 8, 128
+TIMED_IMAGES, TURNS, BATCH, PADDED_TEXTS = 32, 3, 8, 128
 
 
 def birds() -> list[Sample]:
@@ -56,17 +56,23 @@ def measure_texts(home: Home, encoder: EncoderRef, worker: EncodingWorker) -> No
 
 
 def measure_images(home: Home, encoder: EncoderRef, worker: EncodingWorker, samples: list[Sample]) -> None:
-    """A worker's whole job, from the shard to the stored file, beside the forward pass alone at its better batch."""
+    """A worker's whole job, from the shard to the stored file, beside the forward pass alone at its better batch.
+
+    The two take turns, each turn on other images, and the best rate of each counts.
+    """
     model, transform, _, _ = load_checkpoint(home, encoder.name)
-    images, theirs = torch.stack([transform(decode(sample.image)) for sample in samples[:16]]), 0.0
-    model.encode_image(images[:BATCH])
-    for size in (BATCH, 16):  # From 16 on, torch gives more of its convolutions to oneDNN.
-        seconds, expected = timed(lambda size=size: torch.cat([*map(model.encode_image, images.split(size))]), CPU)
-        theirs = max(theirs, len(images) / seconds)
-    worker.run(EncodeJob(shard=write_shard(home, samples[:BATCH])[0], inputs=("embedding",)))
-    shard, rates = write_shard(home, samples)[0], {}
-    for kind in ("embedding", "tokens"):
-        rates[kind] = len(samples) / timed(partial(worker.run, EncodeJob(shard=shard, inputs=(kind,))), CPU)[0]
+    theirs, rates = 0.0, {"embedding": 0.0, "tokens": 0.0}
+    for turn in range(TURNS):
+        some = samples[turn::TURNS][:TIMED_IMAGES]
+        images = torch.stack([transform(decode(sample.image)) for sample in some[:16]])
+        for size in (BATCH, 16):  # From 16 on, torch gives more of its convolutions to oneDNN.
+            parts = images.split(size)
+            seconds, expected = timed(lambda parts=parts: torch.cat([*map(model.encode_image, parts)]), CPU)
+            theirs = max(theirs, len(images) / seconds)
+        shard = write_shard(home, some)[0]
+        for kind in rates:
+            seconds, _ = timed(partial(worker.run, EncodeJob(shard=shard, inputs=(kind,))), CPU)
+            rates[kind] = max(rates[kind], len(some) / seconds)
     stored = home.read_tensors(feature_file(encoder.info, "embedding", shard), "features")[0]["features"]
     found = gap(stored[: len(expected)], expected)
     report(
@@ -108,5 +114,5 @@ if __name__ == "__main__":
             worker = EncodingWorker(home, encoder, "cpu", BATCH, 1)
             if name.startswith("ViT"):
                 measure_texts(home, encoder, worker)
-            measure_images(home, encoder, worker, samples[:TIMED_IMAGES])
+            measure_images(home, encoder, worker, samples)
             measure_resizing(Encoder(home, name, CPU), name, samples)
