@@ -1,5 +1,6 @@
 """Choosing what the report shows for each dataset and encoder."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -78,6 +79,7 @@ def _section(
         seeds = {one.cell.row: [read_predictions(one.home, folder) for folder in _folders(one)] for one in shown}
         classes = read_head(shown[0].home, _folders(shown[0])[0])[0].classes
         charts.append(class_charts.by_class(classes, seeds, looks))
+    charts += _cco_ablation(bottlenecks)
     concepts = list(filter(None, map(truth_charts.concept_table, cells)))
     # The group is sorted, so the first row of each method is its best.
     best = {history.cell.setup.method: history for history in reversed(bottlenecks)}
@@ -91,11 +93,28 @@ def _folders(history: History) -> list[str]:
     return [str(run.model) for run in history.confirmations()]
 
 
+def _maps(history: History) -> model_charts.Maps:
+    home, folder = history.home, _folders(history)[0]
+    info, model = read_head(home, folder)
+    association_CM = read_predictions(home, folder).association_CM if history.cell.confirmations[0].test else None
+    return model_charts.Maps.of(history.cell.row, model, read_levels(home, folder), info.classes, association_CM)
+
+
+def _cco_ablation(bottlenecks: Sequence[History]) -> list[Chart]:
+    """The maps of the first two `coat-cbm` rows with the same module, of which one has CCO and one no concept loss."""
+    rows = [(h, h.confirmation_jobs()[0].settings) for h in bottlenecks if h.cell.setup.method == "coat-cbm"]
+    for (first, one), (second, other) in itertools.permutations(rows, 2):
+        losses = [settings["concept_loss"] if settings["cco_weight"] else "none" for settings in (one, other)]
+        if losses == ["contrastive", "none"] and one["module"] == other["module"]:
+            return [model_charts.with_and_without_cco(_maps(first), _maps(second))]
+    return []
+
+
 def _inside(history: History, thumbnails: Thumbnails) -> Inside:
     home, folders, name = history.home, _folders(history), history.cell.row
     (info, model), levels = read_head(home, folders[0]), read_levels(home, folders[0])
     seeds = [read_predictions(home, folder) for folder in folders if history.cell.confirmations[0].test]
-    charts = list(model_charts.maps(name, model, levels, info.classes, seeds[0].association_CM if seeds else None))
+    charts = list(model_charts.of_one_model(_maps(history)))
     lines = [[texts[0], "; ".join(texts[1:])] for texts in model.members or () if len(texts) > 1]
     notes = [f"These are the first {_MOST_MERGED} of {len(lines):,}."] * (len(lines) > _MOST_MERGED)
     merged = Table(
