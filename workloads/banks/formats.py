@@ -13,13 +13,14 @@ from workloads.banks.tables import CONCEPT_COLUMN, NUMBER, PRESENCE_COLUMNS, TOT
 from workloads.parsing.class_lists import class_at, read_class_list
 from workloads.parsing.class_names import folded, match_names
 from workloads.parsing.documents import is_nested, is_table, parse_nested, parse_table, read_table, suffix, whole_number
-from workloads.parsing.text_files import lines_of, read_text, without_running_numbers
+from workloads.parsing.text_files import decoded, lines_of, read_bytes, without_running_numbers
 from workloads.storage import VERSIONS, Place
 
 log = logging.getLogger(__name__)
 
 _BINARY = ("parquet", "xlsx")
-_DOCUMENT = re.compile(r"\s*(\{\\rtf|%PDF-|PK\x03\x04|<!doctype html|<html|<\?xml)", re.IGNORECASE)
+_DOCUMENT = re.compile(r"\s*(\{\\rtf|<!doctype html|<html|<\?xml)", re.IGNORECASE)
+_BINARY_DOCUMENTS = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BULLET = re.compile(r"^[-*•]\s+")
 _ITEM = re.compile(r"^([-*•]|\d{1,9}[.)])\s+")
 _WEIGHTED = re.compile(r".*[\s,;:(]-?[01]\.\d+\)?")
@@ -31,9 +32,7 @@ class Numbered(InputError):
 
 def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequence[str] = ()) -> Listed:
     """Read a bank's concepts. `classes` tells class names from numbers and concepts, where the file does not."""
-    text = "" if suffix(path) in _BINARY else read_text(path, "concept bank")
-    if _DOCUMENT.match(text):
-        raise InputError(f"{path} is a formatted document, such as RTF, Word or HTML. Save it as plain text.")
+    text = _text_of(path)
     if is_nested(path, text) and not _is_json_lines(path, text):
         found = _of_nested(path, parse_nested(path, text), class_list)
     elif is_table(path):
@@ -55,7 +54,7 @@ def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequen
 
 def how_made(path: Place) -> dict[str, Any]:
     """A generated bank's record of how it was made, which is empty for any other bank."""
-    text = "" if suffix(path) in _BINARY else read_text(path, "concept bank")
+    text = _text_of(path)
     nested = '"made"' in text and is_nested(path, text) and not _is_json_lines(path, text)
     content = parse_nested(path, text) if nested else None
     return content["made"] if isinstance(content, dict) and isinstance(content.get("made"), dict) else {}
@@ -64,6 +63,14 @@ def how_made(path: Place) -> dict[str, Any]:
 def read_words(path: Place) -> tuple[str, ...]:
     found = read_bank_file(path)
     return tuple(dict.fromkeys(found if isinstance(found, list) else (w for own in found.values() for w in own)))
+
+
+def _text_of(path: Place) -> str:
+    """A bank's text, which is empty for a Parquet file or a workbook."""
+    data = b"" if suffix(path) in _BINARY else read_bytes(path, "concept bank")
+    if data.startswith(_BINARY_DOCUMENTS) or _DOCUMENT.match(text := decoded(data, f"the concept bank {path}")):
+        raise InputError(f"{path} is a formatted document, such as RTF, Word or HTML. Save it as plain text.")
+    return text
 
 
 def _is_json_lines(path: Place, text: str) -> bool:

@@ -1,15 +1,19 @@
 """Reading the text files that people write."""
 
-import logging
+import codecs
 import re
-
-from ftfy import guess_bytes
 
 from cbm.errors import InputError
 from search_spaces import limits
 from workloads.storage import Place
 
-log = logging.getLogger(__name__)
+_MARKS = {
+    codecs.BOM_UTF32_LE: "UTF-32",  # It starts with UTF-16's mark, so it comes first.
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
+_REMEDY = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
 
 
 def read_bytes(path: Place, what: str, most_bytes: int = limits.TEXT_BYTES) -> bytes:
@@ -23,13 +27,19 @@ def read_bytes(path: Place, what: str, most_bytes: int = limits.TEXT_BYTES) -> b
 
 
 def read_text(path: Place, what: str, most_bytes: int = limits.TEXT_BYTES) -> str:
-    """A file's text, as ftfy decodes it, with any line ending turned into a newline."""
+    return decoded(read_bytes(path, what, most_bytes), f"the {what} {path}")
+
+
+def decoded(data: bytes, origin: str) -> str:
+    """The text in UTF-8, or in the encoding that its byte order mark names. Every line ending becomes a newline."""
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "UTF-8")
     try:
-        text, encoding = guess_bytes(read_bytes(path, what, most_bytes))
-    except UnicodeError as error:
-        raise InputError(f"cannot read the {what} {path}: {error}.") from error
-    if not encoding.startswith("utf"):
-        log.warning("%s is read as %s. If that is wrong, save it as UTF-8.", path, encoding.removeprefix("sloppy-"))
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = len(data[: error.start + 1].splitlines())
+        raise InputError(f"{origin} is not {encoding} text (line {line}: {error.reason}). {_REMEDY}") from error
+    if "\0" in text:
+        raise InputError(f"{origin} has the control character NUL, as UTF-16 with no byte order mark does. {_REMEDY}")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -14,7 +14,7 @@ from workloads.datasets.images import is_image
 from workloads.datasets.listings import SPLIT_NAMES, SPLITS, ListedImage, Listing, checked_classes, listing_of
 from workloads.parsing import tars
 from workloads.parsing.documents import whole_number
-from workloads.parsing.text_files import read_text
+from workloads.parsing.text_files import decoded, read_text
 from workloads.sources.given_splits import given_splits
 from workloads.sources.hints import Hints, column_key
 from workloads.sources.labels import Sheet, class_column, joined, labelled, only, sheet_of, with_class_names
@@ -170,8 +170,8 @@ def _image_of(shard: Place, key: str, images: Sequence[_Image], hints: Hints) ->
 
 def _facts(shard: Place, name: str, content: IO[bytes], hints: Hints) -> dict[str, str]:
     """What a `.cls` or `.json` says that may be a class, a split or a group, by `column_key`."""
+    text = decoded(content.read(_MOST_LABEL_BYTES), f"{name!r} in {shard}").strip()
     try:
-        text = content.read(_MOST_LABEL_BYTES).decode("utf-8-sig").strip()
         found: Any = {_CLS: text} if name.lower().endswith(".cls") else json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name!r} in {shard} cannot be read as a label.") from error

@@ -85,7 +85,7 @@ ANIMALS = [["café fur", "4 legs, short"], ["fur"]]
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("name", "text"),
@@ -106,18 +106,17 @@ QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=15
     ],
 )
 def test_a_bank_reads_the_same_however_it_was_typed_or_saved(tmp_path, name, text, ending, encoding):
-    # Only an old Mac ends lines with a bare carriage return, and it had its own code page.
-    encoding = "mac-roman" if (ending, encoding) == ("\r", "cp1252") else encoding
-    (tmp_path / name).write_bytes(
-        text.replace("\n", ending).encode(encoding) + ending.encode(encoding) * (encoding == "mac-roman")
-    )
+    (tmp_path / name).write_bytes(text.replace("\n", ending).encode(encoding))
     assert read_bank(tmp_path / name, ["007", "no"]).by_class(2) == ANIMALS
 
 
-def test_a_file_that_is_not_unicode_is_named_with_the_encoding_it_is_read_in(tmp_path, caplog):
-    (tmp_path / "b.txt").write_bytes("мягкая шерсть".encode("cp1251"))
-    read_bank(tmp_path / "b.txt", ["cat", "dog"])
-    assert "b.txt is read as windows-1252. If that is wrong, save it as UTF-8" in caplog.text
+@pytest.mark.parametrize(
+    ("concept", "encoding"), [("мягкая шерсть", "cp1251"), ("café fur", "cp1252"), ("café", "mac-roman"), ("毛", "gbk")]
+)
+def test_a_bank_that_is_not_unicode_is_refused_with_its_line_and_the_remedy(tmp_path, concept, encoding):
+    (tmp_path / "b.txt").write_bytes(f"fur\r\n{concept}".encode(encoding))
+    with pytest.raises(InputError, match=r"b\.txt is not UTF-8 text \(line 2: .*Save it as UTF-8"):
+        read_bank(tmp_path / "b.txt", ["cat", "dog"])
 
 
 def test_a_flat_list_keeps_its_quotes_and_gains_no_empty_concept(tmp_path):
@@ -138,6 +137,7 @@ def test_a_flat_list_keeps_its_quotes_and_gains_no_empty_concept(tmp_path):
         ("b.txt", "cat: fur, paws\ndog: fur", "on a line that ends in a colon"),
         ("b.txt", "fur".encode("utf-16-le"), "control character"),
         ("b.txt", "fur".encode("utf-16")[:-1], "truncated"),
+        ("b.pdf", b"%PDF-1.7\n\xe2\xe3", "Save it as plain text"),
         ("b.txt", "cat\n  fur\ndog\n  snout", "on a line that ends in a colon"),
         ("b.csv", "class,label,description\ncat,0,fur\ndog,1,snout", "no `concept` column"),
         ("b.yaml", "0: fur\n1: tail", "a list of concepts"),
