@@ -48,8 +48,15 @@ def _name_or_false(given: Any) -> Any:
     return given
 
 
+def _name_or_names(given: Any) -> Any:
+    names = given if isinstance(given, list) and len(given) > 1 else [given]
+    if given is not None and not all(isinstance(name, str) and name for name in names):
+        raise ValueError("it should be a column's name in quotes, or a list with a column for each class")
+    return given
+
+
 # No class body can declare a field called `class`.
-_CLASS: dict[str, Any] = {"class": (Text | None, None)}
+_CLASS: dict[str, Any] = {"class": (Annotated[Text | list[Text] | None, BeforeValidator(_name_or_names)], None)}
 _WithClass: Any = create_model("_WithClass", __base__=Section, **_CLASS)
 
 
@@ -65,8 +72,13 @@ class Columns(_WithClass):
 
     @property
     def class_(self) -> str | None:
-        name: str | None = getattr(self, "class")
-        return name
+        """The column of labels, if one is named."""
+        return name if isinstance(name := getattr(self, "class"), str) else None
+
+    @property
+    def of_classes(self) -> list[str]:
+        """The columns of a table that has one for each class, if they are named."""
+        return names if isinstance(names := getattr(self, "class"), list) else []
 
 
 class Splits(Section):
@@ -84,6 +96,10 @@ class Splits(Section):
         return self
 
 
+ClassFolders = Literal["all", "top"] | None
+"""Whether all of an image's nested folders name its class, or the top one alone."""
+
+
 class Dataset(Section):
     source: Text | None = None
     concepts: Concepts | None = None
@@ -92,6 +108,7 @@ class Dataset(Section):
     images: Text | None = None
     columns: Annotated[Columns, OrEmpty] = Columns()
     splits: Annotated[Splits, OrEmpty] = Splits()
+    class_folders: ClassFolders = None
     bad_images: Literal["stop", "skip"] = "stop"
     words: Text | None = None
     pool: Text | None = None

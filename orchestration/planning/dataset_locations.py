@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from cbm.banks import Bank
 from cbm.errors import Damaged, InputError, listed, suggestion
 from orchestration.progress import progress
-from search_spaces.datasets import Columns, Splits
 from search_spaces.sections import Generation
 from search_spaces.study import Study
 from workloads import builtin, catalog
@@ -145,15 +144,14 @@ def locate_dataset(study: Study, name: str) -> DatasetLocation:
             f"datasets.{name}.classes is given without `concepts`, but the published bank has its own class list. "
             "Remove it, or give the bank that it belongs to."
         )
-    if isinstance(images, Source) and (
-        dataset.columns != Columns() or (dataset.splits != Splits() and not images.ordinary)
-    ):
+    hints = Hints(dataset.columns, dataset.splits, dataset.class_folders)
+    if isinstance(images, Source) and not images.ordinary and hints != Hints():
         raise InputError(
-            f"datasets.{name}: `columns` and `splits` do not apply to {images.entry.title} as the catalog reads it. "
-            "Remove them, or give a table as `source`."
+            f"datasets.{name}: `class_folders`, `columns` and `splits` do not apply to {images.entry.title} as the "
+            "catalog reads it. Remove them, or give a table as `source`."
         )
     root, labels = (source(path) if path else None for path in (dataset.images, dataset.label_names))
-    return DatasetLocation(name, images, bank, class_list, root, labels, Hints(dataset.columns, dataset.splits))
+    return DatasetLocation(name, images, bank, class_list, root, labels, hints)
 
 
 @contextmanager

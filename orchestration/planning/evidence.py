@@ -44,6 +44,7 @@ def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing
         with naming_key(name, "concept_labels"):
             folder = cub_folder(given) if given.is_dir() else None
             others = [own for own in (dataset.columns.class_, dataset.columns.split, dataset.columns.group) if own]
+            others += dataset.columns.of_classes
             labels, points = read_cub(folder) if folder else (read_labels(given, listing.classes, others), None)
     elif isinstance(location.images, Source) and not location.images.ordinary and (folder := cub_folder(listing.root)):
         try:

@@ -65,7 +65,11 @@ def _anchored(study: Study, base: Path) -> Study:
 
     datasets = {}
     for name, dataset in study.datasets.items():
-        given = {key: value for key, value in dataset if isinstance(value, str) and key != "bad_images"}
+        given = {
+            key: value
+            for key, value in dataset
+            if isinstance(value, str) and key not in ("bad_images", "class_folders")
+        }
         paths: dict[str, Any] = {key: path(f"datasets.{name}.{key}", given[key]) for key in given}
         if isinstance(how := dataset.concepts, Generation) and how.knowledge:
             paths["concepts"] = how.model_copy(update={"knowledge": path(f"datasets.{name}.concepts", how.knowledge)})

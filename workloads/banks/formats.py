@@ -9,10 +9,20 @@ from typing import Any
 
 from cbm.errors import InputError, listed
 from search_spaces import limits
-from workloads.banks.tables import CONCEPT_COLUMN, NUMBER, PRESENCE_COLUMNS, TOTAL, Listed, flag, is_present, of_table
+from workloads.banks.tables import CONCEPT_COLUMN, PRESENCE_COLUMNS, TOTAL, Listed, is_present, of_table
 from workloads.parsing.class_lists import class_at, read_class_list
 from workloads.parsing.class_names import folded, match_names
-from workloads.parsing.documents import is_nested, is_table, parse_nested, parse_table, read_table, suffix, whole_number
+from workloads.parsing.documents import (
+    NUMBER,
+    flag,
+    is_nested,
+    is_table,
+    parse_nested,
+    parse_table,
+    read_table,
+    suffix,
+    whole_number,
+)
 from workloads.parsing.text_files import decoded, lines_of, read_bytes, without_running_numbers
 from workloads.storage import VERSIONS, Place
 

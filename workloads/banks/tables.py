@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from cbm.errors import InputError, listed
 from workloads.parsing.class_names import folded, match_names
-from workloads.parsing.documents import CLASS_COLUMNS, Table, column, is_missing, suffix
+from workloads.parsing.documents import CLASS_COLUMNS, NUMBER, Table, column, flag, is_missing, suffix
 from workloads.parsing.text_files import lines_of
 from workloads.parsing.typed_tables import READERS
 from workloads.storage import Place
@@ -19,19 +19,9 @@ Listed = dict[str, list[str]] | list[str]
 """A bank's concepts, either by class name or as one flat list."""
 CONCEPT_COLUMN = re.compile(r"(concept|attribute)s?( ?\d+| text)?")
 PRESENCE_COLUMNS = ("present", "is present", "has", "applies")
-NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)? ?%?", re.IGNORECASE)
 TOTAL = re.compile(r"((?:grand |sub)?total|sum|count)s?(?: concepts)?[\s:=(]*(\d*)(?: concepts)?\)?", re.IGNORECASE)
 _OWNER_COLUMNS = (*CLASS_COLUMNS, "label", "class id", "class index")
 _INDEX_COLUMNS = ("", "#", "unnamed: 0", "index", "id")
-_FLAGS = dict.fromkeys(("yes", "y", "true", "present", "x", "✓", "✔"), True)
-_FLAGS |= dict.fromkeys(("no", "n", "false", "absent"), False)
-
-
-def flag(cell: str) -> bool | None:
-    """Whether a cell says yes or no, by a word, a tick, 1 or 0. None if it says neither."""
-    if NUMBER.fullmatch(cell) and not cell.endswith("%"):
-        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
-    return _FLAGS.get(cell.casefold())
 
 
 def is_present(cell: str, where: str) -> bool:

@@ -11,8 +11,8 @@ from workloads.catalog.sources import Progress, Source, by_hand, image_folder
 from workloads.datasets.listings import UNSPLIT, Listing, listing_of
 from workloads.parsing.file_trees import Index
 from workloads.sources.hints import Hints
-from workloads.sources.image_folders import list_images
-from workloads.storage import Home, Place, scan
+from workloads.sources.image_sources import list_folder
+from workloads.storage import Home, Place
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def list_source(home: Home, source: Source, progress: Progress, hints: Hints | N
     entry = source.entry
     if source.ordinary:
         root = image_folder(home, source, progress)
-        listing = _list_ordinary(entry, _innermost(root) if source.archives else root, hints)
+        listing = _list_ordinary(entry, root, hints or Hints())
         return listing, _own_split(entry, listing)
     assert entry.published
     lists = split_lists(home, entry.published)
@@ -49,9 +49,9 @@ def list_source(home: Home, source: Source, progress: Progress, hints: Hints | N
         ) from error
 
 
-def _list_ordinary(entry: Entry, root: Place, hints: Hints | None) -> Listing:
+def _list_ordinary(entry: Entry, root: Place, hints: Hints) -> Listing:
     try:
-        listing = list_images(root, hints=hints)
+        listing = list_folder(root, None, hints)
     except InputError as error:
         if entry.published is None:
             raise
@@ -59,12 +59,6 @@ def _list_ordinary(entry: Entry, root: Place, hints: Hints | None) -> Listing:
     if len(listing.classes) > entry.classes:
         log.warning("%s has %d classes, but %s has %d.", root, len(listing.classes), entry.title, entry.classes)
     return listing
-
-
-def _innermost(root: Place) -> Place:
-    """The folder that holds an archive's content, below any single folders that only wrap it."""
-    inside = [root / name for name, is_folder in scan(root).items() if is_folder]
-    return _innermost(inside[0]) if len(inside) == 1 and inside[0].name.lower() != "train" else root
 
 
 def _own_split(entry: Entry, listing: Listing) -> str:

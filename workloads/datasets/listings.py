@@ -14,6 +14,7 @@ import numpy as np
 
 from cbm.errors import InputError, listed, suggestion
 from search_spaces import limits
+from workloads.parsing.parquet_files import read_images
 from workloads.storage import Place, digest, storage
 from workloads.storage.places import reading
 
@@ -41,7 +42,9 @@ class Listing:
     signature: str
     """A hash that changes when any file is added, moved or written to."""
     starts: np.ndarray | None = None
-    """For images inside tars, the offset of each one's bytes in the uncompressed tar."""
+    """For images inside tars, the offset of each one's bytes in the uncompressed tar. In Parquet files, its row."""
+    column: str | None = None
+    """For images inside Parquet files, the column that holds them."""
     groups: np.ndarray | None = None
     """Each image's group, such as its patient, if the study names a column for that."""
     drawn: np.ndarray | None = None
@@ -60,6 +63,9 @@ class Listing:
                     for row in own:
                         limits.within(self.sizes[row], limits.MEMBER_BYTES, "bytes", self.root / name)
                         yield (self.root / name).read_bytes()
+                    continue
+                if self.column:
+                    yield from read_images(self.root / name, self.column, self.starts[list(own)].tolist())
                     continue
                 with (self.root / name).open("rb") as file:
                     zipped = file.read(2) == b"\x1f\x8b"
@@ -138,6 +144,22 @@ def as_in_folders(images: Sequence[ListedImage]) -> list[tuple[int, ListedImage]
         path = f"{folder}{class_name}/{keys[row][2] if counts[keys[row]] == 1 else file.replace('/', '-')}"
         named.append((row, ListedImage(split, class_name, file if path == file else path, file)))
     return named
+
+
+def with_splits(listing: Listing, splits: Sequence[str], origin: str, notes: tuple[str, ...] = ()) -> Listing:
+    """A listing of files with these splits for its images, as if they lay in the splits' folders."""
+    given = [
+        ListedImage(split, listing.classes[label], "" if split == UNSPLIT else f"{split}/", file)
+        for split, label, file in zip(splits, listing.labels, listing.files, strict=True)
+    ]
+    order, images = zip(*as_in_folders(given), strict=True)
+    return replace(
+        listing_of(listing.root, checked_classes(listing.root, images), images),
+        groups=None if listing.groups is None else listing.groups[list(order)],
+        split_origin=origin,
+        first_number=listing.first_number,
+        notes=(*listing.notes, *notes),
+    )
 
 
 def checked_classes(origin: Place, images: Sequence[ListedImage], trains: bool = True) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """The images that a user hands to a saved model: files, folders, bytes, Pillow images or arrays."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,12 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cbm.errors import InputError, listed
-from workloads.datasets.images import EXTENSIONS, as_seen, decode, is_image
-
-log = logging.getLogger(__name__)
-
-_LITTER = ("thumbs.db", "desktop.ini")
+from cbm.errors import InputError
+from workloads.datasets.image_files import images_under, warn_of_others
+from workloads.datasets.images import EXTENSIONS, as_seen, decode
 
 
 def given_images(given: Any) -> Iterator[tuple[str, Image.Image]]:
@@ -32,15 +28,11 @@ def _files(path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise InputError(f"there is no image or folder {str(path)!r}.")
-    files = []
-    for folder, inner, names in os.walk(path, followlinks=True):
-        inner[:] = [name for name in inner if not name.startswith(".") and name != "__MACOSX"]
-        files += [Path(folder, name) for name in names if name[0] != "." and name.lower() not in _LITTER]
-    if not (images := sorted(file for file in files if is_image(file.name))):
+    images, others = images_under(path)
+    if not images:
         raise InputError(f"{str(path)!r} holds no {', '.join(EXTENSIONS)} file.")
-    if others := sorted(str(file) for file in files if not is_image(file.name)):
-        log.warning("Left out, as not %s files: %s.", ", ".join(EXTENSIONS), listed(others, 3))
-    return images
+    warn_of_others(path, others)
+    return sorted(path / image for image in images)
 
 
 def _pixels(name: str, item: Any) -> Image.Image:

@@ -39,7 +39,7 @@ def read_class_list(path: Place) -> list[str]:
 
 def _read(path: Place) -> _List:
     if is_table(path):
-        found = _of_table(read_table(path, "class list"))
+        found = _of_table(read_table(path, "class list", spaces=False))
     elif is_nested(path, text := read_text(path, "class list")):
         content = parse_nested(path, text)
         found = _by_number(path, list(content.items())) if isinstance(content, dict) else _List(content)
@@ -99,10 +99,11 @@ def label_names(
 
 def _of_lines(lines: list[tuple[int, str]]) -> _List:
     lines = lines[1:] if lines and _HEADING.fullmatch(lines[0][1]) else lines
-    texts = [text for _, text in lines]
+    # Places365 has each number after its class: `/a/airfield 0`.
+    texts = [re.sub(r"^(/\S+)\s+(\d+)$", r"\2 \1", text) for _, text in lines]
     if (names := without_running_numbers(texts)) != texts:
         return _List(names, int(re.split(r"\D", texts[0])[0]))
-    return _List(names, None, [number for number, _ in lines])
+    return _List([text for _, text in lines], None, [number for number, _ in lines])
 
 
 def _of_table(table: Table) -> _List:

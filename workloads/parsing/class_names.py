@@ -11,6 +11,10 @@ _WORDNET_ID = re.compile(r"n\d{8}")
 _REPEAT = re.compile(r" #\d+$")
 _LETTER = r"[^\W\d_]"
 _ID_BESIDE_WORDS = re.compile(r"^n\d{8}[\s_\-.:,]+(?=\w)|(?<=\w)[\s_\-(]+n\d{8}\)?$")
+_PLUS_FOR_A_SPACE = re.compile(r"(?<=[a-z]{2})\+(?=[A-Za-z][a-z])")
+"""As in `grizzly+bear`, and not in `CD4+T` or `ER+PR-`."""
+_PATH_FROM_INITIAL = re.compile(r"/([a-z])/(\1\S+)")
+"""As SUN397 and Places365 write a class: `/h/hangar/indoor`."""
 _CLIP_TWINS = {
     "missile": "missile #1",
     "projectile": "missile #2",
@@ -117,7 +121,7 @@ def clip_twin(name: str) -> tuple[str, ...]:
 
 def squashed(name: str) -> str:
     """A name without case or word separators. A separator between digits stays, so `1-11` is not `11-1`."""
-    parted = re.sub(r"(?<=\d)[\s_\-./]+(?=\d)", "\0", folded(name))
+    parted = re.sub(r"(?<=\d)[\s_\-./]+(?=\d)", "\0", folded(_spaced(name)))
     return re.sub(r"[\s_,.'’()]|(?<=\w)[\s\-/]+(?=\w)", "", parted)
 
 
@@ -125,9 +129,15 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
+def _spaced(name: str) -> str:
+    """A name with spaces for the plus signs or the folders that part its words."""
+    path = _PATH_FROM_INITIAL.fullmatch(name)
+    return path[2].replace("/", " ") if path else _PLUS_FOR_A_SPACE.sub(" ", name)
+
+
 def _without_identifiers(names: Sequence[str]) -> list[str]:
     """Names without a WordNet id beside their words, and without a leading number unless it counts something."""
-    names = [_ID_BESIDE_WORDS.sub("", name) for name in names]
+    names = [_spaced(_ID_BESIDE_WORDS.sub("", name)) for name in names]
     short = _without_numbers(names)
     # A few classes out of a numbered list do not count up, but their numbers are still padded to one width.
     found = [match for name in names if (match := re.fullmatch(rf"(\d{{3,}})[\s_\-]+({_LETTER}.*)", name))]

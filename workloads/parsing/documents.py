@@ -6,7 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cbm.errors import InputError, listed
@@ -30,6 +30,17 @@ IMAGE_COLUMNS: tuple[str, ...] = (
 IMAGE_COLUMNS += ("image name", "img", "img name", "img path")
 CLASS_COLUMNS = ("class", "class name", "classname", "classes", "category", "name", "species", "dx")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+LIST_SUFFIXES = ("txt", "list", "lst")
+NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)? ?%?", re.IGNORECASE)
+YES_OR_NO = dict.fromkeys(("yes", "y", "true", "present", "x", "✓", "✔"), True)
+YES_OR_NO |= dict.fromkeys(("no", "n", "false", "absent"), False)
+
+
+def flag(cell: str) -> bool | None:
+    """Whether a cell says yes or no, by a word, a tick, 1 or 0. None if it says neither."""
+    if NUMBER.fullmatch(cell) and not cell.endswith("%"):
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    return YES_OR_NO.get(cell.casefold())
 
 
 def is_missing(cell: str) -> bool:
@@ -76,6 +87,8 @@ class Table:
     """Each line's number and cells. As parsed, no row is empty or ends in an empty cell."""
     header: Sequence[str] = ()
     """The header that `below` found, as it was written."""
+    spaced: bool = False
+    """Whether runs of spaces part its cells, so that none can be empty."""
 
     def below(self, is_header: Callable[[Sequence[str]], bool]) -> tuple[list[str], "Table"] | None:
         """Find the header, and return it in lower case with the table under it. Rows above it are taken as a title."""
@@ -85,16 +98,27 @@ class Table:
             if is_header(header := [re.sub(r"[\s_\-]+", " ", cell.casefold()).strip("#: ") for cell in cells])
         ]
         if not candidates:
-            return None
+            named = self._with_image_heading()
+            return named and named.below(is_header)
         _, place, header = max(candidates)
         own = self.rows[-place][1]
         rows = [(line, cells) for line, cells in self.rows[1 - place :] if cells != own]
         for line, cells in rows:
             if len(cells) > len(header):
                 raise InputError(f"{self.path}, line {line}: more cells than the header has. Put such text in quotes.")
+            if self.spaced and len(cells) < len(header):
+                raise InputError(f"{self.path}, line {line}: fewer cells than the header has. Write NA for a blank.")
         return header, Table(
             self.path, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows], own
         )
+
+    def _with_image_heading(self) -> "Table | None":
+        """The table with `image` over its first column, if its header is one cell short, as CelebA's is."""
+        for place, (line, cells) in enumerate(self.rows[:10] if self.spaced else ()):
+            rows = self.rows[place + 1 :]
+            if rows and len(rows[0][1]) == len(rows[-1][1]) == len(cells) + 1 and not any(map(NUMBER.fullmatch, cells)):
+                return replace(self, rows=[(line, ["image", *cells]), *rows])
+        return None
 
 
 def column(header: Sequence[str], *names: str) -> int | None:
@@ -102,15 +126,18 @@ def column(header: Sequence[str], *names: str) -> int | None:
     return next((header.index(name) for name in names if name in header), None)
 
 
-def read_table(path: Place, what: str) -> Table:
+def read_table(path: Place, what: str, spaces: bool = True) -> Table:
     """A Parquet, JSON Lines or .xlsx file, by its suffix, or else delimited text. Column names are the first row."""
     if suffix(path) in READERS:
         return _trimmed(path, typed_rows(path, suffix(path), what))
-    return parse_table(path, read_text(path, what))
+    return parse_table(path, read_text(path, what), spaces)
 
 
-def parse_table(path: Place, text: str) -> Table:
-    """A table's rows, split by whichever delimiter splits the most lines."""
+def parse_table(path: Place, text: str, spaces: bool = False) -> Table:
+    """A table's rows, split by whichever delimiter splits the most lines.
+
+    With `spaces`, runs of spaces part the cells where no delimiter splits half of the lines.
+    """
 
     def rows(delimiter: str, text: str, strict: bool) -> list[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -126,7 +153,10 @@ def parse_table(path: Place, text: str) -> Table:
     text = re.sub(r'\A"?sep=."?(?=\n)', "", text)
     sample = "\n".join(line[:4000] for line in text.split("\n", _ROWS_TO_SAMPLE)[:_ROWS_TO_SAMPLE])
     # csv.Sniffer refuses a table of one column, and one whose rows all differ in length.
-    delimiter = max("\t;,|", key=lambda mark: sum(len(cells) > 1 for _, cells in rows(mark, sample, False)))
+    is_split = {mark: [len(own) > 1 for _, own in rows(mark, sample, False) if any(own)] for mark in "\t;,|"}
+    delimiter = max(is_split, key=lambda mark: sum(is_split[mark]))
+    if spaces and 2 * sum(is_split[delimiter]) < len(is_split[delimiter]):
+        return replace(_trimmed(path, rows(" ", text.replace("\t", " "), True)), spaced=True)
     return _trimmed(path, rows(delimiter, re.sub(rf'" +(?=[{delimiter}\n])', '"', text), True))
 
 

@@ -1,25 +1,33 @@
-"""Finding files by name in a publisher's folder, however deep it was unpacked."""
+"""Walking a folder that a user gives, and finding its files by name."""
 
 import mimetypes
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from cbm.errors import InputError
-from workloads.storage import Place, scan
+from workloads.storage import Place, scan, storage
 from workloads.storage.places import reading
 
-_DEEPEST = 6
+_LITTER = ("thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r")
 
 
-def walk(root: Place, folder: str = "", depth: int = 0) -> Iterator[tuple[str, list[str]]]:
-    """Yield each folder's relative path (empty, or ending in a slash) and its files' names. Follows links."""
-    with reading():
-        entries = scan(root / folder)
-    yield folder, [name for name, is_folder in entries.items() if not is_folder]
-    folders = [name for name, is_folder in entries.items() if is_folder]
-    for name in folders if depth < _DEEPEST else []:
-        yield from walk(root, f"{folder}{name}/", depth + 1)
+def walk(root: Place) -> Iterator[tuple[str, list[str]]]:
+    """Yield each folder's relative path (empty, or ending in a slash) and its files' names, in order and at any depth.
+
+    It leaves out what is hidden or added by a system. It follows links, but not back to a folder that they are in.
+    """
+    identity = str if storage(root).remote else os.path.realpath
+    waiting: list[tuple[str, tuple[str, ...]]] = [("", ())]
+    while waiting:
+        folder, above = waiting.pop()
+        if (own := identity(str(root / folder))) in above:
+            continue
+        with reading():
+            entries = scan(root / folder)
+        yield folder, [name for name, is_folder in entries.items() if not is_folder and name.lower() not in _LITTER]
+        waiting += [(f"{folder}{name}/", (*above, own)) for name in reversed(entries) if entries[name]]
 
 
 def check_links(folder: Place, files: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""The files that a glob or a brace pattern names, here or on S3."""
+"""The files that a glob or a brace pattern names, here or on S3. `**` stands for any number of folders."""
 
 import fnmatch
 import math
@@ -9,7 +9,7 @@ from braceexpand import braceexpand
 
 from cbm.errors import InputError
 from search_spaces import limits
-from workloads.parsing.file_trees import check_links
+from workloads.parsing.file_trees import check_links, walk
 from workloads.storage import Place, scan
 
 
@@ -40,6 +40,10 @@ def expand(given: Place) -> tuple[Place, list[str]]:
 
 
 def _matches(root: Place, folder: str, parts: list[str]) -> list[str]:
+    if parts[0] == "**":
+        folders = [folder + inner for inner, _ in walk(root / folder)] if (root / folder).is_dir() else []
+        found = (file for inner in folders for file in _matches(root, inner, parts[1:] or ["*"]))
+        return [file for file in found if (root / file).is_file()]
     names = [parts[0]]
     if re.search(r"[*?\[]", parts[0]):
         names = []

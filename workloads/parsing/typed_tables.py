@@ -9,6 +9,7 @@ from typing import Any
 
 from cbm.errors import InputError, listed
 from search_spaces import limits
+from workloads.parsing.parquet_files import plain_columns
 from workloads.parsing.text_files import read_bytes, read_text
 from workloads.storage import Place
 
@@ -18,7 +19,7 @@ _Rows = list[tuple[int, Sequence[Any]]]
 def typed_rows(path: Place, kind: str, what: str) -> list[tuple[int, list[str]]]:
     """Each row's number and cells, the header first. `kind` is a key of `READERS`. A list is a cell of lines."""
     try:
-        return [(line, [_text(value) for value in values]) for line, values in READERS[kind](path, what)]
+        return [(line, [as_cell(value) for value in values]) for line, values in READERS[kind](path, what)]
     except InputError:
         raise
     except Exception as error:  # Each library raises many kinds.
@@ -26,22 +27,19 @@ def typed_rows(path: Place, kind: str, what: str) -> list[tuple[int, list[str]]]
         raise InputError(f"cannot read the {what} {path} as .{kind}: {cause}.") from error
 
 
-def _text(value: Any) -> str:
+def as_cell(value: Any) -> str:
+    """A value as the text that a CSV would hold."""
     if isinstance(value, list):
-        return "\n".join(filter(None, map(_text, value)))
+        return "\n".join(filter(None, map(as_cell, value)))
     if isinstance(value, dict):
-        return json.dumps({key: _text(own) for key, own in value.items()}, ensure_ascii=False)
+        return json.dumps({key: as_cell(own) for key, own in value.items()}, ensure_ascii=False)
     if isinstance(value, bytes):
         raise ValueError("it holds bytes. Save images as files, and give their paths as text")
     return "" if value is None or value != value else str(value).strip()
 
 
 def _of_parquet(path: Place, what: str) -> _Rows:
-    import pyarrow.parquet as pq
-
-    file = pq.ParquetFile(io.BytesIO(read_bytes(path, what)))
-    limits.within(file.metadata.num_rows * file.metadata.num_columns, limits.TEXT_BYTES, "cells", path)
-    table = file.read()
+    table = plain_columns(path)
     # pandas stores an unnamed index last. In its CSV that comes first, under no name.
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     columns = sorted(zip(names, table.columns, strict=True), key=lambda pair: bool(pair[0]))
@@ -76,7 +74,7 @@ def _of_workbook(path: Place, what: str) -> _Rows:
     def filled(sheet: Any) -> _Rows:
         sheet.reset_dimensions()  # Some programs state a wrong size, at which reading would stop.
         rows: Iterable[Sequence[Any]] = sheet.iter_rows(values_only=True)
-        return [(line, values) for line, values in enumerate(rows, 1) if any(map(_text, values))]
+        return [(line, values) for line, values in enumerate(rows, 1) if any(map(as_cell, values))]
 
     data = io.BytesIO(read_bytes(path, what))
     limits.within(sum(part.file_size for part in zipfile.ZipFile(data).infolist()), limits.MEMBER_BYTES, "bytes", path)

@@ -15,7 +15,7 @@ from workloads.datasets.listings import SPLIT_NAMES, SPLITS, ListedImage, Listin
 from workloads.parsing import tars
 from workloads.parsing.documents import whole_number
 from workloads.parsing.text_files import decoded, read_text
-from workloads.sources.given_splits import given_splits
+from workloads.sources.given_splits import given_splits, marks_a_split, splits_in
 from workloads.sources.hints import Hints, column_key
 from workloads.sources.labels import Sheet, class_column, joined, labelled, only, sheet_of, with_class_names
 from workloads.storage import Home, Place, Value, named, scan, storage
@@ -25,6 +25,8 @@ SUFFIXES = (".tar", ".tar.gz", ".tgz")
 CLASS_NAMES = "classnames.txt"
 _LABEL_KEYS = ("class", "class name", "classname", "category", "label", "cls")
 _MOST_LABEL_BYTES = 2**20
+_INDEX_REVISION = 2
+"""Raised when an index keeps more of a sample, so that cached ones are made again."""
 _MEMBER, _CLS = ".member", ".cls"
 _Image = tuple[str, int, int]
 """A member's name, and where its bytes start and how many they are."""
@@ -39,6 +41,8 @@ def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place
     """List the images in shards. Their own `classnames.txt` wins over `class_list`, which may be the bank's."""
     folders = (root, root.parent) if root.name.lower() in SPLIT_NAMES else (root,)
     class_list = next((folder / CLASS_NAMES for folder in folders if (folder / CLASS_NAMES).is_file()), class_list)
+    if hints.columns.of_classes and hints.trains:
+        raise InputError(f"{root} holds shards, whose class is under one key. Name that as `columns.class`.")
     _check_counts(root, files)
     indexes = {file: samples for file in files if (samples := _index(home, root / file, hints).samples)}
     if not indexes:
@@ -48,16 +52,22 @@ def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place
     rows, others = only(sheet, kept)
     numbers = sorted({row.label for row in rows if re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.0+)?", row.label)})
     rows, first = with_class_names(rows, numbers, class_list, hints)
+    spans = np.array([image[1:] for samples in indexes.values() for image, _ in samples])[kept]
+    return replace(listing_within(root, Sheet(rows, others), spans, hints), first_number=first, notes=notes)
+
+
+def listing_within(root: Place, sheet: Sheet, spans: np.ndarray, hints: Hints) -> Listing:
+    """The listing of images that lie inside their rows' holders. `spans` has each one's start and size there."""
+    rows, others = sheet
     splits, origin = given_splits(root, rows, others, [row.image for row in rows], hints)
     order = sorted(range(len(rows)), key=lambda row: SPLITS.index(splits[row]))
     images = [
         ListedImage(split, row.label, f"{split}/{row.label}/{row.holder}-{row.image}", row.holder)
         for split, row in ((splits[place], rows[place]) for place in order)
     ]
-    spans = np.array([image[1:] for samples in indexes.values() for image, _ in samples])[kept][order]
     listing = listing_of(root, checked_classes(root, images, hints.trains), images)
-    listing = replace(listing, sizes=spans[:, 1], starts=spans[:, 0], split_origin=origin, first_number=first)
-    return replace(listing, groups=np.array([rows[row].group for row in order]) if rows[0].group else None, notes=notes)
+    groups = np.array([rows[row].group for row in order]) if rows[0].group else None
+    return replace(listing, sizes=spans[order, 1], starts=spans[order, 0], split_origin=origin, groups=groups)
 
 
 def _sheet(root: Place, file: str, samples: Sequence[tuple[_Image, dict[str, str]]], hints: Hints) -> Sheet:
@@ -99,7 +109,7 @@ def _check_counts(root: Place, files: Sequence[str]) -> None:
 def _index(home: Home, shard: Place, hints: Hints) -> _Index:
     """The index of a shard's samples. It is cached in the home, since making it reads the whole shard."""
     try:
-        asked = hints.columns.model_dump(), hints.own_splits
+        asked = _INDEX_REVISION, hints.columns.model_dump(), hints.own_splits
         name = f"cache/indexes/{named(shard.name, str(shard), storage(shard).state(), asked)}.json"
         try:
             return home.local.read(name, _Index)
@@ -168,6 +178,11 @@ def _image_of(shard: Place, key: str, images: Sequence[_Image], hints: Hints) ->
     return images[kinds.index(fitting[0])]
 
 
+def _is_split(cell: str, hints: Hints) -> bool:
+    """Whether a value is a split's name, or one word that holds it, as `PublicTest` does."""
+    return bool(hints.split_of(cell) or (cell.isalpha() and splits_in(cell, hints)))
+
+
 def _facts(shard: Place, name: str, content: IO[bytes], hints: Hints) -> dict[str, str]:
     """What a `.cls` or `.json` says that may be a class, a split or a group, by `column_key`."""
     text = decoded(content.read(_MOST_LABEL_BYTES), f"{name!r} in {shard}").strip()
@@ -182,7 +197,7 @@ def _facts(shard: Place, name: str, content: IO[bytes], hints: Hints) -> dict[st
         if key in (_CLS, *_LABEL_KEYS):
             wanted = value is None or type(value) in (str, int, float)
         else:
-            wanted = key in named or key == "split" or (isinstance(value, str) and bool(hints.split_of(value)))
+            wanted = key in named or (isinstance(value, str | int) and (marks_a_split(key) or _is_split(cell, hints)))
         if wanted:
             facts[key] = cell
     return facts

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cbm.errors import InputError, listed
-from search_spaces.datasets import Columns, Splits
+from search_spaces.datasets import ClassFolders, Columns, Splits
 from workloads.datasets.listings import SPLIT_NAMES
 from workloads.parsing.documents import whole_number
 
@@ -33,6 +33,7 @@ class Row(NamedTuple):
 class Hints:
     columns: Columns = field(default_factory=Columns)
     splits: Splits = field(default_factory=Splits)
+    class_folders: ClassFolders = None
     trains: bool = True
     """If not, the source may have any splits, only some of the classes, and other columns than those named."""
     first_number: int | None = None
@@ -48,7 +49,7 @@ class Hints:
 
     def column(self, role: str, origin: object, cells: Cells) -> str | None:
         """The column that the study names for a role, if it does."""
-        if not (name := self.columns.model_dump()[role]):
+        if not isinstance(name := self.columns.model_dump()[role], str):
             return None
         if column_key(name) not in cells and self.trains:
             raise InputError(f"{origin} has no {name!r}, which `columns.{role}` names. It has {listed(list(cells))}.")

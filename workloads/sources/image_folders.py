@@ -1,10 +1,11 @@
 """Listing a folder of images: `<split>/<class>/<image>`, or `<class>/<image>`."""
 
 import logging
+from collections import defaultdict
 from dataclasses import replace
 
 from cbm.errors import InputError, listed
-from workloads.datasets.images import EXTENSIONS, is_image
+from workloads.datasets.image_files import images_under, warn_of_others
 from workloads.datasets.listings import (
     SPLIT_NAMES,
     UNSPLIT,
@@ -14,7 +15,8 @@ from workloads.datasets.listings import (
     checked_classes,
     listing_of,
 )
-from workloads.parsing.file_trees import check_links, walk
+from workloads.parsing.file_trees import check_links
+from workloads.sources.folder_classes import classes_of
 from workloads.sources.hints import Hints
 from workloads.sources.labels import one_spelling
 from workloads.storage import Place, scan
@@ -45,37 +47,44 @@ def subfolders(folder: Place) -> list[str]:
 def list_images(root: Place, trains: bool = True, hints: Hints | None = None) -> Listing:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. {_LAYOUTS}")
-    strays: list[str] = []
-    with reading():
-        folders = _split_folders(root, replace(hints or Hints(), trains=trains))
-        if trains and not {*folders.values()} & {"train", UNSPLIT}:
-            raise InputError(f"{root} has no train folder. {_LAYOUTS}")
-        by_folder = {folder: _classes(root, folder, strays) for folder in folders}
-    names, given = one_spelling(name for by_class in by_folder.values() for name in by_class), []
-    for folder, by_class in by_folder.items():
-        if not any(by_class.values()):
-            raise InputError(f"{root / folder} holds no image. {_LAYOUTS}")
-        split = folders[folder]
-        top = folder if SPLIT_NAMES.get(folder[:-1].lower(), UNSPLIT) == split else f"{split}/"
-        for name, files in by_class.items():
-            given += [ListedImage(split, names[name], top, f"{folder}{name}/{file}") for file in files]
+    hints = replace(hints or Hints(), trains=trains)
+    tops = _split_folders(root, hints)
+    if trains and not {*tops.values()} & {"train", UNSPLIT}:
+        raise InputError(f"{root} has no train folder. {_LAYOUTS}")
+    by_folder, strays, empty = defaultdict[tuple[str, str], list[str]](list), list[str](), set[str]()
+    for top in tops:
+        files, others = images_under(root / top)
+        if not files:
+            raise InputError(f"{root / top} holds no image. {_LAYOUTS}")
+        for file in files:
+            if "/" not in file:
+                raise InputError(f"{root / top / file} is in no class's folder. {_LAYOUTS}")
+            _check_name(root, top + file)
+            by_folder[top, file.rpartition("/")[0]].append(top + file)
+        strays += [top + file for file in others if "/" in file]
+        empty |= {*subfolders(root / top)} - {file.partition("/")[0] for file in files}
+    class_of = classes_of(root, dict.fromkeys(folder for _, folder in by_folder), hints)
+    names, given = one_spelling([*class_of.values(), *empty]), []
+    for (top, folder), files in by_folder.items():
+        split = tops[top]
+        start = top if SPLIT_NAMES.get(top[:-1].lower(), UNSPLIT) == split else f"{split}/"
+        given += [ListedImage(split, names[class_of[folder]], start, file) for file in files]
     images = [image for _, image in as_in_folders(given)]
     classes, notes = checked_classes(root, images, trains), []
     if strays:
-        log.warning("Left out, as not %s files: %s.", ", ".join(EXTENSIONS), listed([str(root / s) for s in strays], 3))
+        warn_of_others(root, strays)
         notes.append(f"Files that were skipped, as in no format that is read: {len(strays):,} ({listed(strays, 3)}).")
-    if empty := sorted(set(names.values()) - set(classes)):
-        log.warning("%s has no image of %s, which is left out.", root, listed(empty))
-        notes.append(f"Class folders that were left out, since they hold no image: {listed(empty)}.")
+    filled = {folder.partition("/")[0] for folder in class_of}
+    if left_out := sorted({names[name] for name in empty - filled} - set(classes)):
+        log.warning("%s has no image of %s, which is left out.", root, listed(left_out))
+        notes.append(f"Class folders that were left out, since they hold no image: {listed(left_out)}.")
     return replace(listing_of(root, classes, images), notes=tuple(notes))
 
 
 def list_pool(root: Place) -> Listing:
     """List the unlabelled images under a folder, however its subfolders are arranged."""
-    files = []
-    for folder, names in walk(root):
-        check_links(root / folder, [name for name in names if not is_image(name)])
-        files += [folder + name for name in names if is_image(name)]
+    files, others = images_under(root)
+    warn_of_others(root, others)
     if len(files) < 2:
         raise InputError(f"{root} holds {len(files)} images. Give a folder of unlabelled ones.")
     return listing_of(root, ("pool",), (ListedImage(UNSPLIT, "pool", f"pool/{file}", file) for file in files))
@@ -89,8 +98,6 @@ def _split_folders(root: Place, hints: Hints) -> dict[str, str]:
     if not has_split_folders(root, hints):
         if named and len(named) == len(folders):
             raise InputError(f"the splits of {root} hold no class folders. {_LAYOUTS}")
-        if hints.own_splits and hints.trains:
-            raise InputError(f"{root} has no folder of classes that `splits` names. {_LAYOUTS}")
         return {"": UNSPLIT}
     if others := [name for name in folders if name not in named]:
         raise InputError(f"{root} holds {listed(others)} beside its splits. {_NAME_THEM} Otherwise move it.")
@@ -100,26 +107,13 @@ def _split_folders(root: Place, hints: Hints) -> dict[str, str]:
     return {f"{name}/": split for name, split in named.items()}
 
 
-def _classes(root: Place, top: str, strays: list[str]) -> dict[str, list[str]]:
-    folder = root / top
-    if loose := [name for name, is_class in _entries(folder).items() if not is_class and is_image(name)]:
-        raise InputError(f"{folder / loose[0]} is in no class's folder. {_LAYOUTS}")
-    by_class: dict[str, list[str]] = {name: [] for name in subfolders(folder)}
-    for name, files in by_class.items():
-        for inner, is_folder in _entries(folder / name).items():
-            if is_folder:
-                remedy = _LAYOUTS if top else f"{_LAYOUTS} {_NAME_THEM}"
-                raise InputError(f"{folder / name / inner} is a folder where only images should be. {remedy}")
-            if is_image(inner):
-                files.append(inner)
-            elif inner.lower() not in ("thumbs.db", "desktop.ini"):
-                strays.append(f"{top}{name}/{inner}")
-    return by_class
-
-
 def _entries(folder: Place) -> dict[str, bool]:
     entries = scan(folder)
     for name in entries:
-        if name != name.encode(errors="replace").decode():
-            raise InputError(f"the name {str(folder / name)!a} is not UTF-8. Rename it.")
+        _check_name(folder, name)
     return entries
+
+
+def _check_name(folder: Place, name: str) -> None:
+    if name != name.encode(errors="replace").decode():
+        raise InputError(f"the name {str(folder / name)!a} is not UTF-8. Rename it.")

@@ -10,15 +10,19 @@ import numpy as np
 
 from cbm.errors import Damaged, InputError, listed
 from search_spaces.datasets import Columns
+from workloads.datasets.image_files import images_under
 from workloads.datasets.images import MOST_PIXELS, decode, is_image
-from workloads.datasets.listings import UNSPLIT, Listing
+from workloads.datasets.listings import UNSPLIT, Listing, with_splits
 from workloads.datasets.manifests import cut_into_shards
 from workloads.parsing.file_trees import check_links, walk
 from workloads.parsing.patterns import expand, is_pattern
+from workloads.sources.embedded_images import embeds_images, list_embedded
 from workloads.sources.external_shards import CLASS_NAMES, SUFFIXES, list_shards
+from workloads.sources.given_splits import splits_of_paths
 from workloads.sources.hints import Hints, pair_up
 from workloads.sources.image_folders import list_images, subfolders
 from workloads.sources.label_tables import is_label_table, list_tables
+from workloads.sources.split_lists import LIST_FOLDERS, with_listed_splits
 from workloads.storage import Home, Place, Value, named, scan
 
 log = logging.getLogger(__name__)
@@ -42,13 +46,19 @@ def list_given(
     """List any kind of source. One that nothing `trains` on may have any splits, and only some of the classes."""
     hints = replace(hints or Hints(), trains=trains)
     if given.is_dir():
-        if shards := _shards_in(given):
+        files = _files_unless_images(given)
+        if shards := [file for file in files if file.lower().endswith(SUFFIXES)]:
             return list_shards(home, given, shards, class_list, hints)
-        return _list_folder(_unwrapped(given, hints), class_list, hints)
+        if embedding := [file for file in files if embeds_images(given / file)]:
+            return list_embedded(home, given, embedding, class_list, hints)
+        return list_folder(given, class_list, hints)
     folder, files = expand(given)
-    tables = [file for file in files if is_label_table(folder / file)]
-    if tables == files:
-        return list_tables(folder, files, images or folder, class_list, hints)
+    files = [file for file in files if folder / file != class_list] or files
+    if all(is_label_table(folder / file) for file in files):
+        if embeds_images(folder / files[0]):
+            return list_embedded(home, folder, files, class_list, hints)
+        listing = list_tables(folder, files, images or folder, class_list, hints)
+        return with_listed_splits(listing, folder, hints, [folder / file for file in files])
     if shards := [file for file in files if file.lower().endswith(SUFFIXES)]:
         return list_shards(home, folder, shards, class_list, hints)
     if given.exists() or is_pattern(given):
@@ -56,8 +66,26 @@ def list_given(
     return list_images(given, trains)
 
 
-def _shards_in(root: Place) -> list[str]:
-    """The tar files under a folder. Empty if a subfolder has images, which were then unpacked from those tars."""
+def list_folder(given: Place, class_list: Place | None, hints: Hints) -> Listing:
+    """List a folder of images, with the split that its folders, its files' names or lists beside it give."""
+    root = _unwrapped(given, hints)
+    listing, tables = _list_labelled(root, class_list, hints)
+    if not hints.trains or tables:
+        return with_listed_splits(listing, root, hints, [root / table for table in tables])
+    if hints.columns.split is False:
+        return with_splits(listing, [UNSPLIT] * len(listing.paths), "") if UNSPLIT not in listing.splits else listing
+    if UNSPLIT in listing.splits:
+        labels = [listing.classes[label] for label in listing.labels]
+        splits, origin = splits_of_paths(root, listing.files, labels, hints)
+        listing = with_splits(listing, splits, origin) if origin else listing
+    listing = with_listed_splits(listing, given, hints)
+    if hints.own_splits and UNSPLIT in listing.splits:
+        raise InputError(f"{root} has no folder of classes that `splits` names, and no such list of images.")
+    return listing
+
+
+def _files_unless_images(root: Place) -> list[str]:
+    """The files under a folder. Empty if a subfolder has images, which were then unpacked from any archives there."""
     found = {}
     for folder, names in walk(root):
         if folder and any(map(is_image, names)):
@@ -65,12 +93,12 @@ def _shards_in(root: Place) -> list[str]:
         found[folder] = names
     for folder, names in found.items():
         check_links(root / folder, names)
-    return [folder + name for folder, names in found.items() for name in names if name.lower().endswith(SUFFIXES)]
+    return [folder + name for folder, names in found.items() for name in names]
 
 
 def _unwrapped(root: Place, hints: Hints) -> Place:
     """The folder below any single ones that only wrap it, as unpacking an archive leaves them."""
-    inside = subfolders(root)
+    inside = [name for name in subfolders(root) if name.lower() not in LIST_FOLDERS or images_under(root / name)[0]]
     wraps = len(inside) == 1 and not hints.split_of(inside[0]) and not _metadata_in(root)
     wraps = wraps and not any(map(is_image, scan(root)))
     return _unwrapped(root / inside[0], hints) if wraps and subfolders(root / inside[0]) else root
@@ -80,8 +108,8 @@ def _metadata_in(folder: Place) -> list[str]:
     return [name for name in _METADATA if (folder / name).is_file()][:1]
 
 
-def _list_folder(root: Place, class_list: Place | None, hints: Hints) -> Listing:
-    """List class folders, or Hugging Face's image folders, whose labels are in a `metadata` table beside the images."""
+def _list_labelled(root: Place, class_list: Place | None, hints: Hints) -> tuple[Listing, list[str]]:
+    """List class folders, or else Hugging Face's image folders. Also returns the `metadata` tables that gave labels."""
     inside = subfolders(root)
     of_splits = {name: _metadata_in(root / name) for name in inside} if any(map(hints.split_of, inside)) else {}
     tables = _metadata_in(root) or [f"{name}/{own[0]}" for name, own in of_splits.items() if own]
@@ -94,15 +122,16 @@ def _list_folder(root: Place, class_list: Place | None, hints: Hints) -> Listing
         return list_tables(root, tables, root, class_list, hints)
 
     if hints.trains and hints.columns != Columns():
-        if not tables:
+        if tables:
+            return by_tables(), tables
+        if hints.columns != Columns(split=False):
             raise InputError(f"{root} has class folders and no table, so `columns` cannot apply. Give a table.")
-        return by_tables()
     try:
         listing = list_images(root, hints.trains, hints)
     except InputError:
         if not tables:
             raise
-        return by_tables()
+        return by_tables(), tables
     other = None
     with suppress(InputError):  # Beside class folders, the tables may hold only captions.
         other = by_tables() if tables else None
@@ -111,7 +140,7 @@ def _list_folder(root: Place, class_list: Place | None, hints: Hints) -> Listing
             f"{root}: {tables[0]} gives other classes or splits than the folders do. To use it, name its labels' "
             "column as `columns.class`. To use the folders, rename it."
         )
-    return listing
+    return listing, []
 
 
 def _agrees(table: Listing, folders: Listing) -> bool:

@@ -1,53 +1,32 @@
-"""Listing images from tables of paths and labels, and from CoOp's split files."""
+"""Listing images from tables and lists of paths and labels, and from CoOp's split files."""
 
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from cbm.errors import InputError
 from workloads.datasets.listings import UNSPLIT, ListedImage, Listing, as_in_folders, checked_classes, listing_of
-from workloads.parsing.class_lists import read_class_list
-from workloads.parsing.class_names import match_names, numbered, squashed
-from workloads.parsing.documents import (
-    CLASS_COLUMNS,
-    IMAGE_COLUMNS,
-    Table,
-    column,
-    is_missing,
-    is_table,
-    parse_nested,
-    read_table,
-    suffix,
-)
+from workloads.parsing.class_names import numbered, squashed
+from workloads.parsing.documents import LIST_SUFFIXES, Table, is_table, parse_nested, read_table, suffix
 from workloads.parsing.text_files import read_text
-from workloads.sources.given_splits import given_splits
-from workloads.sources.hints import Cells, Hints, Row, column_key, integer
-from workloads.sources.labels import (
-    Sheet,
-    class_column,
-    joined,
-    labelled,
-    only,
-    sheet_of,
-    two_class_columns,
-    with_class_names,
-)
+from workloads.sources.folder_classes import classes_of
+from workloads.sources.given_splits import given_splits, splits_in
+from workloads.sources.hints import Hints
+from workloads.sources.labels import Sheet, joined, labelled, only, pointers, sheet_of, with_class_names
+from workloads.sources.table_columns import LABEL, image_table, with_labels
 from workloads.sources.table_images import TableImages
 from workloads.storage import Place
 
-_LABEL_COLUMNS = (*(name for name in CLASS_COLUMNS if name != "name"), "label", "target")
-
 
 def is_label_table(path: Place) -> bool:
-    return is_table(path) or suffix(path) == "json"
+    return is_table(path) or suffix(path) in ("json", *LIST_SUFFIXES)
 
 
 def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: Place | None, hints: Hints) -> Listing:
     """List the images under `root` that tables name, in the order and under the names that a folder would give."""
-    sheet = joined([_sheet(folder, table, class_list is not None, hints) for table in tables])
+    sheet = joined(list(_sheets(folder, tables, root, class_list is not None, hints)))
     if not sheet.rows:
         raise InputError(f"{folder / tables[0]} lists no image.")
     kept, notes = labelled(sheet, class_list, hints)
@@ -59,7 +38,7 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
         if (file := finder.find(row.image, row.where, row.holder.rpartition("/")[0])) in files:
             raise InputError(f"{row.where}: {file} is listed twice. Keep one row for each image.")
         files[file] = None
-    rows, first = with_class_names(rows, _pointers(rows, class_list), class_list, hints)
+    rows, first = with_class_names(rows, pointers(rows, class_list), class_list, hints)
     spellings: dict[str, str] = {}
     for label, where in {row.label: row.where for row in rows}.items():
         if "\0" in label:
@@ -78,54 +57,41 @@ def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: P
     return replace(listing, groups=groups, split_origin=origin, first_number=first, notes=notes)
 
 
-def _pointers(rows: Sequence[Row], class_list: Place | None) -> list[str]:
-    """The labels, if they are numbers that point into the class list. One odd cell must not make names of them all."""
-    labels = sorted({row.label for row in rows})
-    numbers = [label for label in labels if re.fullmatch(r"-?\d[\d.,]*([eE][+-]\d+)?", label)]
-    if not class_list or not numbers:
-        return []
-    odd = next((row for row in rows if integer(row.label) is None), None)
-    if odd is None and not any(label.startswith("-") for label in labels):
-        return labels
-    if len(match_names(numbers, read_class_list(class_list))) == len(numbers):
-        return []
-    if odd:
-        raise InputError(
-            f"{odd.where}: its class is {odd.label!r}, where whole numbers point into {class_list}. Mend it, or list "
-            "it under `columns.missing`."
-        )
-    return labels
+def _sheets(folder: Place, names: Sequence[str], root: Place, has_list: bool, hints: Hints) -> Iterator[Sheet]:
+    """Yield each table's rows. Where no table has labels, the images' folders give them."""
+    tables = [
+        image_table(_coop_table(path), root, hints, "entry")
+        if suffix(path) == "json"
+        else image_table(read_table(path, "table"), root, hints)
+        for path in (folder / name for name in names)
+    ]
+    found = [with_labels(table, has_list, hints) for table in tables]
+    bare = [table for table, (_, label) in zip(tables, found, strict=True) if label is None]
+    if bare and len(bare) < len(tables):
+        raise InputError(f"{bare[0].path} has no labels, as the other tables have. Add them, or leave it out.")
+    class_of = _classes_of_paths(bare[0].path, [p for one in bare for p in one.cells[one.image]], hints) if bare else {}
+    for name, table, (cells, label) in zip(names, tables, found, strict=True):
+        if label is None:
+            cells = {**cells, LABEL: [class_of[path] for path in cells[table.image]]}
+        yield sheet_of(folder, name, table.wheres, cells, table.image, label or LABEL, hints)
 
 
-def _sheet(folder: Place, name: str, has_list: bool, hints: Hints) -> Sheet:
-    path, columns = folder / name, hints.columns
-    images = (*([column_key(columns.image)] if columns.image else []), *IMAGE_COLUMNS)
-    labels = (*([column_key(columns.class_)] if columns.class_ else []), *_LABEL_COLUMNS)
-    whole = read_table(path, "table") if is_table(path) else _coop_table(path)
-    headed = whole.below(lambda header: None not in (column(header, *images), column(header, *labels)))
-    if headed is None:
-        raise InputError(
-            f"{path} needs a header with a `path` or `image_id`, and a `class` or `label`. "
-            "If it has other names for them, give those as `columns: {image: NAME, class: NAME}`."
-        )
-    header, table = headed
-    cells = {key: tuple(own[header.index(key)] for _, own in table.rows) for key in header}
-    image = hints.column("image", path, cells) or header[column(header, *images) or 0]
-    label = hints.column("class", path, cells) or _class_column(path, cells, has_list)
-    cells[label] = tuple(unicodedata.normalize("NFC", cell) for cell in cells[label])
-    unit = "line" if is_table(path) else "entry"
-    return sheet_of(folder, name, [f"{path}, {unit} {line}" for line, _ in table.rows], cells, image, label, hints)
+def _classes_of_paths(origin: Place, paths: Sequence[str], hints: Hints) -> dict[str, str]:
+    """Each path's class, from the folders below those that all paths share or that are splits."""
+    folders = {path: PurePosixPath(path.replace("\\", "/").lstrip("/")).parent.parts for path in paths}
+    distinct, start = set(folders.values()), 0
+    if bare := [path for path, own in folders.items() if not own]:
+        raise InputError(f"{origin} gives {bare[0]!r} no class. Add a column of labels, or list the class folders too.")
 
+    def holds_no_classes(level: set[str]) -> bool:
+        return len(level) == 1 or all(splits_in(name, hints) for name in level)
 
-def _class_column(path: Place, cells: Cells, has_list: bool) -> str:
-    """The column of labels. Of one with names and one with their numbers, it is the first."""
-    present = [name for name in _LABEL_COLUMNS if name in cells]
-    present = [name for name in present if not all(map(is_missing, cells[name]))] or present
-    worded = [name for name in present if any(integer(c) is None and not is_missing(c) for c in cells[name])]
-    rivals = worded or (present if has_list else [])
-    if len({tuple(unicodedata.normalize("NFC", cell) for cell in cells[name]) for name in rivals}) > 1:
-        raise two_class_columns(path, rivals)
-    return class_column(path, cells, list(dict.fromkeys(worded + present)))
+    while min(map(len, distinct), default=0) > start + 1 and holds_no_classes({own[start] for own in distinct}):
+        start += 1
+    class_of = classes_of(origin, sorted({"/".join(own[start:]) for own in distinct}), hints)
+    if class_of and hints.trains and holds_no_classes({*class_of.values()}):
+        raise InputError(f"{origin} has no labels, and its images are not in class folders. Add a column of labels.")
+    return {path: class_of["/".join(own[start:])] for path, own in folders.items()}
 
 
 def _coop_table(path: Place) -> Table:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cbm.errors import InputError, listed
 from workloads.parsing.class_lists import label_names, read_class_list
+from workloads.parsing.class_names import match_names
 from workloads.parsing.documents import is_missing
 from workloads.parsing.file_trees import plain
 from workloads.sources.given_splits import split_column, split_in_cell
@@ -109,6 +110,25 @@ def labelled(sheet: Sheet, class_list: Place | None, hints: Hints) -> tuple[list
 def only(sheet: Sheet, places: Sequence[int]) -> Sheet:
     others = {name: [own[place] for place in places] for name, own in sheet.others.items()}
     return Sheet([sheet.rows[place] for place in places], others)
+
+
+def pointers(rows: Sequence[Row], class_list: Place | None) -> list[str]:
+    """The labels, if they are numbers that point into the class list. One odd cell must not make names of them all."""
+    labels = sorted({row.label for row in rows})
+    numbers = [label for label in labels if re.fullmatch(r"-?\d[\d.,]*([eE][+-]\d+)?", label)]
+    if not class_list or not numbers:
+        return []
+    odd = next((row for row in rows if integer(row.label) is None), None)
+    if odd is None and not any(label.startswith("-") for label in labels):
+        return labels
+    if len(match_names(numbers, read_class_list(class_list))) == len(numbers):
+        return []
+    if odd:
+        raise InputError(
+            f"{odd.where}: its class is {odd.label!r}, where whole numbers point into {class_list}. Mend it, or list "
+            "it under `columns.missing`."
+        )
+    return labels
 
 
 def with_class_names(

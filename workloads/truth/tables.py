@@ -19,6 +19,7 @@ from workloads.parsing.documents import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
     SPLIT_COLUMNS,
+    YES_OR_NO,
     Table,
     column,
     is_missing,
@@ -32,12 +33,10 @@ log = logging.getLogger(__name__)
 _CONCEPT_COLUMNS = ("concept", "attribute", "concept name", "attribute name")
 _VALUE_COLUMNS = ("value", "present", "is present", "label")
 _NOT_CONCEPTS = {"", "id", "index", "label", "target", "unnamed: 0", *IMAGE_COLUMNS, *CLASS_COLUMNS, *SPLIT_COLUMNS}
-_NOT_CONCEPTS |= {"comment", "comments", "note", "notes", "remark", "remarks", "fold"}
+_NOT_CONCEPTS |= {"comment", "comments", "note", "notes", "remark", "remarks", "fold", "kfold"}
 _NOT_CONCEPTS |= {
     f"is {split}{own}" for split in ("train", "training", "val", "test") for own in ("", " img", " image")
 }
-_WORDS = {"yes": 1, "y": 1, "true": 1, "present": 1, "no": 0, "n": 0, "false": 0, "absent": 0}
-_WORDS |= dict.fromkeys("x✓✔", 1)
 _UNSURE = ("unknown", "unsure", "uncertain", "not visible", "not sure")
 _MOST_CATEGORIES = 50
 
@@ -77,7 +76,7 @@ def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str]
     }
     values = {cell.casefold() for cells in columns.values() for cell in {*cells.values()}}
     # Some tables, as CelebA's, have 1 and -1.
-    absent = 0 if any(_WORDS.get(cell, _number(cell)) == 0 for cell in values) else -1
+    absent = 0 if any(YES_OR_NO.get(cell, _number(cell)) == 0 for cell in values) else -1
     concepts: dict[str, np.ndarray] = {}
     for name, cells in columns.items():
         for concept, labels in _concepts(given, name, list(cells.values()), absent):
@@ -94,7 +93,7 @@ def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str]
 
 def _names_classes_or_splits(cells: set[str], classes: Sequence[str]) -> bool:
     words = sorted({cell.casefold() for cell in cells})
-    if len(words) < 2 or any(word in _WORDS or _number(word) is not None for word in words):
+    if len(words) < 2 or any(word in YES_OR_NO or _number(word) is not None for word in words):
         return False
     # A table may cover more classes than the dataset has.
     matched = len(match_names(words, classes))
@@ -125,10 +124,10 @@ def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> It
     """The concepts of one column, each with its label for every cell."""
     spellings = {cell: _plain(cell).casefold() for cell in dict.fromkeys(cells)}
     numbers: dict[float | None, int] = {1: 1, absent: 0}
-    marks = {cell: _WORDS.get(word, numbers.get(_number(word))) for cell, word in spellings.items()}
+    marks = {cell: YES_OR_NO.get(word, numbers.get(_number(word))) for cell, word in spellings.items()}
     categories = sorted({*spellings.values()})
     if None not in marks.values():
-        yield name, [marks[cell] or 0 for cell in cells]
+        yield name, [int(marks[cell] or 0) for cell in cells]
     elif any(_number(cell) is not None for cell in marks) or {0, 1} <= {*marks.values()}:
         raise InputError(
             f"{origin}: {name!r} holds {listed([cell for cell in marks if marks[cell] is None], 3)}. "
@@ -149,7 +148,7 @@ def read_points(points: Place, parts: Place) -> PointTable:
         _refuse_doubtful_commas(table, places[2:])
         for line, cells in table.rows:
             image, part, *given = (cells[place] for place in places)
-            hidden = visible is not None and _WORDS.get(cells[visible].casefold(), _number(cells[visible])) == 0
+            hidden = visible is not None and YES_OR_NO.get(cells[visible].casefold(), _number(cells[visible])) == 0
             if hidden or all(map(is_missing, given)):
                 continue
             x, y = map(_number, given)

@@ -111,7 +111,8 @@ def test_a_bank_reads_the_same_however_it_was_typed_or_saved(tmp_path, name, tex
 
 
 @pytest.mark.parametrize(
-    ("concept", "encoding"), [("мягкая шерсть", "cp1251"), ("café fur", "cp1252"), ("café", "mac-roman"), ("毛", "gbk")]
+    ("concept", "encoding"),
+    [("мягкая шерсть", "cp1251"), ("café fur", "cp1252"), ("café", "mac-roman"), ("柔软", "gbk")],
 )
 def test_a_bank_that_is_not_unicode_is_refused_with_its_line_and_the_remedy(tmp_path, concept, encoding):
     (tmp_path / "b.txt").write_bytes(f"fur\r\n{concept}".encode(encoding))

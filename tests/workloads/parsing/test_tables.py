@@ -58,10 +58,9 @@ def test_a_broken_table_is_refused_with_its_cause(tmp_path, name, content, cause
         cells(tmp_path / name)
 
 
-def test_images_inside_a_table_are_refused(tmp_path):
-    pd.DataFrame({"image": [{"bytes": b"\x89PNG", "path": "a.png"}]}).to_parquet(tmp_path / "t.parquet")
-    with pytest.raises(InputError, match="Save images as files"):
-        cells(tmp_path / "t.parquet")
+def test_images_inside_a_table_are_read_as_their_paths(tmp_path):
+    pd.DataFrame({"image": [{"bytes": b"\x89PNG", "path": "a.png"}], "red": [1]}).to_parquet(tmp_path / "t.parquet")
+    assert cells(tmp_path / "t.parquet") == [["image", "red"], ["a.png", "1"]]
 
 
 def test_no_sheet_is_picked_from_several(tmp_path):
