@@ -176,8 +176,9 @@ def checked_classes(origin: Place, images: Sequence[ListedImage], trains: bool =
     if len(classes) < 2:
         raise InputError(f"{origin} needs training images of two or more classes, and has {len(classes)}.")
     limits.within(len(classes), limits.CLASSES, "classes", origin)
-    if alike := [name for name, count in Counter(name.casefold() for name in classes).items() if count > 1]:
-        log.warning("%s has classes that differ only in case, and they are kept apart: %s.", origin, listed(alike))
+    spellings = Counter(name.casefold() for name in classes if len(name) > 1)  # `A` and `a` are two letters.
+    if alike := sorted(name for name in classes if spellings[name.casefold()] > 1):
+        raise InputError(f"{origin} has classes that differ only in case: {listed(alike)}. Join them, or rename one.")
     for split, names in present.items():
         if unknown := sorted(names - classes):
             raise InputError(

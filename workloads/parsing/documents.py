@@ -30,6 +30,8 @@ IMAGE_COLUMNS: tuple[str, ...] = (
 IMAGE_COLUMNS += ("image name", "img", "img name", "img path")
 CLASS_COLUMNS = ("class", "class name", "classname", "classes", "category", "name", "species", "dx")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+ASIDE_COLUMNS = ("", "id", "index", "unnamed: 0", "comment", "comments", "note", "notes", "remark", "remarks")
+"""The columns that number the rows or remark on them."""
 LIST_SUFFIXES = ("txt", "list", "lst")
 NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)? ?%?", re.IGNORECASE)
 YES_OR_NO = dict.fromkeys(("yes", "y", "true", "present", "x", "✓", "✔"), True)
@@ -99,7 +101,7 @@ class Table:
         ]
         if not candidates:
             named = self._with_image_heading()
-            return named and named.below(is_header)
+            return named.below(is_header) if named else None
         _, place, header = max(candidates)
         own = self.rows[-place][1]
         rows = [(line, cells) for line, cells in self.rows[1 - place :] if cells != own]

@@ -1,1 +1,1 @@
-"""Listing a user's images from folders, tables or WebDataset shards."""
+"""Listing a user's images from folders, tables, lists, Parquet files or WebDataset shards."""

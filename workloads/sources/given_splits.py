@@ -137,10 +137,9 @@ def _refuse_merging(
     """Refuse a test or validation split that a column or folders divide, as into `PublicTest` and `PrivateTest`."""
     for what, values in candidates if {"val", "test"} & {*splits} else ():
         for split in ("val", "test"):
-            own = [value for value, its in zip(values, splits, strict=True) if its == split]
-            names = sorted({*own})
+            names = sorted({value for value, its in zip(values, splits, strict=True) if its == split})
             # One name for each image is an id, as `test_17` is.
-            if len(names) > _MOST_VALUES or len(names) == len(own) or all(map(hints.split_of, names)):
+            if len(names) > _MOST_VALUES or all(map(hints.split_of, names)) or len({*values}) == len(values):
                 continue
             if all(splits_in(name, hints) == {split} for name in names):
                 _refuse_several(origin, split, what, names, hints.trains or "train" in splits)
@@ -150,7 +149,7 @@ def _refuse_several(origin: object, split: str, what: str, names: Sequence[str],
     if len(names) > 1 and matters:
         raise InputError(
             f"{origin} has several {split} sets in {what}: {listed(names)}. Say which is which, as in `splits: "
-            f"{{val: {names[0]}, test: {names[1]}}}`, list them under one split to join them, or leave one out."
+            f"{{val: NAME, test: NAME}}`, list them under one split to join them, or leave one out."
         )
 
 

@@ -32,7 +32,9 @@ _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 def is_no_archive(given: Place) -> bool:
     """Whether a source is surely tables or shards, and so no publisher's archive even under a catalog name."""
-    return is_pattern(given) or is_label_table(given) or (given.is_dir() and (given / CLASS_NAMES).is_file())
+    if not given.is_dir():
+        return is_pattern(given) or is_label_table(given)
+    return (given / CLASS_NAMES).is_file() or any(embeds_images(given / file) for file in _files_unless_images(given))
 
 
 def list_given(

@@ -52,7 +52,7 @@ def with_listed_splits(listing: Listing, given: Place, hints: Hints, tables: Seq
 
 
 def _applied(listing: Listing, lists: list[_List], compares_labels: bool) -> Listing:
-    if not lists:
+    if not any(UNSPLIT in listing.splits or one.splits == {"val"} for one in lists):
         return listing
     rows = rows_named(listing, [name for one in lists for name in one.names])
     rows_of = np.split(rows, np.cumsum([len(one.names) for one in lists])[:-1])
@@ -82,7 +82,7 @@ def _applied(listing: Listing, lists: list[_List], compares_labels: bool) -> Lis
     splits = [side[row] for row in range(len(listing.paths))]
     if UNSPLIT not in listing.splits and ((np.array(splits) == "test") != (listing.splits == "test")).any():
         raise InputError(f"{names} give another test split than the source does.")
-    absent = list(dict.fromkeys(one.names[place] for one, own in found for place in np.flatnonzero(own < 0)))
+    absent = list(dict.fromkeys(one.names[place] for one, own in found for place in np.flatnonzero(own < 0).tolist()))
     note = f"Images that the split's lists name and the source lacks: {len(absent):,} ({listed(absent, 3)})."
     return with_splits(listing, splits, names, (note,) if absent else ())
 

@@ -2,13 +2,23 @@
 
 import itertools
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cbm.errors import InputError, listed
 from workloads.datasets.images import is_image
 from workloads.datasets.listings import SPLIT_NAMES
-from workloads.parsing.documents import CLASS_COLUMNS, IMAGE_COLUMNS, NUMBER, Table, column, flag, is_missing
+from workloads.parsing.documents import (
+    ASIDE_COLUMNS,
+    CLASS_COLUMNS,
+    IMAGE_COLUMNS,
+    NUMBER,
+    Table,
+    column,
+    flag,
+    is_missing,
+)
 from workloads.sources.given_splits import marks_a_split, split_column
 from workloads.sources.hints import Cells, Hints, column_key, integer
 from workloads.sources.labels import class_column, two_class_columns
@@ -17,7 +27,6 @@ from workloads.storage import Place
 LABEL = ".label"
 """The key of labels that are in no single column."""
 _LABEL_COLUMNS = (*(name for name in CLASS_COLUMNS if name != "name"), "label", "target")
-_INDEX_COLUMNS = ("", "unnamed: 0", "index", "id")
 _NAME_THEM = "If it has other names for them, give those as `columns: {image: NAME, class: NAME}`"
 
 
@@ -72,7 +81,7 @@ def with_labels(table: ImageTable, has_list: bool, hints: Hints) -> tuple[Cells,
     if not label and not of_classes and cells.keys() & _LABEL_COLUMNS:
         label = _class_column(path, cells, has_list)
     if not label and not of_classes:
-        roles = [table.image, *(hints.column(role, path, cells) for role in ("group", "split")), *_INDEX_COLUMNS]
+        roles = [table.image, *(hints.column(role, path, cells) for role in ("group", "split")), *ASIDE_COLUMNS]
         roles.append(split_column(path, cells, roles, hints))
         # A class may be called "train".
         free = [name for name in cells if name not in roles and (name in SPLIT_NAMES or not marks_a_split(name))]
@@ -85,7 +94,7 @@ def with_labels(table: ImageTable, has_list: bool, hints: Hints) -> tuple[Cells,
             )
         if not table.headings:
             label = free[0]
-        elif len(free) > 1 and not {*free} <= {*SPLIT_NAMES} and all(_are_flags(cells[name]) for name in free):
+        elif len(free) > 1 and not {*free} <= {*SPLIT_NAMES} and all(_is_of_flags(cells[name]) for name in free):
             of_classes = free
         else:
             raise InputError(
@@ -155,15 +164,20 @@ def _class_column(path: Place, cells: Cells, has_list: bool) -> str:
     return class_column(path, cells, list(dict.fromkeys(worded + present)))
 
 
-def _are_flags(cells: Sequence[str]) -> bool:
-    return all(not cell or flag(cell) is not None for cell in set(cells))
+def _is_flag(cell: str) -> bool:
+    return not cell or flag(cell) is not None
+
+
+def _is_of_flags(cells: Sequence[str]) -> bool:
+    """Whether most of a column's cells are flags. An odd one is then refused by its line."""
+    return 2 * sum(count for cell, count in Counter(cells).items() if _is_flag(cell)) > len(cells)
 
 
 def _marked_classes(table: ImageTable, names: Sequence[str], hints: Hints) -> list[str]:
     """Each row's class, which is the heading of the one column that has a 1. An unmarked row may be left out."""
     labels, may_lack = [], "" in (hints.columns.missing or ())
     for where, *cells in zip(table.wheres, *(table.cells[name] for name in names), strict=True):
-        if not _are_flags(cells):
+        if not all(map(_is_flag, cells)):
             raise InputError(f"{where}: the classes' columns hold {listed(cells)}. Give 1 or 0 in each.")
         marked = [table.headings.get(name, name) for name, cell in zip(names, cells, strict=True) if flag(cell)]
         if len(marked) > 1:

@@ -16,6 +16,7 @@ from cbm.errors import InputError, listed
 from workloads.datasets.listings import SPLIT_NAMES
 from workloads.parsing.class_names import match_names
 from workloads.parsing.documents import (
+    ASIDE_COLUMNS,
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
     SPLIT_COLUMNS,
@@ -32,8 +33,7 @@ log = logging.getLogger(__name__)
 
 _CONCEPT_COLUMNS = ("concept", "attribute", "concept name", "attribute name")
 _VALUE_COLUMNS = ("value", "present", "is present", "label")
-_NOT_CONCEPTS = {"", "id", "index", "label", "target", "unnamed: 0", *IMAGE_COLUMNS, *CLASS_COLUMNS, *SPLIT_COLUMNS}
-_NOT_CONCEPTS |= {"comment", "comments", "note", "notes", "remark", "remarks", "fold", "kfold"}
+_NOT_CONCEPTS = {"label", "target", "fold", "kfold", *ASIDE_COLUMNS, *IMAGE_COLUMNS, *CLASS_COLUMNS, *SPLIT_COLUMNS}
 _NOT_CONCEPTS |= {
     f"is {split}{own}" for split in ("train", "training", "val", "test") for own in ("", " img", " image")
 }

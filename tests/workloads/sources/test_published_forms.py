@@ -14,7 +14,8 @@ from search_spaces import limits
 from workloads.datasets.manifests import pack
 from workloads.datasets.shards import read_shard
 from workloads.parsing.class_names import match_names, spoken
-from workloads.storage import Home
+from workloads.sources.image_sources import list_given
+from workloads.storage import Home, place, source
 from workloads.truth.tables import read_labels
 
 PETS = {f"img/scan {s}{n}.png": (split, ("cat", "dog")[n]) for s, split in enumerate(THREE) for n in range(2)}
@@ -34,8 +35,8 @@ def embedded(texts, paths=False):
 
 
 @pytest.mark.parametrize("paths", [False, True])
-@pytest.mark.parametrize("source", ["hub", "hub/data/*.parquet"])
-def test_parquet_files_of_the_hub(tmp_path, source, paths):
+@pytest.mark.parametrize("given", ["hub", "hub/data/*.parquet"])
+def test_parquet_files_of_the_hub(tmp_path, given, paths):
     truth = {}
     for split, word in zip(THREE, ("train", "validation", "test"), strict=True):
         for part, mark in enumerate(("a09b844aa39f2c71", "0c1d2e3f4a5b6c7d")):
@@ -45,8 +46,8 @@ def test_parquet_files_of_the_hub(tmp_path, source, paths):
             write_parquet(file, columns, {"label": ["wren", "robin"]}, row_group_size=100)
             truth |= {text: (split, ("wren", "robin")[n % 2]) for n, text in enumerate(texts)}
     write(tmp_path, ["hub/README.md"])
-    assert read(tmp_path, source) == truth
-    listing, rows = slice_of(tmp_path, source).listing, [149, 3, 3, 70, 120, 99, 100, 151, 0]
+    assert read(tmp_path, given) == truth
+    listing, rows = slice_of(tmp_path, given, name="cifar10").listing, [149, 3, 3, 70, 120, 99, 100, 151, 0]
     assert list(listing.read(rows)) == [list(truth)[row].encode() for row in rows]
 
 
@@ -64,6 +65,18 @@ def test_embedded_images_are_packed_and_joined_to_their_concept_labels(tmp_path,
     assert [sample.image for sample in samples] == [images[n]["bytes"] for s in range(3) for n in range(s, 12, 3)]
     assert samples[0].path == "train/a/t.parquet-0.jpeg"
     assert (part.labels.rows_L.tolist(), part.labels.labels_LK.tolist()) == ([4, 8], [[1], [0]])
+
+
+def test_parquet_files_and_lists_may_be_on_s3(tmp_path, bucket):
+    write_parquet(tmp_path / "t.parquet", {"image": embedded("abcdef"), "label": [*"xyxyxy"]})
+    (place(bucket) / "hub/t.parquet").write_bytes((tmp_path / "t.parquet").read_bytes())
+    listing = list_given(Home(tmp_path / "home"), source(f"{bucket}/hub"), None, None)
+    assert (list(listing.read([1, 4])), listing.labels.tolist()) == ([b"b", b"e"], [0, 1] * 3)
+    files = {f"images/{c}/{n}.png": "x" for c in "xy" for n in "12"}
+    for name, text in (files | {"train.txt": "x/1\ny/1", "test.txt": "x/2\ny/2"}).items():
+        (place(bucket) / f"in/{name}").write_bytes(text.encode())
+    listing = list_given(Home(tmp_path / "home"), source(f"{bucket}/in"), None, None)
+    assert (listing.files[2:], listing.splits[2:].tolist()) == (["x/2.png", "y/2.png"], ["test", "test"])
 
 
 def test_what_a_parquet_file_leaves_open_is_asked_about(tmp_path):
@@ -130,6 +143,7 @@ def test_a_lists_class_is_the_rest_of_its_line_or_else_its_folder(tmp_path, line
         ("a/1.png\na/2.png", "no labels"),
         ("image,MEL,NV\na/1.png,1,1\nb/1.png,0,1", "line 2: it has a 1 under 'MEL', 'NV'"),
         ("image,MEL,NV\na/1.png,1,0\nb/1.png,0,0", "line 3: no class has a 1"),
+        ("image,MEL,NV,notes\na/1.png,1,0,seen\na/2.png,1,0\nb/1.png,NA,1", "line 4: the classes' columns hold 'NA'"),
         ("image,MEL,NV\na/1.png,0.9,0.1\nb/1.png,0,1", r"`columns\.class`"),
         ("image,male,female,finding\na/1.png,1,0,rash\nb/1.png,0,1,mole", r"`columns\.class`"),
         ("image,train,test\na/1.png,1,0\nb/1.png,0,1", r"`columns\.class`"),

@@ -195,6 +195,13 @@ def test_twin_folders_are_one_class_and_added_folders_are_none(tmp_path):
     assert (listing.classes, len(set(listing.paths))) == ((NFC, "robin", "wren "), 15)
 
 
+def test_folders_that_differ_only_in_case_are_refused_unless_they_are_letters(tmp_path):
+    write(tmp_path, [f"{folder}/{n}.png" for folder in ("in/Cat", "in/cat", "abc/A", "abc/a") for n in range(3)])
+    with pytest.raises(InputError, match="differ only in case: 'Cat', 'cat'"):
+        read(tmp_path, "in")
+    assert slice_of(tmp_path, "abc").classes == ("A", "a")
+
+
 def test_a_samples_further_members_are_passed_over(tmp_path):
     def shard(*members):
         write_tar(
