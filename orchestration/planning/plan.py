@@ -60,14 +60,25 @@ class Plan:
         self.cells = sorted(others + new, key=lambda cell: order.index(cell.slice.dataset))
         self.estimates.pop(name, None)
         vars(self).pop("wanted", None)
-        self.manifests = {own: found for own, one in self.listings.items() if (found := find_manifest(self.home, one))}
+        self.manifests = {}
+        for own, listing in self.listings.items():
+            if found := find_manifest(self.home, listing, self.depth_given(own)):
+                self.manifests[own] = found
 
     @property
     def listings(self) -> dict[str, Listing]:
-        """The images of each planned dataset, pool and extra test set."""
+        """The images of each planned dataset, and after those of each pool and extra test set."""
         extras = {extra.title: extra.listing for cell in self.cells for extra in cell.slice.extra_tests}
         pools = {cell.pool: cell.slice.pool for cell in self.cells if cell.pool and cell.slice.pool}
         return {cell.slice.dataset: cell.slice.listing for cell in self.cells} | pools | extras
+
+    def depth_given(self, name: str) -> int | None:
+        """For a pool or an extra test set, its packed dataset's depth, since one model sees the images of both."""
+        for cell in self.cells:
+            if name in (cell.pool, *(extra.title for extra in cell.slice.extra_tests)):
+                manifest = self.manifests.get(cell.slice.dataset)
+                return manifest.depth if manifest else None
+        return None
 
     def find_models(self) -> None:
         """Check the encoders' names and shapes, and look up which models the home knows. Fetches no weights."""

@@ -1,9 +1,12 @@
 """A dataset's split: keeping one that was drawn before, and saying where it came from and what it lacks."""
 
+from functools import partial
+
 import numpy as np
 
 from cbm.errors import listed
 from orchestration.planning.dataset_locations import DatasetLocation
+from orchestration.progress import progress
 from orchestration.search.cells import stored_studies
 from search_spaces.study import Study
 from workloads.datasets.kept_splits import KeptSplit, divided_groups
@@ -27,12 +30,9 @@ def with_kept_split(
             if cell.dataset == location.name or cell.setup.manifest.rpartition("-")[0] == folder
         ]
 
-    # A publisher's images and the built-in ones never change.
-    identity = [dataset.source, dataset.columns.class_, dataset.columns.group]
-    kept = (
-        KeptSplit.of(home, listing, identity, study.seed) if dataset.source and not location.published_split else None
-    )
-    listing, differs = kept.applied(listing, earlier) if kept else (listing, False)
+    kept = KeptSplit.of(home, listing, [dataset.source, dataset.columns.class_, dataset.columns.group], study.seed)
+    comparing = partial(progress, f"Looking for copies in {location.name}", unit="images")
+    listing, differs = kept.applied(listing, earlier, comparing) if kept else (listing, False)
     drawn = f"drawn with seed {study.seed}"
     drawn += f", with each {dataset.columns.group!r} on one side" if dataset.columns.group else ""
     if UNSPLIT in listing.splits:
@@ -40,7 +40,7 @@ def with_kept_split(
     else:
         origin = f"the source's own, from {listing.split_origin}"
         origin += "" if "val" in listing.splits else f"; validation is a tenth of train, {drawn}"
-    since = "; kept from an earlier state of the images, so an empty home would draw another" if differs else ""
+    since = "; kept from an earlier run, and an empty home would draw another" if differs else ""
     return listing, (of_catalog or origin) + since, kept
 
 

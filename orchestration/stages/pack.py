@@ -23,10 +23,11 @@ def describe(plan: Plan) -> Iterator[str]:
 
 def run(plan: Plan, runner: Runner | None) -> None:
     for name, listing in plan.listings.items():
-        manifest = plan.manifests.get(name) or find_manifest(plan.home, listing)  # Datasets may share a pool.
-        if manifest is None:
+        # It is looked up again: datasets may share a pool, and a dataset that was just packed may give it a depth.
+        depth = plan.depth_given(name)
+        if (manifest := find_manifest(plan.home, listing, depth)) is None:
             with progress(f"Packing {name}", len(listing.paths), "images") as advance:
-                manifest = pack(plan.home, listing, advance)
+                manifest = pack(plan.home, listing, advance, depth)
         plan.manifests[name] = manifest
     for name, part in {cell.slice.dataset: cell.slice for cell in plan.cells}.items():
         if part.kept_split:

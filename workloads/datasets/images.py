@@ -10,6 +10,9 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, ImageFile
 
+from workloads.datasets.depths import MOST_BITS, Depth, in_eight_bits
+from workloads.datasets.marks import marked_depth
+
 pi_heif.register_heif_opener()
 
 Geometry = Callable[[Image.Image], Image.Image]
@@ -30,7 +33,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 """By EXIF orientation. Pillow's `exif_transpose` also rewrites the block, which fails on any odd entry in it."""
-_EXIF = b"Exif\0\0"
+_EXIF, _JPEG = b"Exif\0\0", b"\xff\xd8"
 _LEAST_GROUND, _LEAST_CONTRAST = 0.1, 64
 """The share of an image that is transparent if it has a ground, and the levels of 255 by which ink stands out."""
 
@@ -39,20 +42,25 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def decode(data: bytes) -> Image.Image:
-    """Decode an image's bytes to upright RGB. Raises ValueError with the cause if that fails."""
+def decode(data: bytes, depth: Depth | None = None) -> Image.Image:
+    """Decode an image's bytes to upright RGB. Raises ValueError with the cause if that fails.
+
+    A 16-bit image is read at `depth`, or else at the one that it was packed with.
+    """
     try:
         image = _opened(data)
-        return _upright(image, _made_visible(image, data) or _plain(image))
+        return _upright(image, _in_rgb(_narrowed(image, data, depth or marked_depth(data))))
     except Image.UnidentifiedImageError as error:
         raise ValueError("it is in no known format") from error
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise ValueError(" ".join(str(error).split()).rstrip(".")) from error
 
 
-def as_seen(image: Image.Image) -> Image.Image:
+def as_seen(image: Image.Image, depth: Depth = MOST_BITS) -> Image.Image:
     """The image turned upright and converted to 8-bit RGB, as `decode` does it."""
-    return _upright(image, _made_visible(image) or _plain(image))
+    if _has_wide_colours(image) and isinstance(depth, int) and depth < MOST_BITS:
+        raise ValueError("Pillow keeps only 8 of its 16 bits a colour. Give its file or its bytes")
+    return _upright(image, _in_rgb(_narrowed(image, None, depth)))
 
 
 def upright_size(data: bytes) -> tuple[int, int]:
@@ -65,10 +73,18 @@ def upright_size(data: bytes) -> tuple[int, int]:
     return (image.height, image.width) if image.format != "TIFF" and _orientation(image) >= 5 else image.size
 
 
-def is_corrected(data: bytes) -> bool:
-    """Whether `decode` brightens this image or gives it a ground, where a plain conversion would hide what it shows."""
+def highest_value(data: bytes) -> int | None:
+    """The highest grey or colour value of a 16-bit image, or None for any other image."""
     with suppress(Exception):  # Encoding names the image and the cause.
-        return not data.startswith(b"\xff\xd8") and _made_visible(_opened(data), data) is not None
+        if not data.startswith(_JPEG) and (values := _sixteen_bits(_opened(data), data)) is not None:
+            return int(values.max())
+    return None
+
+
+def needs_ground(data: bytes) -> bool:
+    """Whether `decode` gives this image a ground, where a plain conversion would hide what it shows."""
+    with suppress(Exception):  # Encoding names the image and the cause.
+        return not data.startswith(_JPEG) and _on_a_ground(_opened(data)) is not None
     return False
 
 
@@ -100,33 +116,33 @@ def _upright(original: Image.Image, pixels: Image.Image) -> Image.Image:
     return pixels if turn is None else pixels.transpose(turn)
 
 
-def _plain(image: Image.Image) -> Image.Image:
-    """The top 8 bits of each colour. Transparency is dropped, as open_clip drops it."""
-    if image.mode.startswith("I;16"):
-        # Pillow's own conversion would clip all but the darkest values to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
+def _in_rgb(image: Image.Image) -> Image.Image:
+    """An 8-bit image in RGB. Transparency is dropped, as open_clip drops it, unless that would hide a drawing."""
+    if image.mode in ("I", "F"):
         raise ValueError("it has 32 bits a pixel, whose range is unknown")
-    elif "transparency" in image.info:
-        image = image.convert("RGBA")
-    return image.convert("RGB")
+    return _on_a_ground(image) or (image.convert("RGBA") if "transparency" in image.info else image).convert("RGB")
 
 
-def _made_visible(image: Image.Image, data: bytes | None = None) -> Image.Image | None:
-    """The image in RGB, if `_plain` would hide what it shows, and otherwise None."""
-    values = _sixteen_bits(image, data)
-    if values is not None and 0 < (top := values.max()) < 2**12:
-        return Image.fromarray((values if top < 2**8 else values >> 4).astype(np.uint8)).convert("RGB")
-    if image.has_transparency_data and not image.mode.startswith("I"):
-        return _on_a_ground(image.convert("RGBA"))
-    return None
+def _narrowed(image: Image.Image, data: bytes | None, depth: Depth) -> Image.Image:
+    """A 16-bit image in 8 bits, and any other as it is."""
+    if (values := _sixteen_bits(image, data)) is None:
+        return image
+    narrow = Image.fromarray(in_eight_bits(values, depth))
+    if image.mode == "RGBA":
+        narrow.putalpha(image.getchannel("A"))
+    return narrow
+
+
+def _has_wide_colours(image: Image.Image) -> bool:
+    """Whether an image that is not loaded yet has several channels of 16 bits. Pillow keeps only their high bytes."""
+    return bool(re.search("'(RGB[AX]?|LA);16[BLN]'", str(getattr(image, "tile", [])[:1])))
 
 
 def _sixteen_bits(image: Image.Image, data: bytes | None) -> np.ndarray | None:
     """The grey or colour values of a 16-bit image, or None for any other."""
     if image.mode.startswith("I;16"):
         return np.asarray(image)
-    if data is None or not re.search("'RGB[AX]?;16[BLN]'", str(getattr(image, "tile", [])[:1])):
+    if data is None or not _has_wide_colours(image):
         return None
 
     def swapped(args: object) -> object:
@@ -134,14 +150,20 @@ def _sixteen_bits(image: Image.Image, data: bytes | None) -> np.ndarray | None:
             return swapped(args[0]), *args[1:]
         return str(args)[:-1] + ("L" if str(args).endswith("B") else "B")
 
-    # Pillow keeps only each colour's high byte. Told of the opposite byte order, it keeps the low one.
-    low = _opened(data)
-    low.tile = [tile._replace(args=swapped(tile.args)) for tile in low.tile]  # type: ignore[arg-type]
-    return (np.asarray(image).astype(np.uint16) << 8 | np.asarray(low))[..., :3]
+    other = _opened(data)
+    if other.tile[0].args == "LA;16B":  # Read as RGBA, grey's two bytes are red and green.
+        other.tile = [tile._replace(args="RGBA") for tile in other.tile]
+        return np.asarray(other).view(">u2")[..., 0]
+    # Told of the opposite byte order, Pillow keeps each colour's low byte.
+    other.tile = [tile._replace(args=swapped(tile.args)) for tile in other.tile]  # type: ignore[arg-type]
+    return (np.asarray(image).astype(np.uint16) << 8 | np.asarray(other))[..., :3]
 
 
 def _on_a_ground(image: Image.Image) -> Image.Image | None:
     """A drawing on white, or a light one on black, if most of it has the colour stored under its transparent ground."""
+    if not image.has_transparency_data:
+        return None
+    image = image.convert("RGBA")
     # A million pixels are enough to judge by.
     values = np.asarray(image)[:: 1 + image.height // 1024, :: 1 + image.width // 1024].reshape(-1, 4)
     colours, alpha = values[:, :3], values[:, 3]

@@ -1,7 +1,6 @@
 """Keeping a drawn split while images are added, removed or renamed, so that no test image becomes a training image."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -9,18 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from cbm.errors import InputError, listed
-from workloads.datasets.corrected_images import MARK
+from workloads.datasets.copies import Progress, copies_among, read_hashes, sharing_a_size
 from workloads.datasets.listings import UNSPLIT, Listing
 from workloads.datasets.manifests import (
     Manifest,
     has_manifest,
-    manifest_name,
+    manifest_names,
     read_columns,
     read_manifest,
     read_paths,
     write_columns,
 )
-from workloads.datasets.sampling import completed_sides, sides_of
+from workloads.datasets.marks import possible_hashes
+from workloads.datasets.sampling import completed_sides, fresh_sides, sides_of
 from workloads.storage import Home, digest, named
 
 _COMPARED = 8
@@ -48,28 +48,28 @@ class KeptSplit:
             return None
         return cls(home, f"splits/{named(listing.root.name, source, UNSPLIT in listing.splits, seed)}.parquet", seed)
 
-    def applied(self, listing: Listing, earlier: Callable[[], Iterable[str]]) -> tuple[Listing, bool]:
+    def applied(
+        self, listing: Listing, earlier: Callable[[], Iterable[str]], progress: Progress
+    ) -> tuple[Listing, bool]:
         """The listing with its drawn split, and whether an empty home would draw another. It stores nothing.
 
         Until there is a record, `earlier` names the manifests that may hold a former state of the source.
         """
-        given = np.where(listing.splits == "test", "test", "")
-        by_seed = sides_of(listing, self.seed)
-        sides = fresh = by_seed if listing.groups is None else completed_sides(listing, given, self.seed)
         recorded = self._read()
-        if kept := recorded or self._inherited(listing, earlier()):
-            known = _known_sides(listing, kept)
-            if UNSPLIT not in listing.splits:
-                known = np.where((given == "test") | (known == "test"), given, known)
-            if not (divided := divided_groups(listing, np.where(given == "test", "", known))):
-                sides = completed_sides(listing, known, self.seed)
+        kept = recorded or self._inherited(listing, earlier())
+        known, copies = self._recognised(listing, kept, progress)
+        sides = fresh = fresh_sides(listing, copies, self.seed)
+        if kept:
+            completed = completed_sides(listing, known, copies, self.seed)
+            if not (divided := divided_groups(listing, np.where(listing.splits == "test", "", completed))):
+                sides = completed
             elif recorded:
                 raise self._unusable(f"has images of the group {listed(divided, 3)} on two sides")
         if lost := set(range(len(listing.classes))) - set(listing.labels[sides == "train"].tolist()):
             raise self._unusable(
                 f"leaves {listed([listing.classes[label] for label in sorted(lost)])} none to train on"
             )
-        if (sides != by_seed).any():
+        if (sides != sides_of(listing, self.seed)).any():
             listing = replace(listing, drawn=sides, signature=digest(listing.signature, sides.tolist()))
         return listing, bool((sides != fresh).any())
 
@@ -80,6 +80,28 @@ class KeptSplit:
         if (kept := before | dict(zip(listing.paths, images, strict=True))) != before:
             columns = dict(zip(_Kept._fields, zip(*kept.values(), strict=True), strict=True))
             write_columns(self.home, self.file, {"path": list(kept), **columns}, {"seed": self.seed})
+
+    def _recognised(
+        self, listing: Listing, kept: dict[str, _Kept], progress: Progress
+    ) -> tuple[np.ndarray, list[list[int]]]:
+        """Each image's side so far, or an empty text; and the sets of copies among the images whose side is drawn.
+
+        An image whose path or size is new is looked up by its bytes first.
+        """
+        if UNSPLIT not in listing.splits:
+            kept = {path: old for path, old in kept.items() if old.side != "test"}
+        known, rows = (
+            np.where(listing.splits == "test", "test", "").astype("<U5"),
+            np.flatnonzero(listing.splits != "test"),
+        )
+        found = {row: old for row in rows.tolist() if (old := kept.get(listing.paths[row]))}
+        hashes = {row: old.sha256 for row, old in found.items() if old.size in (None, listing.sizes[row])}
+        changed = [row for row in (rows if kept else sharing_a_size(listing, rows)).tolist() if row not in hashes]
+        by_bytes = {old.sha256: old for old in kept.values()} if changed else {}
+        hashes |= read_hashes(self.home, listing, changed, by_bytes, progress)
+        found |= {row: by_bytes[hashes[row]] for row in changed if hashes[row] in by_bytes}
+        known[list(found)] = [old.side for old in found.values()]
+        return known, copies_among(hashes)
 
     def _read(self) -> dict[str, _Kept]:
         if not self.home.exists(self.file):
@@ -97,13 +119,9 @@ class KeptSplit:
             manifest, shared = read_manifest(self.home, name), [old for old, path in enumerate(paths) if path in rows]
             if 2 * len(shared) > len(paths) and set(manifest.splits) - {"test"} == set(listing.splits) - {"test"}:
                 some = shared[:: -(-len(shared) // _COMPARED)]
-                hashes = _hashes(listing, sorted(rows[paths[old]] for old in some))
+                hashes = map(possible_hashes, listing.read(sorted(rows[paths[old]] for old in some)))
                 if set(chain(*hashes)) & set(manifest.hashes[some]):
-                    likeness = (
-                        name in (manifest_name(listing), manifest_name(listing, corrected=True)),
-                        len(shared),
-                        -len(paths),
-                    )
+                    likeness = name in manifest_names(listing), len(shared), -len(paths)
                     found.append((likeness, paths, manifest))
         if not found:
             return {}
@@ -122,18 +140,3 @@ def divided_groups(listing: Listing, sides: np.ndarray) -> list[str]:
     pairs = set(zip(listing.groups[sides != ""].tolist(), sides[sides != ""].tolist(), strict=True))
     names, counts = np.unique([group for group, _ in pairs], return_counts=True)
     return names[counts > 1].tolist()
-
-
-def _known_sides(listing: Listing, kept: dict[str, _Kept]) -> np.ndarray:
-    """Each image's side so far, or an empty text. One whose path or size is new is looked up by its bytes first."""
-    found = [kept.get(path) for path in listing.paths]
-    changed = [row for row, old in enumerate(found) if old is None or old.size not in (None, listing.sizes[row])]
-    by_bytes = {old.sha256: old for old in kept.values()} if changed else {}
-    for row, (unmarked, marked) in zip(changed, _hashes(listing, changed), strict=True):
-        found[row] = by_bytes.get(unmarked) or by_bytes.get(marked) or found[row]
-    return np.array([old.side if old else "" for old in found])
-
-
-def _hashes(listing: Listing, rows: list[int]) -> Iterator[tuple[str, str]]:
-    """The two hashes that a manifest may have for each image: without and with the mark of a corrected one."""
-    return ((hashlib.sha256(data).hexdigest(), hashlib.sha256(data + MARK).hexdigest()) for data in listing.read(rows))

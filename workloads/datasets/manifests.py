@@ -4,15 +4,19 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from workloads.datasets.corrected_images import MARK, as_packed, none_corrected, note_none_corrected
+from cbm.errors import InputError
+from workloads.datasets.depths import MOST_BITS, check_depth, depth_for
+from workloads.datasets.images import highest_value, needs_ground
 from workloads.datasets.listings import Listing
+from workloads.datasets.marks import CORRECTED, OF_DEPTH, unmarked
+from workloads.datasets.older_manifests import is_current, note_current
 from workloads.datasets.shards import Sample, shard_file, write_shard
 from workloads.storage import VERSIONS, Home, digest, named, storage
 from workloads.storage.checksums import checked_json, parse_checked
@@ -36,6 +40,8 @@ class Manifest:
     """The first row of each shard, then the number of rows."""
     drawn: np.ndarray | None = None
     """As in its listing."""
+    depth: int | None = None
+    """The number of bits at which its 16-bit images are read, if it has any."""
 
     def shard_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, side="right") - 1
@@ -45,16 +51,22 @@ class Manifest:
         return digest(self.hashes[rows].tolist(), np.array(self.classes)[self.labels[rows]].tolist())
 
 
-def manifest_name(listing: Listing, corrected: bool = False) -> str:
-    return named(listing.root.name, VERSIONS["manifest"], listing.signature, *["corrected"] * corrected)
+def manifest_name(listing: Listing, *reading: str | int | None) -> str:
+    return named(listing.root.name, VERSIONS["manifest"], listing.signature, *reading)
 
 
-def find_manifest(home: Home, listing: Listing) -> Manifest | None:
-    """The listing's manifest, if it was packed and all of its shards are still there."""
-    if not home.exists(_file(name := manifest_name(listing, corrected=True))):
-        name = manifest_name(listing)
-        if not home.exists(_file(name)) or not none_corrected(home, name, listing, cut_into_shards(listing)):
-            return None
+def manifest_names(listing: Listing, depth: int | None = None) -> tuple[str, str, str]:
+    """The name of a listing's manifest if it has 16-bit images, else if it has marked drawings, and else."""
+    return manifest_name(listing, "depth", depth), manifest_name(listing, "corrected"), manifest_name(listing)
+
+
+def find_manifest(home: Home, listing: Listing, depth: int | None = None) -> Manifest | None:
+    """The listing's manifest, if it was packed with this `depth` and all of its shards are still there."""
+    scaled, corrected, plain = manifest_names(listing, depth)
+    if not (name := next((name for name in (scaled, corrected, plain) if has_manifest(home, name)), None)):
+        return None
+    if name != scaled and not is_current(home, name, listing, cut_into_shards(listing), name == corrected):
+        return None
     manifest = read_manifest(home, name)
     return manifest if {*map(shard_file, manifest.shards)} <= {*home.names("shards")} else None
 
@@ -64,7 +76,7 @@ def read_manifest(home: Home, name: str) -> Manifest:
     (labels, splits, hashes), facts = read_columns(home, _file(name), "label", "split", "sha256")
     drawn = read_columns(home, _file(name), "drawn")[0][0].astype(str) if facts.get("drawn") else None
     classes, shards, starts = tuple(facts["classes"]), tuple(facts["shards"]), np.cumsum([0, *facts["sizes"]])
-    return Manifest(name, classes, labels, splits.astype(str), hashes, shards, starts, drawn)
+    return Manifest(name, classes, labels, splits.astype(str), hashes, shards, starts, drawn, facts.get("depth"))
 
 
 def has_manifest(home: Home, name: str) -> bool:
@@ -93,38 +105,71 @@ def write_columns(home: Home, file: str, columns: Mapping[str, Any], facts: Mapp
         pq.write_table(table, path, write_page_checksum=True)
 
 
-def pack(home: Home, listing: Listing, advance: Callable[[int], None] = lambda images: None) -> Manifest:
-    """Write the shards that are missing, then the manifest."""
+def pack(
+    home: Home, listing: Listing, advance: Callable[[int], None] = lambda images: None, depth: int | None = None
+) -> Manifest:
+    """Write the shards that are missing, then the manifest.
 
-    def write(rows: range) -> tuple[str, list[str]]:
+    16-bit images are marked with `depth`, or else with the fewest bits that hold them all.
+    """
+    highest: dict[int, int] = {}
+    drawings: set[int] = set()
+
+    def marked(row: int, image: bytes, bits: int | None) -> bytes:
+        if (value := highest_value(image)) is not None:
+            highest[row] = value
+            try:
+                check_depth(value, bits or MOST_BITS)
+            except ValueError as error:
+                raise InputError(f"{listing.root}: {listing.paths[row]!r} cannot be read: {error}.") from error
+            return unmarked(image) + OF_DEPTH[bits or MOST_BITS]
+        if needs_ground(image):
+            drawings.add(row)
+            return unmarked(image) + CORRECTED
+        return image
+
+    def write(bits: int | None, rows: range) -> tuple[str, list[str]] | None:
+        """Write a shard, unless it needs a depth and that is not known yet."""
         # On S3 each file is a wait, so many are asked for at once.
         apart = storage(listing.root).remote and listing.starts is None
         images = fetchers.map(lambda row: next(listing.read([row])), rows) if apart else listing.read(rows)
-        classes = (listing.classes[listing.labels[row]] for row in rows)
-        samples = list(map(Sample, listing.paths[rows.start : rows.stop], map(as_packed, images), classes))
-        marked.extend(sample.path for sample in samples if sample.image.endswith(MARK))
-        return write_shard(home, samples)
+        samples = [
+            Sample(listing.paths[row], marked(row, image, bits), listing.classes[listing.labels[row]])
+            for row, image in zip(rows, images, strict=True)
+        ]
+        return None if bits is None and any(row in highest for row in rows) else write_shard(home, samples)
 
-    marked: list[str] = []
-    shards, hashes = {}, []
+    parts, written, bits = cut_into_shards(listing), dict[range, tuple[str, list[str]]](), depth
     with ThreadPoolExecutor(_FETCHERS) as fetchers, ThreadPoolExecutor(_READERS) as pool:
-        for shard, written in pool.map(write, cut_into_shards(listing)):
-            shards[shard] = len(written)
-            hashes += written
-            advance(len(written))
+        # The first round sees every value, so the second has the depth. 8-bit images need only the first.
+        while left := [rows for rows in parts if rows not in written]:
+            for rows, shard in zip(left, pool.map(partial(write, bits), left), strict=True):
+                if shard:
+                    written[rows] = shard
+                    advance(len(rows))
+            bits = (bits or depth_for(max(highest.values()))) if highest else None
+    shards = {written[rows][0]: len(rows) for rows in parts}
+    hashes = [sha256 for rows in parts for sha256 in written[rows][1]]
     columns = {"path": listing.paths, "label": listing.labels, "split": listing.splits, "sha256": hashes}
     if listing.drawn is not None:
         columns["drawn"] = listing.drawn
-    if not marked:
-        note_none_corrected(home, manifest_name(listing))
-    return write_manifest(home, manifest_name(listing, bool(marked)), listing.classes, shards, columns)
+    scaled, corrected, plain = manifest_names(listing, depth)
+    name = scaled if highest else corrected if drawings else plain
+    if not highest:
+        note_current(home, name)
+    return write_manifest(home, name, listing.classes, shards, columns, bits)
 
 
 def write_manifest(
-    home: Home, name: str, classes: Sequence[str], shards: Mapping[str, int], columns: Mapping[str, Any]
+    home: Home,
+    name: str,
+    classes: Sequence[str],
+    shards: Mapping[str, int],
+    columns: Mapping[str, Any],
+    depth: int | None = None,
 ) -> Manifest:
     """Store a manifest and return it. `shards` gives the number of images in each shard, in order."""
-    facts: dict[str, Any] = {"classes": classes, "shards": list(shards), "sizes": list(shards.values())}
+    facts: dict[str, Any] = {"classes": classes, "shards": list(shards), "sizes": list(shards.values()), "depth": depth}
     write_columns(home, _file(name), columns, facts | ({"drawn": True} if "drawn" in columns else {}))
     return read_manifest(home, name)
 

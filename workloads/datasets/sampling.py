@@ -1,8 +1,9 @@
 """The seeded choices of images: splits, class subsets and shots. No method has a say in them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -68,16 +69,28 @@ def sides_of(data: Listing | Manifest, seed: int) -> np.ndarray:
     return sides
 
 
-def completed_sides(listing: Listing, known: np.ndarray, seed: int) -> np.ndarray:
+def fresh_sides(listing: Listing, copies: Sequence[list[int]], seed: int) -> np.ndarray:
+    """Each image's split where none was drawn before. `copies` has the sets of rows that are one image.
+
+    Without groups it is that of `draw`, but for the copies which that divides.
+    """
+    if listing.groups is not None:
+        return completed_sides(listing, np.where(listing.splits == "test", "test", ""), copies, seed)
+    sides = sides_of(listing, seed)
+    sides[[row for rows in copies if len(set(sides[rows])) > 1 for row in rows]] = ""
+    return completed_sides(listing, sides, copies, seed)
+
+
+def completed_sides(listing: Listing, known: np.ndarray, copies: Sequence[list[int]], seed: int) -> np.ndarray:
     """Each image's split, where those that are `known` stay, and the empty ones are drawn.
 
-    A group stays on one side. It is held out if that brings its classes nearer to their shares, or gives one of them
-    its first image there, but never if it has a class's last training image.
+    A group stays on one side, as does a set of copies. It is held out if that brings its classes nearer to their
+    shares, or gives one of them its first image there, but never if it has a class's last training image.
     """
-    sides, members = known.astype("<U5"), defaultdict(list)
+    sides = known.astype("<U5")
     rows = np.flatnonzero(np.isin(listing.splits, ("train", UNSPLIT)))
-    for row in rows if listing.groups is not None else rows[sides[rows] == ""]:
-        members[listing.paths[row] if listing.groups is None else str(listing.groups[row])].append(row)
+    new_copies = ([row for row in own if not sides[row]] for own in copies)
+    members = _inseparable(listing, rows if listing.groups is not None else rows[sides[rows] == ""], new_copies)
     for own in members.values():
         if taken := set(sides[own]) - {""}:
             sides[own] = np.where(sides[own] == "", min(taken), sides[own])
@@ -95,6 +108,24 @@ def completed_sides(listing: Listing, known: np.ndarray, seed: int) -> np.ndarra
                 left.subtract(counts)
     sides[sides == ""] = "train"
     return sides
+
+
+def _inseparable(listing: Listing, rows: np.ndarray, copies: Iterable[list[int]]) -> dict[str, list[int]]:
+    """The rows in sets that share a side, each by the name of its first group or image. Copies join their groups."""
+    name_of = {row: listing.paths[row] if listing.groups is None else str(listing.groups[row]) for row in rows.tolist()}
+    links, joined = [[name_of[row] for row in own] for own in copies if len(own) > 1], {}
+    if links:
+        from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and reading results needs this module.
+
+        sets = DisjointSet(chain(*links))
+        for first, second in chain(*map(pairwise, links)):
+            sets.merge(first, second)
+        for names in sets.subsets():
+            joined |= dict.fromkeys(names, min(names))
+    members = defaultdict(list)
+    for row, name in name_of.items():
+        members[joined.get(name, name)].append(row)
+    return members
 
 
 def extra_rows(data: Listing | Manifest, labels: Sequence[int], drawn: Draw) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import model_validator
 from torch import Tensor
 
 from cbm.errors import InputError
@@ -11,6 +12,8 @@ from cbm.explanations import Levels
 from cbm.interface import Input, Model
 from cbm.methods import METHODS
 from search_spaces.plugins import Plugin, method_for
+from workloads.datasets.depths import MOST_BITS, Depth
+from workloads.datasets.manifests import read_manifest
 from workloads.encoders.info import EncoderRef
 from workloads.storage import Home, Value
 from workloads.trials.model_files import predictions_file
@@ -31,6 +34,14 @@ class ModelInfo(Value):
     plugin: Plugin | None = None
     concepts: tuple[str, ...] | None = None
     """A plug-in's concepts, since its arguments are its own affair."""
+    depth: Depth
+    """How it reads a 16-bit image, which is as it read those of its dataset."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_depth(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """Give an older model the reading of its release. The first, which saved no `plugin`, read all 16 bits."""
+        return {"depth": "each" if "plugin" in saved else MOST_BITS} | saved
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,7 @@ def save_model(
         members=model.members,
         plugin=job.setup.plugin,
         concepts=model.concepts if job.setup.plugin else None,
+        depth=read_manifest(home, job.setup.manifest).depth or "none",
     )
     home.write_tensors(f"{folder}/model.safetensors", model.state_dict(), "model")
     if levels:

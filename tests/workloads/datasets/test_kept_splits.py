@@ -9,6 +9,7 @@ from scripted import histories_of
 from cbm.errors import InputError
 from orchestration.planning.slices import dataset_slices
 from orchestration.planning.study_files import load_study
+from workloads.datasets import kept_splits
 from workloads.datasets.manifests import pack
 from workloads.datasets.sampling import Sampling, draw, sides_of
 from workloads.sources.image_folders import list_images
@@ -52,7 +53,7 @@ def test_images_keep_their_sides_as_others_come_go_and_are_renamed(tmp_path, hom
     second = packed(home, add(root, range(20, 50), "abc"))
     assert before.items() - sides(second).items() == {(b"a/003.png", before[b"a/003.png"])}
     assert Counter(second.listing.labels[second.whole.test].tolist()) == {0: 10, 1: 10, 2: 6}
-    assert "kept from an earlier state" in second.split
+    assert "kept from an earlier run" in second.split
     assert planned(home, root).listing.signature == second.listing.signature
     assert sides(packed(home, add(root, [3], "a"))).items() >= (before | sides(second)).items()
     assert planned(home, root, seed=1).split == "drawn with seed 1"
@@ -108,6 +109,69 @@ def test_a_group_stays_on_one_side(tmp_path, home):
     assert "with each 'patient' on one side" in planned(home, table(90), **keys).split
     with pytest.raises(InputError, match=r"images of the group 'p.*on two sides"):
         planned(home, table(90, lambda number: number % 10), **keys)
+
+
+def add_copies(root, numbers, into="a"):
+    for number in numbers:
+        shutil.copy(root / f"a/{number:03d}.png", root / f"{into}/copy-{number}.png")
+    return root
+
+
+def divided_copies(part):
+    pairs = {(data, side) for side in ("train", "val", "test") for data in part.listing.read(getattr(part.whole, side))}
+    return len(pairs) - len({data for data, _ in pairs})
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("folder", ["", "train"])
+def test_copies_stay_on_one_side_whatever_their_class(tmp_path, home, folder, seed):
+    add_copies(add_copies(add(tmp_path / "in" / folder, range(40)), range(30)), range(20, 40), into="b")
+    part = packed(home, tmp_path / "in") if seed == 0 else planned(home, tmp_path / "in", seed)
+    assert divided_copies(part) == 0
+    assert len(part.whole.test) == pytest.approx(0 if folder else 26, abs=2)
+    assert len(part.whole.val) == pytest.approx(13 if folder else 10, abs=2)
+    again = planned(home, tmp_path / "in", seed)
+    assert (again.listing.signature, again.split) == (part.listing.signature, part.split)
+
+
+def test_copies_that_are_added_later_stay_together_and_with_their_originals(tmp_path, home):
+    first = packed(home, root := add(tmp_path / "in", range(20)))
+    second = packed(home, add_copies(add(root, range(20, 50)), range(10, 50)))
+    assert sides(first).items() < sides(second).items()
+    assert divided_copies(second) == 0
+
+
+def test_copies_join_their_groups(tmp_path, home):
+    add_copies(add(tmp_path, range(60)), range(0, 60, 3))
+    rows = [f"{name}/{n:03d}.png,{name},{name}{n // 3}" for name in "ab" for n in range(60)]
+    rows += [f"a/copy-{n}.png,a,b{n // 3}" for n in range(0, 60, 3)]
+    (tmp_path / "t.csv").write_text("\n".join(["path,label,patient", *rows]))
+    part = packed(home, tmp_path / "t.csv", columns={"group": "patient"})
+    assert divided_copies(part) == 0
+    assert len({(int(data[2:5]) // 3, side) for data, side in sides(part).items()}) == 20
+    assert len(part.whole.test) == 28
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_stored_split_stays_though_it_divides_copies(tmp_path, home, monkeypatch, recorded):
+    root = add_copies(add(tmp_path / "in", range(20)), range(20))
+    with monkeypatch.context() as release:
+        release.setattr(kept_splits, "copies_among", lambda hashes: [])
+        cell = histories_of(home, {"source": root}, {"majority": {}})[0].cell
+    if not recorded:
+        home.at("splits").remove()
+    part = planned(home, root)
+    assert divided_copies(part) > 0
+    assert "an empty home would draw another" in part.split
+    assert histories_of(home, {"source": root}, {"majority": {}})[0].cell.confirmations == cell.confirmations
+
+
+def test_a_source_with_no_path_keeps_its_copies_together_too(tmp_path, home, monkeypatch):
+    root = add_copies(add(tmp_path / "in", range(20)), range(20))
+    monkeypatch.setattr("workloads.builtin.source_folder", lambda home, name: root)
+    monkeypatch.setattr("orchestration.planning.dataset_locations.DatasetLocation.read_bank", lambda *_: (None, None))
+    study = load_study({"name": "s", "datasets": {"digits": {}}, "methods": {"majority": {}}})
+    assert divided_copies(dataset_slices(study, home, "digits")[0]) == 0
 
 
 def test_a_given_split_that_divides_a_group_stays_and_is_noted(tmp_path, home):

@@ -9,9 +9,9 @@ from PIL import Image, ImageOps
 
 from cbm.errors import InputError
 from workloads.datasets import manifests
-from workloads.datasets.corrected_images import MARK, as_packed
-from workloads.datasets.images import as_seen, decode, is_corrected, upright_size
+from workloads.datasets.images import as_seen, decode, highest_value, needs_ground, upright_size
 from workloads.datasets.manifests import find_manifest, pack, read_manifest
+from workloads.datasets.marks import CORRECTED, OF_DEPTH
 from workloads.datasets.shard_rows import read_images
 from workloads.datasets.shards import read_shard
 from workloads.inference.given_images import given_images
@@ -38,9 +38,9 @@ def encoded(image, kind="PNG", **options):
 
 
 def colour_png(values):
-    """A PNG with 16 bits a colour, which Pillow cannot write."""
+    """A PNG with 16 bits in each of two to four channels, which Pillow cannot write."""
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
-    header = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
+    header = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, {2: 4, 3: 2, 4: 6}[values.shape[2]], 0, 0, 0)
     chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
@@ -51,23 +51,32 @@ def drawing(ink, hidden):
     return Image.fromarray(np.dstack([np.where(INK[..., None], [ink] * 3, [hidden] * 3), INK]).astype(np.uint8))
 
 
-@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
 def test_a_16_bit_file_shows_the_data_that_it_holds(bits):
-    values = RGB.astype(np.uint16) << (bits - 8)
+    values, opaque = RGB.astype(np.uint16) << (bits - 8), np.full(RGB.shape[:2], 2**16 - 1)
     for data, expected in [
         (encoded(values[..., 0]), RGB[..., [0, 0, 0]]),
         (encoded(values[..., 0], "TIFF"), RGB[..., [0, 0, 0]]),
         (colour_png(values), RGB),
+        (colour_png(np.dstack([values, opaque])), RGB),
+        (colour_png(np.dstack([values[..., 0], opaque])), RGB[..., [0, 0, 0]]),
     ]:
-        assert np.array_equal(decode(as_packed(data)), expected)
-        assert is_corrected(data) == (bits < 16)
+        assert np.array_equal(decode(data, bits), expected)
+        assert np.array_equal(decode(data + OF_DEPTH[bits]), expected)
+        assert highest_value(data) == int(expected.max()) << (bits - 8)
+
+
+def test_a_pillow_image_that_would_lose_its_low_bits_is_refused():
+    data = colour_png(RGB.astype(np.uint16) << 4)
+    with pytest.raises(ValueError, match="Give its file or its bytes"):
+        as_seen(Image.open(io.BytesIO(data)), 12)
 
 
 @pytest.mark.parametrize(("kind", "options"), [("PNG", {}), ("TIFF", {}), ("WEBP", {"lossless": True}), ("GIF", {})])
 def test_a_dark_drawing_is_put_on_white(kind, options):
     data = encoded(drawing(0, 0), kind, **options)
-    assert np.array_equal(decode(as_packed(data)).convert("L"), 255 - INK)
-    assert as_packed(as_packed(data)) == data + MARK
+    assert np.array_equal(decode(data + CORRECTED).convert("L"), 255 - INK)
+    assert needs_ground(data)
 
 
 @pytest.mark.parametrize(
@@ -77,14 +86,14 @@ def test_a_dark_drawing_is_put_on_white(kind, options):
 def test_only_a_drawing_that_would_vanish_gets_another_ground(ink, hidden, ground, corrected):
     for image in (drawing(ink, hidden), drawing(ink, hidden).convert("LA")):
         assert np.array_equal(as_seen(image).convert("L"), np.where(INK, ink, ground))
-        assert is_corrected(encoded(image)) == corrected
+        assert needs_ground(encoded(image)) == corrected
 
 
 @pytest.mark.parametrize("alpha", [0, 128, 255])
 def test_an_even_alpha_is_dropped(alpha):
     data = encoded(np.dstack([RGB // 8, np.full(RGB.shape[:2], alpha, np.uint8)]))
     assert np.array_equal(decode(data), RGB // 8)
-    assert as_packed(data) == data
+    assert not needs_ground(data)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
@@ -144,8 +153,8 @@ def test_only_what_came_of_wrong_pixels_loses_its_name_in_a_home_of_the_release(
     path.write_bytes(encoded(drawing(0 if dark else 255, 0)))
     listing = list_images(tmp_path / "in")
     with monkeypatch.context() as release:
-        release.setattr(manifests, "as_packed", lambda image: image)
-        release.setattr(manifests, "note_none_corrected", lambda home, name: None)
+        release.setattr(manifests, "needs_ground", lambda image: False)
+        release.setattr(manifests, "note_current", lambda home, name: None)
         old = pack(home, listing)
     assert find_manifest(home, listing) is (None if dark else old)
     new = pack(home, listing) if dark else old
