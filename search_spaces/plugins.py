@@ -1,7 +1,6 @@
 """Users' own methods and metrics. Code runs only where a user has named it or installed it, and never from a home."""
 
 import inspect
-import logging
 import os
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -16,8 +15,6 @@ from search_spaces.plugin_code import Code, file_code, imported, module_code
 
 if TYPE_CHECKING:
     from cbm.interface import Method
-
-log = logging.getLogger(__name__)
 
 Kind = Literal["method", "metric"]
 _PREFIX = "plugin-"
@@ -135,37 +132,36 @@ def metric_named(digest: str) -> Callable[[Any], Any]:
 def method_for(stored: Plugin, given: str | os.PathLike[str] | Sequence[str] | None) -> "Method":
     """A saved model's method: from the code that is given, was named before, is in CBMLAB_PLUGINS, or is installed.
 
-    One name is taken as the model's own code. Of a list, only one with its source or its file's name is.
+    Only code with the source that the model was fitted with is run.
     """
+    is_own = isinstance(given, str | os.PathLike)
     specs = [os.fspath(given)] if isinstance(given, str | os.PathLike) else list(given or ())
     if not specs and stored.digest in _NAMED:
         return method_named(stored.id)
     specs = specs or os.environ.get("CBMLAB_PLUGINS", "").split(",")
     specs = [f"{spec}:{stored.name}" if spec.endswith(".py") else spec for spec in map(str.strip, specs) if spec]
-    is_own = isinstance(given, str | os.PathLike)
-    specs += [stored.spec] * (not is_own and _is_installed(stored))
+    specs += [stored.spec] * (not is_own and _is_installed(stored.spec))
     try:
-        codes = {spec: _code(spec, "method", Path.cwd()) for spec in specs}
-        alike = [spec for spec in specs if is_own or Path(spec).name == Path(stored.spec).name]
-        if spec := next(iter([spec for spec, code in codes.items() if code.digest == stored.digest] + alike), None):
-            loaded = load_plugin(spec, "method", Path.cwd())
+        for code in (_code(spec, "method", Path.cwd()) for spec in specs):
+            if code.digest == stored.digest:
+                accept([code])
+                return method_named(stored.id)
     except InputError as error:
         raise InputError(f"the plug-in cannot be loaded: {error}.") from error
-    if not spec:
+    # A list serves many models, so only a file of this one's name is taken for its changed code.
+    if changed := [spec for spec in specs if is_own or Path(spec).name == Path(stored.spec).name]:
         raise InputError(
-            f"this is a model of the plug-in {stored.spec!r}, and cbmlab runs no code that only a home names. If you "
-            "trust it, name it: with --plugin, as `plugin=` in Python, or in CBMLAB_PLUGINS."
+            f"the source of {changed[0]} has changed since this model was fitted, so it may predict otherwise. "
+            "To refit the model, run its study again with `cbmlab run`. Or name a copy of the source as it was."
         )
-    if loaded.digest != stored.digest:
-        log.warning("The source of %s has changed since this model was fitted, so it may predict otherwise.", spec)
-    return method_named(loaded.id)
+    raise InputError(
+        f"this is a model of the plug-in {stored.spec!r}, and cbmlab runs no code that only a home names. If you "
+        "trust it, name it: with --plugin, as `plugin=` in Python, or in CBMLAB_PLUGINS."
+    )
 
 
-def _is_installed(stored: Plugin) -> bool:
-    """Whether it is an entry point, or an unchanged module of an installed distribution."""
-    module = stored.spec.partition(":")[0]
-    if stored.spec in installed("method"):
-        return True
-    if module.endswith(".py") or module.partition(".")[0] not in packages_distributions():
-        return False
-    return _code(stored.spec, "method", Path.cwd()).digest == stored.digest
+def _is_installed(spec: str) -> bool:
+    """Whether it is an entry point, or a module of an installed distribution."""
+    module = spec.partition(":")[0]
+    in_a_package = not module.endswith(".py") and module.partition(".")[0] in packages_distributions()
+    return in_a_package or spec in installed("method")

@@ -106,10 +106,14 @@ def test_results_are_read_without_the_code_and_a_model_loads_only_from_code_that
     for load in (lambda: load_model(model), lambda: opened.concept_scores("mine"), lambda: opened.model("mine")):
         with pytest.raises(InputError, match=r"my_method\.py:METHOD.*--plugin"):
             load()
-    Path("changed.py").write_text(SOURCE + "# A note.\n")
+    for name in ("changed.py", "my_method.py"):
+        Path(name).write_text(SOURCE + "open('ran', 'w').close()\n")
     told = CliRunner().invoke(app, ["explain", model, image, "--plugin", "changed.py"])
-    assert told.exit_code == 0
+    assert (told.exit_code != 0, told.stdout) == (True, "")
     assert "has changed since this model was fitted" in told.stderr
+    with pytest.raises(InputError, match=r"has changed since.*To refit the model, run its study again"):
+        orchestration.open_study("s", home.root, plugins=["changed.py", "my_method.py"]).model("mine")
+    assert not Path("ran").exists()
     with pytest.raises(InputError, match="--plugin"):  # It may be another row's method.
         orchestration.open_study("s", home.root, plugins="changed.py").model("mine")
     caplog.clear()
@@ -135,6 +139,10 @@ def test_an_entry_point_and_a_module_are_the_same_plug_in_and_an_installed_one_l
     assert fits(home) == before
     monkeypatch.setattr(plugins, "_NAMED", {})
     assert len(load_model(rows["model"][0]).concepts) == 8
+    monkeypatch.setattr(plugins, "_NAMED", {})
+    Path("site/theirs/inner.py").write_text(edited("default=0.5", "default=0.6"))
+    with pytest.raises(InputError, match="the source of pulled has changed"):
+        load_model(rows["model"][0])
 
 
 def test_the_modules_beside_a_file_are_part_of_its_source_and_stay_apart_from_anothers(tmp_path):
