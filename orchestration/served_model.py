@@ -1,16 +1,16 @@
 """A saved model in MLflow's form, to load with `mlflow.pyfunc` or to serve. It holds no pickle and no code."""
 
 import base64
-import inspect
 import json
-import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from cbm.errors import InputError, Unavailable
 from workloads import load_model
@@ -66,7 +66,7 @@ class _Served:
     def predict(self, model_input: Any, params: Any = None) -> "DataFrame":
         """Classify images, given as `Classifier.predict` takes them or as a DataFrame of one such column.
 
-        In a server, each is an image's bytes, or those in base64. A request must not name the server's files.
+        A text is an image's bytes in base64, and never a path. Only a `Path`, which no request can hold, is opened.
         """
         from mlflow import MlflowException
         from pandas import DataFrame
@@ -74,13 +74,11 @@ class _Served:
         try:
             if isinstance(model_input, DataFrame):
                 if model_input.shape[1] != 1:
-                    raise InputError(f"the table has {model_input.shape[1]} columns. Give one, of paths or bytes.")
+                    raise InputError(f"the table has {model_input.shape[1]} columns. Give one, of images.")
                 model_input = model_input.iloc[:, 0].tolist()
-            return DataFrame(self._classifier.predict(_sent_images(model_input) if _in_a_server() else model_input))
-        except InputError as error:
-            if _in_a_server():  # It hides the message of any other kind of error.
-                raise MlflowException.invalid_parameter_value(str(error)) from None
-            raise
+            return DataFrame(self._classifier.predict(_sent_images(model_input)))
+        except InputError as error:  # A server hides the message of any other kind of error.
+            raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
 def _home_with_encoder(folder: Path) -> str | None:
@@ -92,22 +90,23 @@ def _home_with_encoder(folder: Path) -> str | None:
     return None
 
 
-def _in_a_server() -> bool:
-    """Whether this call answers a request to MLflow's scoring server, or to MLServer. Neither tells its model."""
-    callers = {(one.frame.f_globals.get("__name__"), one.function) for one in inspect.stack(0)}
-    return ("mlflow.pyfunc.scoring_server", "invocations") in callers or "MLSERVER_MODEL_URI" in os.environ
-
-
-def _sent_images(given: Any) -> list[bytes]:
+def _sent_images(given: Any) -> Any:
+    """The images, with each text among them turned into the bytes that it encodes."""
     given = next(iter(given.values())) if isinstance(given, dict) and len(given) == 1 else given
-    items = given.ravel().tolist() if hasattr(given, "ravel") else given if isinstance(given, list) else [given]
+    if isinstance(given, np.ndarray):
+        if given.dtype == np.uint8:
+            return given
+        given = given.ravel().tolist()
+    items = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
     try:
         return [
-            item if isinstance(item, bytes) else base64.b64decode("".join(item.split()), validate=True)
-            for item in items
+            base64.b64decode("".join(item.split()), validate=True) if isinstance(item, str) else item for item in items
         ]
-    except (ValueError, AttributeError) as error:
-        raise InputError("send each image's bytes in base64. A server opens no path.") from error
+    except ValueError as error:
+        raise InputError(
+            "a text should be an image's bytes in base64, and is never opened as a path. "
+            "In Python, give a file or folder as a pathlib.Path."
+        ) from error
 
 
 def _load_pyfunc(data_path: str, model_config: Mapping[str, str] | None = None) -> _Served:

@@ -63,10 +63,10 @@ def loading_lines(home: Home, entry: Entry, model_uri: str | None) -> str:
     options += [f"--plugin={plugin.spec}"] if plugin else []
     verb, named = "explain" if cell.setup.bottleneck else "predict", {"plugin": plugin.spec} if plugin else None
     python = [
-        "import mlflow",
+        "import mlflow, pathlib",
         f"mlflow.set_tracking_uri({without_secrets(tracking_uri(home))!r})  # Or this page's http://HOST:PORT",
         f"model = mlflow.pyfunc.load_model({model_uri!r}{f', model_config={named!r}' * bool(named)})",
-        'print(model.predict(["photo.jpg"]))',
+        'print(model.predict([pathlib.Path("photo.jpg")]))',
     ]
     shell = shlex.join(["cbmlab", verb, *options, "--", f"{row.study}/{cell.row}", "photo.jpg"])
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", shell + "".join(python)))])

@@ -203,7 +203,7 @@ def test_the_demo_runs_and_a_browser_finds_its_results_in_a_rebuilt_ui(lite_home
         runs = client.search_runs(["1"], "tags.kind = 'leaderboard' and tags.row = 'ps-cbm'")
         assert {run.info.artifact_uri.partition(":")[0] for run in runs} == {"mlflow-artifacts"}
         model = mlflow.pyfunc.load_model(client.download_artifacts(runs[0].info.run_id, "model", str(tmp_path)))
-        assert len(model.predict([str(tmp_path / "0-verdict.png")])) == 1
+        assert len(model.predict([tmp_path / "0-verdict.png"])) == 1
 
 
 @pytest.mark.slow

@@ -146,7 +146,7 @@ def test_a_moved_home_keeps_its_mlflow_models_and_a_deleted_model_is_made_again(
         monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(home))
         (run,) = mlflow.MlflowClient().search_runs(["1"], "tags.kind = 'leaderboard'")
         image = f"{studies[1]['datasets']['d']['source']}/test/red/000.png"
-        served = mlflow.pyfunc.load_model(run.data.tags["model_uri"]).predict([image])["class"][0]
+        served = mlflow.pyfunc.load_model(run.data.tags["model_uri"]).predict([Path(image)])["class"][0]
         monkeypatch.delenv("MLFLOW_TRACKING_URI")
         assert cbmlab(home, "predict", "b/linear-probe", image).stdout.split("\t")[1] == served
         assert run.data.tags["model"] == row["model"]

@@ -142,11 +142,18 @@ def test_a_served_model_takes_an_images_bytes_and_opens_no_path(finished, row_ru
     def ask(**body):
         return json.loads(scoring_server.invocations(json.dumps(body), "application/json", model, None).response)
 
-    (expected,) = model.predict([str(image)])["probability"]
+    (expected,) = model.predict([image])["probability"]
     for body in ({"inputs": [sent]}, {"dataframe_records": [{"image": sent}]}):
         assert ask(**body)["predictions"][0]["probability"] == pytest.approx(expected)
-    with pytest.raises(mlflow.MlflowException, match="A server opens no path"):
+    with pytest.raises(mlflow.MlflowException, match="never opened as a path"):
         ask(inputs=[str(image)])
+    # As a server of the user's own would pass a request on.
+    path = str(image)
+    for given in (path, [path], (path,), {"a": path}, {path: 1, "b": 2}, np.array([path]), pd.DataFrame([path])):
+        with pytest.raises(mlflow.MlflowException, match="never opened as a path"):
+            model.predict(given)
+    for given in (sent, image, image.read_bytes(), np.asarray(Image.open(image)), pd.DataFrame([image])):
+        assert model.predict(given)["probability"].tolist() == [expected]
     requirements = Path(row_run.info.artifact_uri.removeprefix("file://"), "model/requirements.txt").read_text()
     assert re.search(r"(?m)^cbmlab ?@", requirements)
 

@@ -96,7 +96,7 @@ def test_the_winner_loads_through_mlflow_and_runs_on_images(finished):
         patch.setenv("MLFLOW_TRACKING_URI", tracking_uri(home))
         model = mlflow.pyfunc.load_model(run.data.tags["model_uri"])
     recorded = table.set_index(["dataset", "row"]).runs["split", "coat-cbm"][0]["accuracy"]
-    for given in ([str(file) for file in files], DataFrame({"image": [file.read_bytes() for file in files]})):
+    for given in (files, DataFrame({"image": [file.read_bytes() for file in files]})):
         assert (model.predict(given)["class"] == [file.parent.name for file in files]).mean() == recorded
 
 
