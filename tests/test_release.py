@@ -1,51 +1,73 @@
-"""A home and a script of the first release, which is taken from git, with today's code."""
+"""A home and a script of each release, which is taken from git, with today's code."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from generated import write_dataset, write_detector
+from generated import write_dataset, write_detector, write_labels
 from mlflow import MlflowClient
+from PIL import Image
 from typer.testing import CliRunner
 
+from cbm.methods import METHODS
 from orchestration.cli import app
+from orchestration.planning.study_files import load_study
+from orchestration.search.cells import stored_study
+from orchestration.stages.flow import pack_study
+from workloads.datasets.manifests import read_manifest
+from workloads.datasets.sampling import sides_of
+from workloads.storage import Home
 
 pytestmark = pytest.mark.slow
-RELEASE, ROOT = "88480049e8046ecbedd15908aeb166f92c293fe4", Path(__file__).parents[1]
-UNCHANGED = {
+ROOT = Path(__file__).parents[1]
+FIRST, SECOND = "88480049e8046ecbedd15908aeb166f92c293fe4", "35e0522eff4c997e92b6d2baf3a81276a5ac39ae"
+ROWS = {
     "ps-cbm": {"steps": 30},
     "linear-probe": {"inverse_penalty": [0.1, 10]},
-    "zero-shot": {},
-    "majority": {},
-    "pcbm": {},
-    "pcbm-h": {},
+    **{name: {} for name in ("zero-shot", "majority", "pcbm", "pcbm-h")},
     "res-cbm": {"epochs": 2, "residuals": 1, "discovery_epochs": 1},
     "lf-cbm": {"steps": 100, "batch_size": 50, "activation_threshold": -1, "interpretability_threshold": -1},
-}
-REVISED = {
     **{name: {"epochs": 2} for name in ("coat-cbm", "labo", "lm4cv", "hybrid-cbm", "v2c-cbm", "dot-cbm", "dcbm")},
     "dn-cbm": {"epochs": 2, "autoencoder_epochs": 2},
     "vlg-cbm": {"epochs": 2, "box_threshold": 0},
     "lora-lp": {"epochs": 1},
 }
+ADDED = {FIRST: {}, SECOND: {"grounded-cbm": {}, "supervised-cbm": {"epochs": 2}}}
+REVISED = {SECOND: {"coat-cbm", "pcbm", "pcbm-h"}}
+"""The methods whose revision has risen since each release."""
+REVISED[FIRST] = REVISED[SECOND] | {
+    "labo",
+    "lm4cv",
+    "hybrid-cbm",
+    "v2c-cbm",
+    "dot-cbm",
+    "dcbm",
+    "dn-cbm",
+    "vlg-cbm",
+    "lora-lp",
+}
 SCRIPT = """
-import json, sys
+import json, pathlib, sys
 import mlflow, ray, orchestration, orchestration.served_model, workloads
 from cbm.interface import Method
 from orchestration.cli import app, main
-from workloads.trial import run_trial
 
 for name in sys.argv[1:]:
     orchestration.run(f"{name}.yaml", home="home")
-app(["leaderboard", "unchanged", "revised", "--home", "home", "--format", "json"], standalone_mode=False)
+app(["leaderboard", "unchanged", "revised", "scans", "--home", "home", "--format", "json"], standalone_mode=False)
 mlflow.set_tracking_uri("sqlite:///home/mlflow.db")
 runs = mlflow.search_runs(search_all_experiments=True, filter_string="tags.kind = 'leaderboard'").set_index("tags.row")
-answers = {row: workloads.load_model(model).predict("images/test") for row, model in runs["tags.model"].items()}
+answers = {
+    row: workloads.load_model(model).predict("scans" if row == "scans" else "images/test")
+    for row, model in runs["tags.model"].items()
+}
 served = mlflow.pyfunc.load_model(runs["tags.model_uri"]["coat-cbm"])
-answers["served"] = served.predict("images/test").to_dict("records")
+answers["served"] = served.predict(pathlib.Path("images/test")).to_dict("records")
 told = workloads.load_model(runs["tags.model"]["ps-cbm"]).explain("images/test/red/000.png")
 json.dump([orchestration.__file__, answers, told], open("answers.json", "w"))
 """
@@ -72,31 +94,52 @@ def fit_runs(home):
     return {run.info.run_id: (run.info.status, run.data.metrics) for run in runs}
 
 
-def test_its_home_opens_whole_its_script_runs_and_no_work_is_repeated(tmp_path, tiny_encoder):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
+def write_scans(root):
+    """A source with no split, of 12-bit images of which half are very dark. Each is there twice."""
+    chance = np.random.RandomState(0)
+    for name, highest in {"dark": 250, "light": 4000}.items():
+        (root / name).mkdir(parents=True)
+        for number in range(10):
+            Image.fromarray(chance.randint(highest, size=(20, 24), dtype=np.uint16)).save(root / name / f"{number}.png")
+            shutil.copy(root / name / f"{number}.png", root / name / f"{number}-copy.png")
+    return {"source": str(root)}
+
+
+@pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda release: release[:7])
+def test_its_home_opens_whole_its_script_runs_and_no_work_is_repeated(tmp_path, tiny_encoder, release):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", release], capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this copy lacks the git history of release {RELEASE}")
+        pytest.skip(f"this copy lacks the git history of release {release}")
     (tmp_path / "release").mkdir()
     subprocess.run(["tar", "-x", "-C", tmp_path / "release"], input=archive.stdout, check=True)
-    shared = {"encoder": tiny_encoder, "datasets": {"d": write_dataset(tmp_path)}, "seeds": 1, "metrics": ["anec"]}
+    dataset = write_dataset(tmp_path) | (write_labels(tmp_path) if release == SECOND else {})
+    shared = {"encoder": tiny_encoder, "seeds": 1, "trials": 1}
     detectors = {"detector": write_detector(tmp_path / "o", "owl"), "proposer": write_detector(tmp_path / "p", "detr")}
+    revised = {name: ROWS[name] for name in sorted(REVISED[release])}
+    unchanged = {name: settings for name, settings in (ROWS | ADDED[release]).items() if name not in revised}
     studies = {
-        "unchanged": shared | {"methods": UNCHANGED, "trials": 2},
-        "revised": shared | detectors | {"methods": REVISED, "trials": 1, "metrics": []},
+        "unchanged": detectors | {"datasets": {"d": dataset}, "methods": unchanged, "trials": 2, "metrics": ["anec"]},
+        "revised": detectors | {"datasets": {"d": dataset}, "methods": revised},
+        "scans": {"datasets": {"s": write_scans(tmp_path / "scans")}, "methods": {"scans": {"method": "linear-probe"}}},
     }
     for name, study in studies.items():
-        (tmp_path / f"{name}.yaml").write_text(json.dumps({"name": name} | study))
+        (tmp_path / f"{name}.yaml").write_text(json.dumps({"name": name} | shared | study))
     rows, answers, told = run_script(tmp_path, tmp_path / "release", *studies)
-    home = tmp_path / "home"
-    work, runs = stored_work(home), fit_runs(home)
-    assert [row["status"] for row in rows.values()] == ["complete"] * 18
+    home = Home(tmp_path / "home")
+    work, runs = stored_work(home.root), fit_runs(home.root)
+    assert {name: row["status"] for name, row in rows.items()} == dict.fromkeys(
+        [*unchanged, *revised, "scans"], "complete"
+    )
 
+    # Only the first study is run again. The others' records and models are read as they were stored.
     rows_today, answers_today, told_today = run_script(tmp_path, ROOT, "unchanged")
-    assert (stored_work(home), fit_runs(home), answers_today) == (work, runs, answers)
+    assert (stored_work(home.root), fit_runs(home.root), answers_today) == (work, runs, answers)
     assert told_today == told
     for name, row in rows.items():
         # Later versions add settings, fields and notes, and a run says where any split came from.
-        assert rows_today[name]["split"] == ("the source's own, from its folders" if name in UNCHANGED else None)
+        assert rows_today[name]["split"] == (
+            "the source's own, from its folders" if name in unchanged else row["split"]
+        )
         today = rows_today[name] | {
             "split": row["split"],
             "note": row["note"],
@@ -104,5 +147,14 @@ def test_its_home_opens_whole_its_script_runs_and_no_work_is_repeated(tmp_path, 
         }
         assert [(key, today[key]) for key in today if key in row] == list(row.items())
 
-    planned = CliRunner().invoke(app, ["plan", str(tmp_path / "revised.yaml"), "--home", str(home)]).stdout
-    assert all(f"{model}: 0 images" in planned for model in (tiny_encoder, *detectors.values()))
+    planned = CliRunner().invoke(app, ["plan", str(tmp_path / "revised.yaml"), "--home", str(home.root)]).stdout
+    used = (tiny_encoder, *(detectors.values() if release == FIRST else ()))
+    assert all(f"{model}: 0 images" in planned for model in used)
+
+    # The scans keep their split, copies and all, and none of their wrongly scaled shards.
+    old = read_manifest(home, stored_study(home, "scans").cells[0].setup.manifest)
+    new = pack_study(load_study(tmp_path / "scans.yaml"), home).manifests["s"]
+    assert sides_of(new, 0).tolist() == sides_of(old, 0).tolist()
+    assert (new.depth, {*new.shards} & {*old.shards}) == (12, set())
+
+    assert all(cell.setup.revision < METHODS[cell.row].revision for cell in stored_study(home, "revised").cells)
