@@ -113,7 +113,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     for count in class_counts(study, name, len(listing.classes)):
         whole = draw(listing, Sampling(seed=study.seed, class_count=count), study.seed)
         if not len(whole.val):
-            raise InputError(f"datasets.{name}: no image is left for validation. Add images, or a val folder.")
+            raise InputError(f"datasets.{name}: no image is left for validation. Add distinct images, or a val folder.")
         sizes = np.bincount(listing.labels[whole.train])
         banks = (bank and bank.restricted(whole.classes.tolist()),) * len(seeds)
         notes, unjoined = label_notes(labels, banks[0], whole) if labels else ([], [])

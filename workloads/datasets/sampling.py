@@ -113,8 +113,8 @@ def completed_sides(listing: Listing, known: np.ndarray, copies: Sequence[list[i
 def _inseparable(listing: Listing, rows: np.ndarray, copies: Iterable[list[int]]) -> dict[str, list[int]]:
     """The rows in sets that share a side, each by the name of its first group or image. Copies join their groups."""
     name_of = {row: listing.paths[row] if listing.groups is None else str(listing.groups[row]) for row in rows.tolist()}
-    links, joined = [[name_of[row] for row in own] for own in copies if len(own) > 1], {}
-    if links:
+    joined: dict[str, str] = {}
+    if links := [[name_of[row] for row in own] for own in copies if len(own) > 1]:
         from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and reading results needs this module.
 
         sets = DisjointSet(chain(*links))

@@ -180,7 +180,8 @@ def test_whether_the_published_bank_is_used_does_not_depend_on_the_home(mirror, 
     miniature(mirror, "dtd")
     assert sliced("dtd", "zero-shot").bank_name == "DTD_concepts_gpt-4o_final.json"
     own = write_files(
-        tmp_path / "in", {f"{name}/{n}.png": b"" for name in ("Banded", "polka-dotted") for n in range(5)}
+        tmp_path / "in",
+        {f"{name}/{n}.png": f"{name}{n}".encode() for name in ("Banded", "polka-dotted") for n in range(5)},
     )
     assert sliced("dtd", "zero-shot", source=own).banks[0] is None
     assert sliced("dtd", source=own).banks[0].texts == ("like a banded", "like a polka-dotted")

@@ -99,7 +99,7 @@ def test_each_real_bank_gives_each_class_its_own_concepts(mirror, reference, hom
 def test_imagenets_real_lists_give_each_image_and_concept_to_its_wordnet_id(mirror, reference, sliced, tmp_path):
     listed = serve_real(mirror, reference, "imagenet")["test"]
     mirror.replace("imagenet", sizes={"train": 2000, "test": 50_000})
-    train = {f"train/{wnid}/{wnid}_{number}.JPEG": b"" for wnid in imagenet_names() for number in (1, 2)}
+    train = {f"train/{wnid}/{wnid}_{n}.JPEG": f"{wnid}{n}".encode() for wnid in imagenet_names() for n in (1, 2)}
     source = write_files(tmp_path / "in", train | {file: b"" for files in listed.values() for file in files})
     part = sliced("imagenet", source=source)
     listing = part.listing

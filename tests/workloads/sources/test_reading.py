@@ -210,7 +210,8 @@ def test_nor_by_one_beside_another_splits_table(tmp_path):
 @pytest.mark.parametrize(("source", "link"), [("in", "val"), ("in", "train/c"), ("s", "val"), ("s/*/*.tar", "val")])
 def test_a_broken_link_is_refused_unless_it_is_plainly_a_file(tmp_path, source, link):
     write(tmp_path, [f"in/train/{c}/{n}.png" for c in "ab" for n in "12"])
-    write_tar(tmp_path / "s/train/0.tar", [(f"{n}.{kind}", "ab"[n % 2]) for n in range(4) for kind in ("png", "cls")])
+    members = [member for n in range(4) for member in ((f"{n}.png", str(n)), (f"{n}.cls", "ab"[n % 2]))]
+    write_tar(tmp_path / "s/train/0.tar", members)
     root = tmp_path / source.partition("/")[0]
     (root / "notes.txt").symlink_to("gone")
     assert slice_of(tmp_path, source).classes == ("a", "b")
