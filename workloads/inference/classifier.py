@@ -125,7 +125,7 @@ class Classifier:
         return {index: float(levels[name][index]) for index, name in enumerate(self.concepts) if name in levels}
 
     def _see(self, images: Any) -> Iterator[_Seen]:
-        found, kind = given_images(images), self._info.input
+        found, kind = given_images(images, self._info.depth), self._info.input
         while batch := [
             (name, self._encoder.geometry(image) if kind else image)
             for name, image in itertools.islice(found, _BATCH_SIZE)

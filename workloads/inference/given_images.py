@@ -9,18 +9,19 @@ import numpy as np
 from PIL import Image
 
 from cbm.errors import InputError
+from workloads.datasets.depths import MOST_BITS, Depth
 from workloads.datasets.image_files import images_under, warn_of_others
 from workloads.datasets.images import EXTENSIONS, as_seen, decode
 
 
-def given_images(given: Any) -> Iterator[tuple[str, Image.Image]]:
+def given_images(given: Any, depth: Depth = MOST_BITS) -> Iterator[tuple[str, Image.Image]]:
     """Each given image's name (its path, or else its position) and pixels. All paths are found before any is read."""
     single = not isinstance(given, Iterable) or isinstance(given, str | bytes) or getattr(given, "ndim", 0) in (2, 3)
     named: list[tuple[str, Any]] = []
     for place, item in enumerate([given] if single else given):
         files = _files(Path(item)) if isinstance(item, str | os.PathLike) else None
         named += [(str(file), file) for file in files] if files else [(f"image {place}", item)]
-    return ((name, _pixels(name, item)) for name, item in named)
+    return ((name, _pixels(name, item, depth)) for name, item in named)
 
 
 def _files(path: Path) -> list[Path]:
@@ -35,14 +36,14 @@ def _files(path: Path) -> list[Path]:
     return sorted(path / image for image in images)
 
 
-def _pixels(name: str, item: Any) -> Image.Image:
+def _pixels(name: str, item: Any, depth: Depth) -> Image.Image:
     if not isinstance(item, Path | bytes | Image.Image) and getattr(item, "dtype", None) != np.uint8:
         raise InputError(f"{name} is a {type(item).__name__}. Give a path, bytes, a Pillow image or a uint8 array.")
     try:
         if isinstance(item, Path | bytes):
-            return decode(item.read_bytes() if isinstance(item, Path) else item)
+            return decode(item.read_bytes() if isinstance(item, Path) else item, depth)
         if isinstance(item, Image.Image):
-            return as_seen(item)
+            return as_seen(item, depth)
         if item.ndim not in (2, 3) or item.shape[2:] > (4,):
             raise ValueError(f"its shape is {item.shape}, and not height × width, with up to 4 channels last")
         return as_seen(Image.fromarray(item[..., 0] if item.shape[2:] == (1,) else item))
