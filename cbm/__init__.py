@@ -36,8 +36,6 @@ def __getattr__(name: str) -> Any:
     for module in _MODULES if name in __all__ else ():
         if name in (found := vars(import_module(f"{__name__}.{module}"))):
             return found[name]
-    if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -36,7 +36,6 @@ import json, sys
 import mlflow, ray, orchestration, orchestration.served_model, workloads
 from cbm.interface import Method
 from orchestration.cli import app, main
-from workloads.trial import run_trial
 
 for name in sys.argv[1:]:
     orchestration.run(f"{name}.yaml", home="home")

@@ -36,11 +36,6 @@ STAGES = {
 """The stages in order, with their titles. Each is a module that can `describe` its part of a plan, and `run` it."""
 
 
-def plan_study(study: Study, home: Home) -> list[str]:
-    """The lines that `cbmlab plan` prints."""
-    return described_plan(study, home)[0]
-
-
 def described_plan(study: Study, home: Home) -> tuple[list[str], dict[str, Any]]:
     """A study's plan as lines of text, and as values for JSON."""
     with _runner(study, home) as runner:

@@ -10,7 +10,7 @@ from generated import BANK, write_dataset, write_detector, write_images
 import orchestration
 from cbm.errors import InputError
 from orchestration.planning.study_files import load_study
-from orchestration.stages.flow import plan_study
+from orchestration.stages.flow import described_plan
 from workloads import load_model
 
 
@@ -43,10 +43,10 @@ def test_pixels_pools_and_detections_reach_their_methods_and_the_models_predict(
     }
     study = study_of(dataset, tiny_encoder, methods, **second, metrics=["clip_score"])
     assert {f"  {second['detector']}: 72 images", f"  {second['proposer']}: 48 images"} < set(
-        plan_study(load_study(study), home)
+        described_plan(load_study(study), home)
     )
     rows = orchestration.run(study, home=home.root).set_index("row")
-    assert f"  {second['detector']}: 0 images" in plan_study(load_study(study), home)
+    assert f"  {second['detector']}: 0 images" in described_plan(load_study(study), home)[0]
     assert not list(home.root.glob("features/*/detections/test-*"))
     assert (rows.accuracy > 0.5).all()
     assert sorted(rows.note.dropna().index) == ["coat-cbm", "hybrid-cbm"]
@@ -77,6 +77,6 @@ def test_a_method_that_lacks_an_input_is_refused_at_plan(tmp_path, home, tiny_en
     dataset = write_dataset(tmp_path, {"train": 2})
     (tmp_path / "bank.json").write_text(json.dumps(bank))
     with pytest.raises(InputError, match=message):
-        plan_study(
+        described_plan(
             load_study(study_of(dataset if bank else {"source": dataset["source"]}, tiny_encoder, methods)), home
         )

@@ -20,7 +20,7 @@ from orchestration.planning.study_files import load_study
 from orchestration.search.cells import stored_study
 from orchestration.search.history import read_histories
 from orchestration.search.run_state import study_lock
-from orchestration.stages.flow import encode_study, plan_study
+from orchestration.stages.flow import described_plan, encode_study
 from orchestration.tracking.store import tracking_uri
 from workloads.datasets.manifests import read_manifest
 from workloads.datasets.sampling import draw
@@ -152,7 +152,7 @@ def test_a_rerun_does_nothing_and_an_extension_only_what_is_new(finished, monkey
     with monkeypatch.context() as patch:
         patch.setattr("orchestration.runtime.runner.Runner.start", None)
         assert orchestration.run(study, home=home.root).equals(table)
-    assert "  split: 0 trials and 0 confirmation fits to run" in plan_study(load_study(study), home)
+    assert "  split: 0 trials and 0 confirmation fits to run" in described_plan(load_study(study), home)[0]
 
     extended = {
         **study,

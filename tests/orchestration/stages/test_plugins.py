@@ -15,7 +15,7 @@ from cbm.errors import InputError
 from cbm.testing import check_method
 from orchestration.cli import app
 from orchestration.planning.study_files import load_study
-from orchestration.stages.flow import plan_study
+from orchestration.stages.flow import described_plan
 from orchestration.tracking.store import tracking_uri
 from search_spaces import plugins
 from workloads import load_model
@@ -183,7 +183,7 @@ def test_plan_refuses_a_plug_in_that_cannot_work(copied, source, spec, cause):
     study, home = copied
     Path("m.py").write_text(source)
     with pytest.raises(InputError, match=cause):
-        plan_study(load_study(study | {"methods": {"mine": {"method": spec}}}), home)
+        described_plan(load_study(study | {"methods": {"mine": {"method": spec}}}), home)
 
 
 @pytest.mark.parametrize(

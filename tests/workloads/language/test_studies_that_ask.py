@@ -20,7 +20,7 @@ from orchestration.cli import app
 from orchestration.planning.study_files import load_study
 from orchestration.search.cells import stored_study
 from orchestration.search.history import read_histories
-from orchestration.stages.flow import plan_study
+from orchestration.stages.flow import described_plan
 from orchestration.tracking.store import tracking_uri
 from workloads.language.judgements import Judgement, summarise
 from workloads.storage.home import Home
@@ -62,10 +62,10 @@ def test_a_bank_from_exemplars_sees_only_each_seeds_own_shots(place, tiny_encode
         study = {"name": "seen", "encoder": tiny_encoder, "trials": 1, "seeds": 1, "shots": [2, "all"]}
         study |= {"datasets": {"d": dataset | {"concepts": {"generate": "images"}}}, "methods": {"pcbm": {}}}
         study["language_model"] = {"endpoint": chat.url, "model": "m", "concurrency": 1}
-        assert any("3 banks, in at most 24 requests to m" in line for line in plan_study(load_study(study), home))
+        assert any("3 banks, in at most 24 requests to m" in line for line in described_plan(load_study(study), home)[0])
         table = orchestration.run(study, home=home.root)
         assert orchestration.run(study, home=home.root).equals(table)
-    assert "Generate" not in plan_study(load_study(study), home)
+    assert "Generate" not in described_plan(load_study(study), home)[0]
     assert table.bank.tolist() == ["written by m from images"] * 2 and table.accuracy.notna().all()
     shown = [[which(image, train) for image in asked.images] for asked in chat.asked]
     assert [len(files) for files in shown[-8:]] == [4] * 8
