@@ -199,12 +199,30 @@ class Record(Value):
         return self.model_copy(update={"settings": setup.completed(self.settings)})
 
 
+_NOT_IN_KEYS = {
+    # A fold has the fingerprints of the images and labels that these lead to. Their names cover test images too.
+    "manifest",
+    "concept_labels",
+    "sampling.seed",
+    "sampling.class_count",
+    "sampling.shots",
+    "pool.manifest",
+    # `method` has the hash of its source.
+    "plugin",
+    # It decides whether the scorer is in the key.
+    "fits_with_scorer",
+}
+
+
 def context(setup: Setup, fold: Fold) -> list[Any]:
-    """What results depend on besides the settings. The manifest is left out: its name covers test images."""
+    """What results depend on besides the settings: the fold, and each field of the setup but `_NOT_IN_KEYS`."""
     scorer = setup.scorer.info.id if setup.scorer and (setup.fits_with_scorer or fold.confirms) else None
-    pool = setup.pool and setup.pool.fingerprint
-    late = {name: value for name, value in key_fields(setup).items() if name in late_values(type(setup))}
-    return [setup.method, setup.revision, setup.encoder.info.id, scorer, pool, key_fields(fold) | late]
+    fields = key_fields(setup) | {"encoder": setup.encoder.info.id, "scorer": scorer}
+    for part in ("sampling", "pool"):
+        fields |= {f"{part}.{name}": value for name, value in (fields.pop(part) or {}).items()}
+    listed = [fields.pop(name, None) for name in ("method", "revision", "encoder", "scorer", "pool.fingerprint")]
+    others = {name: value for name, value in fields.items() if name not in _NOT_IN_KEYS}
+    return [*listed, key_fields(fold), *([others] if others else [])]
 
 
 def bank_file(name: str) -> str:

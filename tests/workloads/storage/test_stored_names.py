@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 
 import pytest
+from pydantic import create_model
 
 from cbm.errors import InputError
 from cbm.late import late_values
@@ -13,7 +14,7 @@ from workloads.encoders.info import EncoderInfo, EncoderRef
 from workloads.features.store import feature_file
 from workloads.storage.checksums import VERSIONS
 from workloads.storage.hashing import derive_seed, digest
-from workloads.trials.records import Fold, Job, Record, Setup
+from workloads.trials.records import Fold, Job, Pool, Record, Setup
 
 INFO = EncoderInfo(id="encoder", fingerprint="weights", shapes={}, weight_bytes=0)
 SETTINGS = {
@@ -35,6 +36,8 @@ SETTINGS = {
     "lora-lp": "23567c9027154dfa6ad9",
     "vlg-cbm": "394ddb53f58c32f3ece6",
     "dcbm": "c6818230cc1deb97e466",
+    "grounded-cbm": "533783f977edfbb534a9",
+    "supervised-cbm": "63dcb2ee3dc781c12be6",
 }
 """The hash of the names of each method's released settings. Any other must be marked `Late`."""
 LATE = {
@@ -59,7 +62,7 @@ RECORD = (
 )
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", METHODS)
 def test_a_method_keeps_the_settings_that_its_trials_were_stored_under(name):
     config = METHODS[name].config
     assert digest(sorted(config.model_fields.keys() - late_values(config).keys())) == SETTINGS[name]
@@ -76,6 +79,30 @@ def test_shards_features_seeds_and_trials_keep_their_names(home):
     job = Job(setup=setup, fold=Fold(seed=derive_seed(0, "search"), train="t", val="v"), settings={"a": 0.5})
     assert feature_file(INFO, "pooled", shard) == "features/encoder/pooled/train-red-e4bd3ac030d2ec530288.safetensors"
     assert job.record_file == "trials/m-fcc9ad63e965988a4b6f.json"
+
+
+def full_job(setup=Setup, sampling=Sampling, pool=Pool, fold=Fold):
+    """A confirmation with a scorer, a pool, shots and labels, made of these classes."""
+    encoder = EncoderRef(name="e", info=INFO)
+    scorer = EncoderRef(name="s", info=INFO.model_copy(update={"id": "scorer"}))
+    models = {"encoder": encoder, "scorer": scorer, "fits_with_scorer": False}
+    data = {"sampling": sampling(seed=1, class_count=2, shots=3), "pool": pool(manifest="p", fingerprint="f")}
+    return Job(
+        setup=setup(method="m", revision=2, manifest="d", concept_labels="l", **models, **data),
+        fold=fold(seed=4, train="t", val="v", test="x", confirms=True, bank="b", detections=INFO, concept_labels="c"),
+        settings={},
+    )
+
+
+def test_a_confirmation_that_uses_every_input_keeps_its_name():
+    assert full_job().record_file == "confirmations/m-e53895cb60b1a3ffaef0.json"
+
+
+@pytest.mark.parametrize("kind", [Setup, Sampling, Pool, Fold])
+@pytest.mark.parametrize("field", ["scale", "prompts"])
+def test_a_new_field_enters_the_key_without_being_listed(kind, field):
+    grown = (create_model("Grown", __base__=kind, **{field: (str, value)}) for value in "ab")
+    assert len({full_job().key, *(full_job(**{kind.__name__.lower(): one}).key for one in grown)}) == 3
 
 
 def test_a_record_of_format_1_opens(home):
