@@ -15,15 +15,18 @@ from orchestration.cli import app
 
 pytestmark = pytest.mark.slow
 RELEASE, ROOT = "88480049e8046ecbedd15908aeb166f92c293fe4", Path(__file__).parents[1]
+SPARSITY = {"low": 1e-4, "high": 1e-2, "log": True}
+"""The default space of that release. Today's is wider, and would be searched anew."""
 UNCHANGED = {
-    "ps-cbm": {"steps": 30},
+    "ps-cbm": {"steps": 30, "sparsity": SPARSITY},
     "linear-probe": {"inverse_penalty": [0.1, 10]},
     "zero-shot": {},
     "majority": {},
     "pcbm": {},
     "pcbm-h": {},
     "res-cbm": {"epochs": 2, "residuals": 1, "discovery_epochs": 1},
-    "lf-cbm": {"steps": 100, "batch_size": 50, "activation_threshold": -1, "interpretability_threshold": -1},
+    "lf-cbm": {"steps": 100, "batch_size": 50, "activation_threshold": -1, "interpretability_threshold": -1}
+    | {"sparsity": SPARSITY},
 }
 REVISED = {
     **{name: {"epochs": 2} for name in ("coat-cbm", "labo", "lm4cv", "hybrid-cbm", "v2c-cbm", "dot-cbm", "dcbm")},

@@ -67,6 +67,7 @@ def resolve(plan: Plan) -> StoredStudy:
         given=study.as_file(),
         sources=tuple(sorted({name for listing in plan.listings.values() if (name := _source_in(plan.home, listing))})),
         versions={"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
+        mixes_searches=False,
         cells=cells,
     )
 

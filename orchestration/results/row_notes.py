@@ -51,7 +51,7 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
     if inherited := history.inherited():
         yield (
             f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective; "
-            "rename the study to search afresh"
+            "run the study again to search afresh"
         )
 
 

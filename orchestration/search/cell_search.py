@@ -26,6 +26,9 @@ class CellSearch:
         self.study = optuna.create_study(directions=["maximize"] * len(history.goals))
         self._asked: dict[str, optuna.Trial] = {}
         self._taken = {record.key for record in history.counted}
+        # A stopped run may have finished later trials but not the first, which has the authors' or default settings.
+        first = self._params(history.cell.first).items()
+        self._first_is_taken = any(first <= self._params(record.settings).items() for record in history.counted)
         for record in history.counted:
             self.study.add_trial(self._as_trial(record))
 
@@ -38,8 +41,9 @@ class CellSearch:
         number = len(self.history.counted) + self.in_flight
         if number >= self.history.budget or self.in_flight >= MOST_IN_FLIGHT:
             return None
-        if number == 0:
+        if not self._first_is_taken:
             self.study.enqueue_trial(self._params(self.history.cell.first))
+            self._first_is_taken = True
         for attempt in range(_TRIES + 1):
             if attempt == _TRIES:
                 # Chance keeps landing on what is taken, so this is a finite space that is nearly used up.

@@ -72,7 +72,7 @@ class Cell(Value):
 
     @cached_property
     def id(self) -> str:
-        """The cell's stored name. It leaves out the space and the test images, so trials outlive a change to either."""
+        """The cell's stored name. It leaves out the space and the test images, so its folder outlives either."""
         sampling = key_fields(self.setup.sampling)
         return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
 
@@ -112,6 +112,9 @@ class StoredStudy(Value):
     sources: tuple[str, ...] | None = None
     """The folders of its images that lie within the home. None where the stored study does not say."""
     versions: dict[str, str] = {}
+    mixes_searches: bool = True
+    """Whether trials drawn for another space or objective count. They do only in a study that an earlier cbmlab ran
+    last, so that its results read as they did."""
 
     def metric(self, name: str) -> Metric:
         """A built-in or a plug-in metric, as far as tables and the search need it."""

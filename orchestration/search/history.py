@@ -9,7 +9,7 @@ from cbm.metric_table import Metric, stored_name
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
-from search_spaces.objectives import goals_of
+from search_spaces.objectives import goals_of, objective_of
 from workloads.language.judgements import JUDGED, Judgement, judgement_file, model_for, summarise
 from workloads.storage import Home, Value, digest
 from workloads.trials.records import Job, Point, Record
@@ -23,7 +23,7 @@ class Trial(Value):
     FORMAT = "record"
     number: int
     aim: str
-    """A hash of the space and the objective that it was drawn for."""
+    """A hash of the space and the objective that it was drawn for. It counts for no other."""
     record: Record
 
 
@@ -31,9 +31,11 @@ class History:
     def __init__(self, home: Home, study: StoredStudy, cell: Cell) -> None:
         self.home, self.study, self.cell = home, study, cell
         self._folder = f"{study.folder}/{cell.id}"
-        stored = sorted(home.read_all(home.names(self._folder), Trial), key=lambda t: t.number)
-        self.trials = [trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for trial in stored]
-        """All of the cell's stored trials, also those of an earlier space or a larger budget."""
+        files = home.names(self._folder)
+        stored = sorted(zip(files, home.read_all(files, Trial), strict=True), key=lambda pair: pair[1].number)
+        self._stored = {
+            file: trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for file, trial in stored
+        }
         self.budget = int(min(study.trials, size(cell.space)))
         wanted, bottleneck = goals_of(study.objective), cell.setup.bottleneck
         self.goals = tuple(goal for goal in wanted if bottleneck or not _of_concepts(study.metric(goal))) or (
@@ -43,29 +45,43 @@ class History:
         self.pareto = len(self.goals) > 1
         as_before = {name: Choice(values=(value,)) for name, value in late_values(cell.setup.config).items()}
         space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
-        self._aim = digest(study.objective, space)
+        self._aim = digest(objective_of(self.goals), space)
+        # Stored trials may be marked with the study's whole objective, of which a black box has only a part.
+        self._aims = {self._aim, digest(study.objective, space)}
+        self._files = {
+            trial.record.key: file
+            for file, trial in self._stored.items()
+            if trial.aim in self._aims or study.mixes_searches
+        }
+        """The file of each trial of the present search, by its key."""
         self._confirmed: dict[str, Record | None] = {}
         self.counted: list[Record] = []
-        for record in (trial.record for trial in self.trials):
+        for record in (self._stored[file].record for file in self._files.values()):
             if self.searched:
                 break
             # A pruned trial stays pruned only while trials that still count would prune it.
             if contains(cell.space, record.settings) and (record.status != "pruned" or self.prune_reason(record.curve)):
                 self.counted.append(record)
 
+    @property
+    def trials(self) -> list[Trial]:
+        """All of the cell's stored trials in order, also those of another space or objective, or a larger budget."""
+        return list(self._stored.values())
+
     def add(self, record: Record) -> None:
-        trial = Trial(number=self.trials[-1].number + 1 if self.trials else 1, aim=self._aim, record=record)
-        self.home.write(f"{self._folder}/{record.key}.json", trial)
-        self.trials = [*(earlier for earlier in self.trials if earlier.record.key != record.key), trial]
+        trial = Trial(number=self.trials[-1].number + 1 if self._stored else 1, aim=self._aim, record=record)
+        # Two searches may try one setting. Each has its own file, so that the earlier one stays whole.
+        file = self._files.setdefault(record.key, f"{self._folder}/{record.key}-{self._aim}.json")
+        self.home.write(file, trial)
+        self._stored.pop(file, None)
+        self._stored[file] = trial
         self.counted.append(record)
 
     def crashes(self) -> dict[str, list[str]]:
         """The traceback of each exception that ended a fit or an exam, with the files that record it."""
         found: dict[str, list[str]] = {}
         for record in (record for record in self.counted if record.traceback):
-            found.setdefault(str(record.traceback), []).extend(
-                f"{own}/{record.key}.json" for own in (self._folder, "trials")
-            )
+            found.setdefault(str(record.traceback), []).extend([self._files[record.key], f"trials/{record.key}.json"])
         jobs = {job.key: job for job in self.confirmation_jobs()}
         for record in self.confirmations():
             ends = {jobs[record.key].exam_file(exam): result.traceback for exam, result in record.exams.items()}
@@ -80,11 +96,10 @@ class History:
         return prune_reason(pruning, curve, self.complete, self.cell.val_images)
 
     def inherited(self) -> int:
-        """How many counted trials were drawn for another space or objective. It is 0 if all points were tried."""
+        """With `mixes_searches`, how many counted trials are of another search. 0 if all points were tried."""
         if len(self.counted) == size(self.cell.space):
             return 0
-        keys = {record.key for record in self.counted}
-        return sum(trial.aim != self._aim for trial in self.trials if trial.record.key in keys)
+        return sum(self._stored[self._files[record.key]].aim not in self._aims for record in self.counted)
 
     @property
     def searched(self) -> bool:

@@ -176,11 +176,13 @@ class Tracker:
         fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
         folds = {fold.seed: (number, fold) for number, fold in enumerate(cell.confirmations, 1)}
         fits += [(f"seed {folds[run.seed][0]}", run, folds[run.seed][1]) for run in history.confirmations()]
-        counted, best = {record.key for record in history.counted}, history.best() if history.searched else None
+        # One setting may have been pruned in one search and fitted in another, so a key alone does not tell them apart.
+        counted = {(record.key, record.started) for record in history.counted}
+        best = history.best() if history.searched else None
         names = [cell.id]
         for title, record, fold in fits:
-            standing = {_PARENT: parent, "counted": str(fold.confirms or record.key in counted).lower()}
-            standing |= {} if fold.confirms else {"chosen": str(best is not None and record.key == best.key).lower()}
+            standing = {_PARENT: parent, "counted": str(fold.confirms or (record.key, record.started) in counted).lower()}
+            standing |= {} if fold.confirms else {"chosen": str(record == best).lower()}
             names.append(self._sync_fit(cell, row, standing, title, record, fold))
         return names
 

@@ -62,12 +62,13 @@ def test_a_stored_study_keeps_the_old_behaviour_whatever_the_new_default(home, b
         assert leaderboard(read_histories(home, stored_study(home, "s"))) == [before]
 
 
-def test_old_trials_never_stand_for_a_new_value_but_count_in_a_search_over_it(cells, before):
+def test_old_trials_never_stand_for_a_new_value_nor_for_a_search_over_it(cells, before):
     with upgraded(default=3):
         assert len(play(cells({"linear-probe": PROBE}, trials=4, name="new"), scored)) == 4 + 2
         (history,) = cells({"linear-probe": PROBE | {"smoothing": [0, 3]}}, trials=6)
-        assert [record.settings["smoothing"] for record in history.counted] == [0] * 4
+        assert history.fits_left() == (6, 2)
         play([history], scored)
+        assert {record.settings["smoothing"] for record in history.counted} == {0, 3}
         assert leaderboard([history])[0]["status"] == "complete"
 
 

@@ -12,10 +12,12 @@ from cbm.methods import METHODS
 from orchestration.planning.missing_features import wanted_features
 from orchestration.planning.planned_cells import plan_cells
 from orchestration.planning.study_files import load_study
-from orchestration.results.leaderboard import leaderboard
+from orchestration.results.leaderboard import leaderboard, stored_leaderboard
 from orchestration.search.cell_search import MOST_IN_FLIGHT
 from orchestration.search.schedule import Schedule
+from workloads.storage.checksums import checked_json
 from workloads.storage.home import Home
+from workloads.trials.trial import new_record
 
 GRID = {"merge_threshold": [0.9, {"quantile": 0.5}], "max_exclusive": {"low": 0, "high": 8}, "sparsity": [0.1, 0.01]}
 COAT = {"coat-cbm": {"query_dim": 8, "temperature": 0.1, "cco_weight": {"low": 0, "high": 1}}}
@@ -228,13 +230,57 @@ def test_a_pruned_trial_runs_again_when_what_pruned_it_no_longer_counts(cells, w
     assert sorted(record.settings["cco_weight"] for record in reread.complete) == weights
 
 
-def test_a_row_says_when_its_trials_were_drawn_for_another_space(cells):
-    narrow = cells({"linear-probe": {"inverse_penalty": {"low": 0.01, "high": 0.1}}}, trials=3)
-    play(narrow, peaked)
-    assert "earlier space" not in (leaderboard(narrow)[0]["note"] or "")
-    wide = cells({"linear-probe": {}}, trials=4)
-    play(wide, peaked)
-    assert "3 of its 4 trials were drawn for an earlier space" in leaderboard(wide)[0]["note"]
+NARROW = {"linear-probe": {"inverse_penalty": {"low": 0.01, "high": 1}}}
+WIDE = {"linear-probe": {"inverse_penalty": {"low": 0.01, "high": 1000, "log": True}}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "outcome"),
+    [
+        ({"methods": NARROW}, {"methods": WIDE}, peaked),
+        ({"methods": WIDE}, {"methods": NARROW}, peaked),
+        ({"methods": {"ps-cbm": {}}}, {"methods": {"ps-cbm": {}}, "objective": "cea"}, by_k),
+    ],
+)
+def test_another_space_or_objective_is_searched_as_in_a_new_home_and_the_earlier_search_stays(
+    cells, dataset, tmp_path, before, after, outcome
+):
+    def settings(histories):
+        return [record.settings for record in histories[0].counted]
+
+    earlier = trials(play(first := cells(**before, trials=10), outcome))
+    fitted = trials(play(second := cells(**after, trials=10), outcome))
+    play(alone := histories_of(Home(tmp_path / "other"), dataset, **after, trials=10), outcome)
+    assert settings(second) == settings(alone) != settings(first)
+    assert fitted == [point for point in settings(alone) if point not in earlier]
+    assert len(fitted) < 10
+    assert leaderboard(cells(**after, trials=10))[0].params == leaderboard(alone)[0].params
+    assert play(again := cells(**before, trials=10), outcome) == []
+    assert leaderboard(again) == leaderboard(first)
+
+
+def test_a_black_box_keeps_its_search_when_the_new_objective_is_not_for_it(cells):
+    play(cells(WIDE, trials=6), peaked)
+    assert cells(WIDE, trials=6, objective=["accuracy", "concepts"])[0].fits_left() == (0, 0)
+
+
+def test_a_stored_study_with_trials_of_an_earlier_space_reads_as_it_did_until_it_runs_again(cells, home):
+    play(narrow := cells(NARROW, trials=3), peaked)
+    (wide,) = cells(WIDE, trials=3)
+    as_released = wide.study.model_dump(mode="json", exclude={"mixes_searches"})
+    home.write_bytes(f"{wide.study.folder}/study.json", checked_json(as_released, "study").encode())
+    (row,) = stored_leaderboard(home, "s")
+    assert (row.status, row.model, row.params) == ("complete", leaderboard(narrow)[0].model, narrow[0].best().settings)
+    assert "3 of its 3 trials were drawn for an earlier space" in row.note
+    assert trials(play(cells(WIDE, trials=3), peaked))
+    assert "earlier space" not in (stored_leaderboard(home, "s")[0].note or "")
+
+
+def test_the_defaults_are_tried_though_a_run_was_stopped_while_they_were_in_flight(cells):
+    schedule = Schedule(cells(WIDE, trials=4), "cpu")
+    _, second = schedule.next(), schedule.next()
+    schedule.finish(second, new_record(second.job, 0.0, "cpu", **peaked(second.job)))
+    assert [point["inverse_penalty"] for point in trials(play(cells(WIDE, trials=4), peaked))].count(0.316) == 1
 
 
 def test_every_input_that_a_space_can_reach_is_wanted(home, dataset):
