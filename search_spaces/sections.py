@@ -1,12 +1,13 @@
 """The parts of a study that have keys of their own."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 Text = Annotated[str, Field(min_length=1)]
 Control = Literal["shuffled", "random-words"]
+OPENAI_KEY = "OPENAI_API_KEY"
 
 
 class Section(BaseModel):
@@ -60,13 +61,18 @@ class Endpoint(Section):
 
     endpoint: Annotated[str, AfterValidator(_address)]
     model: Text
-    api_key_variable: Annotated[str, AfterValidator(_variable)] = "OPENAI_API_KEY"
+    api_key_variable: Annotated[str, AfterValidator(_variable)] = OPENAI_KEY
     max_requests: int = Field(default=5000, ge=0)
     concurrency: int = Field(default=8, ge=1, le=256)
     max_tokens: int = Field(default=512, ge=1)
     temperature: float | None = Field(default=None, ge=0)
     timeout_seconds: float = Field(default=120, gt=0)
     retries: int = Field(default=6, ge=0)
+
+    def for_answers(self) -> dict[str, Any]:
+        """The keys that an answer depends on: all of an `Endpoint` but those on how it is reached."""
+        reaching = {"api_key_variable", "max_requests", "concurrency", "timeout_seconds", "retries"}
+        return self.model_dump(include=Endpoint.model_fields.keys() - reaching)
 
 
 class Judge(Endpoint):

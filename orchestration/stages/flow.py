@@ -20,6 +20,7 @@ from orchestration.search.run_state import recording_state, study_lock, working_
 from orchestration.stages import checks, download, encode, generate, pack, repeats, search
 from orchestration.stages.recovery import remove_abandoned_files, with_recovery
 from search_spaces.study import Study
+from workloads.language.api_keys import api_key
 from workloads.storage import Home
 from workloads.storage.node_cache import NodeCache
 
@@ -127,6 +128,8 @@ def _plan(study: Study, home: Home, runner: Runner) -> Plan:
     """Make the plan, checking the machines, then the data, then the encoders. Nothing is downloaded."""
     if taken := sorted(study.metric_plugins.keys() & {field.name for field in fields(Row)}):
         raise InputError(f"metrics has {taken[0]}, which is a field of every row already. Rename the function.")
+    for endpoint in filter(None, (study.language_model, study.judge)):
+        api_key(endpoint)  # A key that may not be sent is refused now, and not after the search.
     runner.trial_pool()
     encoding_pool(study.resources, runner.nodes())
     NodeCache.of(home)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from search_spaces.sections import Endpoint, Generation
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, find_manifest
 from workloads.datasets.shard_rows import read_images
-from workloads.encoders.info import EncoderInfo, info_file
+from workloads.encoders.info import LOCAL, EncoderInfo, info_file
 from workloads.features.store import read_texts
 from workloads.features.stored_rows import StoredRows
 from workloads.language import generation
@@ -89,7 +90,8 @@ class BankRequest:
         if self.rows is not None:
             made |= {"training_images": len(self.rows), "seed": self.seed}
         if self.needs_embeddings:
-            made["scorer"] = self.scorer
+            # A bank is passed on, so it names a folder of weights without the path to it.
+            made["scorer"] = LOCAL + Path(self.scorer).name if self.scorer.startswith(LOCAL) else self.scorer
         if given := self.words or dict(self.knowledge):
             made[f"{self.how.generate}_digest"] = digest(given)
         self.home.write(str(self._file()), GeneratedBank(made=made, concepts=concepts))

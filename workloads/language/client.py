@@ -3,7 +3,6 @@
 import base64
 import io
 import logging
-import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,7 +14,8 @@ from typing import Any, Literal
 from PIL import Image
 
 from cbm.errors import InputError, Unavailable
-from search_spaces.sections import Endpoint
+from search_spaces.sections import OPENAI_KEY, Endpoint
+from workloads.language.api_keys import api_key, is_meant_for, key_remedy
 from workloads.storage import Home, Value, digest
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ _SIDES = (224, 512)
 """The range of the longer side at which an image is sent."""
 _REFUSALS = {"max_tokens": "max_completion_tokens", "seed": "seed"}
 """The options that a server may refuse, each with the word by which its error says so."""
+_PLAIN_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class LanguageModel:
     def __init__(self, home: Home, endpoint: Endpoint, key: str) -> None:
         """Set up a client. `key` is the study's name for this endpoint, which error messages quote."""
         self.endpoint, self._home, self._key = endpoint, home, key
-        self._spent = 0
+        self._for_answers, self._spent = endpoint.for_answers(), 0
         self._refused: set[tuple[str, str]] = set()
         """Each model and option that the server has refused for it."""
         self._noting = threading.Lock()
@@ -95,27 +96,29 @@ class LanguageModel:
         return set(self._home.names("answers"))
 
     def _file(self, question: Question, model: str | None) -> str:
-        given = self.endpoint
-        asked = (given.endpoint, model or given.model, given.max_tokens, given.temperature)
-        return f"answers/{digest(*asked, question.text, question.images, question.turn)}.json"
-
-    def _secret(self) -> str:
-        key = os.environ.get(self.endpoint.api_key_variable, "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{self.endpoint.api_key_variable} holds characters that no key has. Set it again.")
-        return key
+        asked = self._for_answers | {"model": model or self.endpoint.model}
+        return f"answers/{digest(*asked.values(), question.text, question.images, question.turn)}.json"
 
     def _client(self) -> Any:
         """An OpenAI client for the endpoint. It backs off on 429 and 5xx, and honours Retry-After."""
         import openai
 
+        key = api_key(self.endpoint) or "none"
+
+        def without_account(request: Any) -> None:
+            """Drop the headers that openai makes of OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and their like."""
+            for name in request.headers.keys() - _PLAIN_HEADERS:
+                del request.headers[name]
+            request.headers["Authorization"] = f"Bearer {key}"
+
+        hooks = [] if is_meant_for(OPENAI_KEY, self.endpoint.endpoint) else [without_account]
         return openai.OpenAI(
             base_url=self.endpoint.endpoint,
-            api_key=self._secret() or "none",
+            api_key=key,
             timeout=self.endpoint.timeout_seconds,
             max_retries=self.endpoint.retries,
             # A redirect would send the images somewhere that the user has not named.
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+            http_client=openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"request": hooks}),
         )
 
     def _request(self, client: Any, question: Question, model: str | None) -> None:
@@ -169,12 +172,10 @@ class LanguageModel:
     def _failure(self, error: Any, with_images: bool) -> Exception:
         given, status = self.endpoint, getattr(error, "status_code", None)
         if status in (401, 403):  # Such an answer may quote the key.
-            return InputError(
-                f"{given.endpoint} refuses the key ({status}). Set {given.api_key_variable} to a valid one."
-            )
+            return InputError(f"{given.endpoint} refuses the key ({status}). {key_remedy(given)}")
         # openai leaves out of its message a body that is a list, as Gemini's is.
         whole = f"{error} {error.body}" if isinstance(error.body, list) else str(error)
-        said = " ".join(whole.replace(self._secret() or "\0", "***").split())[:300]
+        said = " ".join(whole.replace(api_key(given) or "\0", "***").split())[:300]
         if status is None or status in (408, 429) or status >= 500:
             return Unavailable(
                 f"{given.endpoint} still fails after {given.retries} retries ({said}). Its answers are kept."

@@ -44,7 +44,7 @@ def recipe(how: Generation, endpoint: Endpoint | None) -> dict[str, Any]:
     if how.generate == "words" or endpoint is None:
         return own
     own |= {"prompt": _prompt(how), "max_characters": _most_characters(how)}
-    own |= endpoint.model_dump(include={"endpoint", "model", "max_tokens", "temperature"})
+    own |= endpoint.for_answers()
     fields = {"images": {"exemplars"}, "knowledge": {"passage_characters"}}.get(how.generate, set())
     return own | how.model_dump(include=fields)
 

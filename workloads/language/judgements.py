@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cbm.metric_table import options
-from search_spaces.sections import Judge
+from search_spaces.sections import Endpoint, Judge
 from workloads.storage import Value, digest
 from workloads.trials.records import Job
 
@@ -23,7 +23,9 @@ def model_for(judge: Judge, metric: str) -> str:
 
 
 def judgement_file(job: Job, judge: Judge, metric: str) -> str:
-    asked = judge.model_dump(include={"endpoint", "images", "max_tokens", "temperature", f"{metric}_prompt"})
+    others = {*Endpoint.model_fields, "text_model", *(f"{other}_prompt" for other in JUDGED if other != metric)}
+    asked = judge.for_answers() | judge.model_dump(exclude=others)
+    del asked["model"]
     return f"judgements/{job.key}-{metric}-{digest(asked, model_for(judge, metric))}.json"
 
 

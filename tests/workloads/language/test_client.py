@@ -1,13 +1,17 @@
 import threading
+from types import SimpleNamespace
 
 import pytest
 from chat import chat_server
 from servers import SECRET
 
+import orchestration
 from cbm.errors import InputError, Unavailable
-from search_spaces.sections import Endpoint
+from search_spaces.sections import Endpoint, Judge
 from workloads.language.answers import concepts_in, verdict
+from workloads.language.api_keys import api_key
 from workloads.language.client import Answer, LanguageModel, Question
+from workloads.language.judgements import judgement_file
 from workloads.storage import digest
 
 
@@ -20,6 +24,7 @@ def test_requests_are_concurrent_but_bounded_and_never_paid_twice(home, monkeypa
     monkeypatch.setenv("MY_KEY", SECRET)
     together = threading.Barrier(3, timeout=30)
     with chat_server(lambda asked: [together.wait(), asked.text.upper()][1]) as chat:
+        monkeypatch.setenv("MY_KEY_ENDPOINT", f"http://127.0.0.1:1/v1, {chat.url}/")
         assert ask(home, chat, "abcdefa", concurrency=3, api_key_variable="MY_KEY") == list("ABCDEF")
         assert ask(home, chat, "fa", max_requests=0) == ["F", "A"]
         assert (len(chat.asked), chat.most_at_once, chat.asked[0].key) == (6, 3, f"Bearer {SECRET}")
@@ -27,6 +32,54 @@ def test_requests_are_concurrent_but_bounded_and_never_paid_twice(home, monkeypa
             ask(home, chat, "abcdef", model="other", max_requests=5)
         assert len(chat.asked) == 6
     assert not any(SECRET in file.read_text() for file in home.root.rglob("*.json"))
+
+
+@pytest.mark.parametrize("keys", [{}, {"api_key_variable": "OPENAI_API_KEY"}])
+def test_another_server_is_sent_nothing_of_an_openai_account(home, monkeypatch, keys):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", SECRET)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"Authorization: Bearer {SECRET}\nX-Gateway: {SECRET}")
+    with chat_server(lambda asked: "fur" if asked.text == "a" else (401, {}, {})) as chat:
+        assert ask(home, chat, "a", **keys) == ["fur"]
+        with pytest.raises(InputError, match=r"It was sent none.*MY_KEY_ENDPOINT"):
+            ask(home, chat, "b", **keys)
+    assert [SECRET in str(asked.headers) for asked in chat.asked] == [False, False]
+
+
+def test_a_study_alone_cannot_send_a_variable_and_is_refused_before_any_work(home, dataset, monkeypatch):
+    monkeypatch.setenv("MY_KEY", SECRET)
+    with chat_server(lambda asked: "yes") as chat:
+        monkeypatch.setenv("MY_KEY_ENDPOINT", f"{chat.url}/another")
+        judge = {"endpoint": chat.url, "model": "m", "api_key_variable": "MY_KEY"}
+        study = {"name": "s", "datasets": {"d": dataset}, "methods": {"pcbm": {}}, "metrics": ["cc"], "judge": judge}
+        with pytest.raises(InputError, match=r"asks to send MY_KEY to .* MY_KEY_ENDPOINT"):
+            ask(home, chat, "a", api_key_variable="MY_KEY")
+        with pytest.raises(InputError, match="asks to send MY_KEY"):
+            orchestration.run(study | {"encoder": "local-dir:never-read"}, home.root)
+    assert (chat.asked, home.names("shards")) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("address", "gets_it"),
+    [
+        ("https://api.openai.com/v1/", True),
+        ("https://eu.api.openai.com/v1", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.example.org/v1", False),
+        ("https://example.org/api.openai.com/v1", False),
+    ],
+)
+def test_openais_key_is_chosen_for_openai_over_https_alone(monkeypatch, address, gets_it):
+    """No request is made here."""
+    monkeypatch.setenv("OPENAI_API_KEY", SECRET)
+    assert api_key(Endpoint(endpoint=address, model="m")) == (SECRET if gets_it else "")
+
+
+def test_judgements_keep_their_names():
+    judge = Judge(endpoint="http://127.0.0.1:1/v1", model="m", text_model="t", retries=1)
+    asked = {"endpoint": judge.endpoint, "images": 100, "max_tokens": 16, "temperature": 0.0}
+    expected = digest(asked | {"cc_prompt": judge.cc_prompt}, "t")
+    assert judgement_file(SimpleNamespace(key="k"), judge, "cc") == f"judgements/k-cc-{expected}.json"
 
 
 def ollama(body):
@@ -86,6 +139,7 @@ def test_it_backs_off_and_honours_retry_after(home):
 def test_a_failure_is_named_without_the_key_and_earlier_answers_are_kept(home, monkeypatch, answer, kind, message):
     monkeypatch.setenv("OPENAI_API_KEY", SECRET)
     with chat_server(lambda asked: "fur" if asked.text == "a" else answer) as chat:
+        monkeypatch.setenv("OPENAI_API_KEY_ENDPOINT", chat.url)
         with pytest.raises(kind, match=message) as error:
             ask(home, chat, "ab", concurrency=1, retries=2)
         assert SECRET[:9] not in str(error.value)
