@@ -25,7 +25,7 @@ def status(
         return
     width = max((len(one.name) for one in found), default=0)
     for one in found:
-        rows = f"{one.rows_done} of {one.rows} rows"
+        rows = "not run" if one.state == "prepared" else f"{one.rows_done} of {one.rows} rows"
         print(f"{one.name:{width}}  {one.state:11}  {in_units(one.bytes):>8}  {rows}  {one.progress or ''}".rstrip())
     print("Sizes include what studies share." if found else f"{located(home).root} holds no study.")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cbm.errors import InputError, suggestion
+from orchestration.housekeeping.prepared import BEFORE_UPGRADE, Prepared, keep_earlier_work, read_prepared
 from orchestration.housekeeping.usage import bytes_of, removable, used_by
 from orchestration.search.cells import StoredStudy
 from orchestration.search.history import read_histories
@@ -16,11 +17,13 @@ from workloads.storage import Home
 
 log = logging.getLogger(__name__)
 
+State = Literal["prepared", "running", "interrupted", "finished"]
+
 
 @dataclass(frozen=True)
 class Status:
     name: str
-    state: Literal["running", "interrupted", "finished"]
+    state: State
     bytes: int
     """All that it uses, also what it shares with other studies."""
     rows: int
@@ -28,13 +31,27 @@ class Status:
     progress: str | None
 
 
-def _studies(home: Home, only: str | None = None) -> dict[str, tuple[StoredStudy | None, RunState | None]]:
-    """Each study by name, with its cells if they are stored, and its last run's state if that has not ended."""
+@dataclass(frozen=True)
+class _Known:
+    """What the home has of a study."""
+
+    study: StoredStudy | None
+    """Its cells, once a run has stored them."""
+    state: RunState | None
+    """The state of its last run, if that has not ended."""
+    prepared: list[Prepared]
+
+    def used(self, home: Home) -> set[str]:
+        return (used_by(home, self.study) if self.study else set[str]()).union(*(one.files for one in self.prepared))
+
+
+def _studies(home: Home, only: str | None = None) -> dict[str, _Known]:
     found = {}
-    for folder in home.names("studies"):
+    for folder in home.hashed("studies"):
         study, state = home.find(f"{folder}/study.json", StoredStudy), read_state(home, folder)
-        if known := study or state:
-            found[known.name] = study, state
+        prepared = read_prepared(home, folder)
+        if named := study or state or next(iter(prepared), None):
+            found[named.name] = _Known(study, state, prepared)
     if only is not None and only not in found:
         hint = suggestion(only, found) if found else "Give its --home."
         raise InputError(f"{home.root} holds no study named {only!r}. {hint}")
@@ -43,14 +60,15 @@ def _studies(home: Home, only: str | None = None) -> dict[str, tuple[StoredStudy
 
 def statuses(home: Home, only: str | None = None) -> list[Status]:
     found, files = [], removable(home)
-    for name, (study, state) in sorted(_studies(home, only).items()):
+    for name, known in sorted(_studies(home, only).items()):
+        study, state = known.study, known.state
         left = [any(history.fits_left()) for history in read_histories(home, study)] if study else []
-        used = [file for own in (used_by(home, study) if study else ()) for file in files.get(own, ())]
+        used = [file for own in known.used(home) for file in files.get(own, ())]
         size = sum(bytes_of(*file) for file in used) + sum(one.size for one in home.files(study_folder(name)).values())
         running = False
         with suppress(InputError):  # In a read-only home the lock cannot be tried.
             running = state is not None and is_locked(home, f"{study_folder(name)}/.lock")
-        standing: Literal["interrupted", "finished"] = "interrupted" if state or any(left) else "finished"
+        standing: State = "interrupted" if state or any(left) else "finished" if study else "prepared"
         found.append(
             Status(
                 name,
@@ -66,7 +84,8 @@ def statuses(home: Home, only: str | None = None) -> list[Status]:
 
 def delete_study(home: Home, name: str) -> None:
     """Forget a study, and move its runs to MLflow's deleted ones. What it stored stays until `collect_garbage`."""
-    study, _ = _studies(home, name)[name]
+    study = _studies(home, name)[name].study
+    keep_earlier_work(home)
     with study_lock(home, name):
         if study:
             try:
@@ -83,15 +102,22 @@ def collect_garbage(home: Home, remove: bool) -> dict[str, tuple[int, int]]:
     if not home.path("").is_dir():
         return {}
     with holding_jobs_back(home) as busy:
-        studies = _studies(home)
         if busy:
             raise InputError(f"a job is running in {home.root}, and may need any file. Try again when it has ended.")
-        used = set[str]().union(*(used_by(home, study) for study, _ in studies.values() if study))
+        keep_earlier_work(home)
+        studies = _studies(home)
+        used = set[str]().union(*(known.used(home) for known in studies.values()))
         kept: tuple[str, ...] = ()
-        if stopped := [name for name, (_, state) in studies.items() if state]:
+        if stopped := [name for name, known in studies.items() if known.state]:
             # Such a study may have been given new data, of which its stored cells say nothing.
             kept = ("shards/", "features/", "sources/", "downloads/", "cache/checkpoints/")
             log.warning("%s was interrupted, so all images and features stay. Finish or delete it.", ", ".join(stopped))
+        if BEFORE_UPGRADE in studies:
+            log.warning(
+                "An earlier cbmlab left shards or features that no study has run on. `cbmlab encode` may have made "
+                "them, so they stay until `cbmlab delete %s`.",
+                BEFORE_UPGRADE,
+            )
         unused = [
             file
             for name, own in removable(home).items()

@@ -56,21 +56,21 @@ def removable(home: Home) -> dict[str, list[tuple[Home, str]]]:
     """All that may go when no study uses it: by the name that `used_by` gives it, its files or folders and their home.
 
     Not among them are what is small or cannot be made again: answers, judgements, generated banks, texts' vectors,
-    manifests and splits, encoders, published files, and MLflow's store.
+    manifests and splits, encoders, published files, built-in datasets and MLflow's store. Nor are a user's own files.
     """
     found: dict[str, list[tuple[Home, str]]] = {}
     simple = ("shards", "trials", "confirmations", "models", "exams", "banks", "concept-labels", "predictions")
-    names = [name for folder in (*simple, "cache/stages", "cache/checkpoints") for name in home.names(folder)]
+    names = [name for folder in (*simple, "cache/stages", "cache/checkpoints") for name in home.hashed(folder)]
     names += [
         f"{study}/{name}"
-        for study in home.names("studies")
+        for study in home.hashed("studies")
         for name, is_folder in scan(home.path(study)).items()
         if is_folder
     ]
     found |= {name: [(home, name)] for name in names}
-    found |= {name: [(home.local, name)] for folder in ("sources", "downloads") for name in home.local.names(folder)}
-    for folder in (folder for model in home.names("features") for folder in home.names(model)):
-        for name in home.names(folder) if not folder.endswith("/text") else ():
+    found |= {name: [(home.local, name)] for folder in ("sources", "downloads") for name in home.local.hashed(folder)}
+    for folder in (folder for model in home.hashed("features") for folder in home.names(model)):
+        for name in home.hashed(folder) if not folder.endswith("/text") else ():
             found.setdefault(f"{folder}/{name.rpartition('/')[2].partition('.')[0]}", []).append((home, name))
     for part in dict.fromkeys([home.local, home]):
         for folder in part.names("mlflow-artifacts"):

@@ -65,7 +65,7 @@ def resolve(plan: Plan) -> StoredStudy:
         metrics=tuple(dict.fromkeys([*map(study.field_of, study.metrics), *plugins])),
         metric_plugins=plugins,
         given=study.as_file(),
-        sources=tuple(sorted({name for listing in plan.listings.values() if (name := _source_in(plan.home, listing))})),
+        sources=tuple(sorted({name for listing in plan.listings.values() if (name := source_in(plan.home, listing))})),
         versions={"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
         mixes_searches=False,
         cells=cells,
@@ -161,7 +161,7 @@ def _seen_in_extra_tests(plan: Plan, part: Slice) -> Iterator[str]:
             yield f"Test set {extra.name}: {count:,} of its images are also in training or validation."
 
 
-def _source_in(home: Home, listing: Listing) -> str | None:
+def source_in(home: Home, listing: Listing) -> str | None:
     inside = str(listing.root).removeprefix(f"{home.on_disk('sources')}/")
     return None if inside == str(listing.root) else f"sources/{inside.partition('/')[0]}"
 

@@ -132,7 +132,7 @@ class NotPlannedYet(InputError):
 
 
 def stored_studies(home: Home) -> list[StoredStudy]:
-    found = (home.find(f"{folder}/study.json", StoredStudy) for folder in home.names("studies"))
+    found = (home.find(f"{folder}/study.json", StoredStudy) for folder in home.hashed("studies"))
     return [study for study in found if study]
 
 

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from cbm.errors import InputError
+from orchestration.housekeeping.prepared import keep_earlier_work, keep_prepared
 from orchestration.planning.disk import check_disk, free_bytes, in_units, needed_bytes
 from orchestration.planning.plan import Plan
 from orchestration.planning.resources import chosen, encoding_pool
@@ -77,7 +78,13 @@ def run_study(study: Study, home: Home) -> list[Row]:
 
 
 def encode_study(study: Study, home: Home) -> Plan:
-    return with_plan(study, home, lambda plan, runner: carry_out(plan, runner, download, pack, generate, encode))
+    def work(plan: Plan, runner: Runner) -> Plan:
+        for stage in (download, pack, generate, encode):
+            keep_prepared(plan)  # Before each stage, so that the work of a command that is stopped stays too.
+            carry_out(plan, runner, stage)
+        return plan
+
+    return with_plan(study, home, work)
 
 
 def pack_study(study: Study, home: Home) -> Plan:
@@ -85,7 +92,9 @@ def pack_study(study: Study, home: Home) -> Plan:
 
     def work() -> Plan:
         download.run(plan := Plan(study, home), None)
+        keep_prepared(plan)
         pack.run(plan, None)
+        keep_prepared(plan)
         return plan
 
     refuse_a_jobs_own_folder(home)
@@ -107,6 +116,7 @@ def with_plan(study: Study, home: Home, work: Callable[[Plan, Runner], T]) -> T:
 def _in_home(home: Home) -> Iterator[None]:
     """Mark the home as in use. If no other job is using it, first remove what killed ones left half-written."""
     with working_in(home, if_alone=lambda: remove_abandoned_files(home)):
+        keep_earlier_work(home)
         yield
 
 

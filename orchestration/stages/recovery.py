@@ -70,7 +70,7 @@ def forget_faults(histories: Sequence[History]) -> bool:
 def remove_abandoned_files(home: Home) -> None:
     """Delete the half-written files that killed jobs left behind. No other job may be using the home."""
     # safetensors writes a temporary file of its own beside ours.
-    for pattern in (*(folder + name for folder in _WRITTEN_TO for name in (".*.partial", ".tmp*")), *_SCRATCH):
+    for pattern in (*(folder + name for folder in _WRITTEN_TO for name in (".*.partial", ".tmp??????")), *_SCRATCH):
         for partial in list(home.on_disk("").glob(pattern)):
             with suppress(OSError):
                 storage(partial).remove()

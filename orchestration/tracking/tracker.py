@@ -181,7 +181,10 @@ class Tracker:
         best = history.best() if history.searched else None
         names = [cell.id]
         for title, record, fold in fits:
-            standing = {_PARENT: parent, "counted": str(fold.confirms or (record.key, record.started) in counted).lower()}
+            standing = {
+                _PARENT: parent,
+                "counted": str(fold.confirms or (record.key, record.started) in counted).lower(),
+            }
             standing |= {} if fold.confirms else {"chosen": str(record == best).lower()}
             names.append(self._sync_fit(cell, row, standing, title, record, fold))
         return names

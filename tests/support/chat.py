@@ -44,7 +44,9 @@ def chat_server(script):
             images = [
                 Image.open(io.BytesIO(base64.b64decode(p["image_url"]["url"].partition(",")[2]))) for p in pictures
             ]
-            asked = Asked(text["text"], images, body, self.headers["Authorization"], time.monotonic(), dict(self.headers))
+            asked = Asked(
+                text["text"], images, body, self.headers["Authorization"], time.monotonic(), dict(self.headers)
+            )
             with lock:
                 chat.asked.append(asked)
                 chat.at_once += 1

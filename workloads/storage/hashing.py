@@ -24,5 +24,10 @@ def named(label: str, *parts: Any) -> str:
     return f"{readable or 'x'}-{digest(*parts)}"
 
 
+def has_digest(name: str) -> bool:
+    """Whether a name has a part such as `digest` and `named` give."""
+    return bool(re.search(r"(^|-)[0-9a-f]{20}($|[-.])", name))
+
+
 def derive_seed(seed: int, *purpose: Any) -> int:
     return int(digest(seed, *purpose), 16) % 2**31

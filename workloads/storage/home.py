@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from cbm.errors import Damaged, InputError
 from workloads.storage.checksums import checked_json, crc32s, parse_checked, read_header
+from workloads.storage.hashing import has_digest
 from workloads.storage.interface import State, Storage
 from workloads.storage.places import Place, place, scan, storage
 
@@ -75,6 +76,10 @@ class Home:
         with suppress(FileNotFoundError):
             return [f"{folder}/{name}" for name in scan(self.path(folder))]
         return []
+
+    def hashed(self, folder: str) -> list[str]:
+        """The names in a folder that cbmlab gave, which hold a hash. A home may also have files of the user's own."""
+        return [name for name in self.names(folder) if has_digest(name.rpartition("/")[2])]
 
     def files(self, folder: str) -> dict[str, State]:
         """The size and stamp of each file in a folder, by name."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import mlflow
 import pytest
-from generated import write_dataset, write_images, write_labels
+from generated import write_dataset, write_detector, write_images, write_labels
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from scripted import histories_of
@@ -19,10 +19,12 @@ from typer.testing import CliRunner
 import orchestration
 from orchestration.cli import app
 from orchestration.housekeeping.studies import collect_garbage, delete_study, statuses
+from orchestration.planning.study_files import load_study
 from orchestration.runtime import cluster
 from orchestration.runtime.runner import Runner
 from orchestration.search.run_state import working_in
 from orchestration.stages import pack
+from orchestration.stages.flow import encode_study, pack_study
 from orchestration.tracking.store import tracking_uri
 from workloads.storage import Home
 from workloads.trials.checkpoints import StoredCheckpoints
@@ -112,6 +114,65 @@ def test_gc_lists_before_it_removes_and_spares_answers_and_running_jobs(studies,
     assert all("/text/" in str(file) for file in stamps(home, [*WORK, "mlflow-artifacts"]))
     assert home.exists("answers/paid.json")
     assert {*orchestration.run(studies[0], home.root)["status"]} == {"complete"}
+
+
+def image_work(home):
+    return {file: stamp for file, stamp in stamps(home, ["shards", "features"]).items() if "/text/" not in str(file)}
+
+
+def test_gc_keeps_all_that_pack_and_encode_made_until_the_study_is_deleted(studies, home, tmp_path):
+    detecting = {"detector": write_detector(tmp_path / "owl", "owl"), "methods": {"vlg-cbm": {}, "coat-cbm": {}}}
+    pack_study(load_study(studies[3]), home)
+    encode_study(load_study(studies[0]), home)
+    encode_study(load_study(studies[2] | detecting | {"name": "a"}), home)
+    before = image_work(home)
+    assert collect_garbage(home, remove=True) == {}
+    (status,) = statuses(home)
+    assert (status.name, status.state) == ("a", "prepared")
+    assert status.bytes >= sum(file.stat().st_size for file in before) > 0
+    orchestration.run(studies[1] | {"name": "a", "trials": 1}, home.root)
+    collect_garbage(home, remove=True)
+    assert image_work(home).items() >= before.items()
+    delete_study(home, "a")
+    collect_garbage(home, remove=True)
+    assert image_work(home) == {}
+
+
+def test_gc_keeps_the_features_of_an_encode_that_was_stopped(studies, home, monkeypatch):
+    def stopping(*given, work=Runner._encode):
+        work(*given)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Runner, "_encode", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        encode_study(load_study(studies[1]), home)
+    assert stamps(home, ["features"])
+    assert collect_garbage(home, remove=True) == {}
+
+
+def test_gc_keeps_what_an_earlier_version_encoded_and_frees_what_its_studies_used(studies, home):
+    encode_study(load_study(studies[3]), home)
+    encoded = image_work(home)
+    orchestration.run(studies[1], home.root)
+    for unknown_to_it in (*home.root.glob("studies/a-*"), home.path("migrations")):
+        shutil.rmtree(unknown_to_it)
+    delete_study(home, "b")
+    assert "cbmlab delete before-upgrade" in cbmlab(home, "gc", "--yes").stderr
+    assert image_work(home) == encoded
+    delete_study(home, "before-upgrade")
+    collect_garbage(home, remove=True)
+    assert image_work(home) == {}
+
+
+def test_files_of_the_users_own_in_the_home_stay(studies, home):
+    own = ["banks/birds.json", "models/mine/weights.pt", "predictions/theirs.csv", "downloads/birds.zip", ".tmp/notes"]
+    own += ["features/mine.npy", "studies/birds.yaml", "sources/birds/0.png", "shards/train-000.tar"]
+    for name in own:
+        home.write_bytes(name, b"mine")
+    pack_study(load_study(studies[1]), home)
+    delete_study(home, "b")
+    assert "shards" in collect_garbage(home, remove=True)
+    assert [name for name in own if not home.exists(name)] == []
 
 
 @pytest.mark.parametrize(("where", "doing"), [((pack, "pack"), "Packing d: 0/96"), ((Runner, "_encode"), "Encoding")])

@@ -62,7 +62,9 @@ def test_a_bank_from_exemplars_sees_only_each_seeds_own_shots(place, tiny_encode
         study = {"name": "seen", "encoder": tiny_encoder, "trials": 1, "seeds": 1, "shots": [2, "all"]}
         study |= {"datasets": {"d": dataset | {"concepts": {"generate": "images"}}}, "methods": {"pcbm": {}}}
         study["language_model"] = {"endpoint": chat.url, "model": "m", "concurrency": 1}
-        assert any("3 banks, in at most 24 requests to m" in line for line in described_plan(load_study(study), home)[0])
+        assert any(
+            "3 banks, in at most 24 requests to m" in line for line in described_plan(load_study(study), home)[0]
+        )
         table = orchestration.run(study, home=home.root)
         assert orchestration.run(study, home=home.root).equals(table)
     assert "Generate" not in described_plan(load_study(study), home)[0]
