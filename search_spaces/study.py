@@ -105,8 +105,9 @@ class Study(Section):
         values["datasets"] = {
             name: one.model_dump(mode="json", exclude_defaults=True) for name, one in self.datasets.items()
         }
-        for row in (row for row in values["methods"].values() if "method" in row):
-            row["method"] = anchored(row["method"])
+        for label, row in values["methods"].items():
+            if "method" in row or anchored(label) != label:
+                row["method"] = anchored(row.get("method", label))
         goals = list(map(anchored, goals_of(self.objective)))
         return values | {
             "encoder": self.encoder[0] if len(self.encoder) == 1 else {"each": list(self.encoder)},

@@ -59,5 +59,7 @@ def export(
     """Write a study's tables, figures, predictions and provenance, for a paper."""
     from orchestration.report.export import export_study
 
-    export_study(located(home), name, folder)
+    stand_ins = export_study(located(home), name, folder)
     print(f"Wrote {folder}. Its README.md says what each file holds.")
+    for path, stand_in in stand_ins.items():
+        print(f"Its study.yaml has {stand_in} for {path}")

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,13 @@ from cbm.errors import InputError
 from orchestration.notebook.study_results import StudyResults
 from orchestration.report.charts import WIDTH, Chart, saved
 from orchestration.report.gallery import Thumbnails
+from orchestration.report.public_paths import PublicPaths
 from orchestration.report.sections import sections
 from orchestration.results import formats
 from orchestration.results.comparisons import Entry
-from orchestration.search.cells import StoredStudy, stored_study
+from orchestration.results.row import Row
+from orchestration.search.cells import Cell, StoredStudy, stored_study
+from orchestration.search.history import History
 from workloads.inference.drawing import style, wrapped
 from workloads.storage import Home, storage
 
@@ -35,11 +39,17 @@ _README = """# {name}
 | `trials.csv` | Each trial's settings and validation figures |
 | `study.yaml` | The study with its defaults filled in. `cbmlab run study.yaml` repeats it from the same data. |
 | `provenance.json` | Versions, weights and hardware, and each cell's search space, chosen setting and seeds |
+
+Images, banks, weights and plug-ins are not included. `study.yaml` names them by paths from this folder: put them there,
+or change those paths. The leaderboard names each model by its folder in the home that the study ran in.
 """
 
 
-def export_study(home: Home, name: str, folder: Path) -> None:
-    """Write the folder, whole or not at all."""
+def export_study(home: Home, name: str, folder: Path) -> dict[str, str]:
+    """Write the folder, whole or not at all, with no absolute path in it.
+
+    Returns the inputs that its study file expects under `inputs/`, each with its name there.
+    """
     study, results = stored_study(home, name), StudyResults(name, home)
     entries = results.entries()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -48,17 +58,19 @@ def export_study(home: Home, name: str, folder: Path) -> None:
         raise InputError(f"{name} was stored without its study file. Run it once more, which repeats no finished work.")
     if waiting := [entry.row.row for entry in entries if entry.row.status == "unfinished"]:
         raise InputError(f"{name} is not finished: {waiting[0]} still has fits to run.")
-    rows, histories = [entry.row for entry in entries], [entry.history for entry in entries if not entry.imported]
+    public = PublicPaths(study.given, home, folder)
+    rows = [_public_row(entry.row, public) for entry in entries]
+    histories = [_public_history(entry.history, public) for entry in entries if not entry.imported]
     texts = {
         "README.md": _README.format(name=formats.markdown_line(name)),
         "tables.tex": _document(formats.as_latex(rows)),
         "leaderboard.csv": formats.as_csv(rows) + "\n",
         "leaderboard.json": formats.as_json(rows),
-        "predictions.csv": _csv(_predictions(results, entries)),
+        "predictions.csv": _csv(_predictions(results, entries, public)),
         "splits.csv": _csv(_splits(results, entries)),
-        "trials.csv": _csv(results.trials().drop(columns=["params", "traceback"])),
-        "study.yaml": yaml.dump(study.given, Dumper=_Quoting, sort_keys=False, allow_unicode=True),
-        "provenance.json": json.dumps(_provenance(study, entries), indent=2, ensure_ascii=False),
+        "trials.csv": _csv(results.trials().drop(columns=["params", "traceback"]).map(public)),
+        "study.yaml": yaml.dump(public(study.given), Dumper=_Quoting, sort_keys=False, allow_unicode=True),
+        "provenance.json": json.dumps(public(_provenance(study, entries)), indent=2, ensure_ascii=False),
     }
     if folder.is_dir():
         folder.rmdir()
@@ -70,6 +82,20 @@ def export_study(home: Home, name: str, folder: Path) -> None:
         for number, (title, chart) in enumerate(charts, 1):
             stem = re.sub(r"[^a-z0-9]+", "-", f"{number:02d} {title} {chart.title}".lower())[:90].strip("-")
             _write_chart(chart, partial / "figures", stem)
+    return public.stand_ins
+
+
+def _public_row(row: Row, public: PublicPaths) -> Row:
+    return Row(**public(vars(row)))
+
+
+def _public_history(history: History, public: PublicPaths) -> History:
+    """A copy to draw figures from, whose names and settings hold no absolute path."""
+    shown = copy(history)
+    shown.cell = Cell.model_validate(public(history.cell.model_dump()))
+    shown.counted = [record.model_copy(update={"settings": public(record.settings)}) for record in history.counted]
+    shown.confirmation_jobs = history.confirmation_jobs  # type: ignore[method-assign]  # Keys hash the true settings.
+    return shown
 
 
 class _Quoting(yaml.SafeDumper):
@@ -96,10 +122,10 @@ def _csv(frame: DataFrame) -> str:
     return frame.map(formats.inert).to_csv(index=False, lineterminator="\n")
 
 
-def _predictions(results: StudyResults, entries: Sequence[Entry]) -> DataFrame:
+def _predictions(results: StudyResults, entries: Sequence[Entry], public: PublicPaths) -> DataFrame:
     frames = [DataFrame(columns=[*_CELL, "row", "seed"])]
     for entry in (entry for entry in entries if entry.row["accuracy"] is not None):
-        frames.append(results.predictions_of(entry).assign(**{key: entry.row[key] for key in (*_CELL, "row")}))
+        frames.append(results.predictions_of(entry).assign(**{key: public(entry.row[key]) for key in (*_CELL, "row")}))
     return concat(frames)
 
 

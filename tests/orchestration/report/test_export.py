@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from generated import write_dataset
+from generated import write_checkpoint, write_dataset
 from mlflow.pyfunc import scoring_server
 from PIL import Image
 from servers import program
@@ -21,12 +21,13 @@ from typer.testing import CliRunner
 
 import orchestration
 from orchestration.cli import app
+from orchestration.report.public_paths import PublicPaths
 from orchestration.results.formats import as_markdown
 from orchestration.results.leaderboard import stored_leaderboard
 from orchestration.tracking.store import tracking_uri
 from search_spaces.ready import ready_studies
 from search_spaces.yaml_text import parse_yaml
-from workloads.storage import Home
+from workloads.storage import Home, place
 
 ROW = "1e3 _%é猫"
 
@@ -84,6 +85,76 @@ def test_the_export_holds_predictions_splits_figures_with_their_data_and_provena
     assert [*facts["weights"].values()] == [rows["encoder_fingerprint"].iloc[0]]
     assert (facts["hardware"][0]["device"], "torch" in facts["versions"]) == ("cpu", True)
     assert "is not empty" in cbmlab("export", "s", exported, "--home", home.root).stderr
+
+
+PLUGIN = """
+from dataclasses import replace
+
+from cbm.methods import METHODS
+
+probe = METHODS["linear-probe"]
+
+
+class Config(probe.config):
+    table: str = ""
+
+
+def fit(config, *given, **more):
+    if config.table.endswith("lost.csv"):
+        open(config.table)
+    return probe.fit(config, *given, **more)
+
+
+MINE = replace(probe, config=Config, fit=fit)
+"""
+
+
+def test_an_export_holds_no_absolute_path_and_runs_once_its_inputs_are_in_place(tmp_path, tiny_encoder, no_report):
+    own, paper = tmp_path / "private", tmp_path / "public/paper"
+    dataset = write_dataset(own)
+    (own / "images/train/red/notes.pdf").write_text("no image")
+    (own / "mine.py").write_text(PLUGIN)
+    encoders = [f"local-dir:{shutil.copytree(tiny_encoder.removeprefix('local-dir:'), own / 'vit')}"]
+    encoders.append(write_checkpoint(own / "resnet", "resnet"))
+    tables = [str(own / f"{name}.csv") for name in ("a", "b", "c", "lost")]
+    study = {"name": "s", "encoder": {"each": encoders}, "datasets": {"d": dataset}, "trials": 4, "seeds": 1}
+    study["methods"] = {f"{own}/mine.py:MINE": {"table": tables, "inverse_penalty": 1}}
+    rows = orchestration.run(study, own / "home")
+    assert all(str(own) in str(rows[field][0]) for field in ("row", "encoder", "model", "note", "traceback", "params"))
+
+    done = cbmlab("export", "s", paper, "--home", own / "home")
+    assert done.exit_code == 0, done.output
+    for file in (file for file in paper.rglob("*") if file.is_file()):
+        text = f"{file.relative_to(paper)} {file.read_bytes().decode(errors='ignore') * (file.suffix != '.pdf')}"
+        assert not re.search(f"private|pytest-|{re.escape(str(Path(orchestration.__file__).parents[1]))}/", text), file
+    (first, _) = json.loads((paper / "leaderboard.json").read_text())
+    assert (first["encoder"], own / "home" / first["model"]) == ("local-dir:inputs/vit", Path(rows["model"][0]))
+    assert "inputs/a.csv" in next(paper.glob("figures/*search*.csv")).read_text()
+
+    (paper / "inputs").mkdir()
+    for stand_in, path in re.findall(r"has (\S+) for (.+)", done.stdout):
+        (paper / stand_in).symlink_to(path)
+    again = orchestration.run(paper / "study.yaml", own / "home")
+    assert again[["accuracy", "fingerprint"]].equals(rows[["accuracy", "fingerprint"]])
+
+
+@pytest.mark.parametrize(
+    ("folder", "text", "expected"),
+    [
+        ("/home/u/work/paper", "/home/u/work/my birds/train", "../my birds/train"),
+        ("/home/paper", "/home/u/work/my birds", "inputs/my birds"),
+        ("/paper", "/data/a/bank.json and /data/b/bank.json.", "inputs/bank.json and inputs/1/bank.json."),
+        ("/paper", "/data/a/bank.json.old", "bank.json.old"),
+        ("/paper", "s3://lab/u/pool/x.png, s3://lab/home/models/m", "inputs/pool/x.png, models/m"),
+        ("/paper", 'File "/home/u v/lib/x.py", line 3', 'File "x.py", line 3'),
+        ("/paper", "/m/01g317, RN50/openai, https://example.org/home/v1", None),
+    ],
+)
+def test_paths_are_replaced_and_other_text_is_not(monkeypatch, folder, text, expected):
+    monkeypatch.setenv("HOME", "/home/u")
+    one = {"source": "/home/u/work/my birds", "concepts": "/data/a/bank.json", "columns": {"missing": ["/m/01g317"]}}
+    given = {"datasets": {"one": one, "two": {"concepts": "/data/b/bank.json", "pool": "s3://lab/u/pool"}}}
+    assert PublicPaths(given, Home(place("s3://lab/home")), Path(folder))(text) == (expected or text)
 
 
 def test_the_tables_compile_as_they_are(exported, tmp_path):
