@@ -217,7 +217,7 @@ _NOT_IN_KEYS = {
 def context(setup: Setup, fold: Fold) -> list[Any]:
     """What results depend on besides the settings: the fold, and each field of the setup but `_NOT_IN_KEYS`."""
     scorer = setup.scorer.info.id if setup.scorer and (setup.fits_with_scorer or fold.confirms) else None
-    fields = key_fields(setup) | {"encoder": setup.encoder.info.id, "scorer": scorer}
+    fields: dict[str, Any] = key_fields(setup) | {"encoder": setup.encoder.info.id, "scorer": scorer}
     for part in ("sampling", "pool"):
         fields |= {f"{part}.{name}": value for name, value in (fields.pop(part) or {}).items()}
     listed = [fields.pop(name, None) for name in ("method", "revision", "encoder", "scorer", "pool.fingerprint")]
