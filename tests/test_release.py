@@ -26,12 +26,14 @@ from workloads.storage import Home
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 FIRST, SECOND = "88480049e8046ecbedd15908aeb166f92c293fe4", "35e0522eff4c997e92b6d2baf3a81276a5ac39ae"
+SPARSITY = {"sparsity": {"low": 1e-4, "high": 1e-2, "log": True}}
+"""The first release's default space. Today's is wider, and would be searched anew."""
 ROWS = {
-    "ps-cbm": {"steps": 30},
+    "ps-cbm": {"steps": 30} | SPARSITY,
     "linear-probe": {"inverse_penalty": [0.1, 10]},
     **{name: {} for name in ("zero-shot", "majority", "pcbm", "pcbm-h")},
     "res-cbm": {"epochs": 2, "residuals": 1, "discovery_epochs": 1},
-    "lf-cbm": {"steps": 100, "batch_size": 50, "activation_threshold": -1, "interpretability_threshold": -1},
+    "lf-cbm": {"steps": 100, "batch_size": 50, "activation_threshold": -1, "interpretability_threshold": -1} | SPARSITY,
     **{name: {"epochs": 2} for name in ("coat-cbm", "labo", "lm4cv", "hybrid-cbm", "v2c-cbm", "dot-cbm", "dcbm")},
     "dn-cbm": {"epochs": 2, "autoencoder_epochs": 2},
     "vlg-cbm": {"epochs": 2, "box_threshold": 0},

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from cbm.errors import InputError
+from orchestration.housekeeping.prepared import keep_earlier_work, keep_prepared
 from orchestration.planning.disk import check_disk, free_bytes, in_units, needed_bytes
 from orchestration.planning.plan import Plan
 from orchestration.planning.resources import chosen, encoding_pool
@@ -20,6 +21,7 @@ from orchestration.search.run_state import recording_state, study_lock, working_
 from orchestration.stages import checks, download, encode, generate, pack, repeats, search
 from orchestration.stages.recovery import remove_abandoned_files, with_recovery
 from search_spaces.study import Study
+from workloads.language.api_keys import api_key
 from workloads.storage import Home
 from workloads.storage.node_cache import NodeCache
 
@@ -34,11 +36,6 @@ STAGES = {
     search: "Search and confirm",
 }
 """The stages in order, with their titles. Each is a module that can `describe` its part of a plan, and `run` it."""
-
-
-def plan_study(study: Study, home: Home) -> list[str]:
-    """The lines that `cbmlab plan` prints."""
-    return described_plan(study, home)[0]
 
 
 def described_plan(study: Study, home: Home) -> tuple[list[str], dict[str, Any]]:
@@ -81,7 +78,13 @@ def run_study(study: Study, home: Home) -> list[Row]:
 
 
 def encode_study(study: Study, home: Home) -> Plan:
-    return with_plan(study, home, lambda plan, runner: carry_out(plan, runner, download, pack, generate, encode))
+    def work(plan: Plan, runner: Runner) -> Plan:
+        for stage in (download, pack, generate, encode):
+            keep_prepared(plan)  # Before each stage, so that the work of a command that is stopped stays too.
+            carry_out(plan, runner, stage)
+        return plan
+
+    return with_plan(study, home, work)
 
 
 def pack_study(study: Study, home: Home) -> Plan:
@@ -89,7 +92,9 @@ def pack_study(study: Study, home: Home) -> Plan:
 
     def work() -> Plan:
         download.run(plan := Plan(study, home), None)
+        keep_prepared(plan)
         pack.run(plan, None)
+        keep_prepared(plan)
         return plan
 
     refuse_a_jobs_own_folder(home)
@@ -111,6 +116,7 @@ def with_plan(study: Study, home: Home, work: Callable[[Plan, Runner], T]) -> T:
 def _in_home(home: Home) -> Iterator[None]:
     """Mark the home as in use. If no other job is using it, first remove what killed ones left half-written."""
     with working_in(home, if_alone=lambda: remove_abandoned_files(home)):
+        keep_earlier_work(home)
         yield
 
 
@@ -132,6 +138,8 @@ def _plan(study: Study, home: Home, runner: Runner) -> Plan:
     """Make the plan, checking the machines, then the data, then the encoders. Nothing is downloaded."""
     if taken := sorted(study.metric_plugins.keys() & {field.name for field in fields(Row)}):
         raise InputError(f"metrics has {taken[0]}, which is a field of every row already. Rename the function.")
+    for endpoint in filter(None, (study.language_model, study.judge)):
+        api_key(endpoint)  # A key that may not be sent is refused now, and not after the search.
     runner.trial_pool()
     encoding_pool(study.resources, runner.nodes())
     NodeCache.of(home)
