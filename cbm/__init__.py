@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cbm.banks import Bank
     from cbm.concept_maps import Detecting, Projecting, unit_texts
+    from cbm.configs.shared import Config
     from cbm.elastic_net import fit_elastic_net
     from cbm.errors import FitError
     from cbm.evaluation import Outputs
     from cbm.heads import fit_sparse_head, moments, validator
-    from cbm.interface import Config, Method, Model, Needs, Split, Task, needs_concepts, seeded, tokens, values
+    from cbm.inputs import tokens, values
+    from cbm.interface import Method, Model, Needs, Split, Task, needs_concepts, seeded
     from cbm.metrics import concept_efficient_accuracy
     from cbm.rows import Rows, chunks, map_rows
     from cbm.selection import select_concepts
@@ -26,8 +28,8 @@ __all__ = [
     "moments", "needs_concepts", "seeded", "select_concepts", "tokens", "train", "unit_texts", "validator", "values",
 ]  # fmt: skip
 _MODULES = (
-    "errors", "banks", "rows", "interface", "metrics", "elastic_net", "selection", "training", "heads", "concept_maps",
-    "evaluation",
+    "errors", "inputs", "banks", "rows", "interface", "metrics", "elastic_net", "selection", "training", "heads",
+    "concept_maps", "evaluation",
 )  # fmt: skip
 
 

@@ -9,8 +9,10 @@ import torch
 from pydantic import ValidationError
 
 from cbm.banks import Bank
+from cbm.configs.shared import Config
 from cbm.errors import FitError, InputError, listed
-from cbm.interface import PIXELS, Config, Method, Model, Needs, Task
+from cbm.inputs import PIXELS
+from cbm.interface import Method, Model, Needs, Task
 
 _INPUTS = re.compile(rf"embedding|pooled|{PIXELS}|(tokens|values)(-[1-9]\d*)?")
 _ROW_KEYS = {"method", "control", "predictions"}

@@ -10,18 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from cbm.banks import Bank
-from cbm.configs.shared import Config as Config
-from cbm.inputs import PIXELS as PIXELS
-from cbm.inputs import Input as Input
-from cbm.inputs import base_and_grid as base_and_grid
-from cbm.inputs import tokens as tokens
-from cbm.inputs import values as values
+from cbm.configs.shared import Config
+from cbm.inputs import PIXELS, Input
 from cbm.rows import Rows, map_rows
-
-
-def grid_of(kind: Input) -> int | None:
-    """The side of the grid that an input's patches are averaged down to, if they are."""
-    return base_and_grid(kind)[1]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from cbm.banks import Bank
-from cbm.interface import PIXELS, Config, Method, Split, Task, base_and_grid, seeded
+from cbm.configs.shared import Config
+from cbm.inputs import PIXELS, base_and_grid
+from cbm.interface import Method, Split, Task, seeded
 
 CLASSES = ("ant", "bee", "cat", "dog")
 OWNED = [(0, 1, 4), (1, 2, 5), (2, 3, 6), (3, 0, 7)]

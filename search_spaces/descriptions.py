@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cbm.configs.shared import Config
 from cbm.errors import InputError, suggestion
-from cbm.interface import Config
 from cbm.methods import METHODS
 from cbm.metric_table import objectives, options
 from search_spaces.plugins import installed, is_plugin, load_plugin, method_named

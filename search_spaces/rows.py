@@ -11,8 +11,9 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from cbm.configs.shared import Config
 from cbm.errors import InputError, suggestion
-from cbm.interface import Config, Method
+from cbm.interface import Method
 from cbm.methods import METHODS
 from search_spaces import limits
 from search_spaces.dimensions import Choice, Dimension, Range, Settings, Space, searched, spell

@@ -15,7 +15,8 @@ from cbm.concept_adapter import ConceptAdapter
 from cbm.concept_attention import ConceptAttention, group_concepts
 from cbm.concept_losses import ConceptLoss
 from cbm.configs.coat_cbm import CoatCbmConfig
-from cbm.interface import PIXELS, Method, Model, Needs, Task, seeded, stacked, tokens, values
+from cbm.inputs import PIXELS, tokens, values
+from cbm.interface import Method, Model, Needs, Task, seeded, stacked
 from cbm.lora import Lora
 from cbm.metrics import accuracy
 from cbm.rows import Feed, map_rows

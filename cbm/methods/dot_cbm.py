@@ -14,7 +14,8 @@ from cbm.banks import Bank
 from cbm.concept_losses import ConceptLoss
 from cbm.concept_maps import unit_texts
 from cbm.configs.baselines import DotCbmConfig
-from cbm.interface import Method, Model, Needs, Task, seeded, tokens
+from cbm.inputs import tokens
+from cbm.interface import Method, Model, Needs, Task, seeded
 from cbm.standardising import StandardisingHead
 from cbm.training import Batch, train
 from cbm.transport import plan

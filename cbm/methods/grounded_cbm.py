@@ -17,7 +17,8 @@ from cbm.concept_maps import unit_texts
 from cbm.configs.grounded_cbm import GroundedCbmConfig
 from cbm.elastic_net import ElasticNet
 from cbm.heads import moments
-from cbm.interface import Method, Model, Needs, Task, values
+from cbm.inputs import values
+from cbm.interface import Method, Model, Needs, Task
 from cbm.rows import Feed, Mapped, Rows, chunks
 from cbm.spilling import spilled, worked_out_once
 from cbm.wording import Wording

@@ -11,7 +11,8 @@ from torch.nn.functional import cross_entropy
 
 from cbm.configs.baselines import LoraLpConfig
 from cbm.heads import validator
-from cbm.interface import PIXELS, Method, Model, Needs, Split, Task, seeded
+from cbm.inputs import PIXELS
+from cbm.interface import Method, Model, Needs, Split, Task, seeded
 from cbm.lora import Lora
 from cbm.methods import linear_probe
 from cbm.rows import Mapped

@@ -9,7 +9,7 @@ from pandas import DataFrame, Index, concat
 
 from cbm.errors import InputError, listed, suggestion
 from cbm.evaluation import outputs
-from cbm.interface import Input
+from cbm.inputs import Input
 from orchestration.notebook.choosing import choose, chosen_seed, narrowed
 from orchestration.results.comparisons import Entry, compare
 from orchestration.results.leaderboard import ranked_entries

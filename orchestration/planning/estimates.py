@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from cbm.banks import Bank
-from cbm.interface import PIXELS, Input
+from cbm.inputs import PIXELS, Input
 from orchestration.planning.dataset_locations import DatasetLocation, naming_key
 from orchestration.planning.planned_cells import detector_of
 from orchestration.planning.slices import class_counts

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbm.banks import Bank
-from cbm.interface import PIXELS, Input
+from cbm.inputs import PIXELS, Input
 from orchestration.planning.planned_cells import PlannedCell
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, cut_into_shards

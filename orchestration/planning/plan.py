@@ -11,7 +11,7 @@ from functools import cached_property
 from logging.handlers import BufferingHandler
 
 from cbm.errors import Damaged, InputError
-from cbm.interface import Input
+from cbm.inputs import Input
 from orchestration.planning.dataset_locations import check_sources, locate_dataset
 from orchestration.planning.estimates import estimate
 from orchestration.planning.missing_features import DetectorUse, WantedFeatures, missing_jobs, wanted_features

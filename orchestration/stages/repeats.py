@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cbm.errors import Damaged
-from cbm.interface import PIXELS, Input
+from cbm.inputs import PIXELS, Input
 from cbm.rows import chunks
 from orchestration.planning.plan import Plan
 from orchestration.planning.slices import Slice

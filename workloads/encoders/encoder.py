@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchvision.transforms import Compose, Normalize, Resize, ToTensor
 
 from cbm.errors import Damaged, InputError
-from cbm.interface import Input, base_and_grid
+from cbm.inputs import Input, base_and_grid
 from search_spaces.study import TIMM
 from workloads.encoders.image_only import load_image_only, weightless_image_only
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info

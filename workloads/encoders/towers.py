@@ -13,7 +13,7 @@ from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor, nn
 
 from cbm.errors import InputError
-from cbm.interface import Input
+from cbm.inputs import Input
 from workloads.encoders.image_only import ImageOnly
 
 USUAL = ("embedding", "pooled", "tokens")

@@ -9,7 +9,7 @@ from socket import gethostname
 
 import numpy as np
 
-from cbm.interface import Input
+from cbm.inputs import Input
 from workloads.datasets.shards import Sample, read_shard
 from workloads.encoders.info import EncoderRef
 from workloads.features.decoders import IMAGES_PER_TASK, Decoders

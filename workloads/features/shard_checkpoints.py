@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cbm.errors import Damaged
-from cbm.interface import Input
+from cbm.inputs import Input
 from workloads.storage import Home, digest
 
 _DEFAULT_SECONDS = 120.0

@@ -13,7 +13,7 @@ import numpy as np
 from torch import Tensor
 
 from cbm.errors import Damaged
-from cbm.interface import Input
+from cbm.inputs import Input
 from workloads.datasets.shards import shard_holds
 from workloads.encoders.info import EncoderInfo, shape_of
 from workloads.storage import Home, Place, digest, named

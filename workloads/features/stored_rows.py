@@ -11,7 +11,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from cbm.errors import Damaged, InputError
-from cbm.interface import Input
+from cbm.inputs import Input
 from workloads.datasets.manifests import Manifest
 from workloads.encoders.info import EncoderInfo, shape_of
 from workloads.features.store import FeatureFile, Inventory

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from cbm.errors import InputError, suggestion
-from cbm.interface import PIXELS
+from cbm.inputs import PIXELS
 from workloads.encoders.info import loadable_name
 from workloads.inference.explanation import Explanation, explained, prediction
 from workloads.inference.given_images import given_images

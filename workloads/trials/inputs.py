@@ -11,7 +11,8 @@ import numpy as np
 
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
-from cbm.interface import Input, Method, Needs
+from cbm.inputs import Input
+from cbm.interface import Method, Needs
 from search_spaces.dimensions import Space, examples
 from workloads.banks.vocabulary import words_of
 from workloads.datasets.listings import Listing

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from cbm.banks import Bank
 from cbm.evaluation import Outcome, evaluate
-from cbm.interface import PIXELS, Model, Split, Task
+from cbm.inputs import PIXELS
+from cbm.interface import Model, Split, Task
 from cbm.rows import Rows
 from search_spaces.dimensions import Choice, Space
 from search_spaces.plugins import accept, method_for, method_named

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from cbm.errors import InputError
 from cbm.explanations import Levels
-from cbm.interface import Input, Model
+from cbm.inputs import Input
+from cbm.interface import Model
 from cbm.methods import METHODS
 from search_spaces.plugins import Plugin, method_for
 from workloads.datasets.depths import MOST_BITS, Depth
