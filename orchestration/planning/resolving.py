@@ -97,9 +97,11 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
     if part.labels and method.uses_concept_labels:
         seen = (part.labels.fingerprint(np.union1d(drawn.train, drawn.val), points=False) for drawn in part.draws)
         folds = [fold.model_copy(update={"concept_labels": own}) for fold, own in zip(folds, seen, strict=True)]
-    exams = [
-        Exam(kind="extra test", source=plan.manifests[one.title].name, name=one.name, classes=one.classes)
-        for one in part.extra_tests
+    exams = list(_extra_exams(plan, part))
+    left_out = [
+        f"Test set {exam.name}: {len(exam.left_out):,} of its images are in training or validation, and are not scored."
+        for exam in exams
+        if exam.left_out
     ]
     own = {name: Exam(kind="metric", source=one.digest, name=name) for name, one in plan.study.metric_plugins.items()}
     exams += own.values()
@@ -141,7 +143,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         skipped=part.skipped,
         caveats=tuple(_caveats(cell, manifest, pool)),
         fingerprint=fingerprint,
-        notes=(*part.notes, *_seen_in_extra_tests(plan, part)),
+        notes=(*part.notes, *left_out),
         images={name: len(getattr(part.draws[0], name)) for name in ("train", "val", "test")},
         uneven=bool(len(sizes) and sizes.max() >= _UNEVEN * sizes.min()),
         repeats=plan.repeats.get((part, cell.encoder), Repeats()),
@@ -154,11 +156,17 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
     )
 
 
-def _seen_in_extra_tests(plan: Plan, part: Slice) -> Iterator[str]:
+def _extra_exams(plan: Plan, part: Slice) -> Iterator[Exam]:
+    """An exam for each extra test set, without its copies of training and validation images."""
     seen = plan.manifests[part.dataset].hashes[np.union1d(part.whole.train, part.whole.val)]
     for extra in part.extra_tests:
-        if count := np.isin(plan.manifests[extra.title].hashes[extra.rows(part.whole)], seen).sum():
-            yield f"Test set {extra.name}: {count:,} of its images are also in training or validation."
+        manifest, rows = plan.manifests[extra.title], extra.rows(part.whole)
+        copies = tuple(rows[np.isin(manifest.hashes[rows], seen)].tolist())
+        if len(copies) == len(rows):
+            raise InputError(
+                f"datasets.{part.dataset}.extra_tests.{extra.name} holds only training and validation images."
+            )
+        yield Exam(kind="extra test", source=manifest.name, name=extra.name, classes=extra.classes, left_out=copies)
 
 
 def source_in(home: Home, listing: Listing) -> str | None:

@@ -65,7 +65,7 @@ class JobData:
 
     def extra_test(self, exam: Exam) -> Split:
         manifest = read_manifest(self._home, exam.source)
-        rows = extra_rows(manifest, exam.classes, self.rows)
+        rows = np.setdiff1d(extra_rows(manifest, exam.classes, self.rows), np.array(exam.left_out, int))
         labels_N = torch.from_numpy(np.searchsorted(self.rows.classes, np.array(exam.classes)[manifest.labels[rows]]))
         read = Read("features", "encoder", self.kind, "test") if self.kind else None
         return Split(labels_N, self._open(read, rows, manifest) if read else torch.zeros(len(rows), 0))

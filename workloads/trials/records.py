@@ -94,6 +94,8 @@ class Exam(Value):
     name: str = ""
     classes: tuple[int, ...] = ()
     """For a test set, the dataset's label for each of its classes."""
+    left_out: Annotated[tuple[int, ...], Late(())] = ()
+    """The rows of a test set that are copies of training or validation images, and so are not scored."""
 
     @property
     def metric(self) -> str:
@@ -142,7 +144,7 @@ class Job(Value):
         return f"{'confirmations' if self.fold.confirms else 'trials'}/{self.key}.json"
 
     def exam_file(self, exam: Exam) -> str:
-        return f"exams/{self.key}-{digest(VERSIONS['exam'], exam.model_dump())}.json"
+        return f"exams/{self.key}-{digest(VERSIONS['exam'], key_fields(exam))}.json"
 
     def exam_result(self, home: Home, exam: Exam, record: "Record") -> ExamResult | None:
         result = home.find(self.exam_file(exam), ExamResult)

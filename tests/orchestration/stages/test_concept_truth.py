@@ -164,13 +164,17 @@ def test_an_extra_test_set_with_another_class_is_refused(tmp_path, home, dataset
         )
 
 
-def test_training_images_in_an_extra_test_set_are_counted(tmp_path, home, dataset, tiny_encoder, no_report):
+def test_training_images_in_an_extra_test_set_are_not_scored(tmp_path, home, dataset, tiny_encoder, no_report):
     more = write_images(tmp_path / "more", {"": 2}, seed=7)
     shutil.copy(Path(dataset["source"], "train/red/000.png"), more / "red/old.png")
     datasets = {"d": dataset | {"extra_tests": {"m": str(more)}}}
     study = {"name": "s", "encoder": tiny_encoder, "datasets": datasets, "methods": {"majority": {}}, "seeds": 1}
     (notes,) = orchestration.run(study, home.root)["data_notes"]
-    assert "Test set m: 1 of its images are also in training or validation." in notes
+    assert "Test set m: 1 of its images are in training or validation, and are not scored." in notes
+    assert stored_leaderboard(home, "s")[0].extra_tests == {"m": 2 / 8}
+    datasets["d"]["extra_tests"] = {"m": str(Path(dataset["source"], "train"))}
+    with pytest.raises(InputError, match=r"extra_tests\.m holds only training and validation images"):
+        orchestration.run(study, home.root)
 
 
 def test_the_verdict_names_a_row_that_was_given_labels_apart_and_none_with_few_concepts(finished):
