@@ -10,7 +10,7 @@ import torch
 from cbm.batches import shuffled_batches
 from cbm.concept_maps import Projecting, unit_texts
 from cbm.configs.baselines import PcbmConfig
-from cbm.heads import scores_of
+from cbm.heads import moments, scores_of
 from cbm.interface import Method, Task, needs_concepts
 from cbm.rows import Rows
 
@@ -22,11 +22,16 @@ def fit(config: PcbmConfig, task: Task) -> Projecting:
     model = Projecting(task.train.features.shape[1], len(task.classes), task.bank.concepts).to(task.device)
     model.set_vectors(unit_texts(task, task.bank.concepts))
     model.membership_CM.copy_(task.bank.membership_CM(len(task.classes)))
-    head, converged = _classifier(config, task, scores_of(task, task.train, model.scores))
+    # The solver's penalty and step size both assume a scale, and encoders' vectors differ in length. One scale for all
+    # scores keeps the elastic net as it is but for the meaning of λ, and centring moves only the unpenalised bias.
+    mean_M, deviation_M = moments(scores_of(task, task.train, model.scores))
+    scale = deviation_M.square().mean().sqrt()
+    scores_NM = scores_of(task, task.train, lambda images_BE: (model.scores(images_BE) - mean_M) / scale)
+    head, converged = _classifier(config, task, scores_NM)
     weight_CM, bias_C = torch.from_numpy(head.coef_), torch.from_numpy(head.intercept_)
     if len(task.classes) == 2:  # scikit-learn then fits the second class alone.
         weight_CM, bias_C = torch.cat([0 * weight_CM, weight_CM]), torch.cat([0 * bias_C, bias_C])
-    model.head.load_state_dict({"weight": weight_CM, "bias": bias_C})
+    model.set_head(weight_CM.to(mean_M), bias_C.to(mean_M), mean_M, scale)
     model.facts = {"converged": converged}
     return model
 
@@ -63,4 +68,4 @@ def _classifier(config: PcbmConfig, task: Task, scores_NM: Rows) -> tuple[Any, b
     return head, False
 
 
-METHOD = Method(PcbmConfig, Projecting, needs_concepts, fit, uses_bank=True)
+METHOD = Method(PcbmConfig, Projecting, needs_concepts, fit, uses_bank=True, revision=2)

@@ -55,4 +55,4 @@ def fit(config: PcbmHConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(PcbmHConfig, PcbmH, needs_concepts, fit, uses_bank=True)
+METHOD = Method(PcbmHConfig, PcbmH, needs_concepts, fit, uses_bank=True, revision=2)

@@ -34,9 +34,21 @@ def test_pcbm_is_scikit_learns_classifier_on_products_with_unit_texts(classes):
     task = replace(task, classes=CLASSES[:classes], train=train, bank=Bank(BANK.concepts, ()))
     texts = normalize(stacked(task.text_vectors, BANK.concepts), dim=1)
     theirs = SGDClassifier("log_loss", penalty="elasticnet", alpha=0.01, l1_ratio=0.99, random_state=task.seed)
-    theirs.fit((train.features.float() @ texts.T).numpy(), train.labels_N)
+    scores = train.features.float() @ texts.T
+    mean, scale = scores.mean(0), scores.var(0, correction=0).mean().sqrt()
+    theirs.fit(((scores - mean) / scale).numpy(), train.labels_N)
     ours = fitted("pcbm", config, task).logits(held_out.features).argmax(1)
-    assert ours.tolist() == theirs.predict((held_out.features.float() @ texts.T).numpy()).tolist()
+    assert ours.tolist() == theirs.predict(((held_out.features.float() @ texts.T - mean) / scale).numpy()).tolist()
+
+
+@pytest.mark.parametrize("scale", [1 / 64, 64])
+def test_pcbm_is_the_same_at_any_length_of_the_encoders_vectors(scale):
+    config, task, held_out = planted("pcbm", noise=3.0, sparsity=0.01)
+    scaled = replace(task, train=Split(task.train.labels_N, scale * task.train.features.float()))
+    torch.testing.assert_close(
+        fitted("pcbm", config, scaled).logits(scale * held_out.features.float()),
+        fitted("pcbm", config, task).logits(held_out.features),
+    )
 
 
 def test_pcbm_learns_from_scores_that_are_too_many_for_memory(monkeypatch):
@@ -49,7 +61,7 @@ def test_pcbm_learns_from_scores_that_are_too_many_for_memory(monkeypatch):
 
 
 def test_pcbm_h_is_pcbm_but_for_a_residual_that_sees_what_the_concepts_miss():
-    config, task, held_out = planted("pcbm-h", sparsity=0.01)
+    config, task, held_out = planted("pcbm-h", sparsity=0.025)
     task = replace(task, bank=Bank(("concept 4",), ()))
     base, hybrid = fitted("pcbm", config, task), fitted("pcbm-h", config, task)
     assert torch.equal(hybrid.head.weight[:, :1], base.head.weight)
