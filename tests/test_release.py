@@ -160,3 +160,8 @@ def test_its_home_opens_whole_its_script_runs_and_no_work_is_repeated(tmp_path, 
     assert (new.depth, {*new.shards} & {*old.shards}) == (12, set())
 
     assert all(cell.setup.revision < METHODS[cell.row].revision for cell in stored_study(home, "revised").cells)
+
+
+def test_the_changelog_names_each_method_whose_results_have_changed():
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert [name for name in sorted(REVISED[FIRST]) if f"`{name}`" not in changelog] == []
