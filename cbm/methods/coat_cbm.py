@@ -23,8 +23,10 @@ from cbm.rows import Feed, map_rows
 from cbm.standardising import StandardisingHead
 from cbm.training import Batch, Training
 
-_EPOCHS = 20
-_FEWEST_STEPS = 400
+_EPOCHS, _FEWEST_STEPS, _STEPS_BETWEEN_CHECKS = 40, 800, 20
+_IMAGES_FOR_RANDOM_START = 8
+"""The mean training images of a class from which a random start is as accurate as the encoder's, or more."""
+_RANDOM_LOGIT_SPREAD, _OWN_WEIGHT = 0.4, 0.1
 _LEAST_CHUNK_VALUES = 2**12
 
 T = TypeVar("T")
@@ -84,14 +86,18 @@ def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank | None) -> N
 def fit(config: CoatCbmConfig, task: Task) -> Model:
     assert task.bank is not None
     model = _initial_model(config, task, task.bank).to(task.device)
-    head = StandardisingHead(task, model.module.text_ME, config.whitening)
-    _within_memory(model, lambda: head.start(model.still_scores()))
+    at_random = _starts_at_random(config, task)
+    # A random start learns through its plain head, which can only be sure of a class once the cosines lie far apart.
+    # The encoder's cosines lie close together, and a standardising head lets them stay so.
+    head = model.head if at_random else StandardisingHead(task, model.module.text_ME, config.whitening)
+    if isinstance(head, StandardisingHead) and config.module != "attention":
+        head.start(model.scores)
     concept_loss = ConceptLoss(config.concept_loss, config.temperature, model.membership_CM)
     val = Feed(task.val.features, task.device)
 
     per_epoch = batch_count(len(task.train.labels_N), config.batch_size)
     epochs = config.epochs or max(_EPOCHS, math.ceil(_FEWEST_STEPS / per_epoch))
-    warmup = config.attention_warmup * len(task.classes) / len(task.train.labels_N)
+    warmup = 0 if at_random else config.attention_warmup * len(task.classes) / len(task.train.labels_N)
     weights = dict(model.module.named_parameters())
     groups: list[dict[str, Any]] = [
         {"params": [weights.pop(name) for name in ("queries_GK", "key_DK") if name in weights]},
@@ -116,27 +122,34 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
 
     def validate() -> float:
         scores = model.still_scores()
-        head.fold_into(model, scores)
+        if isinstance(head, StandardisingHead):
+            head.fold_into(model, scores)
         return accuracy(map_rows(lambda rows: model.head(scores(rows)).argmax(1), val, task.device), task.val.labels_N)
 
+    model.facts["random_start"] = at_random
     model.facts["best_epoch"] = Training(
         task=task,
-        state=nn.ModuleList([model, head, concept_loss]),
+        state=nn.ModuleList([model, concept_loss, *([] if at_random else [head])]),
         optimizers=[optimizer],
         step=step,
         validate=partial(_within_memory, model, validate),
         epochs=epochs,
         batch_size=config.batch_size,
         patience=config.patience,
-        latest_of_equals=True,  # The head starts out accurate, long before the concept loss has done its work.
+        latest_of_equals=True,  # Accuracy levels off before the concept loss has done its work.
         # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
-        check_every=max(1, min(epochs // _EPOCHS, _FEWEST_STEPS // _EPOCHS // per_epoch)),
+        check_every=max(1, min(epochs // _EPOCHS, _STEPS_BETWEEN_CHECKS // per_epoch)),
         rate=lambda done: (1 + math.cos(math.pi * done / epochs)) / 2,
         remedy="Lower learning_rate or raise temperature",
     ).run()
     if config.module != "attention":
         model.caveat = f"the variant with {'LoRA' if config.module == 'lora' else 'an adapter'} in place of attention"
     return model
+
+
+def _starts_at_random(config: CoatCbmConfig, task: Task) -> bool:
+    enough = len(task.train.labels_N) >= _IMAGES_FOR_RANDOM_START * len(task.classes)
+    return config.module == "attention" and (config.start == "random" if config.start else enough)
 
 
 def _within_memory(model: CoatCbm, work: Callable[[], T]) -> T:
@@ -164,6 +177,10 @@ def _initial_model(config: CoatCbmConfig, task: Task, bank: Bank) -> CoatCbm:
     model.module.text_ME.copy_(text_ME)
     if isinstance(model.module, ConceptAttention):
         _start_attention(config, model.module, task)
+    # A concept whose weight for its own class started below zero would often learn to score its absence.
+    owned_CM = model.membership_CM.float()
+    model.head.weight.copy_(_OWN_WEIGHT * (owned_CM - owned_CM.mean(1, keepdim=True)))
+    model.head.bias.zero_()
     return model
 
 
@@ -172,9 +189,12 @@ def _start_attention(config: CoatCbmConfig, attention: ConceptAttention, task: T
         attention.group_M.copy_(group_concepts(attention.text_ME, len(attention.queries_GK), task.seed))
     count = len(task.train.labels_N)
     tokens_BTD = task.train.features[torch.arange(0, count, math.ceil(count / 64))].float().cpu()
+    at_random = _starts_at_random(config, task)
     # Encoders' tokens differ in scale, so the queries are set by theirs.
     if (spread := float(tokens_BTD.var(1).mean().sqrt())) > 0:
-        attention.queries_GK.mul_(config.logit_spread / spread)
+        attention.queries_GK.mul_((_RANDOM_LOGIT_SPREAD if at_random else config.logit_spread) / spread)
+    if at_random:
+        return
     if config.global_share:
         attention.favour_class_token(tokens_BTD, config.global_share)
     projection_DE = task.projection_DE if config.features == "tokens" else torch.eye(tokens_BTD.shape[2])
@@ -193,5 +213,5 @@ METHOD = Method(
     needs_follow=("module", "features", "patch_grid"),
     uses_bank=True,
     uses_owners=True,
-    revision=2,
+    revision=3,
 )

@@ -232,7 +232,7 @@ def test_patience_waits_for_enough_steps_where_an_epoch_is_one(name):
 
 @pytest.mark.parametrize("share", [0.3, 0.8])
 def test_coat_cbm_starts_on_a_class_token_and_ignores_a_mean_in_its_place(share):
-    config, task, _ = planted("coat-cbm", global_share=share)
+    config, task, _ = planted("coat-cbm", start="encoder", global_share=share)
     tokens = task.train.features.float()
 
     def first_tokens_share(first):
@@ -244,6 +244,17 @@ def test_coat_cbm_starts_on_a_class_token_and_ignores_a_mean_in_its_place(share)
     assert first_tokens_share(tokens[:, 1:].mean(1, keepdim=True)) == pytest.approx([1 / 6] * 8, abs=0.01)
 
 
+@pytest.mark.parametrize(("images", "start"), [(31, "encoder"), (32, "random")])
+def test_coat_cbm_starts_at_random_from_eight_images_of_a_class(images, start):
+    config, task, _ = planted("coat-cbm", epochs=2)
+    task = replace(task, train=Split(task.train.labels_N[:images], task.train.features[:images]))
+    chosen = fitted("coat-cbm", config, task)
+    assert chosen.facts["random_start"] == (start == "random")
+    for given in ("random", "encoder"):
+        model = fitted("coat-cbm", config.model_copy(update={"start": given}), task)
+        assert torch.equal(model.head.weight, chosen.head.weight) == (given == start)
+
+
 def test_coat_cbm_keeps_the_epoch_of_the_best_validation_accuracy():
     config, task, _ = planted("coat-cbm", noise=4.0, epochs=30, learning_rate=0.03, patience=None)
     curve = []
@@ -252,11 +263,12 @@ def test_coat_cbm_keeps_the_epoch_of_the_best_validation_accuracy():
 
 
 @pytest.mark.parametrize("scale", [0.05, 20])
-def test_coat_cbm_starts_with_its_logit_spread_at_any_scale_of_tokens(scale):
-    config, task, _ = planted("coat-cbm", query_dim=256, logit_spread=0.7, global_share=0.0)
+@pytest.mark.parametrize("start", ["random", "encoder"])
+def test_coat_cbm_starts_with_its_logit_spread_at_any_scale_of_tokens(scale, start):
+    config, task, _ = planted("coat-cbm", query_dim=256, start=start, logit_spread=0.4, global_share=0.0)
     tokens = scale * task.train.features.float()
     model = coat_cbm._initial_model(config, replace(task, train=Split(task.train.labels_N, tokens)), BANK)
-    assert 0.5 < (tokens @ model.module.probes_DG()).var(1).mean().sqrt() < 1
+    assert 0.29 < (tokens @ model.module.probes_DG()).var(1).mean().sqrt() < 0.55
 
 
 def test_the_probe_equals_scikit_learns(device):

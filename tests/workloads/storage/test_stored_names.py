@@ -48,6 +48,7 @@ LATE = {
         "whitening": None,
         "attention_warmup": 0,
         "features": "tokens",
+        "start": "encoder",
     },
     "lm4cv": {"whitening": None},
     "dot-cbm": {"whitening": None},
