@@ -28,14 +28,17 @@ class PublicPaths:
         self.stand_ins: dict[str, str] = {}
         """Each input that is now named under `inputs/`, with that name."""
         self._known = {f"{home.root}/": ""}
+        sources = {*_paths_in([dataset.get("source") for dataset in given["datasets"].values()])}
         for path in sorted({*_paths_in(given)}):
             # From a folder above the user's own, a relative path would still hold their name.
             if Path(path).is_relative_to(around) and around not in Path.home().parents:
                 self._known[path] = str(".." / Path(path).relative_to(around))
-            elif not any(path.startswith(f"{outer}/") for outer in self.stand_ins):
-                names = (str(PurePosixPath("inputs", str(n or ""), PurePosixPath(path).name)) for n in count())
-                self.stand_ins[path] = next(name for name in names if name not in self.stand_ins.values())
-        self._known |= self.stand_ins
+            elif path in sources:
+                # A table's images and a folder's lists of splits lie beside it, so its folder is what is stood in for.
+                folder_above = re.split(r"[*?\[{]", path)[0].rpartition("/")[0]
+                self._known[path] = self._stand_in(folder_above or "/", "source") + path.removeprefix(folder_above)
+            elif not any(path.startswith(f"{outer}/") for outer in self._known):
+                self._known[path] = self._stand_in(path, PurePosixPath(path).name)
         known = "|".join(map(re.escape, sorted(self._known, key=len, reverse=True)))
         # Only a path that starts as one of this machine's or the study's does, since a class may be called /m/01g317.
         tops = {top.name for top in Path("/").iterdir()} | {path.split("/")[1] for path in self._known}
@@ -52,6 +55,10 @@ class PublicPaths:
         if isinstance(value, list | tuple):
             return type(value)(map(self, value))
         return self._pattern.sub(self._replacement, value) if isinstance(value, str) else value
+
+    def _stand_in(self, path: str, name: str) -> str:
+        names = (str(PurePosixPath("inputs", str(n or ""), name)) for n in count())
+        return self.stand_ins.setdefault(path, next(one for one in names if one not in self.stand_ins.values()))
 
     def _replacement(self, found: re.Match[str]) -> str:
         return self._known[found["known"]] if found["known"] else PurePosixPath(found[0]).name

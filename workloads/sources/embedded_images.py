@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PureWindowsPath
 
 import numpy as np
 from PIL import Image
@@ -87,7 +88,11 @@ def _sheet(root: Place, file: str, column: str, index: list[tuple[int, str]], ha
     for name, values in zip(table.column_names, table.columns, strict=True):
         said = {str(number): one for number, one in enumerate(numbered(own_names.get(name, [])))}
         cells[column_key(name)] = [said.get(cell, cell) for cell in map(as_cell, values.to_pylist())]
-    given = cells.get(image, [""] * len(index))
+    # An absolute path only tells where the file's author kept the image, and exports must not show that.
+    given = [
+        PureWindowsPath(name).name if PureWindowsPath(name).root else name
+        for name in cells.get(image, [""] * len(index))
+    ]
     counts = Counter(given)
     cells[image] = [
         name if is_image(name) and counts[name] == 1 else f"{row}.{kind}"

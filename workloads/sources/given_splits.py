@@ -19,8 +19,8 @@ _MARKS = {"split", "splits", "partition", "partitions", "holdout", "fold", "fold
 """The words, besides the splits' own names, by which a column or a file says that it gives a split."""
 _FOLD = re.compile(r"(?<![a-z])fold[\s_\-]*\d+", re.IGNORECASE)
 _IN_PARTS = (".tar", ".gz", ".tgz", ".parquet")
-_PART_NUMBER = re.compile(r"(?<=\d)-[0-9a-f]{16}|\d+")
-"""What differs between the parts of one set, as in `test-00000-of-00002-a09b844aa39f2c71.parquet`."""
+_PART_NUMBER = re.compile(r"(?<=\d)-[0-9a-f]{16}|\d+(?!.*/)")
+"""What differs between the names of one set's parts, as in `test-00000-of-00002-a09b844aa39f2c71.parquet`."""
 
 
 def marks_a_split(name: str) -> bool:

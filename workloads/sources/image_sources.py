@@ -48,24 +48,24 @@ def list_given(
     """List any kind of source. One that nothing `trains` on may have any splits, and only some of the classes."""
     hints = replace(hints or Hints(), trains=trains)
     if given.is_dir():
-        files = _files_unless_images(given)
-        if shards := [file for file in files if file.lower().endswith(SUFFIXES)]:
-            return list_shards(home, given, shards, class_list, hints)
-        if embedding := [file for file in files if embeds_images(given / file)]:
-            return list_embedded(home, given, embedding, class_list, hints)
+        folder, files = given, _files_unless_images(given)
+    else:
+        folder, files = expand(given)
+        files = [file for file in files if folder / file != class_list] or files
+    tabular = not given.is_dir() and all(is_label_table(folder / file) for file in files)
+    if own := [file for file in files if file.lower().endswith(SUFFIXES)]:
+        listing = list_shards(home, folder, own, class_list, hints)
+    elif own := [file for file in files if embeds_images(folder / file)]:
+        listing = list_embedded(home, folder, own := files if tabular else own, class_list, hints)
+    elif tabular:
+        listing = list_tables(folder, own := files, images or folder, class_list, hints)
+    elif given.is_dir():
         return list_folder(given, class_list, hints)
-    folder, files = expand(given)
-    files = [file for file in files if folder / file != class_list] or files
-    if all(is_label_table(folder / file) for file in files):
-        if embeds_images(folder / files[0]):
-            return list_embedded(home, folder, files, class_list, hints)
-        listing = list_tables(folder, files, images or folder, class_list, hints)
-        return with_listed_splits(listing, folder, hints, [folder / file for file in files])
-    if shards := [file for file in files if file.lower().endswith(SUFFIXES)]:
-        return list_shards(home, folder, shards, class_list, hints)
-    if given.exists() or is_pattern(given):
+    elif given.exists() or is_pattern(given):
         raise InputError(f"{given} is not a folder of images, a table of them such as a .csv, or shards in .tar(.gz).")
-    return list_images(given, trains)
+    else:
+        return list_images(given, trains)
+    return with_listed_splits(listing, folder, hints, [folder / file for file in own])
 
 
 def list_folder(given: Place, class_list: Place | None, hints: Hints) -> Listing:

@@ -45,10 +45,8 @@ def with_listed_splits(listing: Listing, given: Place, hints: Hints, tables: Seq
         return _applied(listing, lists, compares_labels=not tables)
     except InputError as error:
         drawn = "set `columns.split` to false" if UNSPLIT in listing.splits else "move the lists away"
-        raise InputError(
-            f"{error} To use that split, give its lists or table as `source`, with `images` if the images are "
-            f"elsewhere. To have a split drawn, {drawn}."
-        ) from error
+        used = " To use that split, give its lists or table as `source`, with `images` if the images are elsewhere."
+        raise InputError(f"{error}{used * (listing.starts is None)} To have a split drawn, {drawn}.") from error
 
 
 def _applied(listing: Listing, lists: list[_List], compares_labels: bool) -> Listing:
@@ -67,6 +65,8 @@ def _applied(listing: Listing, lists: list[_List], compares_labels: bool) -> Lis
             raise InputError(f"{doubtful[0].path} may give the images' split.")
         return listing
     names, members = listed([*dict.fromkeys(one.path.name for one, _ in found)]), dict[str, set[int]]()
+    if listing.starts is not None:
+        raise InputError(f"{names} give a split, which shards and Parquet files must hold in their names or a column.")
     for one, own in found:
         (split,), inside = one.splits, set(own[own >= 0].tolist())
         if members.setdefault(split, inside) != inside:

@@ -112,6 +112,11 @@ MINE = replace(probe, config=Config, fit=fit)
 def test_an_export_holds_no_absolute_path_and_runs_once_its_inputs_are_in_place(tmp_path, tiny_encoder, no_report):
     own, paper = tmp_path / "private", tmp_path / "public/paper"
     dataset = write_dataset(own)
+    (own / "images/val").rename(own / "spare")  # Validation then comes from a list beside the source.
+    listed = sorted(str(file.relative_to(own / "images")) for file in own.glob("images/train/*/*.png"))
+    (own / "val.txt").write_text("\n".join(listed[::3]))
+    (own / "train.txt").write_text("\n".join(sorted({*listed} - {*listed[::3]})))
+    (own / "test.txt").write_text("\n".join(str(f.relative_to(own / "images")) for f in own.glob("images/test/*/*")))
     (own / "images/train/red/notes.pdf").write_text("no image")
     (own / "mine.py").write_text(PLUGIN)
     encoders = [f"local-dir:{shutil.copytree(tiny_encoder.removeprefix('local-dir:'), own / 'vit')}"]
@@ -142,7 +147,7 @@ def test_an_export_holds_no_absolute_path_and_runs_once_its_inputs_are_in_place(
     ("folder", "text", "expected"),
     [
         ("/home/u/work/paper", "/home/u/work/my birds/train", "../my birds/train"),
-        ("/home/paper", "/home/u/work/my birds", "inputs/my birds"),
+        ("/home/paper", "/home/u/work/my birds", "inputs/source/my birds"),
         ("/paper", "/data/a/bank.json and /data/b/bank.json.", "inputs/bank.json and inputs/1/bank.json."),
         ("/paper", "/data/a/bank.json.old", "bank.json.old"),
         ("/paper", "s3://lab/u/pool/x.png, s3://lab/home/models/m", "inputs/pool/x.png, models/m"),

@@ -79,6 +79,30 @@ def test_parquet_files_and_lists_may_be_on_s3(tmp_path, bucket):
     assert (listing.files[2:], listing.splits[2:].tolist()) == (["x/2.png", "y/2.png"], ["test", "test"])
 
 
+def test_an_embedded_image_is_named_without_its_authors_folders(tmp_path):
+    names = ["/home/u/0.png", "C:\\Users\\u\\1.png", *(f"day/{n}.png" for n in range(2, 6))]
+    write_parquet(tmp_path / "t.parquet", {"image": embedded(names, paths=True), "label": [*"xyxyxy"]})
+    paths = slice_of(tmp_path, "t.parquet").listing.paths
+    assert [path.partition(".parquet-")[2] for path in paths] == ["0.png", "1.png", *names[2:]]
+
+
+def test_numbered_configurations_are_not_merged(tmp_path):
+    for name in (f"hub/split{n}/{split}-00000-of-00001.parquet" for n in (1, 2) for split in ("train", "test")):
+        write_parquet(tmp_path / name, {"image": embedded("abcdef"), "label": [*"xyxyxy"]})
+    with pytest.raises(InputError, match="several test sets"):
+        read(tmp_path, "hub")
+
+
+@pytest.mark.parametrize("given", ["hub", "hub/t.parquet"])
+def test_lists_beside_embedded_images_are_not_ignored(tmp_path, given):
+    names = [f"{n}.png" for n in range(6)]
+    write_parquet(tmp_path / "hub/t.parquet", {"image": embedded(names, paths=True), "label": [*"xyxyxy"]})
+    write(tmp_path, {"hub/train.txt": "\n".join(names[:4]), "hub/test.txt": "\n".join(names[4:])})
+    with pytest.raises(InputError, match=r"train\.txt.* give a split"):
+        read(tmp_path, given)
+    assert len(read(tmp_path, given, columns={"split": False})) == 6
+
+
 def test_what_a_parquet_file_leaves_open_is_asked_about(tmp_path):
     columns = {"a": embedded("abcdefg"), "b": [*map(str.encode, "ABCDEFG")], "fine_label": [0, 1] * 3 + [-1]}
     write_parquet(tmp_path / "t.parquet", columns | {"coarse_label": [0] * 7}, {"fine_label": ["oak", "elm"]})
