@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from cbm.late import key_fields
 from orchestration.report import report_file, update_report
 from orchestration.results.cell_rows import cell_row
 from orchestration.results.comparisons import Entry
@@ -193,7 +194,7 @@ class Tracker:
         cell, finished = history.cell, row.status != "unfinished"
         judge = self._study.judge and [self._study.judge.model_dump(), self._study.metrics]
         runs = [(run.key, run.started) for run in history.confirmations()]
-        result = digest(runs, judge, *(exam.model_dump() for exam in cell.exams)) if finished else None
+        result = digest(runs, judge, *(key_fields(exam) for exam in cell.exams)) if finished else None
         run = self._runs.get(cell.id)
         if run and run.tags.get(_RESULT, result) != result and (finished or not running):
             # A run's settings cannot be changed, so a new result needs a new run.
@@ -227,7 +228,7 @@ class Tracker:
     def _sync_fit(self, cell: Cell, row: Row, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
         """Log one fit as a nested run, and return its name. `standing` holds the tags that can change later."""
         name = f"{cell.id}/{record.key}/{record.started}/{'+'.join(record.measures)}"
-        name += "".join(f"+{digest(exam.model_dump())[:8]}" for exam in record.exams)
+        name += "".join(f"+{digest(key_fields(exam))[:8]}" for exam in record.exams)
         run = self._runs.get(name)
         if run is None:
             tags = {

@@ -7,7 +7,7 @@ datasets:
   generated-scenes: {}
 methods:
   ps-cbm: {steps: 1000}  # Short schedules, to keep the demo quick.
-  coat-cbm: {query_dim: [128, 512], epochs: 6}
+  coat-cbm: {query_dim: 128, epochs: 20}
   linear-probe: {}
   zero-shot: {}
   majority: {}

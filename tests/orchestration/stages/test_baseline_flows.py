@@ -43,7 +43,7 @@ def test_pixels_pools_and_detections_reach_their_methods_and_the_models_predict(
     }
     study = study_of(dataset, tiny_encoder, methods, **second, metrics=["clip_score"])
     assert {f"  {second['detector']}: 72 images", f"  {second['proposer']}: 48 images"} < set(
-        described_plan(load_study(study), home)
+        described_plan(load_study(study), home)[0]
     )
     rows = orchestration.run(study, home=home.root).set_index("row")
     assert f"  {second['detector']}: 0 images" in described_plan(load_study(study), home)[0]
