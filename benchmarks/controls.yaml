@@ -4,8 +4,7 @@ encoder: ViT-B-16/openai
 datasets:
   birds50: {source: data/birds50, concepts: data/birds50-bank.json}
 methods:
-  ps-cbm: {control: &banks {each: [none, shuffled, random-words]}}
-  coat-cbm: {query_dim: 512, patch_grid: 4, control: *banks}
+  ps-cbm: {control: {each: [none, shuffled, random-words]}}
   linear-probe: {}
 metrics: [clip_score, concept_precision]
 trials: 1
