@@ -146,8 +146,8 @@ def test_an_export_holds_no_absolute_path_and_runs_once_its_inputs_are_in_place(
 @pytest.mark.parametrize(
     ("folder", "text", "expected"),
     [
-        ("/home/u/work/paper", "/home/u/work/my birds/train", "../my birds/train"),
-        ("/home/paper", "/home/u/work/my birds", "inputs/source/my birds"),
+        ("/home/u/study/paper", "/home/u/study/my birds/train", "../my birds/train"),
+        ("/home/paper", "/home/u/study/my birds", "inputs/source/my birds"),
         ("/paper", "/data/a/bank.json and /data/b/bank.json.", "inputs/bank.json and inputs/1/bank.json."),
         ("/paper", "/data/a/bank.json.old", "bank.json.old"),
         ("/paper", "s3://lab/u/pool/x.png, s3://lab/home/models/m", "inputs/pool/x.png, models/m"),
@@ -157,7 +157,7 @@ def test_an_export_holds_no_absolute_path_and_runs_once_its_inputs_are_in_place(
 )
 def test_paths_are_replaced_and_other_text_is_not(monkeypatch, folder, text, expected):
     monkeypatch.setenv("HOME", "/home/u")
-    one = {"source": "/home/u/work/my birds", "concepts": "/data/a/bank.json", "columns": {"missing": ["/m/01g317"]}}
+    one = {"source": "/home/u/study/my birds", "concepts": "/data/a/bank.json", "columns": {"missing": ["/m/01g317"]}}
     given = {"datasets": {"one": one, "two": {"concepts": "/data/b/bank.json", "pool": "s3://lab/u/pool"}}}
     assert PublicPaths(given, Home(place("s3://lab/home")), Path(folder))(text) == (expected or text)
 
