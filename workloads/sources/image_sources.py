@@ -49,23 +49,23 @@ def list_given(
     hints = replace(hints or Hints(), trains=trains)
     if given.is_dir():
         folder, files = given, _files_unless_images(given)
+        files = [file for file in files if file.lower().endswith(SUFFIXES) or embeds_images(given / file)]
+        if not files:
+            return list_folder(given, class_list, hints)
     else:
         folder, files = expand(given)
         files = [file for file in files if folder / file != class_list] or files
-    tabular = not given.is_dir() and all(is_label_table(folder / file) for file in files)
-    if own := [file for file in files if file.lower().endswith(SUFFIXES)]:
-        listing = list_shards(home, folder, own, class_list, hints)
-    elif own := [file for file in files if embeds_images(folder / file)]:
-        listing = list_embedded(home, folder, own := files if tabular else own, class_list, hints)
-    elif tabular:
-        listing = list_tables(folder, own := files, images or folder, class_list, hints)
-    elif given.is_dir():
-        return list_folder(given, class_list, hints)
+    if shards := [file for file in files if file.lower().endswith(SUFFIXES)]:
+        listing = list_shards(home, folder, shards, class_list, hints)
+    elif embeds_images(folder / files[0]):
+        listing = list_embedded(home, folder, files, class_list, hints)
+    elif all(is_label_table(folder / file) for file in files):
+        listing = list_tables(folder, files, images or folder, class_list, hints)
     elif given.exists() or is_pattern(given):
         raise InputError(f"{given} is not a folder of images, a table of them such as a .csv, or shards in .tar(.gz).")
     else:
         return list_images(given, trains)
-    return with_listed_splits(listing, folder, hints, [folder / file for file in own])
+    return with_listed_splits(listing, folder, hints, [folder / file for file in shards or files])
 
 
 def list_folder(given: Place, class_list: Place | None, hints: Hints) -> Listing:
