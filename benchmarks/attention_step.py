@@ -9,8 +9,8 @@ from measuring import devices, report, timed
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from cbm.concept_attention import ConceptAttention
-from cbm.concept_losses import ConceptLoss
+from cbm.methods.coat_cbm.attention import ConceptAttention
+from cbm.methods.coat_cbm.losses import ConceptLoss
 from workloads.trials.peak_memory import watch_memory
 
 TOKENS, WIDTH, QUERY_DIM, TEXT_WIDTH, CLASSES = 257, 1024, 2048, 768, 100

@@ -12,7 +12,7 @@ from PIL import Image
 
 from orchestration.planning.resources import encoding_pool
 from orchestration.runtime.ray_runner import RayRunner
-from search_spaces.sections import Resources
+from search_spaces.study_file.sections import Resources
 from workloads.datasets.manifests import pack
 from workloads.encoders.encoder import register
 from workloads.encoders.info import EncoderRef

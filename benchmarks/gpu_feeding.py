@@ -23,14 +23,14 @@ from safetensors.torch import save_file
 from torchvision.transforms import Compose
 
 from orchestration.runtime.ray_runner import RayRunner
-from search_spaces.sections import Resources
-from workloads.datasets.images import decode
+from search_spaces.study_file.sections import Resources
 from workloads.datasets.shards import Sample, write_shard
 from workloads.encoders.encoder import Encoder, register
 from workloads.encoders.info import EncoderRef
 from workloads.encoders.resizing import in_torch
 from workloads.features.encoding import EncodeJob
 from workloads.features.store import feature_file
+from workloads.images.decoding import decode
 from workloads.storage.home import Home
 from workloads.trials.peak_memory import keep_freed_memory
 

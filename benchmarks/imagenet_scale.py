@@ -15,8 +15,8 @@ import torch
 from measuring import devices, report, scratch_home, timed
 from planted import Planted
 
-from cbm.configs.shared import Quantile
-from cbm.selection import measure_affinities, select
+from cbm.config import Quantile
+from cbm.methods.ps_cbm.selection import measure_affinities, select
 from workloads.features.stored_rows import StoredRows
 from workloads.trials.peak_memory import watch_memory
 from workloads.trials.trial import run_trial

@@ -10,7 +10,6 @@ from measuring import reference, report, scratch_home, timed
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from workloads.datasets.images import decode
 from workloads.datasets.shards import Sample, write_shard
 from workloads.encoders.encoder import Encoder, register
 from workloads.encoders.info import EncoderRef
@@ -18,6 +17,7 @@ from workloads.encoders.resizing import in_torch
 from workloads.encoders.weights import load_checkpoint
 from workloads.features.encoding import EncodeJob, EncodingWorker
 from workloads.features.store import feature_file, read_texts
+from workloads.images.decoding import decode
 from workloads.storage.home import Home
 from workloads.trials.peak_memory import keep_freed_memory
 

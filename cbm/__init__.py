@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cbm.banks import Bank
-    from cbm.concept_maps import Detecting, Projecting, unit_texts
-    from cbm.configs.shared import Config
-    from cbm.elastic_net import fit_elastic_net
+    from cbm.config import Config
     from cbm.errors import FitError
-    from cbm.evaluation import Outputs
-    from cbm.heads import fit_sparse_head, moments, validator
+    from cbm.evaluation.metrics import concept_efficient_accuracy
+    from cbm.evaluation.outcomes import Outputs
+    from cbm.fitting.concept_maps import Detecting, Projecting, unit_texts
+    from cbm.fitting.heads import fit_sparse_head, moments, validator
+    from cbm.fitting.training import Batch, train
     from cbm.inputs import tokens, values
     from cbm.interface import Method, Model, Needs, Split, Task, needs_concepts, seeded
-    from cbm.metrics import concept_efficient_accuracy
-    from cbm.rows import Rows, chunks, map_rows
-    from cbm.selection import select_concepts
-    from cbm.training import Batch, train
+    from cbm.methods.ps_cbm.selection import select_concepts
+    from cbm.rows.reading import Rows, chunks, map_rows
+    from cbm.solvers.elastic_net import fit_elastic_net
 
 __all__ = [
     "Bank", "Batch", "Config", "Detecting", "FitError", "Method", "Model", "Needs", "Outputs", "Projecting", "Rows",
@@ -28,8 +28,8 @@ __all__ = [
     "moments", "needs_concepts", "seeded", "select_concepts", "tokens", "train", "unit_texts", "validator", "values",
 ]  # fmt: skip
 _MODULES = (
-    "errors", "inputs", "banks", "rows", "interface", "metrics", "elastic_net", "selection", "training", "heads",
-    "concept_maps", "evaluation",
+    "errors", "inputs", "banks", "rows.reading", "interface", "evaluation.metrics", "solvers.elastic_net",
+    "fitting.training", "fitting.heads", "fitting.concept_maps", "evaluation.outcomes", "methods.ps_cbm.selection",
 )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ import torch
 from pydantic import ValidationError
 
 from cbm.banks import Bank
-from cbm.configs.shared import Config
+from cbm.config import Config
 from cbm.errors import FitError, InputError, listed
 from cbm.inputs import PIXELS
 from cbm.interface import Method, Model, Needs, Task

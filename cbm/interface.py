@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from cbm.banks import Bank
-from cbm.configs.shared import Config
+from cbm.config import Config
 from cbm.inputs import PIXELS, Input
-from cbm.rows import Rows, map_rows
+from cbm.rows.reading import Rows, map_rows
 
 
 @dataclass(frozen=True)

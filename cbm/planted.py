@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cbm.banks import Bank
-from cbm.configs.shared import Config
+from cbm.config import Config
 from cbm.inputs import PIXELS, base_and_grid
 from cbm.interface import Method, Split, Task, seeded
 

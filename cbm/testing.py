@@ -7,11 +7,11 @@ import torch
 
 from cbm.contract import check_declaration, check_fitted
 from cbm.errors import FitError, InputError
-from cbm.evaluation import evaluate
-from cbm.explanations import concept_levels
+from cbm.evaluation.explanations import concept_levels
+from cbm.evaluation.outcomes import evaluate
 from cbm.interface import Method, Split
 from cbm.planted import planted_task
-from cbm.rows import Mapped
+from cbm.rows.reading import Mapped
 
 _LEAST_ACCURACY = 0.6
 """Always answering the largest class gives 0.4."""

@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cbm.configs.shared import Config
+from cbm.config import Config
 from cbm.errors import InputError, suggestion
+from cbm.evaluation.metric_table import objectives, options
 from cbm.methods import METHODS
-from cbm.metric_table import objectives, options
 from search_spaces.plugins import installed, is_plugin, load_plugin, method_named
-from search_spaces.rows import default_space
-from search_spaces.study import Study
+from search_spaces.study_file.rows import default_space
+from search_spaces.study_file.study import Study
 
 _BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "up to", "exclusiveMaximum": "below"}
 

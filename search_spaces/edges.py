@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from cbm.configs.shared import Config
+from cbm.config import Config
 from search_spaces.dimensions import Dimension, Range, Settings, Space
 
 Edge = Literal["low", "high"]

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from search_spaces.dimensions import Settings
-from search_spaces.yaml_text import parse_yaml
+from search_spaces.study_file.yaml_text import parse_yaml
 
 _SCORER = "ViT-B-16/openai"
 _SEARCHED = ("merge_threshold", "max_exclusive", "sparsity")

@@ -1,7 +1,7 @@
 """Every built-in method's settings. They stand apart from the methods, so that reading results needs no torch."""
 
+from cbm.config import Config
 from cbm.configs import baselines, coat_cbm, grounded_cbm, ps_cbm
-from cbm.configs.shared import Config
 
 CONFIGS: dict[str, type[Config]] = {
     "ps-cbm": ps_cbm.PsCbmConfig,

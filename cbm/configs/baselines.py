@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from cbm.configs.shared import Config, Quantile, Ridge, Threshold
+from cbm.config import Config, Quantile, Ridge, Threshold
 from cbm.late import Late
 
 AUTHORS_REGION_IMAGES = 50

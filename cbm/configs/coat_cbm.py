@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cbm.configs.shared import Config, Ridge
+from cbm.config import Config, Ridge
 from cbm.late import Late
 
 LossName = Literal["contrastive", "per-positive", "bce", "none"]

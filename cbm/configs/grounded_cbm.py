@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from cbm.configs.shared import Config
+from cbm.config import Config
 
 
 class GroundedCbmConfig(Config):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cbm.configs.shared import Config, Quantile, Threshold
+from cbm.config import Config, Quantile, Threshold
 from cbm.late import Late
 
 Sharing = Literal["partial", "independent", "global"]

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from cbm.concept_labels import UNKNOWN
 from cbm.configs.baselines import SupervisedCbmConfig
 from cbm.errors import FitError
-from cbm.heads import moments, on_scores, validator, zeroed
+from cbm.evaluation.concept_labels import UNKNOWN
+from cbm.fitting.heads import moments, on_scores, validator, zeroed
+from cbm.fitting.training import Batch, adam, train
 from cbm.interface import Method, Model, Task, needs_features
-from cbm.logistic import fit_logistic
-from cbm.rows import Feed, Mapped, chunks
-from cbm.training import Batch, adam, train
+from cbm.rows.reading import Feed, Mapped, chunks
+from cbm.solvers.logistic import fit_logistic
 
 _HEAD_ITERATIONS = 300
 

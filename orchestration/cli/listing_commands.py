@@ -42,7 +42,7 @@ def datasets() -> None:
 
 def metrics() -> None:
     """List the leaderboard's metrics, as a Markdown table."""
-    from cbm.metric_table import METRICS
+    from cbm.evaluation.metric_table import METRICS
 
     print("| Field | Column | Is | Better | Reads |\n|---|---|---|---|---|")
     for name, one in METRICS.items():

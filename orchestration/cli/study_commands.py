@@ -14,7 +14,7 @@ from orchestration.cli.errors import command
 from orchestration.cli.options import Form, HomeOption, SetOption, as_json, located
 
 if TYPE_CHECKING:
-    from search_spaces.study import Study
+    from search_spaces.study_file.study import Study
     from workloads.storage import Home
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

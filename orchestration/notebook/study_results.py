@@ -8,7 +8,7 @@ import torch
 from pandas import DataFrame, Index, concat
 
 from cbm.errors import InputError, listed, suggestion
-from cbm.evaluation import outputs
+from cbm.evaluation.outcomes import outputs
 from cbm.inputs import Input
 from orchestration.notebook.choosing import choose, chosen_seed, narrowed
 from orchestration.results.comparisons import Entry, compare

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from cbm.banks import Bank
 from cbm.errors import Damaged, InputError, listed, suggestion
 from orchestration.progress import progress
-from search_spaces.sections import Generation
-from search_spaces.study import Study
+from search_spaces.study_file.sections import Generation
+from search_spaces.study_file.study import Study
 from workloads import builtin, catalog
 from workloads.banks.formats import Numbered, read_bank_file
 from workloads.banks.joining import read_bank

@@ -9,7 +9,7 @@ from orchestration.planning.dataset_locations import DatasetLocation, naming_key
 from orchestration.planning.planned_cells import detector_of
 from orchestration.planning.slices import class_counts
 from search_spaces.dimensions import size
-from search_spaces.study import Study
+from search_spaces.study_file.study import Study
 from workloads.banks.formats import read_bank_file
 from workloads.catalog.schema import Remote
 from workloads.catalog.sources import Source

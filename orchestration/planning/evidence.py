@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cbm.banks import Bank
-from cbm.concept_labels import label_columns
 from cbm.errors import InputError, listed, suggestion
+from cbm.evaluation.concept_labels import label_columns
 from orchestration.planning.dataset_locations import DatasetLocation, naming_key
-from search_spaces.datasets import Dataset
+from search_spaces.study_file.datasets import Dataset
 from workloads.catalog.sources import Source
 from workloads.datasets.listings import Listing
 from workloads.datasets.sampling import Draw, extra_rows

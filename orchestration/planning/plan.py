@@ -17,8 +17,8 @@ from orchestration.planning.estimates import estimate
 from orchestration.planning.missing_features import DetectorUse, WantedFeatures, missing_jobs, wanted_features
 from orchestration.planning.planned_cells import PlannedCell, plan_cells
 from orchestration.planning.slices import Slice
-from search_spaces.refusals import refusal
-from search_spaces.study import Study
+from search_spaces.study_file.refusals import refusal
+from search_spaces.study_file.study import Study
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, find_manifest
 from workloads.datasets.repeats import Repeats

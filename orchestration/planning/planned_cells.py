@@ -7,11 +7,11 @@ from functools import cache
 from cbm import controls
 from cbm.banks import Bank
 from cbm.errors import InputError
-from cbm.metric_table import options
+from cbm.evaluation.metric_table import options
 from orchestration.planning.slices import Slice, dataset_slices
 from search_spaces.dimensions import examples
-from search_spaces.rows import Row
-from search_spaces.study import TIMM, Study
+from search_spaces.study_file.rows import Row
+from search_spaces.study_file.study import TIMM, Study
 from workloads.banks.vocabulary import common_words
 from workloads.detection import annotations
 from workloads.storage import Home, Place, derive_seed, place

@@ -9,13 +9,13 @@ import numpy as np
 
 from cbm.banks import Bank
 from cbm.errors import InputError
-from cbm.metric_table import METRICS, options
+from cbm.evaluation.metric_table import METRICS, options
 from orchestration.planning.missing_features import detector_use
 from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import PlannedCell
 from orchestration.planning.slices import Slice
 from orchestration.search.cells import Cell, Imported, StoredStudy
-from search_spaces.study import TIMM
+from search_spaces.study_file.study import TIMM
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest
 from workloads.datasets.repeats import Repeats

@@ -11,8 +11,8 @@ from typing import get_args
 import joblib
 import torch
 
-from search_spaces.refusals import refusal
-from search_spaces.sections import Resources
+from search_spaces.study_file.refusals import refusal
+from search_spaces.study_file.sections import Resources
 
 log = logging.getLogger(__name__)
 

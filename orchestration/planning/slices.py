@@ -14,9 +14,9 @@ from orchestration.planning.dataset_locations import locate_dataset, naming_key
 from orchestration.planning.evidence import ExtraTest, concept_labels, extra_tests, label_notes
 from orchestration.planning.splits import split_notes, with_kept_split
 from orchestration.progress import progress
-from search_spaces.refusals import refusal
-from search_spaces.sections import Generation
-from search_spaces.study import Study
+from search_spaces.study_file.refusals import refusal
+from search_spaces.study_file.sections import Generation
+from search_spaces.study_file.study import Study
 from workloads.banks.formats import how_made, read_words
 from workloads.banks.joining import bank_of
 from workloads.catalog.schema import Published

@@ -8,7 +8,7 @@ from cbm.errors import listed
 from orchestration.planning.dataset_locations import DatasetLocation
 from orchestration.progress import progress
 from orchestration.search.cells import stored_studies
-from search_spaces.study import Study
+from search_spaces.study_file.study import Study
 from workloads.datasets.kept_splits import KeptSplit, divided_groups
 from workloads.datasets.listings import UNSPLIT, Listing
 from workloads.datasets.manifests import manifest_name

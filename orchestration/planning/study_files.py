@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cbm.errors import InputError, suggestion
-from search_spaces import limits
 from search_spaces.ready import ready_studies
-from search_spaces.sections import Generation
-from search_spaces.study import Study, parse_study
-from search_spaces.yaml_text import parse_yaml
+from search_spaces.study_file import limits
+from search_spaces.study_file.sections import Generation
+from search_spaces.study_file.study import Study, parse_study
+from search_spaces.study_file.yaml_text import parse_yaml
 from workloads.encoders.info import LOCAL
 from workloads.parsing.text_files import read_text
 from workloads.storage import place, storage

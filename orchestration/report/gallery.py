@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cbm.errors import InputError
-from cbm.explanations import Levels
+from cbm.evaluation.explanations import Levels
 from cbm.interface import Model
 from orchestration.report.charts import data_url
 from orchestration.search.history import History

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d
 
-from cbm.explanations import Levels
+from cbm.evaluation.explanations import Levels
 from cbm.interface import Model
 from orchestration.report.charts import Chart
 from workloads.inference.drawing import wrapped

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import optuna
 
-from cbm.metric_table import stored_name
+from cbm.evaluation.metric_table import stored_name
 from orchestration.report.charts import Chart, Look, as_number, number_axis
 from orchestration.search.cell_search import CellSearch
 from orchestration.search.history import History

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from cbm.metric_table import METRICS, stored_name
-from cbm.recall import balanced_accuracy
+from cbm.evaluation.metric_table import METRICS, stored_name
+from cbm.evaluation.recall import balanced_accuracy
 from orchestration.results.row import Row
 from orchestration.results.row_notes import row_notes
 from orchestration.results.significance import share_interval

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cbm.metric_table import METRICS, Metric, options, plugin_metric
+from cbm.evaluation.metric_table import METRICS, Metric, options, plugin_metric
 from orchestration.results.row import Row
 
 _TRUTH = ("concept_auroc", "within_class_auroc", "concept_ap", "concepts_checked", "pointing", "pointing_baseline")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 from search_spaces.dimensions import Settings
-from search_spaces.sections import Control
+from search_spaces.study_file.sections import Control
 
 Role = Literal["bottleneck", "black box", "control"]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cbm.metric_table import stored_name
+from cbm.evaluation.metric_table import stored_name
 from orchestration.search.history import History
 from search_spaces.edges import edges
 from workloads.trials.records import Record

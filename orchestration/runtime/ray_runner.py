@@ -14,7 +14,7 @@ from orchestration.runtime.node_checks import NodeCheck, check_nodes, new_node_c
 from orchestration.runtime.runner import Runner
 from orchestration.runtime.waiting import reporting_waits
 from orchestration.search.schedule import Schedule
-from search_spaces.sections import Resources
+from search_spaces.study_file.sections import Resources
 from workloads.features.encoding import EncodeJob
 from workloads.storage import Home
 

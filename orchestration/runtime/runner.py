@@ -15,7 +15,7 @@ from orchestration.runtime.encoded_counts import EncodedCounts, run_reporting
 from orchestration.runtime.rates import note_rate
 from orchestration.search.history import History
 from orchestration.search.schedule import Fit, Schedule
-from search_spaces.sections import Resources
+from search_spaces.study_file.sections import Resources
 from workloads.detection.info import Detection, model_files
 from workloads.encoders.info import LOCAL, EncoderRef, copy_weights, folder_files
 from workloads.features.encoding import EncodeJob, EncodingWorker

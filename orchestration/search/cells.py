@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import ValidationInfo, field_validator
 
 from cbm.errors import InputError, suggestion
+from cbm.evaluation.metric_table import METRICS, Metric, plugin_metric
 from cbm.inputs import Input
 from cbm.late import key_fields
-from cbm.metric_table import METRICS, Metric, plugin_metric
 from orchestration.search.run_state import read_state, study_folder
 from search_spaces.dimensions import Choice, Settings, Space
 from search_spaces.objectives import Objective, Pruning
 from search_spaces.plugins import Plugin, code_of
-from search_spaces.sections import Control, Judge
+from search_spaces.study_file.sections import Control, Judge
 from workloads.datasets.repeats import Repeats
 from workloads.storage import Home, Value, named
 from workloads.trials.records import Exam, Fold, Job, Setup, context

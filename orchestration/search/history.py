@@ -4,8 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from cbm.evaluation.metric_table import Metric, stored_name
 from cbm.late import late_values
-from cbm.metric_table import Metric, stored_name
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size

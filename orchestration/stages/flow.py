@@ -20,7 +20,7 @@ from orchestration.runtime.time_left import time_left
 from orchestration.search.run_state import recording_state, study_lock, working_in
 from orchestration.stages import checks, download, encode, generate, pack, repeats, search
 from orchestration.stages.recovery import remove_abandoned_files, with_recovery
-from search_spaces.study import Study
+from search_spaces.study_file.study import Study
 from workloads.language.api_keys import api_key
 from workloads.storage import Home
 from workloads.storage.node_cache import NodeCache

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from orchestration.planning.planned_cells import PlannedCell
 from orchestration.progress import progress
 from orchestration.search.history import History
-from search_spaces.study import Study
+from search_spaces.study_file.study import Study
 from workloads.language.client import LanguageModel, Question
 from workloads.language.judgements import JUDGED
 from workloads.language.judges import ModelQuestions, model_questions

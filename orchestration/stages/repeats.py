@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cbm.errors import Damaged
 from cbm.inputs import PIXELS, Input
-from cbm.rows import chunks
+from cbm.rows.reading import chunks
 from orchestration.planning.plan import Plan
 from orchestration.planning.slices import Slice
 from orchestration.runtime.runner import Runner

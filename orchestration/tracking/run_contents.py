@@ -3,7 +3,7 @@
 import re
 from importlib.metadata import version
 
-from cbm.metric_table import stored_name
+from cbm.evaluation.metric_table import stored_name
 from orchestration.results.row import Row
 from orchestration.search.cells import Cell, StoredStudy
 from search_spaces.dimensions import Settings, spell

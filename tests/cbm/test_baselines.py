@@ -13,14 +13,14 @@ from scipy.spatial.distance import mahalanobis
 from sklearn.linear_model import SGDClassifier
 from torch.nn.functional import normalize
 
-from cbm import submodular, transport
 from cbm.banks import Bank
 from cbm.errors import FitError
+from cbm.evaluation.metrics import accuracy
 from cbm.interface import Split, stacked
-from cbm.methods import dcbm, dn_cbm, dot_cbm, hybrid_cbm, lf_cbm, lm4cv, pcbm, v2c_cbm
-from cbm.metrics import accuracy
+from cbm.methods.baselines import dcbm, dn_cbm, dot_cbm, hybrid_cbm, lf_cbm, lm4cv, pcbm, v2c_cbm
 from cbm.planted import BANK, CLASSES, OWNED, WORDS
-from cbm.rows import Feed
+from cbm.rows.reading import Feed
+from cbm.solvers import submodular, transport
 
 
 def random(*shape, seed=0):

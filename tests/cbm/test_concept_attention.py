@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.nn.functional import cosine_similarity, normalize
 
-from cbm.concept_adapter import ConceptAdapter
-from cbm.concept_attention import ConceptAttention, by_gram, by_pooling, group_concepts
-from cbm.concept_losses import ConceptLoss
+from cbm.methods.coat_cbm.adapter import ConceptAdapter
+from cbm.methods.coat_cbm.attention import ConceptAttention, by_gram, by_pooling, group_concepts
+from cbm.methods.coat_cbm.losses import ConceptLoss
 
 
 def literal(module, tokens):

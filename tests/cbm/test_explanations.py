@@ -2,9 +2,9 @@ import pytest
 import torch
 from planted_tasks import fitted, planted
 
-from cbm import explanations
-from cbm.evaluation import evaluate
-from cbm.explanations import concept_levels, contributions, corrected_accuracies
+from cbm.evaluation import explanations
+from cbm.evaluation.explanations import concept_levels, contributions, corrected_accuracies
+from cbm.evaluation.outcomes import evaluate
 from cbm.interface import Model, Split
 from cbm.methods import METHODS
 

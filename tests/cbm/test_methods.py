@@ -10,16 +10,18 @@ from planted_tasks import Memory, fitted, planted
 from safetensors.torch import load, save
 from sklearn.linear_model import LogisticRegression
 
-from cbm import rows
 from cbm.configs import BLACK_BOXES, CONFIGS
 from cbm.errors import FitError
-from cbm.evaluation import evaluate
-from cbm.explanations import concept_levels, contributions
+from cbm.evaluation.explanations import concept_levels, contributions
+from cbm.evaluation.metric_table import measure
+from cbm.evaluation.metrics import accuracy
+from cbm.evaluation.outcomes import evaluate
 from cbm.interface import Checkpoints, Split
-from cbm.methods import METHODS, coat_cbm, ps_cbm
-from cbm.metric_table import measure
-from cbm.metrics import accuracy
+from cbm.methods import METHODS
+from cbm.methods.coat_cbm import method as coat_cbm
+from cbm.methods.ps_cbm import method as ps_cbm
 from cbm.planted import BANK, OWNED
+from cbm.rows import reading as rows
 from cbm.testing import check_method
 
 EVERY = [

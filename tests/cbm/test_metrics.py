@@ -5,10 +5,10 @@ from sklearn.metrics import balanced_accuracy_score
 from torch.nn.functional import cosine_similarity
 
 from cbm import concept_efficient_accuracy, fit_elastic_net
-from cbm.anec import anec, sparse_heads
+from cbm.evaluation.anec import anec, sparse_heads
+from cbm.evaluation.metrics import clip_score, concept_precisions, effective_concepts
+from cbm.evaluation.recall import balanced_accuracy
 from cbm.interface import Model, Split
-from cbm.metrics import clip_score, concept_precisions, effective_concepts
-from cbm.recall import balanced_accuracy
 
 
 @pytest.mark.parametrize(

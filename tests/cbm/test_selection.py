@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import normalize
 
 import cbm
-from cbm.configs.shared import Quantile
-from cbm.selection import concept_labels, measure_affinities, select
+from cbm.config import Quantile
+from cbm.methods.ps_cbm.selection import concept_labels, measure_affinities, select
 
 
 def problem(seed):

@@ -7,9 +7,9 @@ from planted_tasks import planted
 from scipy.linalg import fractional_matrix_power
 from torch.nn.functional import normalize
 
+from cbm.fitting.standardising import StandardisingHead
+from cbm.fitting.whitening import Whitening
 from cbm.interface import Model, Split
-from cbm.standardising import StandardisingHead
-from cbm.whitening import Whitening
 
 
 def random(*shape, seed=0):

@@ -5,14 +5,17 @@ import torch
 from planted_tasks import fitted, objective, planted
 from torch._subclasses import FakeTensorMode
 
-from cbm import batches, class_loss, elastic_net, rows
-from cbm.batches import shuffled_windows
-from cbm.concept_attention import ConceptAttention
-from cbm.concept_losses import ConceptLoss
-from cbm.elastic_net import ElasticNet
-from cbm.evaluation import evaluate
-from cbm.methods import coat_cbm, ps_cbm
-from cbm.rows import Feed
+from cbm.evaluation.outcomes import evaluate
+from cbm.methods.coat_cbm import method as coat_cbm
+from cbm.methods.coat_cbm.attention import ConceptAttention
+from cbm.methods.coat_cbm.losses import ConceptLoss
+from cbm.methods.ps_cbm import method as ps_cbm
+from cbm.rows import batches
+from cbm.rows import reading as rows
+from cbm.rows.batches import shuffled_windows
+from cbm.rows.reading import Feed
+from cbm.solvers import class_loss, elastic_net
+from cbm.solvers.elastic_net import ElasticNet
 
 
 class Watched:

@@ -10,11 +10,11 @@ import torch
 from planted_tasks import fitted, planted
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from cbm import interventions, truth
-from cbm.concept_labels import Marks, checked_pairs, label_columns
-from cbm.explanations import Levels, concept_levels, presence_share
+from cbm.evaluation import interventions, truth
+from cbm.evaluation.concept_labels import Marks, checked_pairs, label_columns
+from cbm.evaluation.explanations import Levels, concept_levels, presence_share
 from cbm.interface import Model, Split
-from cbm.wording import Wording
+from cbm.methods.grounded_cbm.wording import Wording
 
 
 def marks_of(labels, parts=None, points=None):

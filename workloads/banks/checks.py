@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from cbm.banks import Bank
-from cbm.configs.shared import Quantile
-from cbm.rows import Rows
-from cbm.selection import measure_affinities, select
+from cbm.config import Quantile
+from cbm.methods.ps_cbm.selection import measure_affinities, select
+from cbm.rows.reading import Rows
 from workloads.parsing.class_names import spoken, squashed
 
 

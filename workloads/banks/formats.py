@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cbm.errors import InputError, listed
-from search_spaces import limits
+from search_spaces.study_file import limits
 from workloads.banks.tables import CONCEPT_COLUMN, PRESENCE_COLUMNS, TOTAL, Listed, is_present, of_table
 from workloads.parsing.class_lists import class_at, read_class_list
 from workloads.parsing.class_names import folded, match_names

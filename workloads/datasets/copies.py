@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from workloads.datasets.listings import Listing
-from workloads.datasets.marks import possible_hashes
+from workloads.images.marks import possible_hashes
 from workloads.storage import Home
 
 Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]

@@ -19,8 +19,8 @@ from workloads.datasets.manifests import (
     read_paths,
     write_columns,
 )
-from workloads.datasets.marks import possible_hashes
 from workloads.datasets.sampling import completed_sides, fresh_sides, sides_of
+from workloads.images.marks import possible_hashes
 from workloads.storage import Home, digest, named
 
 _COMPARED = 8

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbm.errors import InputError, listed, suggestion
-from search_spaces import limits
+from search_spaces.study_file import limits
 from workloads.parsing.parquet_files import read_images
 from workloads.storage import Place, digest, storage
 from workloads.storage.places import reading

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cbm.errors import InputError
-from workloads.datasets.depths import MOST_BITS, check_depth, depth_for
-from workloads.datasets.images import highest_value, needs_ground
 from workloads.datasets.listings import Listing
-from workloads.datasets.marks import CORRECTED, OF_DEPTH, unmarked
 from workloads.datasets.older_manifests import is_current, note_current
 from workloads.datasets.shards import Sample, shard_file, write_shard
+from workloads.images.decoding import highest_value, needs_ground
+from workloads.images.depths import MOST_BITS, check_depth, depth_for
+from workloads.images.marks import CORRECTED, OF_DEPTH, unmarked
 from workloads.storage import VERSIONS, Home, digest, named, storage
 from workloads.storage.checksums import checked_json, parse_checked
 

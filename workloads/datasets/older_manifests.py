@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Sequence
 
-from workloads.datasets.images import highest_value, needs_ground
 from workloads.datasets.listings import Listing
+from workloads.images.decoding import highest_value, needs_ground
 from workloads.storage import Home
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from cbm.errors import InputError
-from workloads.datasets.images import Geometry, decode
 from workloads.datasets.manifests import Manifest
 from workloads.datasets.shards import shard_file
+from workloads.images.decoding import Geometry, decode
 from workloads.storage import Home
 
 

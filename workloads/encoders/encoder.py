@@ -15,7 +15,7 @@ from torchvision.transforms import Compose, Normalize, Resize, ToTensor
 
 from cbm.errors import Damaged, InputError
 from cbm.inputs import Input, base_and_grid
-from search_spaces.study import TIMM
+from search_spaces.study_file.study import TIMM
 from workloads.encoders.image_only import load_image_only, weightless_image_only
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info
 from workloads.encoders.onednn import on_onednn

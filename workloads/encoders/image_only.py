@@ -9,7 +9,7 @@ from torch import nn
 from torchvision.transforms import Compose, Normalize, ToTensor
 
 from cbm.errors import InputError, suggestion
-from search_spaces.study import TIMM
+from search_spaces.study_file.study import TIMM
 from workloads.storage import digest
 
 _PREPROCESSING = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")

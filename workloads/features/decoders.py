@@ -15,8 +15,8 @@ import torch
 from PIL import Image
 
 from cbm.errors import InputError
-from workloads.datasets.images import decode
 from workloads.datasets.shards import Sample
+from workloads.images.decoding import decode
 
 IMAGES_PER_TASK = 16
 Resizing = Callable[[Image.Image], Image.Image | np.ndarray]

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cbm.explanations import Levels, contributions
+from cbm.evaluation.explanations import Levels, contributions
 from cbm.interface import Model
 
 Explanation = dict[str, Any]

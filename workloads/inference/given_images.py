@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from cbm.errors import InputError
-from workloads.datasets.depths import MOST_BITS, Depth
-from workloads.datasets.image_files import images_under, warn_of_others
-from workloads.datasets.images import EXTENSIONS, as_seen, decode
+from workloads.images.decoding import EXTENSIONS, as_seen, decode
+from workloads.images.depths import MOST_BITS, Depth
+from workloads.images.files import images_under, warn_of_others
 
 
 def given_images(given: Any, depth: Depth = MOST_BITS) -> Iterator[tuple[str, Image.Image]]:

@@ -4,7 +4,7 @@ import os
 import re
 
 from cbm.errors import InputError
-from search_spaces.sections import OPENAI_KEY, Endpoint
+from search_spaces.study_file.sections import OPENAI_KEY, Endpoint
 
 _OPENAI = re.compile(r"https://([a-z]+\.)?api\.openai\.com/v1")
 

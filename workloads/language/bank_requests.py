@@ -9,10 +9,9 @@ import numpy as np
 import torch
 
 from cbm.banks import Bank
-from cbm.grounding import closest_words, diverse
 from cbm.interface import stacked
-from cbm.submodular import class_means
-from search_spaces.sections import Endpoint, Generation
+from cbm.solvers.submodular import class_means
+from search_spaces.study_file.sections import Endpoint, Generation
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest, find_manifest
 from workloads.datasets.shard_rows import read_images
@@ -21,6 +20,7 @@ from workloads.features.store import read_texts
 from workloads.features.stored_rows import StoredRows
 from workloads.language import generation
 from workloads.language.client import LanguageModel, Question
+from workloads.language.exemplars import closest_words, diverse
 from workloads.language.generation import EXEMPLARS, TURNS, GeneratedBank
 from workloads.storage import Home, derive_seed, digest, named
 

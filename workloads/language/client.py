@@ -14,7 +14,7 @@ from typing import Any, Literal
 from PIL import Image
 
 from cbm.errors import InputError, Unavailable
-from search_spaces.sections import OPENAI_KEY, Endpoint
+from search_spaces.study_file.sections import OPENAI_KEY, Endpoint
 from workloads.language.api_keys import api_key, is_meant_for, key_remedy
 from workloads.storage import Home, Value, digest
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from cbm.errors import InputError, listed
-from search_spaces.sections import Endpoint, Generation
+from search_spaces.study_file.sections import Endpoint, Generation
 from workloads.language.answers import concepts_in
 from workloads.language.client import LanguageModel, Question, filled
 from workloads.language.knowledge import passages

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from cbm.metric_table import options
-from search_spaces.sections import Endpoint, Judge
+from cbm.evaluation.metric_table import options
+from search_spaces.study_file.sections import Endpoint, Judge
 from workloads.storage import Value, digest
 from workloads.trials.records import Job
 

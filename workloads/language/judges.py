@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from cbm.rows import chunks
-from search_spaces.sections import Judge
+from cbm.rows.reading import chunks
+from search_spaces.study_file.sections import Judge
 from workloads.datasets.shard_rows import read_images
 from workloads.language.answers import verdict
 from workloads.language.client import Answer, Question, filled

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cbm.errors import InputError
-from search_spaces import limits
+from search_spaces.study_file import limits
 from workloads.parsing.class_names import numbered
 from workloads.parsing.documents import (
     CLASS_COLUMNS,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cbm.errors import InputError, listed
-from search_spaces.yaml_text import parse_yaml
+from search_spaces.study_file.yaml_text import parse_yaml
 from workloads.parsing.text_files import read_text
 from workloads.parsing.typed_tables import READERS, typed_rows
 from workloads.storage import Place

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cbm.errors import InputError
-from search_spaces import limits
+from search_spaces.study_file import limits
 from workloads.storage import Place
 
 _BATCH_ROWS = 64

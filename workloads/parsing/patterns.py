@@ -8,7 +8,7 @@ from contextlib import suppress
 from braceexpand import braceexpand
 
 from cbm.errors import InputError
-from search_spaces import limits
+from search_spaces.study_file import limits
 from workloads.parsing.file_trees import check_links, walk
 from workloads.storage import Place, scan
 

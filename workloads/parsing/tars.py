@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, Self
 
-from search_spaces import limits
+from search_spaces.study_file import limits
 
 DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
 _MOST_HEADER_BYTES = 2**20

@@ -4,7 +4,7 @@ import codecs
 import re
 
 from cbm.errors import InputError
-from search_spaces import limits
+from search_spaces.study_file import limits
 from workloads.storage import Place
 
 _MARKS = {

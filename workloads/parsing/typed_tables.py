@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from cbm.errors import InputError, listed
-from search_spaces import limits
+from search_spaces.study_file import limits
 from workloads.parsing.parquet_files import plain_columns
 from workloads.parsing.text_files import read_bytes, read_text
 from workloads.storage import Place

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from cbm.errors import Damaged, InputError, listed
-from search_spaces import limits
-from workloads.datasets.images import is_image
+from search_spaces.study_file import limits
 from workloads.datasets.listings import Listing
+from workloads.images.decoding import is_image
 from workloads.parsing.class_names import numbered
 from workloads.parsing.documents import IMAGE_COLUMNS, suffix
 from workloads.parsing.parquet_files import image_columns, label_names, plain_columns, read_images

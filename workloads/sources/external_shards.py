@@ -10,8 +10,8 @@ from typing import IO, Any
 import numpy as np
 
 from cbm.errors import Damaged, InputError, listed
-from workloads.datasets.images import is_image
 from workloads.datasets.listings import SPLIT_NAMES, SPLITS, ListedImage, Listing, checked_classes, listing_of
+from workloads.images.decoding import is_image
 from workloads.parsing import tars
 from workloads.parsing.documents import whole_number
 from workloads.parsing.text_files import decoded, read_text

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cbm.errors import InputError, listed
-from search_spaces.datasets import ClassFolders, Columns, Splits
+from search_spaces.study_file.datasets import ClassFolders, Columns, Splits
 from workloads.datasets.listings import SPLIT_NAMES
 from workloads.parsing.documents import whole_number
 

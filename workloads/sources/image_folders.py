@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 from cbm.errors import InputError, listed
-from workloads.datasets.image_files import images_under, warn_of_others
 from workloads.datasets.listings import (
     SPLIT_NAMES,
     UNSPLIT,
@@ -15,6 +14,7 @@ from workloads.datasets.listings import (
     checked_classes,
     listing_of,
 )
+from workloads.images.files import images_under, warn_of_others
 from workloads.parsing.file_trees import check_links
 from workloads.sources.folder_classes import classes_of
 from workloads.sources.hints import Hints

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from cbm.errors import Damaged, InputError, listed
-from search_spaces.datasets import Columns
-from workloads.datasets.image_files import images_under
-from workloads.datasets.images import MOST_PIXELS, decode, is_image
+from search_spaces.study_file.datasets import Columns
 from workloads.datasets.listings import UNSPLIT, Listing, with_splits
 from workloads.datasets.manifests import cut_into_shards
+from workloads.images.decoding import MOST_PIXELS, decode, is_image
+from workloads.images.files import images_under
 from workloads.parsing.file_trees import check_links, walk
 from workloads.parsing.patterns import expand, is_pattern
 from workloads.sources.embedded_images import embeds_images, list_embedded

@@ -10,8 +10,8 @@ import numpy as np
 
 from cbm.errors import InputError, listed
 from workloads.datasets.image_names import rows_named
-from workloads.datasets.images import is_image
 from workloads.datasets.listings import UNSPLIT, Listing, with_splits
+from workloads.images.decoding import is_image
 from workloads.parsing.documents import is_table, read_table, suffix
 from workloads.parsing.text_files import read_text
 from workloads.sources.given_splits import gives_splits, is_named, marks_a_split, splits_in

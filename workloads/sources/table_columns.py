@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cbm.errors import InputError, listed
-from workloads.datasets.images import is_image
 from workloads.datasets.listings import SPLIT_NAMES
+from workloads.images.decoding import is_image
 from workloads.parsing.documents import (
     ASIDE_COLUMNS,
     CLASS_COLUMNS,

@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import PurePosixPath
 
 from cbm.errors import InputError
-from workloads.datasets.images import is_image
+from workloads.images.decoding import is_image
 from workloads.parsing.file_trees import Index, plain, walk
 from workloads.storage import Place
 

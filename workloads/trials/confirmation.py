@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cbm.evaluation import Outcome
-from cbm.explanations import concept_levels, corrected_accuracies, presence_share
+from cbm.evaluation.explanations import concept_levels, corrected_accuracies, presence_share
+from cbm.evaluation.metric_table import measure
+from cbm.evaluation.outcomes import Outcome
 from cbm.interface import Model
-from cbm.metric_table import measure
-from cbm.rows import Mapped
+from cbm.rows.reading import Mapped
 from workloads.storage import Home
 from workloads.trials.job_data import JobData
 from workloads.trials.records import Job

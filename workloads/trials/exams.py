@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cbm import interventions, truth
-from cbm.concept_labels import checked_pairs
-from cbm.evaluation import evaluate, outputs
-from cbm.explanations import Levels, concept_levels, presence_share
+from cbm.evaluation import interventions, truth
+from cbm.evaluation.concept_labels import checked_pairs
+from cbm.evaluation.explanations import Levels, concept_levels, presence_share
+from cbm.evaluation.outcomes import evaluate, outputs
 from cbm.interface import Model
 from search_spaces.plugins import metric_named
 from workloads.trials.job_data import JobData

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from cbm.banks import Bank
-from cbm.evaluation import Outcome, evaluate
+from cbm.evaluation.outcomes import Outcome, evaluate
 from cbm.inputs import PIXELS
 from cbm.interface import Model, Split, Task
-from cbm.rows import Rows
+from cbm.rows.reading import Rows
 from search_spaces.dimensions import Choice, Space
 from search_spaces.plugins import accept, method_for, method_named
-from search_spaces.study import TIMM
+from search_spaces.study_file.study import TIMM
 from workloads.datasets.manifests import Manifest, read_manifest
 from workloads.datasets.sampling import draw, extra_rows
 from workloads.datasets.shard_rows import PixelRows

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from cbm.config import Config
 from cbm.configs import BLACK_BOXES, CONFIGS
-from cbm.configs.shared import Config
 from cbm.late import Late, for_key, key_fields, late_values
 from search_spaces.plugin_code import Code
 from search_spaces.plugins import Plugin

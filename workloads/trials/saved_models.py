@@ -8,14 +8,14 @@ from pydantic import model_validator
 from torch import Tensor
 
 from cbm.errors import InputError
-from cbm.explanations import Levels
+from cbm.evaluation.explanations import Levels
 from cbm.inputs import Input
 from cbm.interface import Model
 from cbm.methods import METHODS
 from search_spaces.plugins import Plugin, method_for
-from workloads.datasets.depths import MOST_BITS, Depth
 from workloads.datasets.manifests import read_manifest
 from workloads.encoders.info import EncoderRef
+from workloads.images.depths import MOST_BITS, Depth
 from workloads.storage import Home, Value
 from workloads.trials.model_files import predictions_file
 from workloads.trials.records import Job

@@ -14,10 +14,10 @@ import torch
 
 from cbm.contract import check_fitted
 from cbm.errors import FitError, InputError, Unavailable
-from cbm.evaluation import evaluate
+from cbm.evaluation.metric_table import measure
+from cbm.evaluation.outcomes import evaluate
 from cbm.interface import NoStages
-from cbm.metric_table import measure
-from cbm.rows import frugally
+from cbm.rows.reading import frugally
 from workloads.storage import Home
 from workloads.trials.checkpoints import StoredCheckpoints
 from workloads.trials.confirmation import confirm

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cbm.concept_labels import UNKNOWN
 from cbm.errors import InputError
+from cbm.evaluation.concept_labels import UNKNOWN
 from workloads.parsing.text_files import lines_of, read_text
 from workloads.storage import Place, scan
 from workloads.truth.tables import LabelTable, PointTable

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from cbm.concept_labels import UNKNOWN, Marks, concept_key, label_columns
 from cbm.errors import InputError, listed
+from cbm.evaluation.concept_labels import UNKNOWN, Marks, concept_key, label_columns
 from workloads.datasets.image_names import rows_named
-from workloads.datasets.images import upright_size
 from workloads.datasets.listings import Listing
+from workloads.images.decoding import upright_size
 from workloads.storage import VERSIONS, Home, digest, named
 from workloads.truth.tables import LabelTable, PointTable
 

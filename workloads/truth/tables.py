@@ -11,8 +11,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from cbm.concept_labels import UNKNOWN, concept_key
 from cbm.errors import InputError, listed
+from cbm.evaluation.concept_labels import UNKNOWN, concept_key
 from workloads.datasets.listings import SPLIT_NAMES
 from workloads.parsing.class_names import match_names
 from workloads.parsing.documents import (

@@ -3,7 +3,7 @@ import pytest
 from cbm.errors import InputError
 from orchestration.planning.resources import NodeType, Pool, encoding_pool, this_machine, trial_pool
 from orchestration.runtime import node_checks
-from search_spaces.sections import Resources
+from search_spaces.study_file.sections import Resources
 
 LAPTOP = [NodeType(cpus=8, gpus=0, memory=16 * 2**30)]
 CLUSTER = [NodeType(cpus=4, gpus=0), NodeType(cpus=48, gpus=4, count=3)]

@@ -26,7 +26,7 @@ from orchestration.results.formats import as_markdown
 from orchestration.results.leaderboard import stored_leaderboard
 from orchestration.tracking.store import tracking_uri
 from search_spaces.ready import ready_studies
-from search_spaces.yaml_text import parse_yaml
+from search_spaces.study_file.yaml_text import parse_yaml
 from workloads.storage import Home, place
 
 ROW = "1e3 _%é猫"

@@ -8,7 +8,7 @@ from sound_homes import copied
 from typer.testing import CliRunner
 
 from cbm.errors import InputError
-from cbm.metric_table import METRICS, Metric
+from cbm.evaluation.metric_table import METRICS, Metric
 from orchestration.cli import app
 from orchestration.planning.study_files import load_study
 from orchestration.results.formats import FORMATS

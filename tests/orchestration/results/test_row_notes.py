@@ -4,7 +4,7 @@ from scripted import complete, play
 from cbm.methods import METHODS
 from orchestration.results.leaderboard import leaderboard
 from search_spaces.edges import edges
-from search_spaces.rows import resolve_rows
+from search_spaces.study_file.rows import resolve_rows
 
 
 def note_of(histories, outcome):

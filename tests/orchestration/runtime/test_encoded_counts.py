@@ -10,7 +10,7 @@ from orchestration import progress
 from orchestration.runtime import runner
 from orchestration.runtime.encoded_counts import EncodedCounts
 from orchestration.runtime.ray_runner import RayRunner
-from search_spaces.sections import Resources
+from search_spaces.study_file.sections import Resources
 from workloads.datasets.manifests import pack
 from workloads.encoders.encoder import register
 from workloads.encoders.info import EncoderRef

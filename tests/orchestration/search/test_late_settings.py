@@ -10,11 +10,11 @@ from scripted import complete, play
 from cbm.configs import CONFIGS
 from cbm.late import Late
 from cbm.methods import METHODS
-from cbm.methods.linear_probe import LinearProbeConfig
+from cbm.methods.black_boxes.linear_probe import LinearProbeConfig
 from orchestration.results.leaderboard import leaderboard
 from orchestration.search.cells import stored_study
 from orchestration.search.history import read_histories
-from search_spaces.rows import default_space
+from search_spaces.study_file.rows import default_space
 from workloads.trials.records import Fold, Setup, context
 
 PROBE = {"inverse_penalty": {"low": 0.1, "high": 10}}

@@ -12,10 +12,10 @@ from pandas import DataFrame
 from sound_homes import MIXED
 
 import orchestration
-from cbm import anec
 from cbm.errors import InputError
-from cbm.evaluation import evaluate
-from cbm.rows import room
+from cbm.evaluation import anec
+from cbm.evaluation.outcomes import evaluate
+from cbm.rows.reading import room
 from orchestration.planning.study_files import load_study
 from orchestration.search.cells import stored_study
 from orchestration.search.history import read_histories

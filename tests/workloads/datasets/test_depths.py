@@ -13,11 +13,11 @@ from orchestration.planning.study_files import load_study
 from orchestration.stages.flow import pack_study
 from workloads import load_model
 from workloads.datasets import manifests
-from workloads.datasets.images import decode
 from workloads.datasets.manifests import find_manifest, pack
-from workloads.datasets.marks import CORRECTED
 from workloads.datasets.shard_rows import read_images
 from workloads.datasets.shards import read_shard
+from workloads.images.decoding import decode
+from workloads.images.marks import CORRECTED
 from workloads.sources.image_folders import list_images
 from workloads.storage.checksums import checked_json
 

@@ -9,11 +9,11 @@ from PIL import Image, ImageOps
 
 from cbm.errors import InputError
 from workloads.datasets import manifests
-from workloads.datasets.images import as_seen, decode, highest_value, needs_ground, upright_size
 from workloads.datasets.manifests import find_manifest, pack, read_manifest
-from workloads.datasets.marks import CORRECTED, OF_DEPTH
 from workloads.datasets.shard_rows import read_images
 from workloads.datasets.shards import read_shard
+from workloads.images.decoding import as_seen, decode, highest_value, needs_ground, upright_size
+from workloads.images.marks import CORRECTED, OF_DEPTH
 from workloads.inference.given_images import given_images
 from workloads.sources.image_folders import list_images
 

@@ -4,12 +4,12 @@ import torch
 from generated import write_checkpoint, write_images
 
 from cbm.errors import Damaged
-from cbm.lora import Lora
-from workloads.datasets.images import decode
+from cbm.fitting.lora import Lora
 from workloads.datasets.manifests import pack
 from workloads.datasets.shard_rows import PixelRows
 from workloads.datasets.shards import shard_file
 from workloads.encoders.encoder import Encoder
+from workloads.images.decoding import decode
 from workloads.sources.image_folders import list_images
 
 

@@ -14,7 +14,6 @@ from torchvision.transforms import CenterCrop, Compose, Resize
 
 from cbm.errors import InputError
 from workloads.datasets import manifests
-from workloads.datasets.images import decode
 from workloads.datasets.shards import Sample
 from workloads.encoders.encoder import Encoder, expected_shapes, register
 from workloads.encoders.info import EncoderRef, info_file, read_projection, shape_of
@@ -25,6 +24,7 @@ from workloads.features.decoders import Decoders
 from workloads.features.encoding import EncodeJob, EncodingWorker
 from workloads.features.store import feature_file, read_texts
 from workloads.features.stored_rows import StoredRows
+from workloads.images.decoding import decode
 from workloads.sources.image_folders import list_images
 from workloads.storage.home import Home
 

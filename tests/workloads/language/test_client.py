@@ -7,7 +7,7 @@ from servers import SECRET
 
 import orchestration
 from cbm.errors import InputError, Unavailable
-from search_spaces.sections import Endpoint, Judge
+from search_spaces.study_file.sections import Endpoint, Judge
 from workloads.language.answers import concepts_in, verdict
 from workloads.language.api_keys import api_key
 from workloads.language.client import Answer, LanguageModel, Question

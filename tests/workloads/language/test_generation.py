@@ -7,11 +7,11 @@ from generated import BANK, TINTS, write_dataset
 from typer.testing import CliRunner
 
 from cbm.errors import InputError
-from cbm.grounding import closest_words, diverse
 from orchestration.cli import app
 from orchestration.planning.slices import dataset_slices
 from orchestration.planning.study_files import load_study
 from workloads.banks.joining import read_bank
+from workloads.language.exemplars import closest_words, diverse
 from workloads.language.knowledge import passages
 from workloads.storage.home import Home
 

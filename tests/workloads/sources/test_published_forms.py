@@ -10,7 +10,7 @@ from given_data import THREE, read, slice_of, write
 from PIL import Image
 
 from cbm.errors import InputError
-from search_spaces import limits
+from search_spaces.study_file import limits
 from workloads.datasets.manifests import pack
 from workloads.datasets.shards import read_shard
 from workloads.parsing.class_names import match_names, spoken

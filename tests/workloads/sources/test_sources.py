@@ -17,9 +17,9 @@ from orchestration.planning.planned_cells import plan_cells
 from orchestration.planning.study_files import load_study
 from orchestration.results.formats import as_markdown
 from orchestration.results.leaderboard import leaderboard
-from workloads.datasets.images import decode
 from workloads.datasets.manifests import pack
 from workloads.datasets.shards import read_shard
+from workloads.images.decoding import decode
 from workloads.sources.given_splits import splits_by_name
 
 NAMES = list(TINTS)

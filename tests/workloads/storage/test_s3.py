@@ -19,7 +19,7 @@ from cbm.errors import Busy, Damaged, InputError, Unavailable
 from orchestration.planning.missing_features import WantedFeatures, missing_jobs
 from orchestration.runtime.runner import Runner
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
-from search_spaces.sections import Resources
+from search_spaces.study_file.sections import Resources
 from workloads.datasets.manifests import find_manifest, pack
 from workloads.datasets.sampling import Sampling
 from workloads.datasets.shards import Sample, read_shard, write_shard

@@ -9,8 +9,8 @@ from publishers import write_files
 
 from cbm.errors import InputError
 from workloads.datasets.image_names import rows_named
-from workloads.datasets.images import upright_size
 from workloads.encoders.encoder import Encoder
+from workloads.images.decoding import upright_size
 from workloads.sources.image_folders import list_images
 from workloads.truth.cub import cub_folder, read_cub
 from workloads.truth.joined import join_labels, store_labels, stored_labels

@@ -1,0 +1,1 @@
+"""Measuring and explaining a fitted model."""

@@ -1,0 +1,123 @@
+"""The table of metrics. Trials, the leaderboard, the report, MLflow and the manual are all drawn from it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from cbm.evaluation.outcomes import Outcome
+
+Reads = Literal["fit", "split", "test", "labels", "saved model", "judge"]
+"""Each fit; its validation split and, once confirmed, its test split; that test split alone; the dataset's
+concept labels; on request, a saved model's test split; or on request, a language model's verdicts."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    heading: str
+    definition: str
+    measure: Callable[["Outcome"], float | None] = lambda outcome: None
+    """Gives None where the metric does not apply."""
+    _: KW_ONLY
+    reads: Reads = "saved model"
+    better: Literal["higher", "lower"] = "higher"
+    scale: float = 100
+    format: str = ".1f"
+    """A table shows the value times `scale` in this format."""
+    bottlenecks_only: bool = False
+    asked_as: str | None = None
+    """Its name in a study's `metrics`, if not its own."""
+
+
+# fmt: off
+METRICS: dict[str, Metric] = {
+    "accuracy": Metric(
+        "Test %", "The share of images classified rightly", lambda outcome: outcome.accuracy, reads="split"),
+    "balanced_accuracy": Metric(
+        "Balanced %", "The mean recall of the classes that have images",
+        lambda outcome: outcome.balanced_accuracy, reads="split"),
+    "cea": Metric(
+        "CEA %", "Concept-efficient accuracy: accuracy, discounted by the number of concepts",
+        lambda outcome: outcome.cea, reads="split", bottlenecks_only=True),
+    "concepts": Metric(
+        "Concepts", "The number of concepts in the bottleneck", lambda outcome: outcome.model.head.in_features,
+        reads="fit", better="lower", scale=1, format=".0f", bottlenecks_only=True),
+    "nec": Metric(
+        "NEC", "The number of effective concepts: the mean number of a class's weights above 1e-5 in size",
+        lambda outcome: outcome.nec,
+        reads="fit", better="lower", scale=1, bottlenecks_only=True),
+    "anec_5": Metric(
+        "ANEC-5 %", "The accuracy of a new head with an NEC of 5",
+        lambda outcome: outcome.anec["anec_5"], bottlenecks_only=True, asked_as="anec"),
+    "anec_avg": Metric(
+        "ANEC-avg %", "The mean accuracy of new heads with an NEC of 5, 10, ..., 30",
+        lambda outcome: outcome.anec["anec_avg"], bottlenecks_only=True, asked_as="anec"),
+    "clip_score": Metric(
+        "CLIP score", "The scorer's mean cosine between a class's images and its concepts, then the mean over classes",
+        lambda outcome: outcome.clip_score, reads="test", scale=1, format=".3f"),
+    "concept_precision": Metric(
+        "Precision %", "Of an image's N top-scoring concepts, N being the number its class owns, the share it owns",
+        lambda out: float(out.precisions_N.double().mean()) if len(out.precisions_N) else None, reads="split"),
+    "concept_auroc": Metric(
+        "AUROC", "How well a concept's score tells the images that show it from the rest: 0.5 is chance, 1 is perfect",
+        reads="labels", scale=1, format=".3f"),
+    "within_class_auroc": Metric(
+        "In class", "That AUROC among images of one class. A score that only knows the class gets 0.5",
+        reads="labels", scale=1, format=".3f"),
+    "concept_ap": Metric(
+        "AP", "The mean over concepts of the average precision of their scores", reads="labels", scale=1, format=".3f"),
+    "concepts_checked": Metric(
+        "Checked", "The number of the model's concepts that have labels", reads="labels", scale=1, format=".0f"),
+    "pointing": Metric(
+        "Pointing %", "The share of present concepts whose map peaks within a tenth of the image's side of their part",
+        reads="labels"),
+    "pointing_baseline": Metric(
+        "Fixed guess %", "The same for the part's mean place in the training images", reads="labels"),
+    "fit_seconds": Metric(
+        "Fit s", "The wall time of the fit, without encoding or scoring",
+        lambda outcome: outcome.costs["seconds"], reads="fit", better="lower", scale=1),
+    "parameters": Metric(
+        "Parameters", "The weights and biases of the fitted layers, without the encoder's or any text vectors",
+        lambda outcome: outcome.model.trained_weights(), reads="fit", better="lower", scale=1, format=",.0f"),
+    "peak_memory": Metric(
+        "Peak GB", "The most memory that the fit's tensors took on a GPU, or else its whole process (Linux only)",
+        lambda outcome: outcome.costs["bytes"], reads="fit", better="lower", scale=1e-9, format=".2f"),
+    "cdr": Metric("CDR %", "The share of an image's top concepts that a language model sees in it", reads="judge"),
+    "cc": Metric("CC %", "The share of them that a language model finds relevant to the answer", reads="judge"),
+}
+# fmt: on
+ALWAYS_SHOWN = ("accuracy", "concepts", "cea")
+
+
+def plugin_metric(name: str, definition: str = "", better: Literal["higher", "lower"] = "higher") -> Metric:
+    return Metric(name, definition or "A plug-in metric", reads="split", better=better, scale=1, format="#.4g")
+
+
+def options(*reads: Reads) -> dict[str, list[str]]:
+    """The names that a study's `metrics` may list, each with its metrics. `reads` keeps only those of some kinds."""
+    found: dict[str, list[str]] = {}
+    for name, metric in METRICS.items():
+        if name not in ALWAYS_SHOWN and metric.reads in (reads or [metric.reads]):
+            found.setdefault(metric.asked_as or name, []).append(name)
+    return found
+
+
+def objectives() -> list[str]:
+    """The metrics that a search can aim for, which are those that validation can give."""
+    return [name for name, metric in METRICS.items() if metric.reads in ("fit", "split", "labels")]
+
+
+def stored_name(name: str, split: str = "test") -> str:
+    """A metric's name in records and in MLflow."""
+    return name if name in METRICS and METRICS[name].reads == "fit" else f"{split}/{name}"
+
+
+def measure(outcome: "Outcome", split: str, wanted: Collection[str]) -> dict[str, float]:
+    """The values that apply, by stored name. `wanted` holds kinds of `Reads`, or names from a study's `metrics`."""
+    values = {
+        stored_name(name, split): metric.measure(outcome)
+        for name, metric in METRICS.items()
+        if {metric.reads, metric.asked_as or name} & {*wanted}
+        and (outcome.model.bottleneck or not metric.bottlenecks_only)
+    }
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,194 @@
+"""The minibatch training loop, which keeps the best weights on validation and resumes from checkpoints."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from cbm.errors import FitError
+from cbm.interface import Task
+from cbm.rows.batches import batch_count, shuffled_windows
+from cbm.rows.reading import Feed
+
+
+@dataclass(frozen=True)
+class Batch:
+    features: Tensor
+    labels_B: Tensor
+    index_B: Tensor
+    number: int
+    """The batch's number, from 1 over all epochs. A random step seeds itself with it, and so resumes exactly."""
+
+
+Loss = Callable[[Batch], Tensor]
+Step = Callable[[Batch], Tensor]
+"""Updates the weights, and gives the loss."""
+
+
+def adam(module: nn.Module, learning_rate: float, weight_decay: float = 0.0) -> Optimizer:
+    return torch.optim.Adam(module.parameters(), lr=learning_rate, weight_decay=weight_decay, fused=True)
+
+
+def descending(optimizer: Optimizer, loss: Loss) -> Step:
+    def step(batch: Batch) -> Tensor:
+        optimizer.zero_grad()
+        value = loss(batch)
+        value.backward()
+        optimizer.step()
+        return value.detach()
+
+    return step
+
+
+@dataclass
+class _Progress:
+    epoch: int = 1
+    batches: int = 0
+    loss: float = 0.0
+    """`batches` counts the batches done in this epoch, and `loss` sums their losses."""
+    best: float | None = None
+    best_epoch: int = 0
+    stalled: int = 0
+    curve: list[tuple[int, dict[str, float]]] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Training:
+    task: Task
+    state: nn.Module
+    """All that a step changes, apart from the optimizers."""
+    optimizers: Sequence[Optimizer]
+    step: Step
+    validate: Callable[[], float] | None
+    """Computes the validation `measure`, where higher is better. Without it the last weights are kept."""
+    measure: str = "val/accuracy"
+    epochs: int
+    batch_size: int
+    patience: int | None = None
+    """Stop after this many validation checks without a new best."""
+    least_stalled_steps: int = 100
+    """The steps without a new best that an early stop also requires. With few images an epoch is a single step."""
+    latest_of_equals: bool = False
+    """Whether a check that equals the best takes its place. It does not renew the patience."""
+    check_every: int = 1
+    rate: Callable[[float], float] = lambda epochs: 1.0
+    """Maps the epochs done so far to a factor on every learning rate."""
+    stage: str | None = None
+    """The name of a loop that is not the fit's last. It prefixes the loop's metrics, so they prune no trial."""
+    remedy: str = "Lower learning_rate"
+
+    def run(self) -> int:
+        """Train, and return the epoch whose weights are left in `state`."""
+        task = self.task
+        feed, labels_N = Feed(task.train.features, task.device), task.train.labels_N.to(task.device)
+        per_epoch = batch_count(len(labels_N), self.batch_size)
+        rates = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
+        generator = torch.Generator().manual_seed(task.seed)
+        at, best = self._resume(generator)
+        while at.epoch <= self.epochs and not self._has_stalled(at, per_epoch):
+            order, loss = generator.get_state(), torch.tensor(at.loss, device=task.device)
+            windows = _without(shuffled_windows(feed.shape, self.batch_size, generator), at.batches)
+            for index_B, features in feed.stream(windows):
+                if task.checkpoints.due():
+                    at.loss = float(loss)
+                    self._save(at, best, order)
+                done = (at.epoch - 1) * per_epoch + at.batches
+                for group, full in rates:
+                    group["lr"] = full * self.rate(done / per_epoch)
+                loss += self.step(Batch(features, labels_N[index_B], index_B, done + 1))
+                at.batches += 1
+            if not math.isfinite(loss):
+                raise FitError(f"training diverged in epoch {at.epoch}. {self.remedy}")
+            if (at.epoch % self.check_every == 0 or at.epoch == self.epochs) and self._check(at, loss / per_epoch):
+                best = copy.deepcopy(self.state.state_dict())
+            at.epoch, at.batches, at.loss = at.epoch + 1, 0, 0.0
+        if best:
+            self.state.load_state_dict(best)
+        return at.best_epoch if best else self.epochs
+
+    def _has_stalled(self, at: _Progress, per_epoch: int) -> bool:
+        steps = at.stalled * self.check_every * per_epoch
+        return self.patience is not None and at.stalled >= self.patience and steps >= self.least_stalled_steps
+
+    def _check(self, at: _Progress, loss: Tensor) -> bool:
+        """Validate, report the metrics, and return whether the weights are the best so far."""
+        metrics = {"train/loss": float(loss), **({self.measure: self.validate()} if self.validate else {})}
+        at.curve.append((at.epoch, {f"{self.stage}/{k}": v for k, v in metrics.items()} if self.stage else metrics))
+        self.task.report(*at.curve[-1])
+        if not self.validate:
+            return False
+        at.stalled += 1
+        if at.best is None or metrics[self.measure] > at.best:
+            at.best, at.best_epoch, at.stalled = metrics[self.measure], at.epoch, 0
+        elif self.latest_of_equals and metrics[self.measure] == at.best:
+            at.best_epoch = at.epoch
+        return at.best_epoch == at.epoch
+
+    def _save(self, at: _Progress, best: dict[str, Tensor], order: Tensor) -> None:
+        parts = {"state": self.state.state_dict(), "best": best, "order": {"generator": order}}
+        for number, optimizer in enumerate(self.optimizers):
+            moments = optimizer.state_dict()["state"]
+            parts[str(number)] = {f"{p}/{name}": value for p in moments for name, value in moments[p].items()}
+        tensors = {f"{part}:{name}": value for part in parts for name, value in parts[part].items()}
+        self.task.checkpoints.save(self.stage or "last", tensors, vars(at))
+
+    def _resume(self, generator: torch.Generator) -> tuple[_Progress, dict[str, Tensor]]:
+        found = self.task.checkpoints.load(self.stage or "last")
+        if found is None:
+            return _Progress(), {}
+        tensors, at = found[0], _Progress(**found[1])
+
+        def part(name: str) -> dict[str, Tensor]:
+            return {key.partition(":")[2]: value for key, value in tensors.items() if key.startswith(f"{name}:")}
+
+        self.state.load_state_dict(part("state"))
+        generator.set_state(part("order")["generator"])
+        for number, optimizer in enumerate(self.optimizers):
+            moments: dict[int, dict[str, Any]] = {}
+            for key, value in part(str(number)).items():
+                moments.setdefault(int(key.partition("/")[0]), {})[key.partition("/")[2]] = value
+            # Loading replaces the groups, whose rates the loop is about to set through the ones that it holds.
+            groups = optimizer.param_groups
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+            optimizer.param_groups = groups
+        for step, metrics in at.curve:
+            self.task.report(step, metrics)
+        return at, part("best")
+
+
+class Schedule(Protocol):
+    """The settings of a plain training loop, under the names that methods' configs share."""
+
+    @property
+    def learning_rate(self) -> float: ...
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def epochs(self) -> int: ...
+
+    @property
+    def patience(self) -> int | None: ...
+
+
+def train(config: Schedule, task: Task, state: nn.Module, optimizer: Optimizer, loss: Loss, **more: Any) -> int:
+    """Run a `Training` that descends one loss on the config's schedule. `more` holds its other fields."""
+    schedule: dict[str, Any] = {"epochs": config.epochs, "batch_size": config.batch_size, "patience": config.patience}
+    step = descending(optimizer, loss)
+    return Training(task=task, state=state, optimizers=[optimizer], step=step, **schedule, **more).run()
+
+
+def _without(windows: Sequence[Sequence[Tensor]], batches: int) -> list[Sequence[Tensor]]:
+    """The windows with the epoch's first `batches` batches removed."""
+    left = []
+    for window in windows:
+        if batches < len(window):
+            left.append(window[batches:])
+        batches = max(0, batches - len(window))
+    return left

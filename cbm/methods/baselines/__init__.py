@@ -1,0 +1,1 @@
+"""The other concept bottlenecks, which the two papers compare with."""

@@ -1,0 +1,80 @@
+"""DCBM, from "DCBM: Data-Efficient Visual Concept Bottleneck Models": concepts are clusters of image regions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
+
+from cbm.banks import Bank
+from cbm.configs.baselines import AUTHORS_REGION_IMAGES, DcbmConfig
+from cbm.errors import FitError
+from cbm.fitting.concept_maps import Projecting, nearest_words
+from cbm.fitting.heads import moments, on_scores, train_classifier, zeroed
+from cbm.fitting.whitening import Whitening
+from cbm.interface import Method, Model, Needs, Task
+from cbm.rows.reading import Mapped, chunks
+
+
+class Dcbm(Projecting):
+    def scores(self, features: Tensor) -> Tensor:
+        return super().scores(features).softmax(1)
+
+
+def needs(config: DcbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs("embedding", texts=bank.words, region_images=config.region_images)
+
+
+def prototypes(crops_XE: Tensor, clusters: int, seed: int) -> Tensor:
+    """Cluster the crops' directions by k-means, and return each cluster's member nearest in L1 to its median."""
+    from sklearn.cluster import KMeans
+
+    crops_XE = crops_XE.unique(dim=0)
+    k_means = KMeans(min(clusters, len(crops_XE)), n_init=1, random_state=seed)
+    groups_X = torch.from_numpy(k_means.fit_predict(normalize(crops_XE, dim=1)))
+    members = crops_XE[groups_X.argsort(stable=True)].split(groups_X.bincount().tolist())
+    return torch.stack([own[(own - own.quantile(0.5, dim=0)).abs().sum(1).argmin()] for own in members if len(own)])
+
+
+def fit(config: DcbmConfig, task: Task) -> Model:
+    assert task.bank is not None and task.regions_NRE is not None
+    stage = config.model_dump(include={"clusters", "region_images"})
+    found = task.stages.get("prototypes", stage)
+    if found is None:
+        parts = (task.regions_NRE[index].flatten(0, 1) for index in chunks(task.regions_NRE))
+        crops_XE = torch.cat([part[part.any(1)] for part in parts]).float()
+        if len(crops_XE) < 2:
+            raise FitError("the proposer found no regions in the training images")
+        found = {"vectors": prototypes(crops_XE, config.clusters, task.seed)}
+        task.stages.put("prototypes", stage, found)
+    vectors_ME = found["vectors"].to(task.device)
+    model = Dcbm(vectors_ME.shape[1], len(task.classes), nearest_words(task, vectors_ME, task.bank.words))
+    model.to(task.device).set_vectors(vectors_ME / vectors_ME.square().sum(1, keepdim=True))
+    head = zeroed(nn.Linear(len(vectors_ME), len(task.classes))).to(task.device)
+    whiten = Whitening(vectors_ME, config.whitening).to(task.device) if config.whitening else nn.Identity()
+    with on_scores(task, model.scores) as scored:
+        mean_M, deviation_M = moments(scored.train.features)
+        white = Mapped(lambda scores_BM: whiten((scores_BM - mean_M) / deviation_M), scored.train.features, task.device)
+        scale = moments(white)[1].square().mean().sqrt()
+
+        def weight_CM() -> Tensor:
+            return whiten(head.weight) / scale
+
+        def logits(scores_BM: Tensor) -> Tensor:
+            return linear((scores_BM - mean_M) / deviation_M, weight_CM(), head.bias)
+
+        model.facts["best_epoch"] = train_classifier(
+            config, scored, head, logits, lambda: config.sparsity * weight_CM().abs().sum()
+        )
+    model.set_head(weight_CM(), head.bias, mean_M, deviation_M)
+    if config.region_images < AUTHORS_REGION_IMAGES:
+        model.caveat = (
+            f"its regions are from {config.region_images} of each class's images, and not {AUTHORS_REGION_IMAGES}"
+        )
+    return model
+
+
+METHOD = Method(
+    DcbmConfig, Dcbm, needs, fit, needs_follow=("region_images",), uses_words=True, detects="regions", revision=2
+)

@@ -1,0 +1,98 @@
+"""VLG-CBM, from "VLG-CBM: Training Concept Bottleneck Models with Vision-Language Guidance".
+
+An open-vocabulary detector says which of its class's concepts an image shows. A layer learns that, and a sparse head
+reads it.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from cbm.config import Quantile
+from cbm.configs.baselines import VlgCbmConfig
+from cbm.errors import FitError
+from cbm.fitting.concept_maps import Detecting
+from cbm.fitting.heads import fit_sparse_head
+from cbm.fitting.training import Batch, adam, train
+from cbm.interface import Method, Model, Split, Task, needs_features, seeded
+from cbm.rows.reading import Feed, Rows, chunks, mean_loss
+
+
+def labeller(task: Task, split: Split, threshold: float) -> Callable[[Tensor], Tensor]:
+    """A function from row indices to concept labels. A concept that the image's class does not own is never present."""
+    assert task.bank is not None and split.detections_NW is not None
+    column = {text: index for index, text in enumerate(task.bank.concepts)}
+    columns_CW = torch.full((len(task.classes), split.detections_NW.shape[1]), len(column))
+    for owner, texts in enumerate(task.bank.by_class(len(task.classes))):
+        columns_CW[owner, : len(texts)] = torch.tensor([column[text] for text in texts])
+    detections, columns_CW = Feed(split.detections_NW, task.device), columns_CW.to(task.device)
+
+    def label(index_B: Tensor) -> Tensor:
+        labels_BM = torch.zeros(len(index_B), len(column) + 1, device=task.device)
+        found_BW = (detections[index_B] > threshold).float()
+        return labels_BM.scatter_(1, columns_CW[split.labels_N[index_B]], found_BW)[:, :-1]
+
+    return label
+
+
+def _raw_threshold(given: float | Quantile, detections_NW: Rows) -> float:
+    """The threshold as a detector score. A quantile is of the non-zero training scores: 0 is padding or no box."""
+    if not isinstance(given, Quantile):
+        return given
+    scores = torch.cat([part[part > 0] for part in (detections_NW[index] for index in chunks(detections_NW))]).float()
+    below = min(int(given.quantile * len(scores)), len(scores) - 1)
+    return float(scores.kthvalue(below + 1).values.nextafter(torch.zeros(()))) if len(scores) else 0.0
+
+
+def fit(config: VlgCbmConfig, task: Task) -> Model:
+    assert task.bank is not None and task.train.detections_NW is not None
+    threshold = _raw_threshold(config.box_threshold, task.train.detections_NW)
+    labels, val_labels = (labeller(task, split, threshold) for split in (task.train, task.val))
+    count, val = len(task.train.labels_N), Feed(task.val.features, task.device)
+    positives_M = torch.stack([labels(index).sum(0) for index in chunks(task.train.features)]).sum(0)
+    kept, concepts = positives_M.nonzero()[:, 0], task.bank.concepts
+    if not len(kept):
+        raise FitError(
+            f"no concept is kept: the detector found none above box_threshold, {threshold:.4g}. "
+            "Lower it, or give it as {quantile: 0.25}"
+        )
+    with seeded(task.seed):
+        model = Detecting(val.shape[1], len(task.classes), [concepts[index] for index in kept.tolist()], config.layers)
+    model.membership_CM.copy_(task.bank.membership_CM(len(task.classes))[:, kept.cpu()])
+    layer = model.to(task.device).layer
+    weights_M = config.positive_weight * (count - positives_M[kept]).clamp_min(1) / positives_M[kept]
+    optimizer = adam(layer, config.learning_rate, config.weight_decay)
+
+    def error(features_BD: Tensor, labels_BM: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(layer(features_BD), labels_BM[:, kept], pos_weight=weights_M)
+
+    def loss(batch: Batch) -> Tensor:
+        return error(batch.features, labels(batch.index_B))
+
+    def likelihood() -> float:
+        return -mean_loss(lambda index: error(val[index], val_labels(index)), val)
+
+    stage = config.model_dump(exclude={"sparsity", "l1_ratio", "max_passes"})
+    if found := task.stages.get("concept-layer", stage):
+        layer.load_state_dict(found)
+    else:
+        train(config, task, layer, optimizer, loss, validate=likelihood, measure="val/concept_likelihood")
+        task.stages.put("concept-layer", stage, layer.state_dict())
+    model.facts = {"box_threshold": threshold}
+    fit_sparse_head(model, task, lambda net: net.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes))
+    return model
+
+
+METHOD = Method(
+    VlgCbmConfig,
+    Detecting,
+    needs_features,
+    fit,
+    needs_follow=("features",),
+    uses_bank=True,
+    uses_owners=True,
+    detects="concepts",
+    revision=2,
+)

@@ -1,0 +1,1 @@
+"""The methods whose models have no bottleneck."""

@@ -1,0 +1,23 @@
+"""The black-box reference: logistic regression on the encoder's features."""
+
+from cbm.configs.baselines import LinearProbeConfig
+from cbm.interface import Method, Model, Task, needs_features
+from cbm.rows.reading import Feed
+from cbm.solvers.logistic import fit_logistic
+
+
+def fit(config: LinearProbeConfig, task: Task) -> Model:
+    features, labels_N = Feed(task.train.features, task.device), task.train.labels_N.to(task.device)
+
+    def on_pass(number: int, loss: float) -> None:
+        if number % 10 == 0:
+            task.report(number, {"train/loss": loss})
+
+    found = fit_logistic(features, labels_N, len(task.classes), config.inverse_penalty, config.max_iterations, on_pass)
+    model = Model(features.shape[1], len(task.classes)).to(task.device)
+    model.head.load_state_dict({"weight": found.weight_CD, "bias": found.bias_C})
+    model.facts = {"passes": found.passes, "converged": found.converged}
+    return model
+
+
+METHOD = Method(LinearProbeConfig, Model, needs_features, fit, needs_follow=("features",))

@@ -1,0 +1,1 @@
+"""CoAt-CBM, which gives each concept its own attention over an image."""

@@ -1,0 +1,1 @@
+"""`grounded-cbm`, which is cbmlab's own method for concepts that are true of the image."""

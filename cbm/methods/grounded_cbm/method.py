@@ -1,0 +1,200 @@
+"""Grounded CBM, cbmlab's own method. It learns from class labels and the bank alone.
+
+A concept's score adds three pieces of evidence, each taken against the other concepts about the same noun: the
+image's cosine with its text, that cosine where the noun is found, and a ridge regression on whether the class owns it.
+No gradient of the class loss reaches the scores, so they cannot drift from their names to serve the head.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot, pad
+
+from cbm.banks import Bank
+from cbm.configs.grounded_cbm import GroundedCbmConfig
+from cbm.fitting.concept_maps import unit_texts
+from cbm.fitting.heads import moments
+from cbm.inputs import values
+from cbm.interface import Method, Model, Needs, Task
+from cbm.methods.grounded_cbm.wording import Wording
+from cbm.rows.reading import Feed, Mapped, Rows, chunks
+from cbm.rows.spilling import spilled, worked_out_once
+from cbm.solvers.elastic_net import ElasticNet
+
+_BLUR = 0.05
+"""The deviation of the Gaussian that smooths a map, as a share of the image's side."""
+_GROUNDING_IMAGES, _SHARPNESS, _PATCH_RIDGE, _TEXT_ANCHOR = 1024, 5.0, 3.0, 0.3
+_TINY = 1e-12
+
+
+class GroundedCbm(Model):
+    bottleneck = True
+    noun_M: Tensor
+    queries_GE: Tensor
+    """Each noun's query. Its map is the smoothed product with the patches' unit vectors."""
+    blur_TT: Tensor
+    whole_ME: Tensor
+    local_ME: Tensor
+    """What a concept reads from the image's embedding, and from the patches under its noun's map."""
+    bias_M: Tensor
+
+    def __init__(self, width: int, classes: int, concepts: Sequence[str], nouns: int, patches: int) -> None:
+        super().__init__(len(concepts), classes, concepts)
+        self.arguments |= {"width": width, "nouns": nouns, "patches": patches}
+        self.register_buffer("noun_M", torch.zeros(len(concepts), dtype=torch.long))
+        self.register_buffer("blur_TT", _blur(patches))
+        self.register_buffer("queries_GE", torch.zeros(nouns, width))
+        self.register_buffer("whole_ME", torch.zeros(len(concepts), width))
+        self.register_buffer("local_ME", torch.zeros(len(concepts), width))
+        self.register_buffer("bias_M", torch.zeros(len(concepts)))
+
+    def trained_weights(self) -> int:
+        return super().trained_weights() + self.whole_ME.numel() + self.queries_GE.numel()
+
+    def maps(self, patches_BTE: Tensor, queries_GE: Tensor) -> Tensor:
+        return self.blur_TT @ (patches_BTE @ queries_GE.T)
+
+    def evidence(self, features: Tensor) -> Tensor:
+        """The image's unit embedding, followed by each concept's score at its noun."""
+        unit_BTE = normalize(features, dim=2)
+        found_BGE = self.maps(unit_BTE[:, 1:], self.queries_GE).softmax(1).mT @ unit_BTE[:, 1:]
+        return torch.cat([unit_BTE[:, 0], (found_BGE[:, self.noun_M] * self.local_ME).sum(2)], 1)
+
+    def scores(self, features: Tensor) -> Tensor:
+        images_BE, local_BM = self.evidence(features).split([self.whole_ME.shape[1], len(self.bias_M)], 1)
+        return images_BE @ self.whole_ME.T + local_BM + self.bias_M
+
+    def attention(self, features: Tensor, concepts: Tensor) -> Tensor:
+        maps_BTG = self.maps(normalize(features[:, 1:], dim=2), self.queries_GE[self.noun_M[concepts]])
+        return pad(maps_BTG.softmax(1), (0, 0, 1, 0))
+
+
+def _blur(patches: int) -> Tensor:
+    """The matrix that smooths a square grid of patches. Any other layout is left as it is."""
+    side = math.isqrt(patches)
+    if side**2 != patches:
+        return torch.eye(patches)
+    places = torch.arange(side) / side
+    along = (-0.5 * ((places[:, None] - places) / _BLUR) ** 2).softmax(1)
+    return torch.kron(along, along)
+
+
+def needs(config: GroundedCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
+    assert bank is not None
+    return Needs(values(config.patch_grid), texts=bank.concepts)
+
+
+@torch.no_grad()
+def fit(config: GroundedCbmConfig, task: Task) -> Model:
+    assert task.bank is not None
+    wording, text_ME = Wording(task.bank.concepts), unit_texts(task, task.bank.concepts)
+    (_, tokens, width), nouns = task.train.features.shape, len({*wording.nouns})
+    model = GroundedCbm(width, len(task.classes), task.bank.concepts, nouns, tokens - 1).to(task.device)
+    model.membership_CM.copy_(task.bank.membership_CM(len(task.classes)))
+    model.noun_M.copy_(wording.noun_M)
+    model.local_ME.copy_(wording.against_siblings(text_ME))
+
+    stage = config.model_dump(include={"grounding_rounds", "patch_grid"})
+    if (found := task.stages.get("noun-queries", stage)) is None:
+        found = {"queries": _noun_queries(task, model, wording.by_noun(text_ME), config.grounding_rounds)}
+        task.stages.put("noun-queries", stage, found)
+    model.queries_GE.copy_(found["queries"])
+
+    with spilled(Mapped(model.evidence, task.train.features, task.device), task.scratch) as evidence_NX:
+        images_NE = Mapped(lambda rows: rows[:, :width], evidence_NX, task.device)
+        model.whole_ME.copy_(_whole_image_weights(config, task, model, wording, images_NE))
+        local_M = config.local_weight / math.hypot(1, config.membership_weight) / moments(evidence_NX)[1][width:]
+
+        def added(rows: Tensor) -> Tensor:
+            return rows[:, :width] @ model.whole_ME.T + local_M * rows[:, width:]
+
+        with worked_out_once(Mapped(added, evidence_NX, task.device), task.device, task.scratch) as scores_NM:
+            mean_M, deviation_M = moments(scores_NM)
+            problem = ElasticNet(scores_NM, task.train.labels_N, standardise=True)
+            head = problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)
+    # The scores are given in standard deviations from their training mean.
+    model.whole_ME.div_(deviation_M[:, None])
+    model.local_ME.mul_((local_M / deviation_M)[:, None])
+    model.bias_M.copy_(-mean_M / deviation_M)
+    model.head.load_state_dict({"weight": head.weight * deviation_M, "bias": head.bias + head.weight @ mean_M})
+    model.facts = {"converged": head.converged, "passes": head.passes, "nouns": nouns}
+    return model
+
+
+def _noun_queries(task: Task, model: GroundedCbm, text_GE: Tensor, rounds: int) -> Tensor:
+    """Each noun's query: its text at first, and then a linear discriminant of the patches that the query finds.
+
+    Patches are compared within their image, which leaves out what the class looks like and keeps which part it is.
+    """
+    order = torch.randperm(len(task.train.labels_N), generator=torch.Generator().manual_seed(task.seed))
+    sample = order[:_GROUNDING_IMAGES].sort().values
+    rows = Feed(_Patches(task.train.features, sample), task.device)
+    covariance_EE = (
+        torch.stack([(flat := rows[index].flatten(0, 1)).T @ flat for index in chunks(rows)]).sum(0).double()
+    )
+    covariance_EE /= rows.shape[0] * rows.shape[1]
+    ridge = _PATCH_RIDGE * covariance_EE.diagonal().mean() + _TINY
+    inverse_EE = torch.linalg.inv(covariance_EE + ridge * torch.eye(len(covariance_EE), device=task.device))
+
+    def scaled(queries_GE: Tensor) -> Tensor:
+        return _of_unit_spread(queries_GE, covariance_EE)
+
+    def apart(vectors_GE: Tensor, share: float) -> Tensor:
+        return vectors_GE - share * vectors_GE.mean(0) if len(vectors_GE) > 1 else vectors_GE
+
+    queries_GE = first_GE = scaled(apart(text_GE.double(), 0.5))
+    for _ in range(rounds):
+        found_GE = torch.zeros_like(queries_GE)
+        for index in chunks(rows):
+            patches_BTE = rows[index]
+            weights_BTG = (_SHARPNESS * model.maps(patches_BTE, queries_GE.float())).softmax(1)
+            found_GE += weights_BTG.flatten(0, 1).T @ patches_BTE.flatten(0, 1)
+        queries_GE = scaled(scaled(apart(found_GE, 1) @ inverse_EE) + _TEXT_ANCHOR * first_GE)
+    return queries_GE.float()
+
+
+class _Patches:
+    """Some images' unit patch vectors, less each image's mean patch."""
+
+    def __init__(self, features: Rows, sample: Tensor) -> None:
+        self._features, self._sample = features, sample
+        self.shape = (len(sample), features.shape[1] - 1, features.shape[2])
+
+    def __getitem__(self, index_B: Tensor, /) -> Tensor:
+        patches_BTE = normalize(self._features[self._sample[index_B]][:, 1:].float(), dim=2)
+        return (patches_BTE - patches_BTE.mean(1, keepdim=True)).half()
+
+
+def _whole_image_weights(
+    config: GroundedCbmConfig, task: Task, model: GroundedCbm, wording: Wording, images_NE: Rows
+) -> Tensor:
+    """The vector that gives each concept's cosine, regression and shared evidence at once, from a unit embedding."""
+    (count, width), labels_N = images_NE.shape, task.train.labels_N.to(task.device)
+    mean_E = moments(images_NE)[0].double()
+    covariance_EE, by_class_CE = mean_E.new_zeros(width, width), mean_E.new_zeros(len(task.classes), width)
+    for index in chunks(images_NE):
+        centred_BE = images_NE[index].double() - mean_E
+        covariance_EE += centred_BE.T @ centred_BE / count
+        by_class_CE += one_hot(labels_N[index], len(task.classes)).double().T @ centred_BE / count
+    ridge_EE = (config.ridge * covariance_EE.trace() + _TINY) * torch.eye(width, device=task.device)
+    owning_ME = torch.linalg.solve(covariance_EE + ridge_EE, by_class_CE.T @ model.membership_CM.double()).T
+
+    def scaled(vectors_ME: Tensor) -> Tensor:
+        return _of_unit_spread(vectors_ME, covariance_EE)
+
+    own_ME = scaled(
+        scaled(model.local_ME.double()) + config.membership_weight * scaled(wording.against_siblings(owning_ME))
+    )
+    return scaled(own_ME + config.shared_weight * scaled(wording.among_alike(own_ME))).float()
+
+
+def _of_unit_spread(vectors_XE: Tensor, covariance_EE: Tensor) -> Tensor:
+    """The vectors, scaled so that their products with data of this covariance have a variance of 1."""
+    return vectors_XE / ((vectors_XE @ covariance_EE * vectors_XE).sum(1, keepdim=True).clamp_min(0).sqrt() + _TINY)
+
+
+METHOD = Method(
+    GroundedCbmConfig, GroundedCbm, needs, fit, needs_follow=("patch_grid",), uses_bank=True, uses_owners=True
+)

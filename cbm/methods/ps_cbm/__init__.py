@@ -1,0 +1,1 @@
+"""PS-CBM, of "Partially Shared Concept Bottleneck Models"."""

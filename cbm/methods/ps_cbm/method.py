@@ -1,0 +1,200 @@
+"""PS-CBM: select partially shared concepts, learn to detect them, then classify sparsely.
+
+Where the paper and its authors' code differ, this follows the code.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from cbm.configs.ps_cbm import AMPLE_PASSES, PsCbmConfig
+from cbm.errors import FitError
+from cbm.fitting.concept_maps import Detecting
+from cbm.fitting.heads import fit_sparse_head
+from cbm.fitting.training import adam
+from cbm.interface import Method, Model, Split, Task, needs_scorer, seeded, stacked
+from cbm.methods.ps_cbm.selection import Affinities, Selection, concept_labels, measure_affinities, select
+from cbm.rows.batches import batch_count, shuffled_batches, shuffled_classes
+from cbm.rows.reading import Feed, chunks, mean_loss
+from cbm.solvers.elastic_net import ElasticNet, SparseLayer
+
+_CHECK_EVERY = 50
+_KEPT_LABELS = 2**28
+_SELECTING = {"merge_threshold", "max_exclusive", "sharing", "merge_share"}
+"""The settings that reach the concept layer only through the concepts and owners that they select."""
+_FINAL = {"sparsity", "l1_ratio", "max_passes"}
+
+
+def fit(config: PsCbmConfig, task: Task) -> Model:
+    assert task.bank is not None
+    text_ME = stacked(task.scorer_text_vectors, task.bank.texts)
+    selection = _select(config, task, text_ME, torch.tensor(task.bank.owners))
+    with seeded(task.seed):
+        names = [task.bank.texts[entry] for entry in selection.kept.tolist()]
+        model = Detecting(task.train.features.shape[1], len(task.classes), names, config.layers).to(task.device)
+    model.membership_CM.copy_(selection.membership)
+    model.members = _members(task.bank.texts, selection)
+
+    # Trials that differ only in the final layer, or whose thresholds select alike, share this stage.
+    stage = {
+        **config.model_dump(exclude=_SELECTING | _FINAL),
+        "kept": selection.kept.tolist(),
+        "owners": selection.membership.nonzero().tolist(),
+    }
+    layer = task.stages.get("concept-layer", stage)
+    if layer is None:
+        curve = _train_layer(config, task, model.layer, selection, text_ME[selection.kept])
+        task.stages.put("concept-layer", stage, {**model.layer.state_dict(), "curve": curve})
+    else:
+        curve = layer.pop("curve")
+        model.layer.load_state_dict(layer)
+    for step, train_loss, val_loss in curve.tolist():
+        task.report(int(step), {"train/concept_loss": train_loss, "val/concept_loss": val_loss})
+
+    model.facts = {"confidence_threshold": selection.confidence_threshold}
+    fit_sparse_head(model, task, lambda problem: _final_layer(config, task, problem, stage))
+    if selection.merge_threshold is not None:
+        model.facts["merge_threshold"] = selection.merge_threshold
+    return model
+
+
+def members(config: PsCbmConfig, task: Task) -> list[list[str]]:
+    assert task.bank is not None
+    text_ME = stacked(task.scorer_text_vectors, task.bank.texts)
+    return _members(task.bank.texts, _select(config, task, text_ME, torch.tensor(task.bank.owners)))
+
+
+def _members(texts: Sequence[str], selection: Selection) -> list[list[str]]:
+    """The distinct texts that were merged into each kept concept, its own first."""
+    merged = {entry: {texts[entry]: None} for entry in selection.kept.tolist()}
+    for text, leader in zip(texts, selection.leaders.tolist(), strict=True):
+        merged.get(leader, {})[text] = None
+    return [list(own) for own in merged.values()]
+
+
+def _final_layer(config: PsCbmConfig, task: Task, problem: ElasticNet, stage: dict[str, Any]) -> SparseLayer:
+    """Solve Equation 2, starting from this concept layer's cached solution for the nearest λ, if there is one."""
+    # Short of the optimum the start would show in the result, which must not depend on the cache.
+    if config.max_passes < AMPLE_PASSES:
+        return problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)
+    solved = task.stages.get("final-layers", stage) or {}
+    nearest = min(solved, key=lambda sparsity: abs(math.log(float(sparsity) / config.sparsity)), default=None)
+    start = None if nearest is None else (solved[nearest][:, :-1], solved[nearest][:, -1])
+    final = problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes, start=start)
+    if start is not None and not final.converged:
+        final = problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)
+    if final.converged:
+        # A solution serves for all of the λ that round alike, which bounds their number.
+        solved[f"{config.sparsity:.0e}"] = torch.column_stack([final.weight, final.bias])
+        task.stages.put("final-layers", stage, solved)
+    return final
+
+
+def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) -> Selection:
+    assert task.train.scorer_NE is not None
+    stage = {"merge_share": config.merge_share}
+    measured = task.stages.get("affinities", stage)
+    if measured is None:
+        merging_N = _sample(task.train.labels_N, config.merge_share, task.seed)
+        measured = vars(measure_affinities(task.train.scorer_NE, task.train.labels_N, text_ME, owners_M, merging_N))
+        task.stages.put("affinities", stage, measured)
+    affinities = Affinities(**measured)
+    selection = select(
+        affinities,
+        text_ME,
+        owners_M,
+        len(task.classes),
+        config.confidence_threshold,
+        config.merge_threshold,
+        config.max_exclusive,
+        config.sharing,
+    )
+    if len(selection.kept):
+        return selection
+    best = float(affinities.top_M.max())
+    if best < selection.confidence_threshold:
+        raise FitError(
+            f"no concept is kept: confidence_threshold is {selection.confidence_threshold:.4g} and the best "
+            f"entry reaches {best:.4g}. Lower it, or give it as {{quantile: 0.1}}"
+        )
+    raise FitError("no concept is kept: no two classes share one, and max_exclusive is 0")
+
+
+def _sample(labels_N: Tensor, share: float, seed: int) -> Tensor:
+    """A boolean mask of a seeded share of each class's images, at least one a class."""
+    marked_N = torch.zeros(len(labels_N), dtype=torch.bool)
+    for rows in shuffled_classes(labels_N, seed):
+        marked_N[rows[: max(1, round(share * len(rows)))]] = True
+    return marked_N
+
+
+def _labeller(split: Split, selection: Selection, text_ME: Tensor, device: torch.device) -> Callable:
+    """A function from row indices to concept labels, which are precomputed if few and else computed by the batch."""
+    assert split.scorer_NE is not None
+    images, labels_N = Feed(split.scorer_NE, device), split.labels_N.to(device)
+    membership_CM, text_ME = selection.membership.to(device), text_ME.to(device)
+
+    def label(index_B: Tensor) -> Tensor:
+        owned_BM = membership_CM[labels_N[index_B]]
+        return concept_labels(images[index_B], owned_BM, text_ME, selection.confidence_threshold)
+
+    if len(labels_N) * len(text_ME) > _KEPT_LABELS:
+        return label
+    return torch.cat([label(index) for index in chunks(images)]).__getitem__
+
+
+def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: Selection, text_ME: Tensor) -> Tensor:
+    """Train the concept layer by Equation 1, keeping the weights that `keep` names. Returns rows of step and losses."""
+    train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
+    train_labels, val_labels = (_labeller(part, selection, text_ME, task.device) for part in (task.train, task.val))
+    count = train.shape[0]
+    per_epoch = batch_count(count, config.batch_size)
+    limits = [limit for limit in (config.steps, config.epochs and config.epochs * per_epoch) if limit]
+    steps = min(limits, default=max(3000, 30 * per_epoch))
+    # At ImageNet's size a check costs more than 50 steps do, so checks thin out as the data grows.
+    check_every = max(_CHECK_EVERY, 4 * val.shape[0] // config.batch_size)
+    generator = torch.Generator().manual_seed(task.seed)
+    batches = (index for _ in itertools.count() for index in shuffled_batches(count, config.batch_size, generator))
+    optimizer = adam(layer, config.learning_rate, config.weight_decay)
+
+    def error(features_BD: Tensor, labels_BM: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(layer(features_BD), labels_BM.float())
+
+    curve, best_loss, best_weights, stalled = [], math.inf, {}, 0
+    for step, index in zip(range(1, steps + 1), batches, strict=False):
+        loss = error(train[index], train_labels(index))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step % check_every and step != steps:
+            continue
+        val_loss = mean_loss(lambda part: error(val[part], val_labels(part)), val)
+        if not math.isfinite(val_loss):
+            raise FitError(f"the concept layer diverged by step {step}. Lower learning_rate")
+        curve.append([step, loss.item(), val_loss])
+        stalled += 1
+        if val_loss < best_loss:
+            best_loss, best_weights, stalled = val_loss, copy.deepcopy(layer.state_dict()), 0
+        if stalled == config.patience:
+            break
+    if config.keep == "best":
+        layer.load_state_dict(best_weights)
+    return torch.tensor(curve, dtype=torch.float64)
+
+
+METHOD = Method(
+    PsCbmConfig,
+    Detecting,
+    needs_scorer,
+    fit,
+    needs_follow=("features",),
+    uses_bank=True,
+    uses_owners=True,
+    members=members,
+)

@@ -1,0 +1,1 @@
+"""Optimisation problems that several methods solve, with no knowledge of concepts."""

@@ -1,0 +1,1 @@
+"""The study file: its keys, their limits, and the errors for values that break them."""

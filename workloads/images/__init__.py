@@ -1,0 +1,1 @@
+"""Image files: finding them in folders, and decoding them to pixels."""
