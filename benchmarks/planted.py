@@ -87,6 +87,7 @@ class Planted:
             encoder=encoder,
             scorer=encoder,
             fits_with_scorer=method == "ps-cbm",
+            bottleneck=METHODS[method].model.bottleneck,
         )
         test = "generated" if "test" in self.manifest.splits else None
         fold = Fold(seed=0, train="generated", val="generated", test=test, confirms=bool(test), bank=self.info.id)

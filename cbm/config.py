@@ -1,10 +1,8 @@
 """The base of every config, and the kinds of setting that several methods have."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
-
-from cbm.late import Late
 
 
 class Config(BaseModel):
@@ -24,7 +22,10 @@ class Quantile(Config):
 
 
 Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
-
-
-Ridge = Annotated[Annotated[float, Field(gt=0)] | None, Late(None)]
+Ridge = Annotated[float, Field(gt=0)] | None
 """A method's `whitening` setting. None leaves the scores as they are."""
+
+
+def log_range(low: float, high: float) -> dict[str, Any]:
+    """An entry of a default space: the numbers from `low` to `high`, searched on a logarithmic scale."""
+    return {"low": low, "high": high, "log": True}

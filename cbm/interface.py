@@ -201,7 +201,7 @@ class Method:
     needs_follow: tuple[str, ...] = ()
     """The settings that `needs` reads. None may be a real number, since `needs` is called for each combination."""
     space: Mapping[str, Any] = field(default_factory=dict)
-    """A plug-in's default search space, in a study's notation."""
+    """The default search space, in a study's notation."""
     check: Callable[[Any, Bank], None] = lambda config, bank: None
     """Refuses a setting that the bank is too small for."""
     uses_bank: bool = False

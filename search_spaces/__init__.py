@@ -1,3 +1,3 @@
-"""The study schema, each method's default search space, and the ready studies."""
+"""The study schema, search spaces, the loading of plug-ins, and the ready studies."""
 
 __all__: list[str] = []

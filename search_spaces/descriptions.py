@@ -28,8 +28,8 @@ def described(name: str) -> dict[str, Any]:
     """A method's role and summary, and each setting's default, default space, allowed values and meaning."""
     if name not in METHODS and not is_plugin(name, "method"):
         raise InputError(f"there is no method {name!r}. {suggestion(name, method_names())}")
-    key = name if name in METHODS else load_plugin(name, "method", Path.cwd()).id
-    method, space = method_named(key), default_space(key)
+    method = METHODS.get(name) or method_named(load_plugin(name, "method", Path.cwd()).id)
+    space = default_space(method)
     meanings, kinds = _meanings(method.config), method.config.model_json_schema()["properties"]
     settings = {
         setting: {

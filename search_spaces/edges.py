@@ -9,29 +9,43 @@ from cbm.config import Config
 from search_spaces.dimensions import Dimension, Range, Settings, Space
 
 Edge = Literal["low", "high"]
+Ends = tuple[tuple[str, Edge], ...]
 
 _MARGIN = 0.1
 _FEWEST_CHOICES = 3
 """The shortest list that can have an edge. In a list of two, every value is an end."""
 
 
-def edges(config: type[Config], space: Space, best: Settings) -> dict[str, Edge]:
-    """The settings that are in the outer tenth of their range, or are the least or greatest of a list of numbers.
+def open_ends(config: type[Config], space: Space) -> Ends:
+    """The ends of a space that a setting could pass. An end such as a count of 0 is not among them."""
+    directions: dict[Edge, int] = {"low": -1, "high": 1}
+    return tuple(
+        (name, end)
+        for name, dimension in space.items()
+        if (span := _as_range(dimension))
+        for end, direction in directions.items()
+        if _accepts(config, name, span.setting(_next(getattr(span, end), direction)))
+    )
 
-    An end that the setting cannot pass, such as a count of 0, is no edge.
+
+def edges(method: str, space: Space, ends: Ends | None, best: Settings) -> dict[str, Edge]:
+    """The open ends at which the best setting lies: in the outer tenth of a range, or at the end of a list of numbers.
+
+    `ends` is what the study stored of `open_ends`. For an older study it is None, and is worked out from the method.
     """
-    found: dict[str, Edge] = {}
-    for name, dimension in space.items():
-        if (span := _as_range(dimension)) is None:
-            continue
-        scale = math.log if span.log else float
-        place = (scale(span.number(best[name])) - scale(span.low)) / (scale(span.high) - scale(span.low))
-        margin = _MARGIN if isinstance(dimension, Range) else 0
-        if place <= margin and _accepts(config, name, span.setting(_next(span.low, -1))):
-            found[name] = "low"
-        if place >= 1 - margin and _accepts(config, name, span.setting(_next(span.high, 1))):
-            found[name] = "high"
-    return found
+    if ends is None:
+        from cbm.methods import METHODS  # It imports torch, which the leaderboard of a newer study does without.
+
+        ends = open_ends(METHODS[method].config if method in METHODS else Config, space)
+    return {name: end for name, end in ends if _is_at(end, space[name], best[name])}
+
+
+def _is_at(end: Edge, dimension: Dimension, setting: Any) -> bool:
+    span, margin = _as_range(dimension), _MARGIN if isinstance(dimension, Range) else 0
+    assert span is not None
+    scale = math.log if span.log else float
+    place = (scale(span.number(setting)) - scale(span.low)) / (scale(span.high) - scale(span.low))
+    return place <= margin if end == "low" else place >= 1 - margin
 
 
 def _as_range(dimension: Dimension) -> Range | None:
@@ -50,7 +64,7 @@ def _next(number: float, direction: int) -> float:
 
 
 def _accepts(config: type[Config], name: str, value: Any) -> bool:
-    if name not in config.model_fields:  # A plug-in's code is not at hand. Few settings pass 0, or 1 from below.
+    if name not in config.model_fields:  # An older study's plug-in. Few settings pass 0, or 1 from below.
         return value not in (-1, math.nextafter(0, -1), math.nextafter(1, 2))
     try:
         config.model_validate({name: value})

@@ -4,12 +4,14 @@ The paper tunes a whole network. Here the encoder is frozen, as it is for every 
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from cbm.configs.baselines import SupervisedCbmConfig
+from cbm.config import Config, log_range
 from cbm.errors import FitError
 from cbm.evaluation.concept_labels import UNKNOWN
 from cbm.fitting.heads import moments, on_scores, validator, zeroed
@@ -19,6 +21,25 @@ from cbm.rows.reading import Feed, Mapped, chunks
 from cbm.solvers.logistic import fit_logistic
 
 _HEAD_ITERATIONS = 300
+
+
+class SupervisedCbmConfig(Config):
+    """The forms are the paper's, and the defaults ours."""
+
+    form: Literal["independent", "sequential", "joint"] = "sequential"
+    """What the head learns from: the labels, the fitted layer's logits, or the layer's while both are trained."""
+    concept_weight: float = Field(default=0.1, ge=0)
+    """The joint form's λ, on the sum of the concepts' losses."""
+    inverse_penalty: float = Field(default=1.0, gt=0)
+    """C of the head's logistic regression."""
+    features: Literal["pooled", "embedding"] = "pooled"
+    learning_rate: float = Field(default=3e-4, gt=0)
+    batch_size: int = Field(default=64, ge=1)
+    epochs: int = Field(default=200, ge=1)
+    patience: int | None = Field(default=10, ge=1)
+
+    def idle(self) -> set[str]:
+        return set() if self.form == "joint" else {"concept_weight"}
 
 
 class SupervisedCbm(Model):
@@ -120,6 +141,13 @@ def _fit_head_on_logits(config: SupervisedCbmConfig, task: Task, model: Model) -
     model.head.load_state_dict({"weight": head.weight_CD, "bias": head.bias_C})
 
 
+_SPACE = {"concept_weight": log_range(0.001, 1), "inverse_penalty": log_range(0.01, 100)}
 METHOD = Method(
-    SupervisedCbmConfig, SupervisedCbm, needs_features, fit, needs_follow=("features",), uses_concept_labels=True
+    SupervisedCbmConfig,
+    SupervisedCbm,
+    needs_features,
+    fit,
+    needs_follow=("features",),
+    uses_concept_labels=True,
+    space=_SPACE,
 )

@@ -15,6 +15,7 @@ from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import PlannedCell
 from orchestration.planning.slices import Slice
 from orchestration.search.cells import Cell, Imported, StoredStudy
+from search_spaces.edges import open_ends
 from search_spaces.study_file.study import TIMM
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest
@@ -122,6 +123,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         pool=pool and Pool(manifest=pool.name, fingerprint=digest(pool.hashes.tolist())),
         concept_labels=part.labels and part.labels.name,
         plugin=row.plugin,
+        bottleneck=method.model.bottleneck,
     )
     asked = {name: METRICS[own[0]] for name, own in options("saved model").items() if name in plan.study.metrics}
     sizes = np.unique(part.listing.labels[part.whole.test], return_counts=True)[1]
@@ -133,6 +135,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         setup=setup,
         space=row.space,
         first=row.first,
+        open_ends=open_ends(method.config, row.space),
         control=row.control,
         measures=tuple(name for name, one in asked.items() if method.model.bottleneck or not one.bottlenecks_only),
         classes=len(part.classes),

@@ -43,7 +43,8 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
         yield f"it is near chance{seeds}, which is {1 / cell.classes:.1%} for {cell.classes} classes"
     if any(run.facts.get("converged") == 0 for run in runs):
         yield "its solver stopped before it converged"
-    if best and len(history.counted) > 1 and (found := edges(cell.setup.config, cell.space, best.settings)):
+    compared = len(history.counted) > 1
+    if best and compared and (found := edges(cell.setup.method, cell.space, cell.open_ends, best.settings)):
         names = " and ".join(f"{name} ({edge})" for name, edge in found.items())
         yield f"its search ended at the edge of the range of {names}, so a wider one may do better"
     if history.study.pruning == "eager" and (pruned := sum(one.status == "pruned" for one in history.counted)):

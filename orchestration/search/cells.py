@@ -11,6 +11,7 @@ from cbm.inputs import Input
 from cbm.late import key_fields
 from orchestration.search.run_state import read_state, study_folder
 from search_spaces.dimensions import Choice, Settings, Space
+from search_spaces.edges import Ends
 from search_spaces.objectives import Objective, Pruning
 from search_spaces.plugins import Plugin, code_of
 from search_spaces.study_file.sections import Control, Judge
@@ -35,6 +36,8 @@ class Cell(Value):
     setup: Setup
     space: Space
     first: Settings
+    open_ends: Ends | None = None
+    """The ends of its space that a wider search could pass. None where the stored study does not say."""
     control: Control | None
     measures: tuple[str, ...]
     classes: int

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from cbm.evaluation.metric_table import Metric, stored_name
-from cbm.late import late_values
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
@@ -43,7 +42,7 @@ class History:
         )
         """The metrics that the search aims for. A black box has none of concepts, and failing others has accuracy."""
         self.pareto = len(self.goals) > 1
-        as_before = {name: Choice(values=(value,)) for name, value in late_values(cell.setup.config).items()}
+        as_before = {name: Choice(values=(value,)) for name, value in cell.setup.late.items()}
         space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
         self._aim = digest(objective_of(self.goals), space)
         # Stored trials may be marked with the study's whole objective, of which a black box has only a part.

@@ -5,8 +5,6 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -21,7 +19,6 @@ from search_spaces.presets import preset
 from search_spaces.study_file import limits
 from search_spaces.study_file.refusals import refusal, remedy_of
 from search_spaces.study_file.sections import Control
-from search_spaces.study_file.yaml_text import parse_yaml
 
 _FORMS = "Give a value, a list of choices, {low: .., high: .., log: ..}, {each: [..]} or {value: ..}."
 
@@ -61,7 +58,7 @@ def resolve_rows(
         raise refusal(f"methods.{label}.method", method, "A row cannot go by another method's name. Rename it.")
     key_name = plugin.id if plugin else method
     definition, authors = method_named(key_name), preset(method, dataset, encoder, scorer)
-    config, defaults = definition.config, default_space(key_name) | authors.space
+    config, defaults = definition.config, default_space(definition) | authors.space
     specs = {name: (f"methods.{label}.{name}", spec) for name, spec in defaults.items()}
     specs |= {name: (f"methods.{label}.{name}", spec) for name, spec in given.items() if name != "method"}
     specs |= {name: (f"datasets.{dataset}.methods.{label}.{name}", spec) for name, spec in overrides.items()}
@@ -103,14 +100,11 @@ def _controls(label: str, method: str, definition: Method, key: str, spec: Any) 
     ]
 
 
-@cache
-def default_space(method: str) -> dict[str, Any]:
-    """A method's default space in a study's notation: settings in its defaults file are searched, the rest fixed."""
-    fixed = {name: {"value": value} for name, value in method_named(method).config().model_dump(mode="json").items()}
-    if method not in METHODS:
-        return fixed | dict(method_named(method).space)
-    text = (files("search_spaces") / "defaults" / f"{method}.yaml").read_text(encoding="utf-8")
-    return fixed | parse_yaml(text, f"the default space of {method}")
+def default_space(method: Method) -> dict[str, Any]:
+    """A method's whole default space, in a study's notation. Each setting outside its `space` is at its default."""
+    return {name: {"value": value} for name, value in method.config().model_dump(mode="json").items()} | {
+        **method.space
+    }
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from planted_tasks import Memory, fitted, planted
 from safetensors.torch import load, save
 from sklearn.linear_model import LogisticRegression
 
-from cbm.configs import BLACK_BOXES, CONFIGS
 from cbm.errors import FitError
 from cbm.evaluation.explanations import concept_levels, contributions
 from cbm.evaluation.metric_table import measure
@@ -56,11 +55,6 @@ def test_it_learns_the_planted_classes_repeats_under_a_seed_and_survives_saving(
     assert loaded.concepts == model.concepts
     assert torch.equal(loaded.membership_CM, model.membership_CM.cpu())
     assert torch.equal(loaded.to(device).logits(held_out.features), model.logits(held_out.features))
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_readers_of_results_are_told_its_config_and_role(name):
-    assert (CONFIGS[name], name not in BLACK_BOXES) == (METHODS[name].config, METHODS[name].model.bottleneck)
 
 
 @pytest.mark.parametrize("name", METHODS)

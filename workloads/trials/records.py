@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from cbm.config import Config
-from cbm.configs import BLACK_BOXES, CONFIGS
-from cbm.late import Late, for_key, key_fields, late_values
+from cbm.late import LATE_SETTINGS, Late, for_key, key_fields
 from search_spaces.plugin_code import Code
 from search_spaces.plugins import Plugin
 from workloads.datasets.sampling import Sampling
@@ -17,6 +15,7 @@ from workloads.storage import VERSIONS, Home, Value, digest, named
 Status = Literal["complete", "pruned", "failed"]
 Point = tuple[int, dict[str, float]]
 """A step, and the metrics reported at it."""
+_RELEASED_BLACK_BOXES = ("linear-probe", "zero-shot", "majority", "pcbm-h", "lora-lp")
 
 
 class StoredBank(Value):
@@ -51,19 +50,25 @@ class Setup(Value):
     """The name of the dataset's stored labels. As with the manifest, only a fold's part of them is in a key."""
     plugin: Plugin | None = None
     """Where the method came from. `method` holds the hash of its source."""
+    bottleneck: bool = True
+    """Whether the method's models are bottlenecks. It is stored, so that reading results need not import the method."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_bottleneck(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Fill in `bottleneck` for a study that was stored without it."""
+        if plugin := given.get("plugin"):
+            return {"bottleneck": Plugin.model_validate(plugin).bottleneck} | given
+        return {"bottleneck": given.get("method") not in _RELEASED_BLACK_BOXES} | given
 
     @property
-    def bottleneck(self) -> bool:
-        return self.plugin.bottleneck if self.plugin else self.method not in BLACK_BOXES
-
-    @property
-    def config(self) -> type[Config]:
-        """The method's config class, or the bare Config for a plug-in or a method that this version lacks."""
-        return CONFIGS.get(self.method, Config)
+    def late(self) -> dict[str, Any]:
+        """The settings that the method has gained since its release, each at the value that it had in effect."""
+        return LATE_SETTINGS.get(self.method, {})
 
     def completed(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The stored settings, plus each setting that was added since, at the value that it had in effect."""
-        return {**settings, **{name: v for name, v in late_values(self.config).items() if name not in settings}}
+        """The stored settings, plus each late setting that they lack."""
+        return {**settings, **{name: value for name, value in self.late.items() if name not in settings}}
 
 
 class Fold(Value):
@@ -137,7 +142,7 @@ class Job(Value):
     @property
     def key(self) -> str:
         """The job's name, which is a hash of all that its result depends on."""
-        return named(self.setup.method, context(self.setup, self.fold), for_key(self.setup.config, self.settings))
+        return named(self.setup.method, context(self.setup, self.fold), for_key(self.setup.late, self.settings))
 
     @property
     def record_file(self) -> str:
@@ -211,6 +216,8 @@ _NOT_IN_KEYS = {
     "pool.manifest",
     # `method` has the hash of its source.
     "plugin",
+    # It follows from the method.
+    "bottleneck",
     # It decides whether the scorer is in the key.
     "fits_with_scorer",
 }

@@ -3,17 +3,37 @@
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import AUTHORS_REGION_IMAGES, DcbmConfig
+from cbm.config import Config, Ridge, log_range
 from cbm.errors import FitError
 from cbm.fitting.concept_maps import Projecting, nearest_words
 from cbm.fitting.heads import moments, on_scores, train_classifier, zeroed
 from cbm.fitting.whitening import Whitening
 from cbm.interface import Method, Model, Needs, Task
 from cbm.rows.reading import Mapped, chunks
+
+_AUTHORS_REGION_IMAGES = 50
+
+
+class DcbmConfig(Config):
+    """The numbers of images and clusters are the authors'. The head's defaults are ours."""
+
+    region_images: int = Field(default=_AUTHORS_REGION_IMAGES, ge=1, le=1000)
+    """The number of each class's training images in which regions are proposed."""
+    clusters: int = Field(default=2048, ge=2)
+    """k of k-means, capped at the number of distinct regions."""
+    sparsity: float = Field(default=1e-5, ge=0)
+    """The strength of the L1 penalty on the sum of the head's absolute weights."""
+    whitening: Ridge = 0.01
+    """The ridge with which the head's scores are whitened in training, by the regions' Gram matrix."""
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: int = Field(default=256, ge=1)
+    epochs: int = Field(default=200, ge=1)
+    patience: int | None = Field(default=20, ge=1)
 
 
 class Dcbm(Projecting):
@@ -68,13 +88,22 @@ def fit(config: DcbmConfig, task: Task) -> Model:
             config, scored, head, logits, lambda: config.sparsity * weight_CM().abs().sum()
         )
     model.set_head(weight_CM(), head.bias, mean_M, deviation_M)
-    if config.region_images < AUTHORS_REGION_IMAGES:
+    if config.region_images < _AUTHORS_REGION_IMAGES:
         model.caveat = (
-            f"its regions are from {config.region_images} of each class's images, and not {AUTHORS_REGION_IMAGES}"
+            f"its regions are from {config.region_images} of each class's images, and not {_AUTHORS_REGION_IMAGES}"
         )
     return model
 
 
+_SPACE = {"sparsity": log_range(1e-6, 1e-3), "learning_rate": log_range(1e-4, 1e-2)}
 METHOD = Method(
-    DcbmConfig, Dcbm, needs, fit, needs_follow=("region_images",), uses_words=True, detects="regions", revision=2
+    DcbmConfig,
+    Dcbm,
+    needs,
+    fit,
+    needs_follow=("region_images",),
+    uses_words=True,
+    detects="regions",
+    revision=2,
+    space=_SPACE,
 )

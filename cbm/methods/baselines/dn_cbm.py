@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import DnCbmConfig
+from cbm.config import Config, log_range
 from cbm.fitting.concept_maps import nearest_words
 from cbm.fitting.heads import moments, on_scores, train_classifier, zeroed
 from cbm.fitting.training import Batch, Training, adam, descending
@@ -17,6 +18,23 @@ from cbm.rows.batches import batch_count
 from cbm.rows.reading import Feed, Rows, chunks, map_rows
 
 _EPOCHS_BETWEEN_REVIVALS, _REVIVED_LENGTH = 10, 0.2
+
+
+class DnCbmConfig(Config):
+    """The expansion and the autoencoder's sparsity are the authors'. Their other settings suit millions of images."""
+
+    expansion: int = Field(default=8, ge=1)
+    """The number of autoencoder units for each dimension of the embedding."""
+    autoencoder_sparsity: float = Field(default=3e-5, ge=0)
+    autoencoder_learning_rate: float = Field(default=1e-3, gt=0)
+    autoencoder_batch_size: int = Field(default=512, ge=1)
+    autoencoder_epochs: int = Field(default=20, ge=1)
+    sparsity: float = Field(default=0.01, ge=0)
+    """The strength of the L1 penalty on the mean of the head's absolute weights."""
+    learning_rate: float = Field(default=0.1, gt=0)
+    batch_size: int = Field(default=512, ge=1)
+    epochs: int = Field(default=200, ge=1)
+    patience: int | None = Field(default=20, ge=1)
 
 
 class DnCbm(Model):
@@ -121,4 +139,5 @@ def _autoencoder(config: DnCbmConfig, task: Task, pool_NE: Rows) -> Autoencoder:
     return coder
 
 
-METHOD = Method(DnCbmConfig, DnCbm, needs, fit, uses_words=True, uses_pool=True, revision=2)
+_SPACE = {"sparsity": log_range(1e-3, 1), "learning_rate": log_range(1e-2, 1)}
+METHOD = Method(DnCbmConfig, DnCbm, needs, fit, uses_words=True, uses_pool=True, revision=2, space=_SPACE)

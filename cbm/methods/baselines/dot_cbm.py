@@ -7,11 +7,12 @@ Transport Concept Bottleneck Models", and no code of its authors was found.
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import DotCbmConfig
+from cbm.config import Config, Ridge, log_range
 from cbm.fitting.concept_maps import unit_texts
 from cbm.fitting.standardising import StandardisingHead
 from cbm.fitting.training import Batch, train
@@ -21,6 +22,22 @@ from cbm.methods.coat_cbm.losses import ConceptLoss
 from cbm.solvers.transport import plan
 
 _TEMPERATURE = 0.1
+
+
+class DotCbmConfig(Config):
+    """All of these defaults are ours."""
+
+    concept_weight: float = Field(default=1.0, ge=0)
+    orthogonality_weight: float = Field(default=0.1, ge=0)
+    epsilon: float = Field(default=0.1, ge=0.04)
+    """The weight of the transport's entropy term. Below 0.04 its kernel would underflow."""
+    iterations: int = Field(default=50, ge=1)
+    patch_grid: int | None = Field(default=None, ge=1, le=64)
+    whitening: Ridge = 0.003
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: int = Field(default=64, ge=2)
+    epochs: int = Field(default=30, ge=1)
+    patience: int | None = Field(default=8, ge=1)
 
 
 class DotCbm(Model):
@@ -109,6 +126,7 @@ def _initial_model(config: DotCbmConfig, task: Task, bank: Bank) -> DotCbm:
     return model
 
 
+_SPACE = {"concept_weight": log_range(0.1, 10), "orthogonality_weight": log_range(0.01, 1)}
 METHOD = Method(
     DotCbmConfig,
     DotCbm,
@@ -119,4 +137,5 @@ METHOD = Method(
     uses_owners=True,
     learns_alignment=True,
     revision=2,
+    space=_SPACE,
 )

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import HybridCbmConfig
+from cbm.config import Config, log_range
 from cbm.errors import FitError
 from cbm.fitting.concept_maps import Projecting, nearest_words, unit_texts
 from cbm.fitting.heads import validator
@@ -18,6 +19,28 @@ from cbm.solvers.submodular import choose
 from cbm.solvers.transport import divergence
 
 _SCALE, _NAME_COSINE, _BLUR = 0.1, 0.85, 0.1
+
+
+class HybridCbmConfig(Config):
+    """The defaults of `sample`, `learning_rate` and `patience` are ours."""
+
+    static_per_class: int = Field(default=10, ge=1)
+    dynamic_per_class: int = Field(default=10, ge=1)
+    match_query_dim: int | None = Field(default=None, ge=1)
+    """If set, use as many dynamic vectors as best match the parameter count of a CoAt-CBM with this query width."""
+    name_weight: float = Field(default=0.5, ge=0)
+    """α, the weight of the loss terms that tie a class's vectors to its name."""
+    push_weight: float = Field(default=0.5, ge=0)
+    """β, the weight of the loss terms that push a class's vectors away from other classes."""
+    sparsity: float = Field(default=1e-3, ge=0)
+    orthogonality_weight: float = Field(default=0.1, ge=0)
+    alignment_weight: float = Field(default=0.01, ge=0)
+    sample: int = Field(default=256, ge=2)
+    """The most static vectors, and the most dynamic ones, that a step samples to compare the two sets."""
+    learning_rate: float = Field(default=1e-2, gt=0)
+    batch_size: int = Field(default=256, ge=1)
+    epochs: int = Field(default=1000, ge=1)
+    patience: int | None = Field(default=50, ge=1)
 
 
 def needs(config: HybridCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
@@ -98,4 +121,5 @@ def _dynamic_per_class(config: HybridCbmConfig, task: Task, static: int, width: 
     return max(1, round((theirs - classes * (static + 1)) / (classes * (width + classes)))), {"coat_parameters": theirs}
 
 
-METHOD = Method(HybridCbmConfig, Projecting, needs, fit, uses_bank=True, uses_owners=True, revision=2)
+_SPACE = {"sparsity": log_range(1e-5, 1e-2), "learning_rate": log_range(1e-3, 1e-1)}
+METHOD = Method(HybridCbmConfig, Projecting, needs, fit, uses_bank=True, uses_owners=True, revision=2, space=_SPACE)

@@ -3,15 +3,33 @@
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from cbm.configs.baselines import LaboConfig, MixtureConfig
+from cbm.config import Config, log_range
 from cbm.fitting.concept_maps import Projecting
 from cbm.fitting.heads import train_classifier
 from cbm.interface import Method, Model, Task, needs_concepts, stacked
 from cbm.solvers.submodular import choose
 
 _SCALE, _EPOCHS_BETWEEN_CHECKS = 100, 10
+
+
+class MixtureConfig(Config):
+    """The learning rate and the patience are ours. The authors take 1e-5 to 5e-4, for 5,000 epochs or more."""
+
+    per_class: int = Field(default=50, ge=1)
+    """k: the most concepts that a class keeps."""
+    learning_rate: float = Field(default=1e-2, gt=0)
+    batch_size: int = Field(default=512, ge=1)
+    epochs: int = Field(default=5000, ge=1)
+    patience: int | None = Field(default=10, ge=1)
+    """Stop after this many validation checks without a new best. Checks are ten epochs apart."""
+
+
+class LaboConfig(MixtureConfig):
+    discriminability_weight: float = Field(default=1e7, ge=0)
+    coverage_weight: float = Field(default=1.0, ge=0)
 
 
 def fit(config: LaboConfig, task: Task) -> Model:
@@ -36,4 +54,5 @@ def fit_mixtures(config: MixtureConfig, task: Task, texts: Sequence[str], text_M
     return model
 
 
-METHOD = Method(LaboConfig, Projecting, needs_concepts, fit, uses_bank=True, uses_owners=True, revision=2)
+_SPACE = {"coverage_weight": [0, 1, 5, 15], "learning_rate": log_range(1e-3, 1e-1)}
+METHOD = Method(LaboConfig, Projecting, needs_concepts, fit, uses_bank=True, uses_owners=True, revision=2, space=_SPACE)

@@ -1,14 +1,14 @@
 """LF-CBM, from "Label-free Concept Bottleneck Models": a linear map that imitates the scorer, and a sparse head."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from cbm.config import Quantile
-from cbm.configs.baselines import LfCbmConfig
+from cbm.config import Config, Quantile, Threshold, log_range
 from cbm.errors import FitError
 from cbm.fitting.concept_maps import Projecting
 from cbm.fitting.heads import fit_sparse_head, moments, scores_of
@@ -19,6 +19,22 @@ from cbm.rows.reading import Feed, chunks
 
 _TOP_IMAGES, _STEPS_BETWEEN_CHECKS = 5, 50
 _CHUNK_VALUES = 2**19
+
+
+class LfCbmConfig(Config):
+    """Our defaults are `sparsity`, `batch_size` and `activation_threshold`, whose original 0.25 suits one scorer."""
+
+    activation_threshold: Threshold = Quantile(quantile=0.1)
+    """A concept is kept only if the mean of its five highest cosines with training images reaches this."""
+    interpretability_threshold: float = Field(default=0.45, ge=-1, le=1)
+    """A concept is kept only if its cubed cosine with the scorer exceeds this on validation."""
+    sparsity: float = Field(default=1e-4, gt=0)
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    features: Literal["pooled", "embedding"] = "pooled"
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: int = Field(default=512, ge=2)
+    steps: int = Field(default=1000, ge=1)
+    max_passes: int = Field(default=10_000, ge=1)
 
 
 class LfCbm(Projecting):
@@ -126,4 +142,5 @@ def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> 
     return found["weight"], found["agreement"]
 
 
-METHOD = Method(LfCbmConfig, LfCbm, needs_scorer, fit, needs_follow=("features",), uses_bank=True)
+_SPACE = {"sparsity": log_range(1e-5, 1e-2)}
+METHOD = Method(LfCbmConfig, LfCbm, needs_scorer, fit, needs_follow=("features",), uses_bank=True, space=_SPACE)

@@ -6,11 +6,12 @@ Free vectors are learned, each is replaced by its nearest attribute, and the hea
 from collections.abc import Callable
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import Lm4cvConfig
+from cbm.config import Config, Ridge, log_range
 from cbm.errors import InputError
 from cbm.fitting.concept_maps import Projecting, unit_texts
 from cbm.fitting.heads import Penalty
@@ -19,6 +20,21 @@ from cbm.fitting.training import Batch, train
 from cbm.interface import Method, Model, Task, needs_concepts, seeded
 
 _PER_CLASS, _RIDGE = 5, 1e-3
+
+
+class Lm4cvConfig(Config):
+    """The whitening and the batch size are ours."""
+
+    attributes: int | None = Field(default=None, ge=1, le=100_000)
+    """K, the number of attributes to select. None is five for each class, or all that the bank has if fewer."""
+    distance_power: int | None = Field(default=3, ge=0)
+    """p of the Mahalanobis term. None leaves the term out."""
+    whitening: Ridge = 0.01
+    """The ridge for whitening the chosen attributes' scores for a new head. None keeps training the first head."""
+    learning_rate: float = Field(default=0.01, gt=0)
+    batch_size: int = Field(default=512, ge=2)
+    epochs: int = Field(default=5000, ge=1)
+    patience: int | None = Field(default=10, ge=1)
 
 
 def check(config: Lm4cvConfig, bank: Bank) -> None:
@@ -86,4 +102,5 @@ def _train(
     return train(config, task, state, optimizer, loss, validate=head.validator(model), stage=stage)
 
 
-METHOD = Method(Lm4cvConfig, Projecting, needs_concepts, fit, check=check, uses_bank=True, revision=2)
+_SPACE = {"distance_power": [3, None], "learning_rate": log_range(1e-3, 1e-1)}
+METHOD = Method(Lm4cvConfig, Projecting, needs_concepts, fit, check=check, uses_bank=True, revision=2, space=_SPACE)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
-from cbm.configs.baselines import PcbmConfig
+from cbm.config import Config, log_range
 from cbm.fitting.concept_maps import Projecting, unit_texts
 from cbm.fitting.heads import moments, scores_of
 from cbm.interface import Method, Task, needs_concepts
@@ -15,6 +16,13 @@ from cbm.rows.batches import shuffled_batches
 from cbm.rows.reading import Rows
 
 _MOST_SCORES = 2**27
+
+
+class PcbmConfig(Config):
+    sparsity: float = Field(default=1e-5, gt=0)
+    """λ of the elastic net."""
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    max_passes: int = Field(default=10_000, ge=1)
 
 
 def fit(config: PcbmConfig, task: Task) -> Projecting:
@@ -68,4 +76,5 @@ def _classifier(config: PcbmConfig, task: Task, scores_NM: Rows) -> tuple[Any, b
     return head, False
 
 
-METHOD = Method(PcbmConfig, Projecting, needs_concepts, fit, uses_bank=True, revision=2)
+_SPACE = {"sparsity": log_range(1e-6, 1e-2)}
+METHOD = Method(PcbmConfig, Projecting, needs_concepts, fit, uses_bank=True, revision=2, space=_SPACE)

@@ -7,11 +7,12 @@ concepts' loss alone, so the free vectors only show what is there to gain.
 from collections.abc import Callable, Sequence
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm, linear, normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import ResCbmConfig
+from cbm.config import Config, log_range
 from cbm.errors import InputError
 from cbm.fitting.concept_maps import Projecting, unit_texts
 from cbm.fitting.heads import validator
@@ -19,6 +20,17 @@ from cbm.fitting.training import Batch, Training
 from cbm.interface import Method, Model, Needs, Task, seeded
 
 _NEAREST, _NOISE = 5, 0.1
+
+
+class ResCbmConfig(Config):
+    residuals: int = Field(default=10, ge=0)
+    """D: how many words are added to the bank."""
+    sparsity: float = Field(default=1e-5, ge=0)
+    similarity_weight: float = Field(default=0.1, ge=0)
+    learning_rate: float = Field(default=0.01, gt=0)
+    batch_size: int = Field(default=256, ge=1)
+    epochs: int = Field(default=50, ge=1)
+    discovery_epochs: int = Field(default=20, ge=1)
 
 
 class ResCbm(Projecting):
@@ -151,4 +163,5 @@ def _train(
     ).run()
 
 
-METHOD = Method(ResCbmConfig, ResCbm, needs, fit, check=check, uses_bank=True, uses_words=True)
+_SPACE = {"sparsity": log_range(1e-6, 1e-3), "learning_rate": log_range(1e-3, 3e-2)}
+METHOD = Method(ResCbmConfig, ResCbm, needs, fit, check=check, uses_bank=True, uses_words=True, space=_SPACE)

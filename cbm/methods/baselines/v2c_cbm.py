@@ -5,18 +5,28 @@ The pool's images that look most like a class vote for words, and LaBo's head re
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import V2cCbmConfig
+from cbm.config import log_range
 from cbm.fitting.concept_maps import Projecting, unit_texts
 from cbm.interface import Method, Model, Needs, Task, stacked
-from cbm.methods.baselines.labo import fit_mixtures
+from cbm.methods.baselines.labo import MixtureConfig, fit_mixtures
 from cbm.rows.reading import Feed, chunks
 from cbm.solvers.submodular import class_means
+
+
+class V2cCbmConfig(MixtureConfig):
+    guide: Literal["images", "names"] = "images"
+    """What the pool is ranked by: a class's training images, or its name."""
+    voters: int = Field(default=500, ge=1)
+    """How many of the pool's images vote for a class, capped at the pool's size divided by the classes."""
+    votes: int = Field(default=5, ge=1)
 
 
 def needs(config: V2cCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
@@ -60,4 +70,7 @@ def fit(config: V2cCbmConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(V2cCbmConfig, Projecting, needs, fit, uses_words=True, uses_phrases=True, uses_pool=True, revision=2)
+_SPACE = {"learning_rate": log_range(1e-3, 1e-1)}
+METHOD = Method(
+    V2cCbmConfig, Projecting, needs, fit, uses_words=True, uses_phrases=True, uses_pool=True, revision=2, space=_SPACE
+)

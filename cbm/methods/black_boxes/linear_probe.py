@@ -1,9 +1,20 @@
 """The black-box reference: logistic regression on the encoder's features."""
 
-from cbm.configs.baselines import LinearProbeConfig
+from typing import Literal
+
+from pydantic import Field
+
+from cbm.config import Config, log_range
 from cbm.interface import Method, Model, Task, needs_features
 from cbm.rows.reading import Feed
 from cbm.solvers.logistic import fit_logistic
+
+
+class LinearProbeConfig(Config):
+    inverse_penalty: float = Field(default=0.316, gt=0)
+    """C in ½‖W‖² + C·Σ CE, as in scikit-learn. The default is that of CLIP's own example."""
+    features: Literal["pooled", "embedding"] = "pooled"
+    max_iterations: int = Field(default=1000, ge=1)
 
 
 def fit(config: LinearProbeConfig, task: Task) -> Model:
@@ -20,4 +31,5 @@ def fit(config: LinearProbeConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(LinearProbeConfig, Model, needs_features, fit, needs_follow=("features",))
+_SPACE = {"inverse_penalty": log_range(1e-3, 1e6)}
+METHOD = Method(LinearProbeConfig, Model, needs_features, fit, needs_follow=("features",), space=_SPACE)

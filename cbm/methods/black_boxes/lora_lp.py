@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from cbm.configs.baselines import LoraLpConfig
+from cbm.config import Config, log_range
 from cbm.fitting.heads import validator
 from cbm.fitting.lora import Lora
 from cbm.fitting.training import Batch, train
@@ -18,6 +19,22 @@ from cbm.interface import Method, Model, Needs, Split, Task, seeded
 from cbm.methods.black_boxes import linear_probe
 from cbm.rows.reading import Mapped
 from cbm.rows.spilling import spilled
+
+
+class LoraLpConfig(Config):
+    """The paper gives no settings for LoRA-LP, so all of these defaults are ours."""
+
+    lora_rank: int = Field(default=8, ge=1)
+    lora_layers: int | None = Field(default=None, ge=1)
+    """How many of the last layers are adapted. None is all."""
+    inverse_penalty: float = Field(default=0.316, gt=0)
+    """C, the inverse ridge penalty of the linear probe that the head starts from."""
+    learning_rate: float = Field(default=1e-4, gt=0)
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    batch_size: int = Field(default=32, ge=1)
+    epochs: int = Field(default=10, ge=1)
+    patience: int | None = Field(default=3, ge=1)
 
 
 class LoraLp(Model):
@@ -57,4 +74,5 @@ def fit(config: LoraLpConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(LoraLpConfig, LoraLp, lambda config, classes, bank: Needs(PIXELS), fit, revision=2)
+_SPACE = {"lora_rank": [2, 4, 8, 16], "learning_rate": log_range(1e-5, 1e-3)}
+METHOD = Method(LoraLpConfig, LoraLp, lambda config, classes, bank: Needs(PIXELS), fit, revision=2, space=_SPACE)

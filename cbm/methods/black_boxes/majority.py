@@ -3,8 +3,12 @@
 import torch
 from torch import Tensor
 
-from cbm.configs.baselines import MajorityConfig
+from cbm.config import Config
 from cbm.interface import Method, Model, Needs, Task
+
+
+class MajorityConfig(Config):
+    """There is nothing to set."""
 
 
 class Majority(Model):

@@ -1,15 +1,26 @@
 """PCBM-h: a fitted PCBM plus a linear map of the image's vector that bypasses the concepts, so it is no bottleneck."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from cbm.configs.baselines import PcbmHConfig
+from cbm.config import log_range
 from cbm.evaluation.metrics import accuracy
 from cbm.fitting.heads import train_classifier, zeroed
 from cbm.interface import Method, Model, Task, needs_concepts
 from cbm.methods.baselines import pcbm
+
+
+class PcbmHConfig(pcbm.PcbmConfig):
+    residual_penalty: float = Field(default=1e-3, ge=0)
+    """The strength of the penalty on the mean square of the residual's weights."""
+    learning_rate: float = Field(default=0.01, gt=0)
+    batch_size: int = Field(default=64, ge=1)
+    epochs: int = Field(default=20, ge=1)
+    patience: ClassVar[None] = None  # Not a setting: it never stops early.
 
 
 class PcbmH(Model):
@@ -55,4 +66,5 @@ def fit(config: PcbmHConfig, task: Task) -> Model:
     return model
 
 
-METHOD = Method(PcbmHConfig, PcbmH, needs_concepts, fit, uses_bank=True, revision=2)
+_SPACE = {"sparsity": log_range(1e-6, 1e-2), "learning_rate": log_range(1e-3, 1e-1)}
+METHOD = Method(PcbmHConfig, PcbmH, needs_concepts, fit, uses_bank=True, revision=2, space=_SPACE)

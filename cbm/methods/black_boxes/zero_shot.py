@@ -3,12 +3,25 @@
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field, field_validator
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import ZeroShotConfig
+from cbm.config import Config
 from cbm.interface import Method, Model, Needs, Task, stacked
+
+
+class ZeroShotConfig(Config):
+    templates: list[str] = Field(default=["a photo of a {}."], min_length=1)
+    """A class's vector is the mean over these prompts, with its name in place of `{}`."""
+
+    @field_validator("templates")
+    @classmethod
+    def _name_the_class(cls, templates: list[str]) -> list[str]:
+        if not all("{}" in template for template in templates):
+            raise ValueError("every template needs {} where the class name goes")
+        return templates
 
 
 class ZeroShot(Model):
@@ -51,4 +64,5 @@ def fit(config: ZeroShotConfig, task: Task) -> Model:
     return model.to(task.device)
 
 
-METHOD = Method(ZeroShotConfig, ZeroShot, needs, fit, needs_follow=("templates",), accepts_bank=True)
+_SPACE = {"templates": [["a photo of a {}."], ["{}"]]}
+METHOD = Method(ZeroShotConfig, ZeroShot, needs, fit, needs_follow=("templates",), accepts_bank=True, space=_SPACE)

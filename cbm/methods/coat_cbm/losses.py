@@ -1,10 +1,12 @@
 """The losses that tie CoAt-CBM's concept scores to the concepts of an image's class."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cbm.configs.coat_cbm import LossName
+LossName = Literal["contrastive", "per-positive", "bce", "none"]
 
 
 class ConceptLoss(nn.Module):

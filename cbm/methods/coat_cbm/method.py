@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from cbm.banks import Bank
-from cbm.configs.coat_cbm import CoatCbmConfig
+from cbm.config import Config, Ridge, log_range
 from cbm.evaluation.metrics import accuracy
 from cbm.fitting.lora import Lora
 from cbm.fitting.standardising import StandardisingHead
@@ -19,7 +20,7 @@ from cbm.inputs import PIXELS, tokens, values
 from cbm.interface import Method, Model, Needs, Task, seeded, stacked
 from cbm.methods.coat_cbm.adapter import ConceptAdapter
 from cbm.methods.coat_cbm.attention import ConceptAttention, group_concepts
-from cbm.methods.coat_cbm.losses import ConceptLoss
+from cbm.methods.coat_cbm.losses import ConceptLoss, LossName
 from cbm.rows.batches import batch_count
 from cbm.rows.reading import Feed, map_rows
 
@@ -28,8 +29,62 @@ _IMAGES_FOR_RANDOM_START = 8
 """The mean training images of a class from which a random start is as accurate as the encoder's, or more."""
 _RANDOM_LOGIT_SPREAD, _OWN_WEIGHT = 0.4, 0.1
 _LEAST_CHUNK_VALUES = 2**12
+_OF_ENCODER_START = {"global_share", "logit_spread", "attention_warmup"}
+_OF_ATTENTION = {"features", "query_dim", "query_ratio", "patch_grid", "start", *_OF_ENCODER_START}
 
 T = TypeVar("T")
+
+
+class CoatCbmConfig(Config):
+    """`query_dim`, `cco_weight` and the kinds of loss and module are the paper's. The other defaults are ours."""
+
+    query_dim: int = Field(default=2048, ge=1)
+    """d_k of Equation 1."""
+    cco_weight: float = Field(default=0.5, ge=0)
+    """λ, the weight of Equation 3 beside the classification loss."""
+    temperature: float = Field(default=0.25, gt=0)
+    """τ of Equation 3. With a small one, a single high concept of the class satisfies the loss."""
+    concept_loss: LossName = "contrastive"
+    module: Literal["attention", "adapter", "lora"] = "attention"
+    features: Literal["tokens", "values"] = "tokens"
+    """What attention reads: the encoder's last tokens, as in the paper, or its patches by the value path."""
+    lora_rank: int = Field(default=8, ge=1)
+    lora_layers: int | None = Field(default=None, ge=1)
+    """How many of the encoder's last layers `lora` adapts. None is all."""
+    query_ratio: float = Field(default=1.0, gt=0, le=1)
+    """The ratio of queries to concepts. Below 1, concepts with similar texts share a query."""
+    patch_grid: int | None = Field(default=None, ge=1, le=64)
+    """Average the patches down to a grid of this side before they are stored. None keeps them all."""
+    start: Literal["random", "encoder"] | None = None
+    """`random` is the paper's model: random weights, and a plain head. `encoder` starts from the encoder's own cosines,
+    which suits a few images, and is the only one that reads the next four settings. None chooses by the images.
+    """
+    global_share: float = Field(default=0.6, ge=0, lt=1)
+    """About how much of each concept's attention starts on the class token, if there is one. 0 favours none."""
+    logit_spread: float = Field(default=0.02, gt=0)
+    """The deviation of each concept's attention logits over an image's patches, at the start."""
+    attention_warmup: int = Field(default=1000, ge=0)
+    """Warm-up for the queries and keys: their rate rises from 0 over this many steps ÷ the mean images of a class.
+
+    At their full rate they overfit a few images within a few steps.
+    """
+    whitening: Ridge = 0.003
+    """The ridge with which the head's scores are whitened in training."""
+    batch_size: int = Field(default=64, ge=2)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    head_learning_rate: float = Field(default=2e-3, gt=0)
+    weight_decay: float = Field(default=0.3, ge=0)
+    epochs: int | None = Field(default=None, ge=1)
+    """The most epochs to train. None is 40, or more where that would come to fewer than 800 steps."""
+    patience: int | None = Field(default=8, ge=1)
+    """Stop after this many checks of validation accuracy without a new best. None never stops early."""
+
+    def idle(self) -> set[str]:
+        of_start = {*_OF_ENCODER_START, "whitening"} if self.start == "random" else set()
+        idle = of_start if self.module == "attention" else set(_OF_ATTENTION)
+        if self.concept_loss == "none":
+            return idle | {"cco_weight", "temperature"}
+        return idle | {"temperature", "concept_loss"} if self.cco_weight == 0 else idle
 
 
 class CoatCbm(Model):
@@ -205,6 +260,12 @@ def _start_attention(config: CoatCbmConfig, attention: ConceptAttention, task: T
         value_DE.copy_(projection_DE * (value_DE.norm() / projection_DE.norm()))
 
 
+# Query width and λ follow the paper's sensitivity study. It gives no τ, so that range is ours.
+_SPACE = {
+    "query_dim": [512, 1024, 2048, 3072],
+    "cco_weight": {"low": 0, "high": 0.9},
+    "temperature": log_range(0.1, 0.5),
+}
 METHOD = Method(
     CoatCbmConfig,
     CoatCbm,
@@ -214,4 +275,5 @@ METHOD = Method(
     uses_bank=True,
     uses_owners=True,
     revision=3,
+    space=_SPACE,
 )

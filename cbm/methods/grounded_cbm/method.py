@@ -9,11 +9,12 @@ import math
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot, pad
 
 from cbm.banks import Bank
-from cbm.configs.grounded_cbm import GroundedCbmConfig
+from cbm.config import Config, log_range
 from cbm.fitting.concept_maps import unit_texts
 from cbm.fitting.heads import moments
 from cbm.inputs import values
@@ -27,6 +28,24 @@ _BLUR = 0.05
 """The deviation of the Gaussian that smooths a map, as a share of the image's side."""
 _GROUNDING_IMAGES, _SHARPNESS, _PATCH_RIDGE, _TEXT_ANCHOR = 1024, 5.0, 3.0, 0.3
 _TINY = 1e-12
+
+
+class GroundedCbmConfig(Config):
+    """The defaults were chosen by cross-validation on the training and validation images of 50 species of CUB."""
+
+    membership_weight: float = Field(default=4.0, ge=0)
+    local_weight: float = Field(default=1.0, ge=0)
+    """The weights of the regression and of the cosine at the noun, beside 1 for the whole image's cosine."""
+    shared_weight: float = Field(default=0.5, ge=0)
+    """The weight of the concepts that share a modifier, as "blue wings" and "a blue back" do."""
+    ridge: float = Field(default=0.002, gt=0)
+    """The regression's penalty, as a share of the embeddings' total variance."""
+    grounding_rounds: int = Field(default=6, ge=0)
+    """How often each noun's query is learned again from the patches that it finds. 0 keeps the text's own."""
+    patch_grid: int | None = Field(default=None, ge=1, le=64)
+    sparsity: float = Field(default=1e-3, gt=0)
+    l1_ratio: float = Field(default=0.3, ge=0, le=1)
+    max_passes: int = Field(default=10_000, ge=1)
 
 
 class GroundedCbm(Model):
@@ -195,6 +214,15 @@ def _of_unit_spread(vectors_XE: Tensor, covariance_EE: Tensor) -> Tensor:
     return vectors_XE / ((vectors_XE @ covariance_EE * vectors_XE).sum(1, keepdim=True).clamp_min(0).sqrt() + _TINY)
 
 
+# Only the head is searched. The other settings trade accuracy against truth, so a search for accuracy must leave them.
+_SPACE = {"sparsity": log_range(1e-4, 1e-2)}
 METHOD = Method(
-    GroundedCbmConfig, GroundedCbm, needs, fit, needs_follow=("patch_grid",), uses_bank=True, uses_owners=True
+    GroundedCbmConfig,
+    GroundedCbm,
+    needs,
+    fit,
+    needs_follow=("patch_grid",),
+    uses_bank=True,
+    uses_owners=True,
+    space=_SPACE,
 )

@@ -7,28 +7,65 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cbm.configs.ps_cbm import AMPLE_PASSES, PsCbmConfig
+from cbm.config import Config, Quantile, Threshold, log_range
 from cbm.errors import FitError
 from cbm.fitting.concept_maps import Detecting
 from cbm.fitting.heads import fit_sparse_head
 from cbm.fitting.training import adam
 from cbm.interface import Method, Model, Split, Task, needs_scorer, seeded, stacked
-from cbm.methods.ps_cbm.selection import Affinities, Selection, concept_labels, measure_affinities, select
+from cbm.methods.ps_cbm.selection import Affinities, Selection, Sharing, concept_labels, measure_affinities, select
 from cbm.rows.batches import batch_count, shuffled_batches, shuffled_classes
 from cbm.rows.reading import Feed, chunks, mean_loss
 from cbm.solvers.elastic_net import ElasticNet, SparseLayer
 
 _CHECK_EVERY = 50
+_AMPLE_PASSES = 10_000
 _KEPT_LABELS = 2**28
 _SELECTING = {"merge_threshold", "max_exclusive", "sharing", "merge_share"}
 """The settings that reach the concept layer only through the concepts and owners that they select."""
 _FINAL = {"sparsity", "l1_ratio", "max_passes"}
+
+
+class PsCbmConfig(Config):
+    """The thresholds' defaults and the concept layer's budget are ours; the rest are the authors'."""
+
+    confidence_threshold: Threshold = Quantile(quantile=0.1)
+    """τ_conf: the affinity that keeps an entry, and that labels an image with it."""
+    merge_threshold: Threshold = Quantile(quantile=0.8)
+    """τ_merge: the correlation at which entries merge."""
+    max_exclusive: int = Field(default=5, ge=0)
+    """K: how many concepts a class keeps that no other class owns."""
+    sparsity: float = Field(default=7e-4, gt=0)
+    """λ of Equation 2."""
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    """α of Equation 2."""
+    sharing: Sharing = "partial"
+    merge_share: float = Field(default=1.0, gt=0, le=1)
+    """The share of each class's training images over which correlations are taken."""
+    features: Literal["pooled", "embedding"] = "pooled"
+    layers: int = Field(default=2, ge=1)
+    """The number of linear maps in the concept layer, with a ReLU between each two."""
+    batch_size: int = Field(default=256, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    steps: int | None = Field(default=None, ge=1)
+    epochs: int | None = Field(default=None, ge=1)
+    """The concept layer stops at `steps` or `epochs`, the sooner. With neither: 3,000 steps or 30 epochs, the later."""
+    patience: int | None = Field(default=10, ge=1)
+    """Stop after this many checks of the validation loss without a new best. None never stops early."""
+    keep: Literal["best", "last"] = "best"
+    """The concept layer's weights: those of the best validation loss, or as in the authors' code the last."""
+    max_passes: int = Field(default=_AMPLE_PASSES, ge=1)
+
+    def idle(self) -> set[str]:
+        return {"merge_threshold", "merge_share"} if self.sharing == "independent" else set()
 
 
 def fit(config: PsCbmConfig, task: Task) -> Model:
@@ -81,7 +118,7 @@ def _members(texts: Sequence[str], selection: Selection) -> list[list[str]]:
 def _final_layer(config: PsCbmConfig, task: Task, problem: ElasticNet, stage: dict[str, Any]) -> SparseLayer:
     """Solve Equation 2, starting from this concept layer's cached solution for the nearest λ, if there is one."""
     # Short of the optimum the start would show in the result, which must not depend on the cache.
-    if config.max_passes < AMPLE_PASSES:
+    if config.max_passes < _AMPLE_PASSES:
         return problem.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes)
     solved = task.stages.get("final-layers", stage) or {}
     nearest = min(solved, key=lambda sparsity: abs(math.log(float(sparsity) / config.sparsity)), default=None)
@@ -188,6 +225,13 @@ def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: S
     return torch.tensor(curve, dtype=torch.float64)
 
 
+# The paper's τ_merge of 0.9996 to 0.9999 suits OpenAI's ViT-B/16 alone, so quantiles stand in.
+# They are a short list because trials that agree on it and on K share their concept layer.
+_SPACE = {
+    "merge_threshold": {"quantile": [0.5, 0.7, 0.8, 0.9]},
+    "max_exclusive": {"low": 0, "high": 8},
+    "sparsity": log_range(1e-5, 1e-2),
+}
 METHOD = Method(
     PsCbmConfig,
     Detecting,
@@ -197,4 +241,5 @@ METHOD = Method(
     uses_bank=True,
     uses_owners=True,
     members=members,
+    space=_SPACE,
 )

@@ -7,7 +7,7 @@ class's own block, and merging reads AᵀA = T·(IᵀI)·Tᵀ. All of it is floa
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from cbm.config import Quantile
-from cbm.configs.ps_cbm import Sharing
 from cbm.rows.reading import Rows, chunks
 
+Sharing = Literal["partial", "independent", "global"]
 _TOP_IMAGES = 4
 _BLOCK_ROWS = 1024
 _SPARSE_COST = 100

@@ -3,7 +3,7 @@ from scripted import complete, play
 
 from cbm.methods import METHODS
 from orchestration.results.leaderboard import leaderboard
-from search_spaces.edges import edges
+from search_spaces.edges import edges, open_ends
 from search_spaces.study_file.rows import resolve_rows
 
 
@@ -32,7 +32,9 @@ def note_of(histories, outcome):
 )
 def test_an_edge_is_an_end_that_the_setting_could_pass(name, space, best, edge):
     (row,) = resolve_rows("ps-cbm", {name: space}, {}, "d", "lite", "lite")
-    assert edges(METHODS["ps-cbm"].config, {name: row.space[name]}, {name: best}) == ({name: edge} if edge else {})
+    own = {name: row.space[name]}
+    for stored in (open_ends(METHODS["ps-cbm"].config, own), None):
+        assert edges("ps-cbm", own, stored, {name: best}) == ({name: edge} if edge else {})
 
 
 @pytest.mark.parametrize(("peak", "warned"), [(2, False), (3, True)])

@@ -7,14 +7,12 @@ from typing import Annotated
 import pytest
 from scripted import complete, play
 
-from cbm.configs import CONFIGS
-from cbm.late import Late
+from cbm.late import LATE_SETTINGS, Late
 from cbm.methods import METHODS
 from cbm.methods.black_boxes.linear_probe import LinearProbeConfig
 from orchestration.results.leaderboard import leaderboard
-from orchestration.search.cells import stored_study
+from orchestration.search.cells import StoredStudy, stored_study
 from orchestration.search.history import read_histories
-from search_spaces.study_file.rows import default_space
 from workloads.trials.records import Fold, Setup, context
 
 PROBE = {"inverse_penalty": {"low": 0.1, "high": 10}}
@@ -29,16 +27,12 @@ def upgraded(default):
     """The probe gains a setting, whose value 0 is the old behaviour."""
 
     class Grown(LinearProbeConfig):
-        smoothing: Annotated[int, Late(0)] = default
+        smoothing: int = default
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(METHODS, "linear-probe", replace(METHODS["linear-probe"], config=Grown))
-        patch.setitem(CONFIGS, "linear-probe", Grown)
-        default_space.cache_clear()
-        try:
-            yield
-        finally:
-            default_space.cache_clear()
+        patch.setitem(LATE_SETTINGS, "linear-probe", {"smoothing": 0})
+        yield
 
 
 @pytest.fixture
@@ -77,6 +71,19 @@ def test_another_study_adopts_the_old_records(cells, before):
         histories = cells({"linear-probe": PROBE}, trials=4, name="other")
         assert play(histories, scored) == []
         assert leaderboard(histories)[0]["params"] == before["params"]
+
+
+def test_a_study_that_was_stored_without_roles_and_open_ends_reads_the_same(home, cells):
+    histories = cells({"linear-probe": {"inverse_penalty": [1, 2, 3]}, "majority": {}, "pcbm": {"sparsity": 0.1}})
+    play(histories, lambda job: complete(job, 0.8 + job.settings.get("inverse_penalty", 0) / 100))
+    lacking = {"cells": {"__all__": {"open_ends": True, "setup": {"bottleneck"}}}}
+    older = StoredStudy.model_validate(stored_study(home, "s").model_dump(mode="json", exclude=lacking))
+    rows = leaderboard(read_histories(home, older))
+    assert rows == leaderboard(histories)
+    assert [(row.role, "edge" in str(row.note)) for row in rows if row.row != "majority"] == [
+        ("bottleneck", False),
+        ("black box", True),
+    ]
 
 
 def test_late_fields_of_a_setup_or_fold_count_only_where_they_change_something(cells):

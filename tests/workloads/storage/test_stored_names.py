@@ -6,7 +6,7 @@ import pytest
 from pydantic import create_model
 
 from cbm.errors import InputError
-from cbm.late import late_values
+from cbm.late import LATE_SETTINGS
 from cbm.methods import METHODS
 from workloads.datasets.sampling import Sampling
 from workloads.datasets.shards import Sample, write_shard
@@ -39,7 +39,7 @@ SETTINGS = {
     "grounded-cbm": "533783f977edfbb534a9",
     "supervised-cbm": "63dcb2ee3dc781c12be6",
 }
-"""The hash of the names of each method's released settings. Any other must be marked `Late`."""
+"""The hash of the names of each method's released settings. Any other must be in `LATE_SETTINGS`."""
 LATE = {
     "ps-cbm": {"keep": "best"},
     "coat-cbm": {
@@ -65,10 +65,10 @@ RECORD = (
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_keeps_the_settings_that_its_trials_were_stored_under(name):
-    config = METHODS[name].config
-    assert digest(sorted(config.model_fields.keys() - late_values(config).keys())) == SETTINGS[name]
-    assert late_values(config) == LATE.get(name, {})
-    assert config.model_validate(late_values(config)).model_dump(include={*late_values(config)}) == late_values(config)
+    config, late = METHODS[name].config, LATE_SETTINGS.get(name, {})
+    assert digest(sorted(config.model_fields.keys() - late.keys())) == SETTINGS[name]
+    assert late == LATE.get(name, {})
+    assert config.model_validate(late).model_dump(include={*late}) == late
 
 
 def test_shards_features_seeds_and_trials_keep_their_names(home):

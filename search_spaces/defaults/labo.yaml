@@ -1,2 +1,0 @@
-coverage_weight: [0, 1, 5, 15]
-learning_rate: {low: 1e-3, high: 1e-1, log: true}

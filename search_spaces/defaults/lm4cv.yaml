@@ -1,2 +1,0 @@
-distance_power: [3, null]
-learning_rate: {low: 1e-3, high: 1e-1, log: true}

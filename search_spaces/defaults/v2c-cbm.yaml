@@ -1,1 +1,0 @@
-learning_rate: {low: 1e-3, high: 1e-1, log: true}

@@ -1,1 +1,0 @@
-sparsity: {low: 1e-5, high: 1e-2, log: true}
