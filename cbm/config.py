@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class Config(BaseModel):
-    """A method's settings. Strict, so that `true` or "3" never passes for a number."""
+    """A method's settings. Their types are strict, so that `true` or "3" never passes for a number."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 

@@ -19,7 +19,7 @@ _ROW_KEYS = {"method", "control", "predictions"}
 
 
 def check_declaration(method: Any) -> None:
-    """Raise InputError if this is no usable `Method`. It fits nothing."""
+    """Raise InputError unless this is a usable `Method`. Nothing is fitted."""
     if not isinstance(method, Method):
         raise InputError(f"it is a {type(method).__name__}, and should be a cbm.Method")
     for field, base in (("config", Config), ("model", Model)):
@@ -60,7 +60,7 @@ def rebuilt(method: Method, model: Model) -> Model:
 
 @torch.no_grad()
 def check_fitted(method: Method, model: Any, task: Task) -> None:
-    """Raise FitError if what a fit returned could not be saved, or would not be measured as it predicts."""
+    """Raise FitError if a fit's result is not a model whose head gives its logits, or if saving would change it."""
     if not isinstance(model, method.model) or model.bottleneck != method.model.bottleneck:
         raise FitError(f"its fit returned a {type(model).__name__}, and should return a {method.model.__name__}")
     features = task.val.features[torch.arange(min(8, len(task.val.labels_N)))].to(task.device).float()

@@ -9,7 +9,7 @@ from cbm.banks import Bank
 
 
 def shuffled(bank: Bank, classes: int, seed: int) -> Bank:
-    """A bank in which each class has another's whole list. The texts, and how they are shared, are unchanged."""
+    """A bank in which each class has another class's concepts. The texts, and how they are shared, are unchanged."""
     ring = np.random.RandomState(seed).permutation(classes).tolist()
     heir = dict(zip(ring, ring[1:] + ring[:1], strict=True))
     entries = sorted(zip(bank.texts, bank.owners, strict=True), key=lambda entry: heir[entry[1]])

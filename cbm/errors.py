@@ -32,7 +32,7 @@ class Unavailable(RuntimeError):
 
 
 class WorkerLost(Unavailable):
-    """A job whose worker died each time that it was tried. It leaves no record."""
+    """A job whose worker died on every attempt. It leaves no record."""
 
 
 def listed(names: Sequence[str], limit: int = 8) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from cbm.banks import Bank
 from cbm.config import Config
-from cbm.inputs import PIXELS, Input
+from cbm.inputs import Input
 from cbm.rows.reading import Rows, map_rows
 
 
@@ -24,33 +24,33 @@ class Needs:
     """The texts that the encoder must embed."""
     scorer_texts: tuple[str, ...] = ()
     """The texts that the scorer must embed. If there are any, it embeds the training and validation images too."""
+    pool: bool = False
+    """Whether the fit reads `Task.pool_NE`, where the dataset has unlabelled images."""
+    detections: bool = False
+    """Whether a detector must look for the bank's concepts in the training and validation images."""
     region_images: int = 0
-    """The number of each class's training images in which regions are proposed."""
-
-    @property
-    def stored(self) -> Input | None:
-        return None if self.input == PIXELS else self.input
+    """The number of each class's training images in which regions must be proposed."""
 
 
 def needs_features(config: Any, classes: Sequence[str], bank: Bank | None) -> Needs:
     return Needs(config.features)
 
 
-def needs_concepts(config: Config, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs_concepts(config: Config, classes: Sequence[str], bank: Bank) -> Needs:
     return Needs("embedding", texts=bank.concepts)
 
 
-def needs_scorer(config: Any, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs_scorer(config: Any, classes: Sequence[str], bank: Bank) -> Needs:
     return Needs(config.features, scorer_texts=bank.concepts)
 
 
 @dataclass(frozen=True)
 class Split:
+    """The classes and inputs of one split's images."""
+
     labels_N: Tensor
     features: Rows
-    """The input that the method asked for; rows of no width if it asked for none."""
+    """The input that the method asked for. If it asked for none, the rows have no width."""
     scorer_NE: Rows | None = None
     detections_NW: Rows | None = None
     """A detector's best score for each concept of the image's own class, in the order of `Bank.by_class`."""
@@ -117,6 +117,12 @@ class Task:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     scratch: Path | None = None
     """A folder for tables that are too large for memory."""
+
+    def shared(self, name: str, inputs: Mapping[str, Any], make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """A stage's tensors, from an earlier trial or else from `make`. `inputs` holds each setting that it reads."""
+        if (found := self.stages.get(name, inputs)) is None:
+            self.stages.put(name, inputs, found := make())
+        return found
 
 
 class Model(nn.Module):
@@ -192,10 +198,12 @@ class Model(nn.Module):
 
 @dataclass(frozen=True)
 class Method:
+    """A method's declaration. Its `uses_` fields decide which bank `needs` and `fit` are given, if any."""
+
     config: type[Config]
     model: type[Model]
-    needs: Callable[[Any, Sequence[str], Bank | None], Needs]
-    """Says what must be encoded, given the config, the class names and the bank."""
+    needs: Callable[[Any, Sequence[str], Any], Needs]
+    """Says what must be encoded, given the config, the class names and the bank, which is None if it reads none."""
     fit: Callable[[Any, Task], Model]
     _: KW_ONLY
     needs_follow: tuple[str, ...] = ()
@@ -203,7 +211,7 @@ class Method:
     space: Mapping[str, Any] = field(default_factory=dict)
     """The default search space, in a study's notation."""
     check: Callable[[Any, Bank], None] = lambda config, bank: None
-    """Refuses a setting that the bank is too small for."""
+    """Raises InputError for a setting that the bank is too small for."""
     uses_bank: bool = False
     """Whether the method requires a bank."""
     accepts_bank: bool = False
@@ -213,15 +221,11 @@ class Method:
     uses_words: bool = False
     """Whether the method needs the bank's `words`."""
     uses_phrases: bool = False
-    """Whether words that are taken from the bank include its whole concepts."""
-    uses_pool: bool = False
+    """Whether the bank's whole concepts count as words too, where the dataset has no list of words."""
     learns_alignment: bool = False
-    """Whether it learns its own map from images to texts. With an image-only encoder, its texts are the scorer's."""
+    """Whether it learns its own map from images to texts. With an image-only encoder it gets the scorer's vectors."""
     uses_concept_labels: bool = False
-    members: Callable[[Any, Task], Sequence[Sequence[str]]] | None = None
-    """Works out `Model.members` again, for a model that was saved without them."""
-    detects: Literal["concepts", "regions"] | None = None
-    """What a second model must find in the images first."""
+    """Whether it learns from people's concept labels."""
     revision: int = 1
     """The version of the method's results. Raise it with any change to them, so that earlier trials stop counting."""
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 Pruning = Literal["median", "eager", "none"]
 Objective = str | tuple[str, ...]
-"""A metric, or several for a Pareto front. `pareto` stands for accuracy and the number of concepts."""
+"""A metric, or several metrics for a Pareto front. `pareto` stands for accuracy and the number of concepts."""
 
 
 def goals_of(objective: Objective) -> tuple[str, ...]:

@@ -108,7 +108,7 @@ def accept(codes: Iterable[Code]) -> None:
 
 
 def code_of(digests: Iterable[str]) -> tuple[Code, ...]:
-    """Those of these plug-ins that this process may run, to send to its workers."""
+    """The code to send to workers for these plug-ins. Any that this process may not run is left out."""
     return tuple(_NAMED[digest] for digest in digests if digest in _NAMED)
 
 
@@ -130,9 +130,9 @@ def metric_named(digest: str) -> Callable[[Any], Any]:
 
 
 def method_for(stored: Plugin, given: str | os.PathLike[str] | Sequence[str] | None) -> "Method":
-    """A saved model's method: from the code that is given, was named before, is in CBMLAB_PLUGINS, or is installed.
+    """The method of a plug-in's saved model. Only the very source that the model was fitted with is run.
 
-    Only code with the source that the model was fitted with is run.
+    The code is the one that is `given`, or else one that was named before, is in CBMLAB_PLUGINS or is installed.
     """
     is_own = isinstance(given, str | os.PathLike)
     specs = [os.fspath(given)] if isinstance(given, str | os.PathLike) else list(given or ())
@@ -148,7 +148,7 @@ def method_for(stored: Plugin, given: str | os.PathLike[str] | Sequence[str] | N
                 return method_named(stored.id)
     except InputError as error:
         raise InputError(f"the plug-in cannot be loaded: {error}.") from error
-    # A list serves many models, so only a file of this one's name is taken for its changed code.
+    # A list of plug-ins serves many models, so only a file with this plug-in's name counts as its changed code.
     if changed := [spec for spec in specs if is_own or Path(spec).name == Path(stored.spec).name]:
         raise InputError(
             f"the source of {changed[0]} has changed since this model was fitted, so it may predict otherwise. "

@@ -30,7 +30,7 @@ class Preset:
 
 
 def preset(method: str, dataset: str, encoder: str, scorer: str) -> Preset:
-    """The preset for a cell. PS-CBM's thresholds suit its authors' scorer, so with another only K and λ carry over."""
+    """The preset for a cell. PS-CBM's thresholds suit only its authors' scorer, so another gets just K and λ."""
     settings = _authors().get((plain_name(encoder), dataset)) if method == "ps-cbm" else None
     if settings is None:
         return Preset(_FIRST.get((method, plain_name(encoder)), {}))

@@ -53,7 +53,7 @@ def unit_texts(task: Task, texts: Sequence[str]) -> Tensor:
 
 
 def nearest_words(task: Task, vectors_ME: Tensor, words: Sequence[str]) -> list[str]:
-    """Names for vectors that have no text of their own, marked as such."""
+    """Name each vector after its nearest word, with a prefix that marks the name as approximate."""
     words_WE = unit_texts(task, words)
     nearest = torch.cat([(part @ words_WE.T).argmax(1) for part in vectors_ME.detach().split(256)])
     return [Model.NEAR + words[index] for index in nearest.tolist()]

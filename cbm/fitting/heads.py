@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from cbm.evaluation.metrics import accuracy
-from cbm.fitting.training import Batch, Schedule, adam, train
+from cbm.fitting.training import Batch, adam, train
 from cbm.interface import Model, Split, Task
 from cbm.rows.reading import Feed, Mapped, Rows, chunks, map_rows
 from cbm.rows.spilling import worked_out_once
@@ -26,6 +27,7 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
 
 
 def validator(task: Task, logits: Logits) -> Callable[[], float]:
+    """A function that returns the validation accuracy of `logits`, with the weights as they are when it is called."""
     val = Feed(task.val.features, task.device)
     return lambda: accuracy(map_rows(lambda rows: logits(rows).argmax(1), val, task.device), task.val.labels_N)
 
@@ -64,7 +66,7 @@ def fit_sparse_head(model: Model, task: Task, solve: Callable[[ElasticNet], Spar
 
 
 def train_classifier(
-    config: Schedule, task: Task, state: nn.Module, logits: Logits, penalty: Penalty = lambda: 0.0, check_every: int = 1
+    config: Any, task: Task, state: nn.Module, logits: Logits, penalty: Penalty = lambda: 0.0, check_every: int = 1
 ) -> int:
     """Train `state` by Adam on cross-entropy plus a penalty. Keeps the best epoch's weights, and returns the epoch."""
     optimizer = adam(state, config.learning_rate)

@@ -21,7 +21,7 @@ def target_weights(tower: nn.Module, layers: int | None) -> list[str]:
         if isinstance(layer, nn.Conv2d) and layer.groups == 1 and layer.kernel_size != (1, 1)
     ]
     if not names:
-        raise FitError("the encoder has no attention or convolution that LoRA can adapt")
+        raise FitError("the encoder has no attention or convolution that LoRA can adapt. Choose another encoder")
     return names[-layers:] if layers else names
 
 

@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -19,30 +19,18 @@ from cbm.rows.reading import Feed
 @dataclass(frozen=True)
 class Batch:
     features: Tensor
-    labels_B: Tensor
     index_B: Tensor
     number: int
     """The batch's number, from 1 over all epochs. A random step seeds itself with it, and so resumes exactly."""
+    labels_N: Tensor
 
-
-Loss = Callable[[Batch], Tensor]
-Step = Callable[[Batch], Tensor]
-"""Updates the weights, and gives the loss."""
+    @property
+    def labels_B(self) -> Tensor:
+        return self.labels_N[self.index_B]
 
 
 def adam(module: nn.Module, learning_rate: float, weight_decay: float = 0.0) -> Optimizer:
     return torch.optim.Adam(module.parameters(), lr=learning_rate, weight_decay=weight_decay, fused=True)
-
-
-def descending(optimizer: Optimizer, loss: Loss) -> Step:
-    def step(batch: Batch) -> Tensor:
-        optimizer.zero_grad()
-        value = loss(batch)
-        value.backward()
-        optimizer.step()
-        return value.detach()
-
-    return step
 
 
 @dataclass
@@ -50,7 +38,7 @@ class _Progress:
     epoch: int = 1
     batches: int = 0
     loss: float = 0.0
-    """`batches` counts the batches done in this epoch, and `loss` sums their losses."""
+    """`batches` counts the batches done in this epoch, and `loss` sums the losses of the present epoch or step."""
     best: float | None = None
     best_epoch: int = 0
     stalled: int = 0
@@ -59,20 +47,29 @@ class _Progress:
 
 @dataclass(kw_only=True)
 class Training:
+    """A loop over shuffled batches of the task's training split. The method gives its `step`."""
+
     task: Task
     state: nn.Module
     """All that a step changes, apart from the optimizers."""
     optimizers: Sequence[Optimizer]
-    step: Step
+    step: Callable[[Batch], Tensor]
+    """Updates the weights, and returns the loss."""
     validate: Callable[[], float] | None
     """Computes the validation `measure`, where higher is better. Without it the last weights are kept."""
     measure: str = "val/accuracy"
-    epochs: int
+    length: int
+    unit: Literal["epoch", "step"] = "epoch"
+    """What `length`, `check_every` and the points of the curve count."""
     batch_size: int
+    in_blocks: bool = True
+    """Whether data that is too large for memory is shuffled in blocks of neighbouring rows, which are read faster."""
     patience: int | None = None
     """Stop after this many validation checks without a new best."""
     least_stalled_steps: int = 100
     """The steps without a new best that an early stop also requires. With few images an epoch is a single step."""
+    keeps_best: bool = True
+    """Whether it ends on the weights of the best check. Otherwise it ends on the last ones."""
     latest_of_equals: bool = False
     """Whether a check that equals the best takes its place. It does not renew the patience."""
     check_every: int = 1
@@ -83,51 +80,66 @@ class Training:
     remedy: str = "Lower learning_rate"
 
     def run(self) -> int:
-        """Train, and return the epoch whose weights are left in `state`."""
+        """Train, and return the epoch or step whose weights are left in `state`."""
         task = self.task
-        feed, labels_N = Feed(task.train.features, task.device), task.train.labels_N.to(task.device)
+        labels_N = task.train.labels_N.to(task.device)
         per_epoch = batch_count(len(labels_N), self.batch_size)
+        per_unit = per_epoch if self.unit == "epoch" else 1
         rates = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
         generator = torch.Generator().manual_seed(task.seed)
         at, best = self._resume(generator)
-        while at.epoch <= self.epochs and not self._has_stalled(at, per_epoch):
-            order, loss = generator.get_state(), torch.tensor(at.loss, device=task.device)
-            windows = _without(shuffled_windows(feed.shape, self.batch_size, generator), at.batches)
-            for index_B, features in feed.stream(windows):
-                if task.checkpoints.due():
-                    at.loss = float(loss)
-                    self._save(at, best, order)
-                done = (at.epoch - 1) * per_epoch + at.batches
-                for group, full in rates:
-                    group["lr"] = full * self.rate(done / per_epoch)
-                loss += self.step(Batch(features, labels_N[index_B], index_B, done + 1))
-                at.batches += 1
-            if not math.isfinite(loss):
-                raise FitError(f"training diverged in epoch {at.epoch}. {self.remedy}")
-            if (at.epoch % self.check_every == 0 or at.epoch == self.epochs) and self._check(at, loss / per_epoch):
+        batches, done = self._batches(at, generator), (at.epoch - 1) * per_epoch + at.batches
+        loss: Tensor | float = at.loss
+        while done < self.length * per_unit and not self._has_stalled(at, per_unit):
+            order, index_B, features = next(batches)
+            if task.checkpoints.due():
+                at.loss = float(loss)
+                self._save(at, best, order)
+            for group, full in rates:
+                group["lr"] = full * self.rate(done / per_epoch)
+            done += 1
+            value = self.step(Batch(features, index_B, done, labels_N))
+            loss = value if (done - 1) % per_unit == 0 else loss + value
+            due = done % (self.check_every * per_unit) == 0 or done == self.length * per_unit
+            if due and self._check(at, done // per_unit, float(loss / per_unit)) and self.keeps_best:
                 best = copy.deepcopy(self.state.state_dict())
-            at.epoch, at.batches, at.loss = at.epoch + 1, 0, 0.0
         if best:
             self.state.load_state_dict(best)
-        return at.best_epoch if best else self.epochs
+        return at.best_epoch if best else done // per_unit
 
-    def _has_stalled(self, at: _Progress, per_epoch: int) -> bool:
-        steps = at.stalled * self.check_every * per_epoch
+    def _batches(self, at: _Progress, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield batches without end, from the place in `at`, and keep that place up to date.
+
+        A batch is the generator's state at the start of its epoch, its row indices, and its features.
+        """
+        feed = Feed(self.task.train.features, self.task.device)
+        while True:
+            order = generator.get_state()
+            windows = shuffled_windows(feed.shape, self.batch_size, generator, self.in_blocks)
+            for index_B, features in feed.stream(_without(windows, at.batches)):
+                yield order, index_B, features
+                at.batches += 1
+            at.epoch, at.batches = at.epoch + 1, 0
+
+    def _has_stalled(self, at: _Progress, per_unit: int) -> bool:
+        steps = at.stalled * self.check_every * per_unit
         return self.patience is not None and at.stalled >= self.patience and steps >= self.least_stalled_steps
 
-    def _check(self, at: _Progress, loss: Tensor) -> bool:
-        """Validate, report the metrics, and return whether the weights are the best so far."""
-        metrics = {"train/loss": float(loss), **({self.measure: self.validate()} if self.validate else {})}
-        at.curve.append((at.epoch, {f"{self.stage}/{k}": v for k, v in metrics.items()} if self.stage else metrics))
+    def _check(self, at: _Progress, now: int, loss: float) -> bool:
+        """Validate after `now` epochs or steps, report the metrics, and return whether the weights are the best yet."""
+        if not math.isfinite(loss):
+            raise FitError(f"training diverged by {self.unit} {now}. {self.remedy}")
+        metrics = {"train/loss": loss, **({self.measure: self.validate()} if self.validate else {})}
+        at.curve.append((now, {f"{self.stage}/{k}": v for k, v in metrics.items()} if self.stage else metrics))
         self.task.report(*at.curve[-1])
         if not self.validate:
             return False
         at.stalled += 1
         if at.best is None or metrics[self.measure] > at.best:
-            at.best, at.best_epoch, at.stalled = metrics[self.measure], at.epoch, 0
+            at.best, at.best_epoch, at.stalled = metrics[self.measure], now, 0
         elif self.latest_of_equals and metrics[self.measure] == at.best:
-            at.best_epoch = at.epoch
-        return at.best_epoch == at.epoch
+            at.best_epoch = now
+        return at.best_epoch == now
 
     def _save(self, at: _Progress, best: dict[str, Tensor], order: Tensor) -> None:
         parts = {"state": self.state.state_dict(), "best": best, "order": {"generator": order}}
@@ -161,27 +173,23 @@ class Training:
         return at, part("best")
 
 
-class Schedule(Protocol):
-    """The settings of a plain training loop, under the names that methods' configs share."""
+def train(
+    config: Any, task: Task, state: nn.Module, optimizer: Optimizer, loss: Callable[[Batch], Tensor], **more: Any
+) -> int:
+    """Run a `Training` that descends one loss, with the config's `epochs`, `batch_size` and `patience`.
 
-    @property
-    def learning_rate(self) -> float: ...
+    `more` holds its other fields, and may replace those three.
+    """
 
-    @property
-    def batch_size(self) -> int: ...
+    def step(batch: Batch) -> Tensor:
+        optimizer.zero_grad()
+        value = loss(batch)
+        value.backward()
+        optimizer.step()
+        return value.detach()
 
-    @property
-    def epochs(self) -> int: ...
-
-    @property
-    def patience(self) -> int | None: ...
-
-
-def train(config: Schedule, task: Task, state: nn.Module, optimizer: Optimizer, loss: Loss, **more: Any) -> int:
-    """Run a `Training` that descends one loss on the config's schedule. `more` holds its other fields."""
-    schedule: dict[str, Any] = {"epochs": config.epochs, "batch_size": config.batch_size, "patience": config.patience}
-    step = descending(optimizer, loss)
-    return Training(task=task, state=state, optimizers=[optimizer], step=step, **schedule, **more).run()
+    fields = {"length": config.epochs, "batch_size": config.batch_size, "patience": config.patience} | more
+    return Training(task=task, state=state, optimizers=[optimizer], step=step, **fields).run()
 
 
 def _without(windows: Sequence[Sequence[Tensor]], batches: int) -> list[Sequence[Tensor]]:

@@ -17,19 +17,19 @@ from cbm.evaluation.concept_labels import UNKNOWN
 from cbm.fitting.heads import moments, on_scores, validator, zeroed
 from cbm.fitting.training import Batch, adam, train
 from cbm.interface import Method, Model, Task, needs_features
-from cbm.rows.reading import Feed, Mapped, chunks
+from cbm.rows.reading import Feed, Mapped, Rows, mean_loss
 from cbm.solvers.logistic import fit_logistic
 
 _HEAD_ITERATIONS = 300
 
 
 class SupervisedCbmConfig(Config):
-    """The forms are the paper's, and the defaults ours."""
+    """The three forms are the paper's. The defaults are ours."""
 
     form: Literal["independent", "sequential", "joint"] = "sequential"
-    """What the head learns from: the labels, the fitted layer's logits, or the layer's while both are trained."""
+    """The head learns from the labels (independent) or the fitted layer (sequential), or trains with it (joint)."""
     concept_weight: float = Field(default=0.1, ge=0)
-    """The joint form's λ, on the sum of the concepts' losses."""
+    """λ of the joint form: the weight of the sum of the concepts' losses."""
     inverse_penalty: float = Field(default=1.0, gt=0)
     """C of the head's logistic regression."""
     features: Literal["pooled", "embedding"] = "pooled"
@@ -70,7 +70,7 @@ def fit(config: SupervisedCbmConfig, task: Task) -> Model:
     given_NK, classes_N = task.train.concept_labels_NK, task.train.labels_N
     kept = ((given_NK == 1).any(0) & (given_NK == 0).any(0)).nonzero()[:, 0]
     if not len(kept):
-        raise FitError("no concept is kept: none is labelled present in one training image and absent in another")
+        raise FitError("no concept is kept: each needs a training image that is labelled 1 and one labelled 0")
     labels_NM, val_labels_NM = (split[:, kept].to(task.device) for split in (given_NK, task.val.concept_labels_NK))
     names = [task.labelled_concepts[column] for column in kept.tolist()]
     model = SupervisedCbm(task.train.features.shape[1], len(task.classes), names, config.form == "independent")
@@ -87,9 +87,8 @@ def fit(config: SupervisedCbmConfig, task: Task) -> Model:
     def errors(logits_BM: Tensor, labels_BM: Tensor) -> Tensor:
         """The sum of each image's losses on its known labels, as a mean over the images."""
         known_BM = (labels_BM != UNKNOWN).float()
-        return binary_cross_entropy_with_logits(logits_BM, (labels_BM == 1).float(), known_BM, reduction="sum") / len(
-            labels_BM
-        )
+        total = binary_cross_entropy_with_logits(logits_BM, (labels_BM == 1).float(), known_BM, reduction="sum")
+        return total / len(labels_BM)
 
     def concept_loss(batch: Batch) -> Tensor:
         return errors(model.concept_logits(batch.features), labels_NM[batch.index_B])
@@ -97,9 +96,7 @@ def fit(config: SupervisedCbmConfig, task: Task) -> Model:
     val = Mapped(model.concept_logits, Feed(task.val.features, task.device), task.device)
 
     def likelihood() -> float:
-        return (
-            -sum(len(index) * float(errors(val[index], val_labels_NM[index])) for index in chunks(val)) / val.shape[0]
-        )
+        return -mean_loss(lambda index: errors(val[index], val_labels_NM[index]), val)
 
     checked = likelihood if (val_labels_NM != UNKNOWN).any() else None
     optimizer = adam(model.layer, config.learning_rate)
@@ -108,7 +105,8 @@ def fit(config: SupervisedCbmConfig, task: Task) -> Model:
     if config.form == "independent":
         _fit_head_on_labels(config, task, model, labels_NM, shares_M)
     else:
-        _fit_head_on_logits(config, task, model)
+        with on_scores(task, model.scores) as scored:
+            _fit_head(config, model, scored.train.features, classes_N.to(task.device))
     if config.form == "joint":  # It starts from the sequential model, so that a few epochs are enough.
 
         def joint_loss(batch: Batch) -> Tensor:
@@ -126,22 +124,16 @@ def _fit_head_on_labels(
     labelled_N = (labels_NM != UNKNOWN).any(1)
     classes_N = task.train.labels_N.to(task.device)[labelled_N]
     if absent := len(task.classes) - len(classes_N.unique()):
-        raise FitError(f"the independent form needs concept labels in every class, and {absent} classes have none")
+        raise FitError(f"{absent} classes have no concept labels. Label some of their images, or use another `form`")
     filled = Mapped(lambda rows: rows.where(rows != UNKNOWN, shares_M), labels_NM[labelled_N], task.device)
-    head = fit_logistic(filled, classes_N, len(task.classes), config.inverse_penalty, _HEAD_ITERATIONS)
+    _fit_head(config, model, filled, classes_N)
+
+
+def _fit_head(config: SupervisedCbmConfig, model: Model, scores_NM: Rows, classes_N: Tensor) -> None:
+    head = fit_logistic(scores_NM, classes_N, model.head.out_features, config.inverse_penalty, _HEAD_ITERATIONS)
     model.head.load_state_dict({"weight": head.weight_CD, "bias": head.bias_C})
 
 
-def _fit_head_on_logits(config: SupervisedCbmConfig, task: Task, model: Model) -> None:
-    with on_scores(task, model.scores) as scored:
-        classes_N = task.train.labels_N.to(task.device)
-        head = fit_logistic(
-            scored.train.features, classes_N, len(task.classes), config.inverse_penalty, _HEAD_ITERATIONS
-        )
-    model.head.load_state_dict({"weight": head.weight_CD, "bias": head.bias_C})
-
-
-_SPACE = {"concept_weight": log_range(0.001, 1), "inverse_penalty": log_range(0.01, 100)}
 METHOD = Method(
     SupervisedCbmConfig,
     SupervisedCbm,
@@ -149,5 +141,5 @@ METHOD = Method(
     fit,
     needs_follow=("features",),
     uses_concept_labels=True,
-    space=_SPACE,
+    space={"concept_weight": log_range(0.001, 1), "inverse_penalty": log_range(0.01, 100)},
 )

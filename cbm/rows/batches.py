@@ -32,14 +32,16 @@ def few_of_each(labels_N: Tensor, count: int, seed: int) -> Tensor:
     return torch.cat([rows[:count] for rows in shuffled_classes(labels_N, seed)]).sort().values
 
 
-def shuffled_windows(shape: Sequence[int], batch_size: int, generator: torch.Generator) -> list[Sequence[Tensor]]:
+def shuffled_windows(
+    shape: Sequence[int], batch_size: int, generator: torch.Generator, in_blocks: bool = True
+) -> list[Sequence[Tensor]]:
     """One epoch of shuffled batches, grouped into the windows that `Feed.stream` reads at once.
 
-    Data too large for memory is dealt to the windows in blocks of neighbouring rows, which storage reads
-    faster, and is then shuffled within each. Neighbours share a class, so the blocks are short.
+    With `in_blocks`, data too large for memory is dealt to the windows in blocks of neighbouring rows, which storage
+    reads faster, and is then shuffled within each. Neighbours share a class, so the blocks are short.
     """
     count, size = shape[0], max(1, _WINDOW_ROWS // batch_size)
-    if math.prod(shape) <= _MOST_VALUES_BY_ROW:
+    if not in_blocks or math.prod(shape) <= _MOST_VALUES_BY_ROW:
         batches = shuffled_batches(count, batch_size, generator)
         return [batches[start : start + size] for start in range(0, len(batches), size)]
     block = min(_MOST_BLOCK_ROWS, math.ceil(_BLOCK_VALUES / math.prod(shape[1:])))

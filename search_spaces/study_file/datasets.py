@@ -61,7 +61,7 @@ _WithClass: Any = create_model("_WithClass", __base__=Section, **_CLASS)
 
 
 class Columns(_WithClass):
-    """Which columns of a table, or which members and JSON keys of a shard's samples, say what."""
+    """The names of a table's columns, or of the members and JSON keys of a shard's samples."""
 
     image: Text | None = None
     split: Annotated[Text | Literal[False] | None, BeforeValidator(_name_or_false)] = None

@@ -29,7 +29,7 @@ class Row:
     method: str
     space: Space
     first: Settings
-    """The settings to try first: the authors', or else the defaults, as far as the space holds them."""
+    """The settings of the first trial: the authors' values, or else the defaults, where the space contains them."""
     control: Control | None
     plugin: Plugin | None = None
 
@@ -85,7 +85,7 @@ def resolve_rows(
 
 
 def _controls(label: str, method: str, definition: Method, key: str, spec: Any) -> list[tuple[str, Control | None]]:
-    """Each row's control, with what it adds to the row's name. A control never goes by a method's bare name."""
+    """Each row's name suffix and control. A control always gets a suffix where the row has its method's name."""
     each = isinstance(spec, dict) and spec.keys() == {"each"} and isinstance(spec["each"], list)
     names = spec["each"] if each else [spec]
     if not names or any(name not in ("none", *get_args(Control)) for name in names):
@@ -102,9 +102,8 @@ def _controls(label: str, method: str, definition: Method, key: str, spec: Any) 
 
 def default_space(method: Method) -> dict[str, Any]:
     """A method's whole default space, in a study's notation. Each setting outside its `space` is at its default."""
-    return {name: {"value": value} for name, value in method.config().model_dump(mode="json").items()} | {
-        **method.space
-    }
+    defaults = method.config().model_dump(mode="json")
+    return {name: {"value": value} for name, value in defaults.items()} | dict(method.space)
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ class _Setting:
     quantile: bool = False
 
     def options(self, spec: Any) -> list[tuple[str, Dimension]]:
-        """One dimension for each row that the notation asks for, with what it adds to the row's name."""
+        """A name suffix and a dimension for each row that the notation asks for."""
         if not isinstance(spec, dict):
             values = self._checked_list(spec) if isinstance(spec, list) else [self._checked(spec)]
             return [("", Choice(values=tuple(values)))]

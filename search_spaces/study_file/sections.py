@@ -15,7 +15,7 @@ class Section(BaseModel):
 
 
 class Resources(Section):
-    """What changes speed and never a result. Whatever is left out is worked out from the machines."""
+    """The keys that change speed and never a result. Any that is left out is worked out from the machines."""
 
     runner: Literal["auto", "ray", "in-process"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -70,7 +70,7 @@ class Endpoint(Section):
     retries: int = Field(default=6, ge=0)
 
     def for_answers(self) -> dict[str, Any]:
-        """The keys that an answer depends on: all of an `Endpoint` but those on how it is reached."""
+        """The keys that an answer depends on. Those that only say how to reach the server are left out."""
         reaching = {"api_key_variable", "max_requests", "concurrency", "timeout_seconds", "retries"}
         return self.model_dump(include=Endpoint.model_fields.keys() - reaching)
 
@@ -79,7 +79,7 @@ class Judge(Endpoint):
     temperature: float | None = Field(default=0.0, ge=0)
     max_tokens: int = Field(default=16, ge=1)
     text_model: Text | None = None
-    """For CC, if not `model`."""
+    """The model that judges CC. By default it is `model`."""
     images: int = Field(default=100, ge=2)
     cdr_prompt: Annotated[str, _holding("{concept}")] = (
         'Look at the image. Is this true of what it shows: "{concept}"? Answer with one word, yes or no.'
@@ -103,7 +103,7 @@ class Generation(Section):
     """Longer answers are dropped. None is 35 from images, as PS-CBM's authors have it, and otherwise 80."""
     passage_characters: int = Field(default=6000, ge=100)
     attempts: int = Field(default=3, ge=1)
-    """How often a question is put before an answer without concepts stands."""
+    """How many times a question is asked before an answer without concepts is accepted."""
 
     @model_validator(mode="after")
     def _has_its_knowledge(self) -> Self:

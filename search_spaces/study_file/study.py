@@ -49,7 +49,7 @@ class Study(Section):
     methods: Methods = Field(min_length=1)
     objective: Objective = "accuracy"
     metrics: Annotated[tuple[Text, ...], Field(strict=False)] = ()
-    """Further columns of the tables. All but those that read a saved model or a judge are computed in any case."""
+    """Further columns of the tables. A metric that needs a saved model or a judge is computed only if it is listed."""
     compare: Annotated[tuple[Annotated[tuple[str, str], Field(strict=False)], ...], Field(strict=False)] = ()
     trials: int = Field(default=20, ge=1)
     pruning: Pruning = "median"
@@ -57,7 +57,7 @@ class Study(Section):
     seed: int = Field(default=0, ge=0)
     shots: Annotated[tuple[int | None, ...], BeforeValidator(lambda given: _counts(given, fewest=1))] = (None,)
     class_counts: Annotated[tuple[int | None, ...], BeforeValidator(lambda given: _counts(given, fewest=2))] = (None,)
-    """In these two, None is all."""
+    """In `shots` and `class_counts`, None stands for all."""
     language_model: Endpoint | None = None
     judge: Judge | None = None
     resources: Annotated[Resources, OrEmpty] = Resources()
@@ -90,7 +90,7 @@ class Study(Section):
         return found
 
     def as_file(self) -> dict[str, Any]:
-        """Values that give this study again from any folder, without those that only change its speed."""
+        """The study as the values of a file that works from any folder. `resources` is left out."""
 
         def anchored(spec: Any) -> Any:
             file, colon, name = spec.rpartition(":") if isinstance(spec, str) else ("", "", "")
@@ -124,7 +124,7 @@ class Study(Section):
         return tuple(map(self.field_of, goals_of(self.objective)))
 
     def imports(self, dataset: str) -> dict[str, str]:
-        """The files of predictions that stand as rows of a dataset, by row."""
+        """The file of predictions for each of a dataset's imported rows."""
         found: dict[str, str] = {}
         for label in filter(self._is_imported, self.methods):
             given = self.methods[label] | self.datasets[dataset].methods.get(label, {})
@@ -141,7 +141,7 @@ class Study(Section):
         )
 
     def rows(self, dataset: str, encoder: str | None = None) -> list[Row]:
-        """Every encoder has the same rows, but a preset may give one of them another space."""
+        """A dataset's rows. Every encoder has the same ones, but a preset may give a row another space."""
         encoder, overrides = encoder or self.encoder[0], self.datasets[dataset].methods
         for label in overrides:
             if label not in self.methods:

@@ -103,15 +103,27 @@ class Interrupting(Checkpoints):
         return (load(self.kept[name][0]), json.loads(self.kept[name][1])) if name in self.kept else None
 
 
-@pytest.mark.parametrize("name", ["coat-cbm", "hybrid-cbm", "dn-cbm", "res-cbm", "dot-cbm", "lora-lp"])
-def test_a_fit_that_resumes_from_checkpoints_equals_one_that_never_stopped(name):
-    config, task, held_out = planted(name, noise=2.0)
-    broken, model = replace(task, checkpoints=Interrupting()), None
+RESUMING = [
+    *((name, {}) for name in ("coat-cbm", "hybrid-cbm", "dn-cbm", "res-cbm", "dot-cbm", "lora-lp", "lf-cbm")),
+    # Its checks fall within epochs of seven batches. The first of these stops early.
+    ("ps-cbm", {"batch_size": 16, "sparsity": 0.03, "patience": 2}),
+    ("ps-cbm", {"batch_size": 16, "sparsity": 0.03, "steps": 130, "keep": "last"}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), RESUMING, ids=str)
+def test_a_fit_that_resumes_from_checkpoints_equals_one_that_never_stopped(name, settings):
+    config, task, held_out = planted(name, noise=2.0, **settings)
+    curve, whole_curve = [], []
+    broken, model = replace(task, checkpoints=Interrupting(), report=lambda *point: curve.append(point)), None
     while model is None:
+        curve.clear()
         with suppress(InterruptedError):
             model = fitted(name, config, broken)
+    whole = fitted(name, config, replace(task, report=lambda *point: whole_curve.append(point)))
     assert broken.checkpoints.saves > 40
-    assert torch.equal(model.logits(held_out.features), fitted(name, config, task).logits(held_out.features))
+    assert torch.equal(model.logits(held_out.features), whole.logits(held_out.features))
+    assert curve == whole_curve
 
 
 @pytest.mark.parametrize("name", ["ps-cbm", "coat-cbm"])

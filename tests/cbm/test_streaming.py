@@ -99,6 +99,13 @@ def test_a_streamed_ps_cbm_learns_what_a_resident_one_does(streamed, monkeypatch
     torch.testing.assert_close(*(m.logits(held_out.features).softmax(1) for m in (model, resident)), atol=0.02, rtol=0)
 
 
+def test_ps_cbm_draws_the_same_batches_at_any_size_of_data(monkeypatch):
+    config, task, _ = planted("ps-cbm", steps=10, batch_size=16, sparsity=0.03)
+    small = fitted("ps-cbm", config, task)
+    monkeypatch.setattr(batches, "_MOST_VALUES_BY_ROW", 0)
+    assert torch.equal(fitted("ps-cbm", config, task).layer[0].weight, small.layer[0].weight)
+
+
 def test_large_data_comes_in_shuffled_blocks_and_each_row_once(streamed, monkeypatch):
     streamed()
     monkeypatch.setattr(batches, "_MOST_VALUES_BY_ROW", 0)

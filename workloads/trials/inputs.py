@@ -1,6 +1,6 @@
 """What a method needs, resolved from its declaration into one value that planning, encoding and the trial all read.
 
-A new kind of input is a field of `Split` or `Task` in `cbm`, and a line in `_reads` here.
+A new kind of input is a field of `Needs` and one of `Split` or `Task` in `cbm`, and a line in `_reads` here.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,28 +53,28 @@ class Inputs:
         return any(read.model == model and images in (None, read.images) for read in self.reads)
 
 
-def _reads(method: Method, needs: Needs, has_bank: bool, has_pool: bool) -> Iterator[Read]:
+def _reads(needs: Needs, has_bank: bool, has_pool: bool) -> Iterator[Read]:
     if needs.input:
         yield from (Read("features", "encoder", needs.input, split) for split in ("train", "val", "test"))
     if needs.scorer_texts:
         yield from (Read("scorer_NE", "scorer", "embedding", split) for split in ("train", "val"))
     if has_bank:
         yield Read("scorer_NE", "scorer", "embedding", "test")  # For the CLIP score.
-    if method.uses_pool and has_pool:
+    if needs.pool and has_pool:
         yield Read("pool_NE", "encoder", "embedding", "pool")
-    if method.detects == "concepts":
+    if needs.detections:
         yield from (Read("detections_NW", "detector", KIND, split) for split in ("train", "val"))
-    if method.detects == "regions":
+    if needs.region_images:
         yield Read("regions_NRE", "proposer", KIND, "shots", needs.region_images)
 
 
 def resolve_inputs(
     method: Method, space: Space, classes: Sequence[str], given: Iterable[Bank | None], has_pool: bool
 ) -> Inputs:
-    """The inputs of a method over a space. `given` has its bank at each seed, from `bank_for`."""
+    """The inputs that a method reads anywhere in a space. `given` holds the result of `bank_for` at each seed."""
     banks, configs = dict.fromkeys(given), map(method.config.model_validate, examples(space, method.needs_follow))
     needs = dict.fromkeys(method.needs(config, classes, bank) for config in configs for bank in banks)
-    reads = (read for need in needs for read in _reads(method, need, any(banks), has_pool))
+    reads = (read for need in needs for read in _reads(need, any(banks), has_pool))
     scored = [text for bank in banks if bank for text in (*bank.concepts, *bank.words)]
     return Inputs(
         tuple(dict.fromkeys(reads)),
@@ -84,14 +84,14 @@ def resolve_inputs(
 
 
 def requires_bank(method: Method, has_words: bool) -> bool:
-    """Whether the method learns from the dataset's bank: from its concepts, or for want of a list from their words."""
+    """Whether the method needs the dataset's bank. One that reads words takes them from it if no list is given."""
     return method.uses_bank or (method.uses_words and not has_words)
 
 
 def bank_for(
     method: Method, bank: Bank | None, name: str | None, classes: Sequence[str], words: tuple[str, ...]
 ) -> Bank | None:
-    """What the method is given of a dataset's bank, called `name`, and of its list of words."""
+    """The bank that the method is given, made from the dataset's bank and words. `name` is for messages."""
     if bank and method.uses_owners:
         if not bank.owners:
             raise InputError(f"{name} is a flat list. Give a bank that says which classes own its concepts.")

@@ -13,6 +13,7 @@ from cbm.banks import Bank
 from cbm.evaluation.outcomes import Outcome, evaluate
 from cbm.inputs import PIXELS
 from cbm.interface import Model, Split, Task
+from cbm.methods.ps_cbm.method import PsCbmConfig, merged_texts
 from cbm.rows.reading import Rows
 from search_spaces.dimensions import Choice, Space
 from search_spaces.plugins import accept, method_for, method_named
@@ -115,10 +116,8 @@ class JobData:
 
     def saved_model(self, folder: str) -> Model:
         info, model = read_model(self._home, folder, self._plugins)
-        if self.method.members and model.members is None:
-            members = self.method.members(
-                self.method.config.model_validate(self._setup.completed(info.settings)), self.task()
-            )
+        if info.method == "ps-cbm" and model.members is None:  # The first release did not save them.
+            members = merged_texts(PsCbmConfig(**self._setup.completed(info.settings)), self.task())
             if tuple(texts[0] for texts in members) != model.concepts:
                 raise self._home.damaged(f"{folder}/model.json", "it does not say which concepts were merged")
             model.members = members

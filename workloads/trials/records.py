@@ -50,7 +50,7 @@ class Setup(Value):
     """The name of the dataset's stored labels. As with the manifest, only a fold's part of them is in a key."""
     plugin: Plugin | None = None
     """Where the method came from. `method` holds the hash of its source."""
-    bottleneck: bool = True
+    bottleneck: bool
     """Whether the method's models are bottlenecks. It is stored, so that reading results need not import the method."""
 
     @model_validator(mode="before")

@@ -41,8 +41,7 @@ class Dcbm(Projecting):
         return super().scores(features).softmax(1)
 
 
-def needs(config: DcbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs(config: DcbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
     return Needs("embedding", texts=bank.words, region_images=config.region_images)
 
 
@@ -57,17 +56,19 @@ def prototypes(crops_XE: Tensor, clusters: int, seed: int) -> Tensor:
     return torch.stack([own[(own - own.quantile(0.5, dim=0)).abs().sum(1).argmin()] for own in members if len(own)])
 
 
+def _crops(task: Task) -> Tensor:
+    assert task.regions_NRE is not None
+    parts = (task.regions_NRE[index].flatten(0, 1) for index in chunks(task.regions_NRE))
+    crops_XE = torch.cat([part[part.any(1)] for part in parts]).float()
+    if len(crops_XE) < 2:
+        raise FitError("the proposer found no regions in the training images. Raise region_images, or change proposer")
+    return crops_XE
+
+
 def fit(config: DcbmConfig, task: Task) -> Model:
-    assert task.bank is not None and task.regions_NRE is not None
+    assert task.bank is not None
     stage = config.model_dump(include={"clusters", "region_images"})
-    found = task.stages.get("prototypes", stage)
-    if found is None:
-        parts = (task.regions_NRE[index].flatten(0, 1) for index in chunks(task.regions_NRE))
-        crops_XE = torch.cat([part[part.any(1)] for part in parts]).float()
-        if len(crops_XE) < 2:
-            raise FitError("the proposer found no regions in the training images")
-        found = {"vectors": prototypes(crops_XE, config.clusters, task.seed)}
-        task.stages.put("prototypes", stage, found)
+    found = task.shared("prototypes", stage, lambda: {"vectors": prototypes(_crops(task), config.clusters, task.seed)})
     vectors_ME = found["vectors"].to(task.device)
     model = Dcbm(vectors_ME.shape[1], len(task.classes), nearest_words(task, vectors_ME, task.bank.words))
     model.to(task.device).set_vectors(vectors_ME / vectors_ME.square().sum(1, keepdim=True))
@@ -97,13 +98,5 @@ def fit(config: DcbmConfig, task: Task) -> Model:
 
 _SPACE = {"sparsity": log_range(1e-6, 1e-3), "learning_rate": log_range(1e-4, 1e-2)}
 METHOD = Method(
-    DcbmConfig,
-    Dcbm,
-    needs,
-    fit,
-    needs_follow=("region_images",),
-    uses_words=True,
-    detects="regions",
-    revision=2,
-    space=_SPACE,
+    DcbmConfig, Dcbm, needs, fit, needs_follow=("region_images",), uses_words=True, revision=2, space=_SPACE
 )

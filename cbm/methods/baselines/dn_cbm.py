@@ -12,7 +12,7 @@ from cbm.banks import Bank
 from cbm.config import Config, log_range
 from cbm.fitting.concept_maps import nearest_words
 from cbm.fitting.heads import moments, on_scores, train_classifier, zeroed
-from cbm.fitting.training import Batch, Training, adam, descending
+from cbm.fitting.training import Batch, adam, train
 from cbm.interface import Method, Model, Needs, Split, Task, seeded
 from cbm.rows.batches import batch_count
 from cbm.rows.reading import Feed, Rows, chunks, map_rows
@@ -77,9 +77,8 @@ class Autoencoder(nn.Module):
         self.fired_M.zero_()
 
 
-def needs(config: DnCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
-    return Needs("embedding", texts=bank.words)
+def needs(config: DnCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
+    return Needs("embedding", texts=bank.words, pool=True)
 
 
 def fit(config: DnCbmConfig, task: Task) -> Model:
@@ -111,10 +110,6 @@ def _autoencoder(config: DnCbmConfig, task: Task, pool_NE: Rows) -> Autoencoder:
     with seeded(task.seed):
         coder = Autoencoder(centre_E, config.expansion * len(centre_E)).to(task.device)
     stage = {name: value for name, value in config if name.startswith(("autoencoder", "expansion"))}
-    if found := task.stages.get("autoencoder", stage):
-        coder.load_state_dict(found)
-        return coder
-    optimizer = adam(coder, config.autoencoder_learning_rate)
     between = _EPOCHS_BETWEEN_REVIVALS * batch_count(pool_NE.shape[0], config.autoencoder_batch_size)
 
     def loss(batch: Batch) -> Tensor:
@@ -124,20 +119,17 @@ def _autoencoder(config: DnCbmConfig, task: Task, pool_NE: Rows) -> Autoencoder:
         coder.fired_M |= units_BM.detach().amax(0) > 0
         return errors_BE.square().mean() + config.autoencoder_sparsity * units_BM.sum(1).mean()
 
-    Training(
-        task=replace(task, train=Split(torch.zeros(pool_NE.shape[0], dtype=torch.long), pool_NE)),
-        state=coder,
-        optimizers=[optimizer],
-        step=descending(optimizer, loss),
-        validate=None,
-        epochs=config.autoencoder_epochs,
-        batch_size=config.autoencoder_batch_size,
-        stage="autoencoder",
-        remedy="Lower autoencoder_learning_rate",
-    ).run()
-    task.stages.put("autoencoder", stage, coder.state_dict())
+    def trained() -> dict[str, Tensor]:
+        pooled = replace(task, train=Split(torch.zeros(pool_NE.shape[0], dtype=torch.long), pool_NE))
+        optimizer = adam(coder, config.autoencoder_learning_rate)
+        schedule = {"length": config.autoencoder_epochs, "batch_size": config.autoencoder_batch_size}
+        remedy = "Lower autoencoder_learning_rate"
+        train(config, pooled, coder, optimizer, loss, validate=None, stage="autoencoder", remedy=remedy, **schedule)
+        return coder.state_dict()
+
+    coder.load_state_dict(task.shared("autoencoder", stage, trained))
     return coder
 
 
 _SPACE = {"sparsity": log_range(1e-3, 1), "learning_rate": log_range(1e-2, 1)}
-METHOD = Method(DnCbmConfig, DnCbm, needs, fit, uses_words=True, uses_pool=True, revision=2, space=_SPACE)
+METHOD = Method(DnCbmConfig, DnCbm, needs, fit, uses_words=True, revision=2, space=_SPACE)

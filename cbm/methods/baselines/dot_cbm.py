@@ -81,8 +81,7 @@ def overlap(unit_XE: Tensor) -> Tensor:
     return ((gram.square().sum((-2, -1)) - count) / max(1, count * (count - 1))).mean()
 
 
-def needs(config: DotCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs(config: DotCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
     return Needs(tokens(config.patch_grid), texts=bank.concepts)
 
 
@@ -126,7 +125,6 @@ def _initial_model(config: DotCbmConfig, task: Task, bank: Bank) -> DotCbm:
     return model
 
 
-_SPACE = {"concept_weight": log_range(0.1, 10), "orthogonality_weight": log_range(0.01, 1)}
 METHOD = Method(
     DotCbmConfig,
     DotCbm,
@@ -137,5 +135,5 @@ METHOD = Method(
     uses_owners=True,
     learns_alignment=True,
     revision=2,
-    space=_SPACE,
+    space={"concept_weight": log_range(0.1, 10), "orthogonality_weight": log_range(0.01, 1)},
 )

@@ -43,8 +43,7 @@ class HybridCbmConfig(Config):
     patience: int | None = Field(default=50, ge=1)
 
 
-def needs(config: HybridCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs(config: HybridCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
     return Needs("embedding", texts=(*bank.concepts, *classes))
 
 

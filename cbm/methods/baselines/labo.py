@@ -41,7 +41,7 @@ def fit(config: LaboConfig, task: Task) -> Model:
 
 
 def fit_mixtures(config: MixtureConfig, task: Task, texts: Sequence[str], text_ME: Tensor, owners_M: Tensor) -> Model:
-    """Train LaBo's head, with logits 100·(v·Tᵀ)·softmax(W)ᵀ. Class vectors come first, so no concept is scored."""
+    """Train LaBo's head, with logits 100·(v·Tᵀ)·softmax(W)ᵀ. It mixes the texts first, which is cheaper."""
     model = Projecting(text_ME.shape[1], len(task.classes), texts).to(task.device)
     model.set_vectors(text_ME)
     association = nn.ParameterList([(torch.arange(len(task.classes))[:, None] == owners_M).float()]).to(task.device)

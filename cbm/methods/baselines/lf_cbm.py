@@ -22,7 +22,9 @@ _CHUNK_VALUES = 2**19
 
 
 class LfCbmConfig(Config):
-    """Our defaults are `sparsity`, `batch_size` and `activation_threshold`, whose original 0.25 suits one scorer."""
+    """The defaults of `sparsity`, `batch_size` and `activation_threshold` are ours. The authors' 0.25 for the last
+    suits only their scorer.
+    """
 
     activation_threshold: Threshold = Quantile(quantile=0.1)
     """A concept is kept only if the mean of its five highest cosines with training images reaches this."""
@@ -70,13 +72,15 @@ def fit(config: LfCbmConfig, task: Task) -> Model:
     kept = (top_M >= threshold).nonzero()[:, 0]
     if not len(kept):
         raise FitError(
-            f"no concept is kept: activation_threshold is {threshold:.4g}, and the best has {top_M.max():.4g}"
+            f"no concept is kept: activation_threshold is {threshold:.4g}, and the best has {top_M.max():.4g}. Lower it"
         )
 
-    weight_MD, agreement_M = _imitate(config, task, scorer, text_ME[kept])
+    stage = config.model_dump(exclude={"interpretability_threshold", "sparsity", "l1_ratio", "max_passes"})
+    found = task.shared("projection", stage, lambda: _imitate(config, task, scorer, text_ME[kept]))
+    weight_MD, agreement_M = found["weight"].to(task.device), found["agreement"].to(task.device)
     faithful_M = agreement_M > config.interpretability_threshold
     if not faithful_M.any():
-        raise FitError(f"no concept is kept: the best has {agreement_M.max():.3g}, under interpretability_threshold")
+        raise FitError(f"no concept is kept: interpretability_threshold must be below {agreement_M.max():.3g}")
     kept, concepts = kept[faithful_M].cpu(), task.bank.concepts
     names = [concepts[index] for index in kept.tolist()]
     model = LfCbm(weight_MD.shape[1], len(task.classes), names, learned=len(names)).to(task.device)
@@ -90,11 +94,8 @@ def fit(config: LfCbmConfig, task: Task) -> Model:
     return model
 
 
-def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> tuple[Tensor, Tensor]:
+def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> dict[str, Tensor]:
     """Train a linear map to imitate the scorer. Returns its weights and each concept's validation cubed cosine."""
-    stage = config.model_dump(exclude={"interpretability_threshold", "sparsity", "l1_ratio", "max_passes"})
-    if found := task.stages.get("projection", stage):
-        return found["weight"].to(task.device), found["agreement"].to(task.device)
     assert task.val.scorer_NE is not None
     with seeded(task.seed):
         layer = nn.Linear(task.train.features.shape[1], len(text_ME), bias=False).to(task.device)
@@ -131,15 +132,13 @@ def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> 
         step=step,
         validate=lambda: float(agreement().mean()),
         measure="val/cubed_cosine",
-        epochs=max(1, config.steps // per_epoch),
+        length=max(1, config.steps // per_epoch),
         batch_size=config.batch_size,
         patience=1,
         least_stalled_steps=0,  # Its checks are already spaced by steps.
         check_every=max(1, _STEPS_BETWEEN_CHECKS // per_epoch),
     ).run()
-    found = {"weight": layer.weight.detach(), "agreement": agreement()}
-    task.stages.put("projection", stage, found)
-    return found["weight"], found["agreement"]
+    return {"weight": layer.weight.detach(), "agreement": agreement()}
 
 
 _SPACE = {"sparsity": log_range(1e-5, 1e-2)}

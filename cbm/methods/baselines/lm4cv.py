@@ -26,7 +26,7 @@ class Lm4cvConfig(Config):
     """The whitening and the batch size are ours."""
 
     attributes: int | None = Field(default=None, ge=1, le=100_000)
-    """K, the number of attributes to select. None is five for each class, or all that the bank has if fewer."""
+    """K, the number of attributes to select. None selects five for each class, or the whole bank if it is smaller."""
     distance_power: int | None = Field(default=3, ge=0)
     """p of the Mahalanobis term. None leaves the term out."""
     whitening: Ridge = 0.01

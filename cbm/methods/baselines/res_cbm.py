@@ -1,7 +1,7 @@
 """Res-CBM, from "Incremental Residual Concept Bottleneck Models".
 
 Free vectors learn what the bank misses, and one by one each is replaced by a word. A word is found from the named
-concepts' loss alone, so the free vectors only show what is there to gain.
+concepts' loss alone, so the free vectors only show how much accuracy could be gained.
 """
 
 from collections.abc import Callable, Sequence
@@ -69,8 +69,7 @@ def _candidates(bank: Bank) -> list[str]:
     return [word for word in bank.words if word not in known]
 
 
-def needs(config: ResCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs(config: ResCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
     return Needs("embedding", texts=(*bank.concepts, *bank.words, *classes))
 
 
@@ -148,7 +147,7 @@ def _train(
             descend(free, cross_entropy(now.joined(named_BM, free_BD), batch.labels_B), now.free_CD, now.free_C)
         return loss.detach()
 
-    # A word is judged where its round ends, or the best epoch would often be one before it had moved.
+    # A word's round keeps its last weights. Its best epoch would often come before the word's vector had moved.
     judged = None if words_WE is not None else validator(task, lambda images_BE: alone(now.cosines(images_BE)[0]))
     Training(
         task=task,
@@ -156,7 +155,7 @@ def _train(
         optimizers=[named, free],
         step=step,
         validate=judged,
-        epochs=epochs,
+        length=epochs,
         batch_size=config.batch_size,
         rate=rate,
         stage=stage,

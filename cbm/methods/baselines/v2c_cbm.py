@@ -29,9 +29,8 @@ class V2cCbmConfig(MixtureConfig):
     votes: int = Field(default=5, ge=1)
 
 
-def needs(config: V2cCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
-    return Needs("embedding", texts=(*bank.words, *classes))
+def needs(config: V2cCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
+    return Needs("embedding", texts=(*bank.words, *classes), pool=True)
 
 
 def tally(config: V2cCbmConfig, pool: Feed, guides_CE: Tensor, words_WE: Tensor) -> list[Tensor]:
@@ -71,6 +70,4 @@ def fit(config: V2cCbmConfig, task: Task) -> Model:
 
 
 _SPACE = {"learning_rate": log_range(1e-3, 1e-1)}
-METHOD = Method(
-    V2cCbmConfig, Projecting, needs, fit, uses_words=True, uses_phrases=True, uses_pool=True, revision=2, space=_SPACE
-)
+METHOD = Method(V2cCbmConfig, Projecting, needs, fit, uses_words=True, uses_phrases=True, revision=2, space=_SPACE)

@@ -17,7 +17,7 @@ from cbm.errors import FitError
 from cbm.fitting.concept_maps import Detecting
 from cbm.fitting.heads import fit_sparse_head
 from cbm.fitting.training import Batch, adam, train
-from cbm.interface import Method, Model, Split, Task, needs_features, seeded
+from cbm.interface import Method, Model, Needs, Split, Task, seeded
 from cbm.rows.reading import Feed, Rows, chunks, mean_loss
 
 
@@ -94,27 +94,25 @@ def fit(config: VlgCbmConfig, task: Task) -> Model:
     def likelihood() -> float:
         return -mean_loss(lambda index: error(val[index], val_labels(index)), val)
 
-    stage = config.model_dump(exclude={"sparsity", "l1_ratio", "max_passes"})
-    if found := task.stages.get("concept-layer", stage):
-        layer.load_state_dict(found)
-    else:
+    def trained() -> dict[str, Tensor]:
         train(config, task, layer, optimizer, loss, validate=likelihood, measure="val/concept_likelihood")
-        task.stages.put("concept-layer", stage, layer.state_dict())
+        return layer.state_dict()
+
+    stage = config.model_dump(exclude={"sparsity", "l1_ratio", "max_passes"})
+    layer.load_state_dict(task.shared("concept-layer", stage, trained))
     model.facts = {"box_threshold": threshold}
     fit_sparse_head(model, task, lambda net: net.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes))
     return model
 
 
-_SPACE = {"sparsity": log_range(1e-5, 1e-2)}
 METHOD = Method(
     VlgCbmConfig,
     Detecting,
-    needs_features,
+    lambda config, classes, bank: Needs(config.features, detections=True),
     fit,
     needs_follow=("features",),
     uses_bank=True,
     uses_owners=True,
-    detects="concepts",
     revision=2,
-    space=_SPACE,
+    space={"sparsity": log_range(1e-5, 1e-2)},
 )

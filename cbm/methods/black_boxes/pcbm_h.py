@@ -20,7 +20,7 @@ class PcbmHConfig(pcbm.PcbmConfig):
     learning_rate: float = Field(default=0.01, gt=0)
     batch_size: int = Field(default=64, ge=1)
     epochs: int = Field(default=20, ge=1)
-    patience: ClassVar[None] = None  # Not a setting: it never stops early.
+    patience: ClassVar[None] = None  # This is no setting, since the residual never stops early.
 
 
 class PcbmH(Model):

@@ -131,8 +131,7 @@ class CoatCbm(Model):
         return self.module
 
 
-def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs(config: CoatCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
     attended = (tokens if config.features == "tokens" else values)(config.patch_grid)
     inputs = {"attention": attended, "adapter": "embedding", "lora": PIXELS}
     return Needs(inputs[config.module], texts=bank.concepts)
@@ -188,7 +187,7 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
         optimizers=[optimizer],
         step=step,
         validate=partial(_within_memory, model, validate),
-        epochs=epochs,
+        length=epochs,
         batch_size=config.batch_size,
         patience=config.patience,
         latest_of_equals=True,  # Accuracy levels off before the concept loss has done its work.
@@ -260,12 +259,6 @@ def _start_attention(config: CoatCbmConfig, attention: ConceptAttention, task: T
         value_DE.copy_(projection_DE * (value_DE.norm() / projection_DE.norm()))
 
 
-# Query width and λ follow the paper's sensitivity study. It gives no τ, so that range is ours.
-_SPACE = {
-    "query_dim": [512, 1024, 2048, 3072],
-    "cco_weight": {"low": 0, "high": 0.9},
-    "temperature": log_range(0.1, 0.5),
-}
 METHOD = Method(
     CoatCbmConfig,
     CoatCbm,
@@ -275,5 +268,10 @@ METHOD = Method(
     uses_bank=True,
     uses_owners=True,
     revision=3,
-    space=_SPACE,
+    # Query width and λ follow the paper's sensitivity study. It gives no τ, so that range is ours.
+    space={
+        "query_dim": [512, 1024, 2048, 3072],
+        "cco_weight": {"low": 0, "high": 0.9},
+        "temperature": log_range(0.1, 0.5),
+    },
 )

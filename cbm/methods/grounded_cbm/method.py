@@ -34,8 +34,9 @@ class GroundedCbmConfig(Config):
     """The defaults were chosen by cross-validation on the training and validation images of 50 species of CUB."""
 
     membership_weight: float = Field(default=4.0, ge=0)
+    """The weight of the regression on which classes own a concept. The whole image's cosine has a weight of 1."""
     local_weight: float = Field(default=1.0, ge=0)
-    """The weights of the regression and of the cosine at the noun, beside 1 for the whole image's cosine."""
+    """The weight of the cosine at the place where the concept's noun is found."""
     shared_weight: float = Field(default=0.5, ge=0)
     """The weight of the concepts that share a modifier, as "blue wings" and "a blue back" do."""
     ridge: float = Field(default=0.002, gt=0)
@@ -100,8 +101,7 @@ def _blur(patches: int) -> Tensor:
     return torch.kron(along, along)
 
 
-def needs(config: GroundedCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs(config: GroundedCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
     return Needs(values(config.patch_grid), texts=bank.concepts)
 
 
@@ -115,10 +115,8 @@ def fit(config: GroundedCbmConfig, task: Task) -> Model:
     model.noun_M.copy_(wording.noun_M)
     model.local_ME.copy_(wording.against_siblings(text_ME))
 
-    stage = config.model_dump(include={"grounding_rounds", "patch_grid"})
-    if (found := task.stages.get("noun-queries", stage)) is None:
-        found = {"queries": _noun_queries(task, model, wording.by_noun(text_ME), config.grounding_rounds)}
-        task.stages.put("noun-queries", stage, found)
+    stage, text_GE = config.model_dump(include={"grounding_rounds", "patch_grid"}), wording.by_noun(text_ME)
+    found = task.shared("noun-queries", stage, lambda: {"queries": _noun_queries(config, task, model, text_GE)})
     model.queries_GE.copy_(found["queries"])
 
     with spilled(Mapped(model.evidence, task.train.features, task.device), task.scratch) as evidence_NX:
@@ -142,7 +140,7 @@ def fit(config: GroundedCbmConfig, task: Task) -> Model:
     return model
 
 
-def _noun_queries(task: Task, model: GroundedCbm, text_GE: Tensor, rounds: int) -> Tensor:
+def _noun_queries(config: GroundedCbmConfig, task: Task, model: GroundedCbm, text_GE: Tensor) -> Tensor:
     """Each noun's query: its text at first, and then a linear discriminant of the patches that the query finds.
 
     Patches are compared within their image, which leaves out what the class looks like and keeps which part it is.
@@ -164,7 +162,7 @@ def _noun_queries(task: Task, model: GroundedCbm, text_GE: Tensor, rounds: int) 
         return vectors_GE - share * vectors_GE.mean(0) if len(vectors_GE) > 1 else vectors_GE
 
     queries_GE = first_GE = scaled(apart(text_GE.double(), 0.5))
-    for _ in range(rounds):
+    for _ in range(config.grounding_rounds):
         found_GE = torch.zeros_like(queries_GE)
         for index in chunks(rows):
             patches_BTE = rows[index]
@@ -214,8 +212,6 @@ def _of_unit_spread(vectors_XE: Tensor, covariance_EE: Tensor) -> Tensor:
     return vectors_XE / ((vectors_XE @ covariance_EE * vectors_XE).sum(1, keepdim=True).clamp_min(0).sqrt() + _TINY)
 
 
-# Only the head is searched. The other settings trade accuracy against truth, so a search for accuracy must leave them.
-_SPACE = {"sparsity": log_range(1e-4, 1e-2)}
 METHOD = Method(
     GroundedCbmConfig,
     GroundedCbm,
@@ -224,5 +220,6 @@ METHOD = Method(
     needs_follow=("patch_grid",),
     uses_bank=True,
     uses_owners=True,
-    space=_SPACE,
+    # Only the head is searched. The other settings trade accuracy against truth, so accuracy must not choose them.
+    space={"sparsity": log_range(1e-4, 1e-2)},
 )

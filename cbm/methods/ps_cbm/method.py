@@ -3,10 +3,9 @@
 Where the paper and its authors' code differ, this follows the code.
 """
 
-import copy
-import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -18,10 +17,10 @@ from cbm.config import Config, Quantile, Threshold, log_range
 from cbm.errors import FitError
 from cbm.fitting.concept_maps import Detecting
 from cbm.fitting.heads import fit_sparse_head
-from cbm.fitting.training import adam
+from cbm.fitting.training import adam, train
 from cbm.interface import Method, Model, Split, Task, needs_scorer, seeded, stacked
 from cbm.methods.ps_cbm.selection import Affinities, Selection, Sharing, concept_labels, measure_affinities, select
-from cbm.rows.batches import batch_count, shuffled_batches, shuffled_classes
+from cbm.rows.batches import batch_count, shuffled_classes
 from cbm.rows.reading import Feed, chunks, mean_loss
 from cbm.solvers.elastic_net import ElasticNet, SparseLayer
 
@@ -57,11 +56,11 @@ class PsCbmConfig(Config):
     weight_decay: float = Field(default=0.0, ge=0)
     steps: int | None = Field(default=None, ge=1)
     epochs: int | None = Field(default=None, ge=1)
-    """The concept layer stops at `steps` or `epochs`, the sooner. With neither: 3,000 steps or 30 epochs, the later."""
+    """Training ends at the sooner of `steps` and `epochs`. The default is the later of 3,000 steps and 30 epochs."""
     patience: int | None = Field(default=10, ge=1)
     """Stop after this many checks of the validation loss without a new best. None never stops early."""
     keep: Literal["best", "last"] = "best"
-    """The concept layer's weights: those of the best validation loss, or as in the authors' code the last."""
+    """Which weights the concept layer keeps: those of the best validation loss, or the last, as its authors do."""
     max_passes: int = Field(default=_AMPLE_PASSES, ge=1)
 
     def idle(self) -> set[str]:
@@ -70,8 +69,7 @@ class PsCbmConfig(Config):
 
 def fit(config: PsCbmConfig, task: Task) -> Model:
     assert task.bank is not None
-    text_ME = stacked(task.scorer_text_vectors, task.bank.texts)
-    selection = _select(config, task, text_ME, torch.tensor(task.bank.owners))
+    selection = _select(config, task)
     with seeded(task.seed):
         names = [task.bank.texts[entry] for entry in selection.kept.tolist()]
         model = Detecting(task.train.features.shape[1], len(task.classes), names, config.layers).to(task.device)
@@ -84,14 +82,10 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
         "kept": selection.kept.tolist(),
         "owners": selection.membership.nonzero().tolist(),
     }
-    layer = task.stages.get("concept-layer", stage)
-    if layer is None:
-        curve = _train_layer(config, task, model.layer, selection, text_ME[selection.kept])
-        task.stages.put("concept-layer", stage, {**model.layer.state_dict(), "curve": curve})
-    else:
-        curve = layer.pop("curve")
-        model.layer.load_state_dict(layer)
-    for step, train_loss, val_loss in curve.tolist():
+    text_ME = stacked(task.scorer_text_vectors, names)
+    found = task.shared("concept-layer", stage, lambda: _train_layer(config, task, model.layer, selection, text_ME))
+    model.layer.load_state_dict({name: weight for name, weight in found.items() if name != "curve"})
+    for step, train_loss, val_loss in found["curve"].tolist():
         task.report(int(step), {"train/concept_loss": train_loss, "val/concept_loss": val_loss})
 
     model.facts = {"confidence_threshold": selection.confidence_threshold}
@@ -101,10 +95,10 @@ def fit(config: PsCbmConfig, task: Task) -> Model:
     return model
 
 
-def members(config: PsCbmConfig, task: Task) -> list[list[str]]:
+def merged_texts(config: PsCbmConfig, task: Task) -> list[list[str]]:
+    """Work out a fit's `Model.members` again, for a model that was saved without them."""
     assert task.bank is not None
-    text_ME = stacked(task.scorer_text_vectors, task.bank.texts)
-    return _members(task.bank.texts, _select(config, task, text_ME, torch.tensor(task.bank.owners)))
+    return _members(task.bank.texts, _select(config, task))
 
 
 def _members(texts: Sequence[str], selection: Selection) -> list[list[str]]:
@@ -133,15 +127,16 @@ def _final_layer(config: PsCbmConfig, task: Task, problem: ElasticNet, stage: di
     return final
 
 
-def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) -> Selection:
-    assert task.train.scorer_NE is not None
-    stage = {"merge_share": config.merge_share}
-    measured = task.stages.get("affinities", stage)
-    if measured is None:
+def _select(config: PsCbmConfig, task: Task) -> Selection:
+    assert task.bank is not None
+    text_ME, owners_M = stacked(task.scorer_text_vectors, task.bank.texts), torch.tensor(task.bank.owners)
+
+    def measured() -> dict[str, Tensor]:
+        assert task.train.scorer_NE is not None
         merging_N = _sample(task.train.labels_N, config.merge_share, task.seed)
-        measured = vars(measure_affinities(task.train.scorer_NE, task.train.labels_N, text_ME, owners_M, merging_N))
-        task.stages.put("affinities", stage, measured)
-    affinities = Affinities(**measured)
+        return vars(measure_affinities(task.train.scorer_NE, task.train.labels_N, text_ME, owners_M, merging_N))
+
+    affinities = Affinities(**task.shared("affinities", {"merge_share": config.merge_share}, measured))
     selection = select(
         affinities,
         text_ME,
@@ -160,7 +155,7 @@ def _select(config: PsCbmConfig, task: Task, text_ME: Tensor, owners_M: Tensor) 
             f"no concept is kept: confidence_threshold is {selection.confidence_threshold:.4g} and the best "
             f"entry reaches {best:.4g}. Lower it, or give it as {{quantile: 0.1}}"
         )
-    raise FitError("no concept is kept: no two classes share one, and max_exclusive is 0")
+    raise FitError("no concept is kept: no two classes share one, and max_exclusive is 0. Raise it")
 
 
 def _sample(labels_N: Tensor, share: float, seed: int) -> Tensor:
@@ -186,52 +181,42 @@ def _labeller(split: Split, selection: Selection, text_ME: Tensor, device: torch
     return torch.cat([label(index) for index in chunks(images)]).__getitem__
 
 
-def _train_layer(config: PsCbmConfig, task: Task, layer: nn.Module, selection: Selection, text_ME: Tensor) -> Tensor:
-    """Train the concept layer by Equation 1, keeping the weights that `keep` names. Returns rows of step and losses."""
-    train, val = Feed(task.train.features, task.device), Feed(task.val.features, task.device)
+def _train_layer(
+    config: PsCbmConfig, task: Task, layer: nn.Module, selection: Selection, text_ME: Tensor
+) -> dict[str, Tensor]:
+    """Train the concept layer by Equation 1. Returns its weights, and a `curve` with rows of a step and two losses."""
     train_labels, val_labels = (_labeller(part, selection, text_ME, task.device) for part in (task.train, task.val))
-    count = train.shape[0]
-    per_epoch = batch_count(count, config.batch_size)
+    val, per_epoch = Feed(task.val.features, task.device), batch_count(len(task.train.labels_N), config.batch_size)
     limits = [limit for limit in (config.steps, config.epochs and config.epochs * per_epoch) if limit]
-    steps = min(limits, default=max(3000, 30 * per_epoch))
-    # At ImageNet's size a check costs more than 50 steps do, so checks thin out as the data grows.
-    check_every = max(_CHECK_EVERY, 4 * val.shape[0] // config.batch_size)
-    generator = torch.Generator().manual_seed(task.seed)
-    batches = (index for _ in itertools.count() for index in shuffled_batches(count, config.batch_size, generator))
-    optimizer = adam(layer, config.learning_rate, config.weight_decay)
+    curve: list[list[float]] = []
 
     def error(features_BD: Tensor, labels_BM: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(layer(features_BD), labels_BM.float())
 
-    curve, best_loss, best_weights, stalled = [], math.inf, {}, 0
-    for step, index in zip(range(1, steps + 1), batches, strict=False):
-        loss = error(train[index], train_labels(index))
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        if step % check_every and step != steps:
-            continue
-        val_loss = mean_loss(lambda part: error(val[part], val_labels(part)), val)
-        if not math.isfinite(val_loss):
-            raise FitError(f"the concept layer diverged by step {step}. Lower learning_rate")
-        curve.append([step, loss.item(), val_loss])
-        stalled += 1
-        if val_loss < best_loss:
-            best_loss, best_weights, stalled = val_loss, copy.deepcopy(layer.state_dict()), 0
-        if stalled == config.patience:
-            break
-    if config.keep == "best":
-        layer.load_state_dict(best_weights)
-    return torch.tensor(curve, dtype=torch.float64)
+    def report(step: int, metrics: dict[str, float]) -> None:
+        if not math.isfinite(metrics["likelihood"]):
+            raise FitError(f"training diverged by step {step}. Lower learning_rate")
+        curve.append([step, metrics["train/loss"], -metrics["likelihood"]])
+
+    train(
+        config,
+        replace(task, report=report),
+        layer,
+        adam(layer, config.learning_rate, config.weight_decay),
+        lambda batch: error(batch.features, train_labels(batch.index_B)),
+        validate=lambda: -mean_loss(lambda part: error(val[part], val_labels(part)), val),
+        measure="likelihood",
+        length=min(limits, default=max(3000, 30 * per_epoch)),
+        unit="step",
+        in_blocks=False,
+        least_stalled_steps=0,  # Its checks are already spaced by steps.
+        keeps_best=config.keep == "best",
+        # At ImageNet's size a check costs more than 50 steps do, so checks thin out as the data grows.
+        check_every=max(_CHECK_EVERY, 4 * val.shape[0] // config.batch_size),
+    )
+    return {**layer.state_dict(), "curve": torch.tensor(curve, dtype=torch.float64)}
 
 
-# The paper's τ_merge of 0.9996 to 0.9999 suits OpenAI's ViT-B/16 alone, so quantiles stand in.
-# They are a short list because trials that agree on it and on K share their concept layer.
-_SPACE = {
-    "merge_threshold": {"quantile": [0.5, 0.7, 0.8, 0.9]},
-    "max_exclusive": {"low": 0, "high": 8},
-    "sparsity": log_range(1e-5, 1e-2),
-}
 METHOD = Method(
     PsCbmConfig,
     Detecting,
@@ -240,6 +225,11 @@ METHOD = Method(
     needs_follow=("features",),
     uses_bank=True,
     uses_owners=True,
-    members=members,
-    space=_SPACE,
+    # The paper's τ_merge of 0.9996 to 0.9999 suits OpenAI's ViT-B/16 alone, so quantiles stand in.
+    # They are a short list because trials that agree on it and on K share their concept layer.
+    space={
+        "merge_threshold": {"quantile": [0.5, 0.7, 0.8, 0.9]},
+        "max_exclusive": {"low": 0, "high": 8},
+        "sparsity": log_range(1e-5, 1e-2),
+    },
 )
