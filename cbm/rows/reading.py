@@ -77,22 +77,24 @@ class Feed:
 
     def __init__(self, rows: Rows, device: torch.device) -> None:
         self.shape = tuple(rows.shape)
-        self._rows, self._device, self.resident = rows, device, False
+        self._rows, self._device = rows, device
+        self._whole: Tensor | None = None
         first = rows[torch.arange(1)]
         if first.nbytes * self.shape[0] <= room(device):
             with suppress(torch.OutOfMemoryError):  # Another trial may have just taken the room.
                 whole = torch.empty(self.shape, dtype=first.dtype, device=device)
                 for index in chunks(rows):
                     whole[index] = rows[index].to(device)
-                self._rows, self.resident = whole, True
+                self._rows = self._whole = whole
 
     def __getitem__(self, index_B: Tensor, /) -> Tensor:
         return self._rows[index_B].to(self._device).float()
 
     def stream(self, windows: Sequence[Sequence[Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
         """Each batch's indices and rows. A window of batches is read at once, while the one before is in use."""
-        if self.resident:
-            yield from ((index_B, self[index_B]) for window in windows for index_B in window)
+        if self._whole is not None:
+            for index_B in (index_B for window in windows for index_B in window):
+                yield index_B, self._whole.index_select(0, index_B.to(self._device)).float()  # Faster than indexing.
             return
 
         def read(window: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
