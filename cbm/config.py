@@ -1,14 +1,12 @@
 """The base of every config, and the kinds of setting that several methods have."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cbm.late import Late
-
 
 class Config(BaseModel):
-    """A method's settings. Strict, so that `true` or "3" never passes for a number."""
+    """A method's settings. Their types are strict, so that `true` or "3" never passes for a number."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
@@ -24,7 +22,10 @@ class Quantile(Config):
 
 
 Threshold = Annotated[float, Field(ge=-1, le=1)] | Quantile
-
-
-Ridge = Annotated[Annotated[float, Field(gt=0)] | None, Late(None)]
+Ridge = Annotated[float, Field(gt=0)] | None
 """A method's `whitening` setting. None leaves the scores as they are."""
+
+
+def log_range(low: float, high: float) -> dict[str, Any]:
+    """An entry of a default space: the numbers from `low` to `high`, searched on a logarithmic scale."""
+    return {"low": low, "high": high, "log": True}

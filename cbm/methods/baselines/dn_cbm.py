@@ -4,19 +4,37 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import DnCbmConfig
+from cbm.config import Config, log_range
 from cbm.fitting.concept_maps import nearest_words
 from cbm.fitting.heads import moments, on_scores, train_classifier, zeroed
-from cbm.fitting.training import Batch, Training, adam, descending
+from cbm.fitting.training import Batch, adam, train
 from cbm.interface import Method, Model, Needs, Split, Task, seeded
 from cbm.rows.batches import batch_count
 from cbm.rows.reading import Feed, Rows, chunks, map_rows
 
 _EPOCHS_BETWEEN_REVIVALS, _REVIVED_LENGTH = 10, 0.2
+
+
+class DnCbmConfig(Config):
+    """The expansion and the autoencoder's sparsity are the authors'. Their other settings suit millions of images."""
+
+    expansion: int = Field(default=8, ge=1)
+    """The number of autoencoder units for each dimension of the embedding."""
+    autoencoder_sparsity: float = Field(default=3e-5, ge=0)
+    autoencoder_learning_rate: float = Field(default=1e-3, gt=0)
+    autoencoder_batch_size: int = Field(default=512, ge=1)
+    autoencoder_epochs: int = Field(default=20, ge=1)
+    sparsity: float = Field(default=0.01, ge=0)
+    """The strength of the L1 penalty on the mean of the head's absolute weights."""
+    learning_rate: float = Field(default=0.1, gt=0)
+    batch_size: int = Field(default=512, ge=1)
+    epochs: int = Field(default=200, ge=1)
+    patience: int | None = Field(default=20, ge=1)
 
 
 class DnCbm(Model):
@@ -59,9 +77,8 @@ class Autoencoder(nn.Module):
         self.fired_M.zero_()
 
 
-def needs(config: DnCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
-    return Needs("embedding", texts=bank.words)
+def needs(config: DnCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
+    return Needs("embedding", texts=bank.words, pool=True)
 
 
 def fit(config: DnCbmConfig, task: Task) -> Model:
@@ -93,10 +110,6 @@ def _autoencoder(config: DnCbmConfig, task: Task, pool_NE: Rows) -> Autoencoder:
     with seeded(task.seed):
         coder = Autoencoder(centre_E, config.expansion * len(centre_E)).to(task.device)
     stage = {name: value for name, value in config if name.startswith(("autoencoder", "expansion"))}
-    if found := task.stages.get("autoencoder", stage):
-        coder.load_state_dict(found)
-        return coder
-    optimizer = adam(coder, config.autoencoder_learning_rate)
     between = _EPOCHS_BETWEEN_REVIVALS * batch_count(pool_NE.shape[0], config.autoencoder_batch_size)
 
     def loss(batch: Batch) -> Tensor:
@@ -106,19 +119,17 @@ def _autoencoder(config: DnCbmConfig, task: Task, pool_NE: Rows) -> Autoencoder:
         coder.fired_M |= units_BM.detach().amax(0) > 0
         return errors_BE.square().mean() + config.autoencoder_sparsity * units_BM.sum(1).mean()
 
-    Training(
-        task=replace(task, train=Split(torch.zeros(pool_NE.shape[0], dtype=torch.long), pool_NE)),
-        state=coder,
-        optimizers=[optimizer],
-        step=descending(optimizer, loss),
-        validate=None,
-        epochs=config.autoencoder_epochs,
-        batch_size=config.autoencoder_batch_size,
-        stage="autoencoder",
-        remedy="Lower autoencoder_learning_rate",
-    ).run()
-    task.stages.put("autoencoder", stage, coder.state_dict())
+    def trained() -> dict[str, Tensor]:
+        pooled = replace(task, train=Split(torch.zeros(pool_NE.shape[0], dtype=torch.long), pool_NE))
+        optimizer = adam(coder, config.autoencoder_learning_rate)
+        schedule = {"length": config.autoencoder_epochs, "batch_size": config.autoencoder_batch_size}
+        remedy = "Lower autoencoder_learning_rate"
+        train(config, pooled, coder, optimizer, loss, validate=None, stage="autoencoder", remedy=remedy, **schedule)
+        return coder.state_dict()
+
+    coder.load_state_dict(task.shared("autoencoder", stage, trained))
     return coder
 
 
-METHOD = Method(DnCbmConfig, DnCbm, needs, fit, uses_words=True, uses_pool=True, revision=2)
+_SPACE = {"sparsity": log_range(1e-3, 1), "learning_rate": log_range(1e-2, 1)}
+METHOD = Method(DnCbmConfig, DnCbm, needs, fit, uses_words=True, revision=2, space=_SPACE)

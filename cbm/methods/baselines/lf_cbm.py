@@ -1,14 +1,14 @@
 """LF-CBM, from "Label-free Concept Bottleneck Models": a linear map that imitates the scorer, and a sparse head."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from cbm.config import Quantile
-from cbm.configs.baselines import LfCbmConfig
+from cbm.config import Config, Quantile, Threshold, log_range
 from cbm.errors import FitError
 from cbm.fitting.concept_maps import Projecting
 from cbm.fitting.heads import fit_sparse_head, moments, scores_of
@@ -19,6 +19,24 @@ from cbm.rows.reading import Feed, chunks
 
 _TOP_IMAGES, _STEPS_BETWEEN_CHECKS = 5, 50
 _CHUNK_VALUES = 2**19
+
+
+class LfCbmConfig(Config):
+    """The defaults of `sparsity`, `batch_size` and `activation_threshold` are ours. The authors' 0.25 for the last
+    suits only their scorer.
+    """
+
+    activation_threshold: Threshold = Quantile(quantile=0.1)
+    """A concept is kept only if the mean of its five highest cosines with training images reaches this."""
+    interpretability_threshold: float = Field(default=0.45, ge=-1, le=1)
+    """A concept is kept only if its cubed cosine with the scorer exceeds this on validation."""
+    sparsity: float = Field(default=1e-4, gt=0)
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    features: Literal["pooled", "embedding"] = "pooled"
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: int = Field(default=512, ge=2)
+    steps: int = Field(default=1000, ge=1)
+    max_passes: int = Field(default=10_000, ge=1)
 
 
 class LfCbm(Projecting):
@@ -54,13 +72,15 @@ def fit(config: LfCbmConfig, task: Task) -> Model:
     kept = (top_M >= threshold).nonzero()[:, 0]
     if not len(kept):
         raise FitError(
-            f"no concept is kept: activation_threshold is {threshold:.4g}, and the best has {top_M.max():.4g}"
+            f"no concept is kept: activation_threshold is {threshold:.4g}, and the best has {top_M.max():.4g}. Lower it"
         )
 
-    weight_MD, agreement_M = _imitate(config, task, scorer, text_ME[kept])
+    stage = config.model_dump(exclude={"interpretability_threshold", "sparsity", "l1_ratio", "max_passes"})
+    found = task.shared("projection", stage, lambda: _imitate(config, task, scorer, text_ME[kept]))
+    weight_MD, agreement_M = found["weight"].to(task.device), found["agreement"].to(task.device)
     faithful_M = agreement_M > config.interpretability_threshold
     if not faithful_M.any():
-        raise FitError(f"no concept is kept: the best has {agreement_M.max():.3g}, under interpretability_threshold")
+        raise FitError(f"no concept is kept: interpretability_threshold must be below {agreement_M.max():.3g}")
     kept, concepts = kept[faithful_M].cpu(), task.bank.concepts
     names = [concepts[index] for index in kept.tolist()]
     model = LfCbm(weight_MD.shape[1], len(task.classes), names, learned=len(names)).to(task.device)
@@ -74,11 +94,8 @@ def fit(config: LfCbmConfig, task: Task) -> Model:
     return model
 
 
-def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> tuple[Tensor, Tensor]:
+def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> dict[str, Tensor]:
     """Train a linear map to imitate the scorer. Returns its weights and each concept's validation cubed cosine."""
-    stage = config.model_dump(exclude={"interpretability_threshold", "sparsity", "l1_ratio", "max_passes"})
-    if found := task.stages.get("projection", stage):
-        return found["weight"].to(task.device), found["agreement"].to(task.device)
     assert task.val.scorer_NE is not None
     with seeded(task.seed):
         layer = nn.Linear(task.train.features.shape[1], len(text_ME), bias=False).to(task.device)
@@ -115,15 +132,14 @@ def _imitate(config: LfCbmConfig, task: Task, scorer: Feed, text_ME: Tensor) -> 
         step=step,
         validate=lambda: float(agreement().mean()),
         measure="val/cubed_cosine",
-        epochs=max(1, config.steps // per_epoch),
+        length=max(1, config.steps // per_epoch),
         batch_size=config.batch_size,
         patience=1,
         least_stalled_steps=0,  # Its checks are already spaced by steps.
         check_every=max(1, _STEPS_BETWEEN_CHECKS // per_epoch),
     ).run()
-    found = {"weight": layer.weight.detach(), "agreement": agreement()}
-    task.stages.put("projection", stage, found)
-    return found["weight"], found["agreement"]
+    return {"weight": layer.weight.detach(), "agreement": agreement()}
 
 
-METHOD = Method(LfCbmConfig, LfCbm, needs_scorer, fit, needs_follow=("features",), uses_bank=True)
+_SPACE = {"sparsity": log_range(1e-5, 1e-2)}
+METHOD = Method(LfCbmConfig, LfCbm, needs_scorer, fit, needs_follow=("features",), uses_bank=True, space=_SPACE)

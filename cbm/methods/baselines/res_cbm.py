@@ -1,17 +1,18 @@
 """Res-CBM, from "Incremental Residual Concept Bottleneck Models".
 
 Free vectors learn what the bank misses, and one by one each is replaced by a word. A word is found from the named
-concepts' loss alone, so the free vectors only show what is there to gain.
+concepts' loss alone, so the free vectors only show how much accuracy could be gained.
 """
 
 from collections.abc import Callable, Sequence
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm, linear, normalize
 
 from cbm.banks import Bank
-from cbm.configs.baselines import ResCbmConfig
+from cbm.config import Config, log_range
 from cbm.errors import InputError
 from cbm.fitting.concept_maps import Projecting, unit_texts
 from cbm.fitting.heads import validator
@@ -19,6 +20,17 @@ from cbm.fitting.training import Batch, Training
 from cbm.interface import Method, Model, Needs, Task, seeded
 
 _NEAREST, _NOISE = 5, 0.1
+
+
+class ResCbmConfig(Config):
+    residuals: int = Field(default=10, ge=0)
+    """D: how many words are added to the bank."""
+    sparsity: float = Field(default=1e-5, ge=0)
+    similarity_weight: float = Field(default=0.1, ge=0)
+    learning_rate: float = Field(default=0.01, gt=0)
+    batch_size: int = Field(default=256, ge=1)
+    epochs: int = Field(default=50, ge=1)
+    discovery_epochs: int = Field(default=20, ge=1)
 
 
 class ResCbm(Projecting):
@@ -57,8 +69,7 @@ def _candidates(bank: Bank) -> list[str]:
     return [word for word in bank.words if word not in known]
 
 
-def needs(config: ResCbmConfig, classes: Sequence[str], bank: Bank | None) -> Needs:
-    assert bank is not None
+def needs(config: ResCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:
     return Needs("embedding", texts=(*bank.concepts, *bank.words, *classes))
 
 
@@ -136,7 +147,7 @@ def _train(
             descend(free, cross_entropy(now.joined(named_BM, free_BD), batch.labels_B), now.free_CD, now.free_C)
         return loss.detach()
 
-    # A word is judged where its round ends, or the best epoch would often be one before it had moved.
+    # A word's round keeps its last weights. Its best epoch would often come before the word's vector had moved.
     judged = None if words_WE is not None else validator(task, lambda images_BE: alone(now.cosines(images_BE)[0]))
     Training(
         task=task,
@@ -144,11 +155,12 @@ def _train(
         optimizers=[named, free],
         step=step,
         validate=judged,
-        epochs=epochs,
+        length=epochs,
         batch_size=config.batch_size,
         rate=rate,
         stage=stage,
     ).run()
 
 
-METHOD = Method(ResCbmConfig, ResCbm, needs, fit, check=check, uses_bank=True, uses_words=True)
+_SPACE = {"sparsity": log_range(1e-6, 1e-3), "learning_rate": log_range(1e-3, 3e-2)}
+METHOD = Method(ResCbmConfig, ResCbm, needs, fit, check=check, uses_bank=True, uses_words=True, space=_SPACE)

@@ -5,19 +5,39 @@ reads it.
 """
 
 from collections.abc import Callable
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cbm.config import Quantile
-from cbm.configs.baselines import VlgCbmConfig
+from cbm.config import Config, Quantile, log_range
 from cbm.errors import FitError
 from cbm.fitting.concept_maps import Detecting
 from cbm.fitting.heads import fit_sparse_head
 from cbm.fitting.training import Batch, adam, train
-from cbm.interface import Method, Model, Split, Task, needs_features, seeded
+from cbm.interface import Method, Model, Needs, Split, Task, seeded
 from cbm.rows.reading import Feed, Rows, chunks, mean_loss
+
+
+class VlgCbmConfig(Config):
+    """The defaults are the authors' for CIFAR, except those of `patience` and `box_threshold`, which are ours."""
+
+    box_threshold: Annotated[float, Field(ge=0, le=1)] | Quantile = Quantile(quantile=0.25)
+    """The detector score that labels a concept present. The authors' 0.15 suits Grounding DINO, far above OWL-ViT's."""
+    positive_weight: float = Field(default=0.2, gt=0)
+    """The loss weights a positive label by this times its concept's ratio of negatives to positives."""
+    sparsity: float = Field(default=7e-4, gt=0)
+    l1_ratio: float = Field(default=0.99, ge=0, le=1)
+    features: Literal["pooled", "embedding"] = "pooled"
+    layers: int = Field(default=2, ge=1)
+    learning_rate: float = Field(default=5e-4, gt=0)
+    weight_decay: float = Field(default=1e-5, ge=0)
+    batch_size: int = Field(default=32, ge=1)
+    epochs: int = Field(default=40, ge=1)
+    patience: int | None = Field(default=5, ge=1)
+    max_passes: int = Field(default=10_000, ge=1)
 
 
 def labeller(task: Task, split: Split, threshold: float) -> Callable[[Tensor], Tensor]:
@@ -74,12 +94,12 @@ def fit(config: VlgCbmConfig, task: Task) -> Model:
     def likelihood() -> float:
         return -mean_loss(lambda index: error(val[index], val_labels(index)), val)
 
-    stage = config.model_dump(exclude={"sparsity", "l1_ratio", "max_passes"})
-    if found := task.stages.get("concept-layer", stage):
-        layer.load_state_dict(found)
-    else:
+    def trained() -> dict[str, Tensor]:
         train(config, task, layer, optimizer, loss, validate=likelihood, measure="val/concept_likelihood")
-        task.stages.put("concept-layer", stage, layer.state_dict())
+        return layer.state_dict()
+
+    stage = config.model_dump(exclude={"sparsity", "l1_ratio", "max_passes"})
+    layer.load_state_dict(task.shared("concept-layer", stage, trained))
     model.facts = {"box_threshold": threshold}
     fit_sparse_head(model, task, lambda net: net.solve(config.sparsity, config.l1_ratio, max_passes=config.max_passes))
     return model
@@ -88,11 +108,11 @@ def fit(config: VlgCbmConfig, task: Task) -> Model:
 METHOD = Method(
     VlgCbmConfig,
     Detecting,
-    needs_features,
+    lambda config, classes, bank: Needs(config.features, detections=True),
     fit,
     needs_follow=("features",),
     uses_bank=True,
     uses_owners=True,
-    detects="concepts",
     revision=2,
+    space={"sparsity": log_range(1e-5, 1e-2)},
 )
