@@ -9,7 +9,8 @@ from pathlib import Path
 from cbm.errors import InputError
 from workloads.storage.disk import DiskPath
 from workloads.storage.interface import Storage
-from workloads.storage.s3 import SCHEME, S3Path
+from workloads.storage.s3 import S3Path
+from workloads.storage.s3_client import SCHEME
 
 Place = Path | S3Path
 _ADDED = re.compile(

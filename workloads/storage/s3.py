@@ -1,41 +1,37 @@
-"""Storage on S3, or on any endpoint that speaks it, with the part of `pathlib.Path` that cbmlab reads by."""
+"""Storage on S3 or a compatible server. An `S3Path` also has those methods of `pathlib.Path` that cbmlab needs."""
 
 import errno
 import io
 import os
 import re
+import shutil
 import tarfile
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from email.utils import parsedate_to_datetime
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import numpy as np
 
-from cbm.errors import Damaged, InputError, Unavailable
+from cbm.errors import Damaged, InputError
 from workloads.storage.disk import DiskPath, node_folder, reporting_full_disk
 from workloads.storage.hashing import digest, named
 from workloads.storage.interface import Span, State, Storage
-from workloads.storage.s3_client import call
+from workloads.storage.s3_client import SCHEME, S3Object, client_for
 from workloads.storage.s3_lease import Lease
 
-SCHEME = "s3://"
-_BODY_TRIES, _READ_BYTES, _PART_BYTES = 5, 2**23, 2**25
+_READ_BYTES, _PART_BYTES = 2**23, 2**25
 _MOST_SKIPPED_BYTES = 2**20
 """The largest gap between two ranges that is read through, since that is quicker than another request."""
 
 
 @dataclass(frozen=True)
-class S3Path(Storage):
-    bucket: str
-    key: str
-    """The object's key or the folder's prefix, with no slash at either end."""
+class S3Path(S3Object, Storage):
     _tree: "_Tree | None" = field(default=None, compare=False, repr=False)
+    """The one listing that answers for all paths under a folder, if this path comes from `listed`."""
     remote = True
 
     @classmethod
@@ -46,9 +42,6 @@ class S3Path(Storage):
         if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):
             raise InputError(f"{url!r} names no bucket. Give s3://BUCKET/FOLDER.")
         return cls(bucket, key.strip("/"))
-
-    def __str__(self) -> str:
-        return f"{SCHEME}{self.bucket}/{self.key}".removesuffix("/")
 
     def __truediv__(self, name: str) -> "S3Path":
         return S3Path(self.bucket, f"{self.key}/{name}".strip("/"), self._tree)
@@ -69,7 +62,7 @@ class S3Path(Storage):
         return self
 
     def as_home(self) -> "S3Path":
-        self.is_dir()  # A wrong bucket or key shows now, and not as a missing file.
+        self.is_dir()  # This reports a wrong bucket or wrong credentials, which would later look like a missing file.
         return self
 
     def working_folder(self) -> Path:
@@ -82,16 +75,11 @@ class S3Path(Storage):
         if file:
             return (self / file).state()
         if self._tree is None:
-            return self.head()[0]
+            head = self.request("head_object")
+            return State(head["ContentLength"], head["ETag"])
         if found := self._tree.folders.get(self.parent.key, {}).get(self.name):
             return found
         raise FileNotFoundError(errno.ENOENT, "No such object", str(self))
-
-    def head(self) -> tuple[State, float]:
-        """The object's state, and its age in seconds by the server's clock."""
-        found = call(self, "head_object", Key=self.key)
-        now = parsedate_to_datetime(found["ResponseMetadata"]["HTTPHeaders"]["date"])
-        return State(found["ContentLength"], found["ETag"]), (now - found["LastModified"]).total_seconds()
 
     def is_file(self) -> bool:
         with suppress(FileNotFoundError):
@@ -101,7 +89,7 @@ class S3Path(Storage):
     def is_dir(self) -> bool:
         if self._tree:
             return self.key in self._tree.folders
-        return bool(call(self, "list_objects_v2", Prefix=self._prefix, MaxKeys=1).get("Contents"))
+        return any(self._list(MaxKeys=1))
 
     def exists(self) -> bool:
         return self.is_file() or self.is_dir()
@@ -112,11 +100,8 @@ class S3Path(Storage):
     def states(self) -> dict[str, State]:
         return {name: state for name, state in self._children().items() if state}
 
-    def read_bytes(self) -> bytes:
-        return self._get()
-
     def read_range(self, start: int, length: int) -> bytes:
-        return self._get(Range=f"bytes={start}-{start + length - 1}") if length else b""
+        return self.read_bytes(Range=f"bytes={start}-{start + length - 1}") if length else b""
 
     def read_into(self, spans: Sequence[Span]) -> bool:
         spans = sorted(spans, key=lambda span: span[0])
@@ -136,14 +121,7 @@ class S3Path(Storage):
         return io.BufferedReader(_Ranges(self, self.state().size), max(buffering, _READ_BYTES))
 
     def write_bytes(self, data: bytes) -> None:
-        call(self, "put_object", Key=self.key, Body=data)
-
-    def replace_bytes(self, data: bytes, stamp: str | None) -> bool:
-        """Write only if the object has this stamp, or for None if it does not exist. Returns whether it wrote."""
-        condition = {"IfMatch": stamp} if stamp else {"IfNoneMatch": "*"}
-        with suppress(FileExistsError, FileNotFoundError):
-            return bool(call(self, "put_object", Key=self.key, Body=data, **condition))
-        return False
+        self.request("put_object", Body=data)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -153,7 +131,7 @@ class S3Path(Storage):
         with reporting_full_disk(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="cbmlab-") as folder:
             yield (file := Path(folder, self.name))
             with file.open("rb") as content:
-                call(self, "upload_fileobj", Fileobj=content, Key=self.key, Config=parts)
+                self.request("upload_fileobj", Fileobj=content, Config=parts)
 
     @contextmanager
     def writing_folder(self) -> Iterator[Path]:
@@ -171,8 +149,7 @@ class S3Path(Storage):
             if not is_whole(own.path):
                 own.remove()
                 with own.writing_folder() as folder, self._tar.open() as file:
-                    with suppress(tarfile.TarError), tarfile.open(fileobj=file, mode="r|") as tar:
-                        tar.extractall(folder, filter="data")
+                    _unpack(file, folder)
                     if not is_whole(folder):
                         raise Damaged(self._tar, "its files are not those that were stored")
         return own.path
@@ -180,7 +157,7 @@ class S3Path(Storage):
     def remove(self) -> None:
         for key in [self.key] if self.is_file() else [self._prefix + name for name, _ in self._list()]:
             with suppress(FileNotFoundError):
-                call(self, "delete_object", Key=key)
+                S3Object(self.bucket, key).request("delete_object")
 
     def lock(self, busy: str | None = None) -> Lease:
         return Lease(self, busy)
@@ -199,38 +176,38 @@ class S3Path(Storage):
             return self._tree.folders.get(self.key, {})
         return {name.removesuffix("/"): state for name, state in self._list(Delimiter="/") if name}
 
-    def _list(self, **options: str) -> Iterator[tuple[str, State | None]]:
-        while True:
-            page, cut = call(self, "list_objects_v2", Prefix=self._prefix, **options), len(self._prefix)
-            yield from ((found["Key"][cut:], State(found["Size"], found["ETag"])) for found in page.get("Contents", ()))
-            yield from ((found["Prefix"][cut:], None) for found in page.get("CommonPrefixes", ()))
-            if not page.get("IsTruncated"):
-                return
-            options["ContinuationToken"] = page["NextContinuationToken"]
-
-    def _get(self, **options: str) -> bytes:
-        """Download the object or a range of it. Retries a body that breaks off, which boto3 does not."""
-        from botocore.exceptions import BotoCoreError
-        from urllib3.exceptions import HTTPError  # botocore wraps only some of these, and not a failure of TLS.
-
-        for attempt in range(_BODY_TRIES):
-            try:
-                body = call(self, "get_object", Key=self.key, **options)["Body"]
-            except EOFError:
-                return b""
-            with suppress(BotoCoreError, HTTPError), body:
-                return body.read()
-            time.sleep(0.1 * 2**attempt)
-        raise Unavailable(f"the download of {self} broke off {_BODY_TRIES} times. Run the same command again.")
+    def _list(self, **options: Any) -> Iterator[tuple[str, State | None]]:
+        """Yield the name and state of each object under this folder. With a `Delimiter`, subfolders come with None."""
+        with client_for(self) as client:
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=self._prefix, **options)
+            for page in pages:
+                for found in page.get("Contents", ()):
+                    yield found["Key"].removeprefix(self._prefix), State(found["Size"], found["ETag"])
+                for found in page.get("CommonPrefixes", ()):
+                    yield found["Prefix"].removeprefix(self._prefix), None
 
 
+def _unpack(file: IO[bytes], folder: Path) -> None:
+    """Write a tar's plain files into a folder, and nothing outside it. The caller's checksums reveal any damage."""
+    with suppress(tarfile.TarError), tarfile.open(fileobj=file, mode="r|") as tar:
+        for member in tar:
+            target = (folder / member.name).resolve()
+            if member.isfile() and folder.resolve() in target.parents and (content := tar.extractfile(member)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+
+
+@dataclass
 class _Tree:
-    def __init__(self, root: S3Path) -> None:
-        self._root = root
+    """Everything under a folder, from one listing, so that walking it takes no request for each file."""
+
+    root: S3Path
 
     @cached_property
     def folders(self) -> dict[str, dict[str, State | None]]:
-        root = self._root
+        """For each folder's key, its files' states by name, and None for each of its subfolders."""
+        root = self.root
         if root.is_file():
             return {root.parent.key: {root.name: root.state()}}
         folders: dict[str, dict[str, State | None]] = {}

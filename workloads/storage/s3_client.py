@@ -1,6 +1,9 @@
-"""Calling S3 through boto3, which takes the endpoint, region and credentials from its usual variables and files.
+"""Requests to S3 through boto3, which takes the endpoint, region and credentials from its usual variables and files.
 
-No error here quotes the server's own words, which can hold a key.
+Failures become OSError, InputError or Unavailable. None of them quotes the server's own words, which can hold a key.
+
+Filesystem libraries do not fit here. s3fs needs an older botocore. `pyarrow.fs` gives no ETags, which stored names
+depend on. obstore does not retry a listing that breaks off, and lists a folder's marker as a file.
 """
 
 import errno
@@ -8,23 +11,48 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from cbm.errors import InputError, Unavailable
 
-_TRIES, _CONNECTIONS = 10, 64
+SCHEME = "s3://"
+_TRIES, _BODY_TRIES, _CONNECTIONS = 10, 5, 64
 _METADATA = {"metadata_service_timeout": 5, "metadata_service_num_attempts": 3}
 """How an instance asks for its role's credentials. boto3's own default is one try of one second."""
 _CREDENTIAL_TRIES = 3
 
 
-def call(path: Any, operation: str, **arguments: Any) -> Any:
-    """Run one of boto3's operations on an S3Path's bucket. Failures become OSError, InputError or Unavailable."""
-    with _translated(path):
-        settings = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
-        return getattr(_client(os.getpid(), settings), operation)(Bucket=path.bucket, **arguments)
+@dataclass(frozen=True)
+class S3Object:
+    bucket: str
+    key: str
+    """The object's key or the folder's prefix, with no slash at either end."""
+
+    def __str__(self) -> str:
+        return f"{SCHEME}{self.bucket}/{self.key}".removesuffix("/")
+
+    def request(self, operation: str, **arguments: Any) -> Any:
+        """Run one of boto3's operations on this object."""
+        with client_for(self) as client:
+            return getattr(client, operation)(Bucket=self.bucket, Key=self.key, **arguments)
+
+    def read_bytes(self, **options: str) -> bytes:
+        """Download the object, or a `Range` of it. A body that breaks off is asked for again, unlike in boto3."""
+        from botocore.exceptions import BotoCoreError
+        from urllib3.exceptions import HTTPError  # botocore wraps only some of these, and not a failure of TLS.
+
+        for attempt in range(_BODY_TRIES):
+            try:
+                body = self.request("get_object", **options)["Body"]
+            except EOFError:
+                return b""
+            with suppress(BotoCoreError, HTTPError), body:
+                return body.read()
+            time.sleep(0.1 * 2**attempt)
+        raise Unavailable(f"the download of {self} broke off {_BODY_TRIES} times. Run the same command again.")
 
 
 def keep_boto_local() -> None:
@@ -37,7 +65,7 @@ def keep_boto_local() -> None:
 
 @lru_cache(maxsize=1)
 def _client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
-    """A boto3 client, cached by process and AWS variables since it must neither cross a fork nor outlive them."""
+    """A boto3 client. The arguments only key the cache, so that a fork or a change of AWS variables makes a new one."""
     from botocore.config import Config
 
     keep_boto_local()
@@ -73,12 +101,13 @@ def _session() -> Any:
 
 
 @contextmanager
-def _translated(path: Any) -> Iterator[None]:
+def client_for(path: S3Object) -> Iterator[Any]:
+    """Yield boto3's client, and turn its failures into errors that name `path`."""
     from botocore import exceptions
 
     again = "Finished work is kept: run the same command again once it does."
     try:
-        yield
+        yield _client(os.getpid(), tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
     except exceptions.ClientError as error:
         code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"]["HTTPStatusCode"]
         if code == "NoSuchBucket":

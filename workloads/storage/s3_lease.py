@@ -1,4 +1,4 @@
-"""A lock on S3, which has none: an object that its holder keeps rewriting, and that others may take once it stops."""
+"""A lock on S3. It is an object that its holder keeps rewriting, and that another run may take once that stops."""
 
 import logging
 import threading
@@ -6,12 +6,10 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from email.utils import parsedate_to_datetime
 
 from cbm.errors import Busy, InputError, Unavailable
-
-if TYPE_CHECKING:
-    from workloads.storage.s3 import S3Path
+from workloads.storage.s3_client import S3Object
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +17,7 @@ _BEAT_SECONDS, _LEASE_SECONDS = 3.0, 30.0
 
 
 class Lease:
-    def __init__(self, path: "S3Path", busy: str | None) -> None:
+    def __init__(self, path: S3Object, busy: str | None) -> None:
         self._path, self._busy, self._token = path, busy, uuid.uuid4().hex.encode()
         self._over, self._lost = threading.Event(), False
         self._beating = threading.Thread(target=self._beat, daemon=True)
@@ -27,26 +25,23 @@ class Lease:
     def __enter__(self) -> Callable[[], None]:
         seen = None
         while True:
-            try:
-                found, age = self._path.head()
-            except FileNotFoundError:
-                found, age = None, float("inf")
-            if age > _LEASE_SECONDS and self._write(found and found.stamp):
+            found, age = self._stamp_and_age()
+            if age > _LEASE_SECONDS and self._write(found):
                 self._beating.start()
                 return self.check
             if self._busy and found and seen and found != seen:
                 raise Busy(self._busy)
             if found and not seen and age > 2 * _BEAT_SECONDS:
-                log.warning("%s has gone quiet, and is taken over once %.0f s old.", self._path, _LEASE_SECONDS)
+                log.warning("The holder of %s is silent. It loses that lock after %.0f s.", self._path, _LEASE_SECONDS)
             seen = found
             time.sleep(_BEAT_SECONDS / 3)
 
     def __exit__(self, *error: object) -> None:
         self._over.set()
         self._beating.join(_BEAT_SECONDS)
-        with suppress(Unavailable, InputError):  # It then runs out by itself.
+        with suppress(Unavailable, InputError, FileNotFoundError):  # A lease that is not deleted expires by itself.
             if self._own_stamp():
-                self._path.remove()
+                self._path.request("delete_object")
 
     def check(self) -> None:
         if self._lost:
@@ -60,11 +55,23 @@ class Lease:
                 else:
                     self._lost = True
 
-    def _own_stamp(self) -> str | None:
+    def _stamp_and_age(self) -> tuple[str | None, float]:
+        """The object's ETag, and its age in seconds by the server's clock. A missing object is infinitely old."""
         with suppress(FileNotFoundError):
-            stamp = self._path.state().stamp
+            head = self._path.request("head_object")
+            now = parsedate_to_datetime(head["ResponseMetadata"]["HTTPHeaders"]["date"])
+            return head["ETag"], (now - head["LastModified"]).total_seconds()
+        return None, float("inf")
+
+    def _own_stamp(self) -> str | None:
+        stamp, _ = self._stamp_and_age()
+        with suppress(FileNotFoundError):
             return stamp if self._path.read_bytes().startswith(self._token) else None
         return None
 
     def _write(self, stamp: str | None) -> bool:
-        return self._path.replace_bytes(self._token + uuid.uuid4().hex.encode(), stamp)
+        """Write the object only if it has this stamp, or for None only if it is missing. Returns whether it wrote."""
+        condition = {"IfMatch": stamp} if stamp else {"IfNoneMatch": "*"}
+        with suppress(FileExistsError, FileNotFoundError):
+            return bool(self._path.request("put_object", Body=self._token + uuid.uuid4().hex.encode(), **condition))
+        return False

@@ -1,8 +1,10 @@
 """Sources and homes on S3, against moto's server."""
 
+import io
 import itertools
 import json
 import os
+import tarfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +30,7 @@ from workloads.encoders.info import EncoderRef, loadable_name
 from workloads.features.encoding import EncodingWorker
 from workloads.features.stored_rows import StoredRows
 from workloads.sources.image_folders import list_images
-from workloads.storage import s3, s3_client, s3_lease
+from workloads.storage import open_folder, s3, s3_client, s3_lease, store_folder
 from workloads.storage.home import Home
 from workloads.storage.places import place, source
 from workloads.storage.s3_client import keep_boto_local
@@ -192,6 +194,26 @@ def test_an_encoders_folder_reaches_a_node_that_lacks_it(bucket, tiny_encoder):
     weights.write_bytes(b"damaged")
     EncodingWorker(home, elsewhere, "cpu", 8, 1)
     assert weights.stat().st_size > 1000
+
+
+def test_a_stored_folder_is_unpacked_whole_and_only_into_its_copy(bucket, tmp_path, monkeypatch):
+    def fill(folder):
+        (folder / "inner").mkdir()
+        (folder / "inner/é.bin").write_bytes(bytes(5000))
+
+    monkeypatch.delattr(tarfile.TarFile, "extractall")  # Its safe form needs Python 3.11.4.
+    home = Home.locate(bucket)
+    store_folder(home, "encoders/x", fill)
+    stored = home.path("encoders/x.tar").read_bytes()
+    with tarfile.open(fileobj=(longer := io.BytesIO(stored)), mode="a") as tar:
+        for name in ("../outside", str(tmp_path / "outside")):
+            tar.addfile(tarfile.TarInfo(name))
+    home.path("encoders/x.tar").write_bytes(longer.getvalue())
+    assert (open_folder(home, "encoders/x") / "inner/é.bin").read_bytes() == bytes(5000)
+    assert not list(tmp_path.rglob("outside"))
+    home.path("encoders/x.tar").write_bytes(stored[: stored.index(bytes(5000)) + 2000])
+    with pytest.raises(Damaged, match=r"x\.tar"):
+        open_folder(home, "encoders/x")
 
 
 def test_a_lease_has_one_holder_and_outlives_none(bucket, monkeypatch):
