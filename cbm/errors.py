@@ -1,7 +1,13 @@
 """The failures that are not bugs, and the wording they share."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+
+_LOGIN = re.compile(r"://(?!/|git@[^@]*$).*@")
+"""An address's user and password. A local path has none, and an address for git over SSH needs its `git@`."""
+_QUERY = re.compile(r"""\?[^\s.,)'"].*""")
+"""An address's query, with the rest of its line. A question mark that ends a phrase starts none."""
 
 
 class InputError(ValueError):
@@ -39,6 +45,11 @@ def listed(names: Sequence[str], limit: int = 8) -> str:
     """Quote the first few names, and count the rest."""
     shown = ", ".join(repr(name) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def without_secrets(text: str) -> str:
+    """An address, or any text that quotes some, without their users, passwords and queries."""
+    return _QUERY.sub("", _LOGIN.sub("://", text))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

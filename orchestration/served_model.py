@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cbm.errors import InputError, Unavailable
+from cbm.errors import InputError, Unavailable, without_secrets
 from workloads import load_model
 from workloads.encoders.info import LITE, LOCAL
 from workloads.storage import Home, Place, place, scan
@@ -54,7 +53,7 @@ def _requirement() -> str:
         return f"cbmlab @ {project.as_uri()}"
     if not origin:
         return f"cbmlab=={package.version}"
-    url, source = re.sub("://[^/]*:[^/]*@", "://", origin["url"]), origin.get("vcs_info")
+    url, source = without_secrets(origin["url"]), origin.get("vcs_info")
     return f"cbmlab @ {source['vcs']}+{url}@{source['commit_id']}" if source else f"cbmlab @ {url}"
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from cbm.errors import without_secrets
 from orchestration.planning.disk import in_units
 from orchestration.planning.plan import Plan, naming_encoder
 from orchestration.progress import say
@@ -11,7 +12,6 @@ from workloads.catalog.downloads import address
 from workloads.catalog.published import class_names
 from workloads.detection.info import register_detector
 from workloads.encoders.info import EncoderRef
-from workloads.storage import without_secrets
 
 
 def describe(plan: Plan) -> Iterator[str]:
@@ -20,7 +20,7 @@ def describe(plan: Plan) -> Iterator[str]:
         if remote := ahead.download:
             parts.append(f"{without_secrets(address(remote))}, about {in_units((remote.megabytes or 0) * 1e6)}")
         if files := [published.remote(file) for published, file in ahead.location.missing_files(plan.home)]:
-            host = urlsplit(address(files[0])).netloc.rpartition("@")[2]
+            host = urlsplit(without_secrets(address(files[0]))).netloc
             parts.append(f"{', '.join(file.name for file in files)} from {host}")
         if ahead.archives:
             parts.append(f"{', '.join(archive.name for archive in ahead.archives)} to unpack into the home")

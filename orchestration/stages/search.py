@@ -5,7 +5,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 
-from cbm.errors import Damaged, InputError
+from cbm.errors import Damaged, InputError, without_secrets
 from orchestration.planning.plan import Plan
 from orchestration.planning.resolving import resolve, store_study
 from orchestration.runtime.rates import note_fit_rates
@@ -13,7 +13,6 @@ from orchestration.runtime.runner import Runner
 from orchestration.search.history import History, read_histories
 from orchestration.stages.judge import judge_models, most_requests
 from orchestration.stages.recovery import forget_faults
-from orchestration.tracking.store import without_passwords
 from orchestration.tracking.tracker import Tracker
 from search_spaces.dimensions import size
 from workloads.language.client import requests_to
@@ -73,4 +72,4 @@ def run(plan: Plan, runner: Runner) -> None:
         raise
     except Exception as error:  # The results are in the records, and must still be shown.
         cause = str(error) if isinstance(error, InputError) else f"\n{traceback.format_exc()}"
-        log.warning("MLflow or the report is behind. `cbmlab ui` tries again. The cause: %s", without_passwords(cause))
+        log.warning("MLflow or the report is behind. `cbmlab ui` tries again. The cause: %s", without_secrets(cause))

@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cbm.errors import Damaged, InputError
+from cbm.errors import Damaged, InputError, without_secrets
 from orchestration.served_model import write_home_hint
-from workloads.storage import Home, Value, named, without_secrets
+from workloads.storage import Home, Value, named
 from workloads.storage.disk import reporting_full_disk
 from workloads.storage.s3_client import keep_boto_local
 
@@ -56,10 +56,6 @@ def tracking_uri(home: Home) -> str:
     # In a URL, these two characters of a path would start an escape and a query.
     path = str(home.on_disk("mlflow.db")).replace("%", "%25").replace("?", "%3F")
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{path}"
-
-
-def without_passwords(text: str) -> str:
-    return re.sub(r"://\S*@", "://", text)
 
 
 def is_server(uri: str) -> bool:

@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from cbm.errors import without_secrets
 from orchestration.results.comparisons import Entry
 from orchestration.results.formats import markdown, markdown_line
 from orchestration.results.row import Row
 from orchestration.results.table_notes import verdicts
 from orchestration.results.tables import MARKS, overviews
 from orchestration.tracking.store import tracking_uri
-from workloads.storage import Home, without_secrets
+from workloads.storage import Home
 
 _IN_A_RUN, _IN_AN_EXPERIMENT = 7500, 4500
 """The most characters to show. MLflow cuts a description at 8,000 or 5,000, which could be within a number."""

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 
-from cbm.errors import Busy, InputError
+from cbm.errors import Busy, InputError, without_secrets
 from orchestration.progress import say
 from orchestration.search.cells import stored_studies
 from orchestration.search.history import read_histories
@@ -12,7 +12,7 @@ from orchestration.search.run_state import study_lock
 from orchestration.tracking.server import ARTIFACTS
 from orchestration.tracking.store import is_server, keep_mlflow_local, tracking_uri
 from orchestration.tracking.tracker import Tracker
-from workloads.storage import Home, without_secrets
+from workloads.storage import Home
 
 _HOST = "127.0.0.1"
 

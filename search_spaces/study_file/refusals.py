@@ -1,13 +1,12 @@
 """Turning pydantic's validation errors into one line with the key, the value and the remedy."""
 
-import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from cbm.errors import InputError, suggestion
+from cbm.errors import InputError, suggestion, without_secrets
 from search_spaces.study_file.sections import Secret
 
 _MARKS = ("[key]", "[path]", "[recipe]")
@@ -16,7 +15,7 @@ _BRIEF.maxstring, _BRIEF.maxlevel = 120, 3
 
 
 def refusal(key: str, value: Any, remedy: str) -> InputError:
-    shown = "empty" if value is None else re.sub(r"://\S*@", "://", _BRIEF.repr(value))
+    shown = "empty" if value is None else without_secrets(_BRIEF.repr(value))
     return InputError(f"{key} is {shown}. {remedy}")
 
 

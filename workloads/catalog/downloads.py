@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pooch
 
-from cbm.errors import InputError
+from cbm.errors import InputError, without_secrets
 from workloads.catalog.schema import Remote
-from workloads.storage import Home, digest, storage, without_secrets
+from workloads.storage import Home, digest, storage
 
 MIRROR = "CBMLAB_MIRROR"
 _SILENT_SECONDS = 60

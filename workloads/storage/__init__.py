@@ -4,7 +4,7 @@ from workloads.storage.checksums import VERSIONS
 from workloads.storage.folders import open_folder, store_folder
 from workloads.storage.hashing import derive_seed, digest, file_digest, named
 from workloads.storage.home import Home, Value
-from workloads.storage.places import Place, place, scan, source, storage, without_secrets
+from workloads.storage.places import Place, place, scan, source, storage
 
 __all__ = ["VERSIONS", "Home", "Place", "Value", "derive_seed", "digest", "file_digest", "named", "open_folder"]
-__all__ += ["place", "scan", "source", "storage", "store_folder", "without_secrets"]
+__all__ += ["place", "scan", "source", "storage", "store_folder"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cbm.errors import InputError
+from cbm.errors import InputError, without_secrets
 from workloads.storage.disk import DiskPath
 from workloads.storage.interface import Storage
 from workloads.storage.s3 import S3Path
@@ -47,10 +47,6 @@ def scan(folder: Place) -> dict[str, bool]:
 def is_hidden(name: str) -> bool:
     """Whether a name starts with a dot, or is one that a system, a file server or an archiver adds."""
     return name.startswith(".") or bool(_ADDED.fullmatch(name))
-
-
-def without_secrets(url: str) -> str:
-    return re.sub(r"://.*@", "://", url).partition("?")[0]
 
 
 @contextmanager
