@@ -67,9 +67,9 @@ class Cluster(ExitStack):
 def _embedded() -> Iterator[None]:
     """Run a private Ray on this machine, which stays on loopback and asks no cloud's metadata service where it is.
 
-    The variable keeps it off other interfaces. Only a bootstrap file in its user's home stops it asking three
-    clouds, so its processes get a home of their own, which points back to the user's packages, caches and AWS
-    profiles. Its authentication token is made there, and lasts as long as the cluster.
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 keeps it on loopback. Ray asks the metadata services unless HOME holds a
+    bootstrap file, so its processes get a HOME of their own, which points back to the user's packages, caches and
+    AWS profiles. Its authentication token is made there, and lasts as long as the cluster.
     """
     with (
         private_folder() as private,
@@ -108,7 +108,7 @@ def _embedded() -> Iterator[None]:
 
 @contextmanager
 def private_folder() -> Iterator[str]:
-    """A temporary folder. If its process is killed, the next one that is made removes it."""
+    """Yield a temporary folder, after removing any that killed runs have left behind."""
     for lock in Path(tempfile.gettempdir()).glob("cbmlab-run-*/ready"):
         with suppress(OSError), FileLock(lock.with_name("held.lock"), timeout=0):
             shutil.rmtree(lock.parent, ignore_errors=True)
@@ -127,16 +127,15 @@ def _session_folder() -> str:
         raise InputError(
             f"RAY_TMPDIR is too long for Ray's sockets. Give {_LONGEST_SESSION_FOLDER} characters or fewer."
         )
-    return given or (
-        tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SESSION_FOLDER else "/tmp"
-    )
+    temporary = tempfile.gettempdir()
+    return given or (temporary if len(os.fsencode(temporary)) <= _LONGEST_SESSION_FOLDER else "/tmp")
 
 
 def _init(**options: Any) -> None:
     """Call `ray.init`, silencing Ray's compiled core unless the user has set RAY_BACKEND_LOG_LEVEL.
 
-    The core writes to the terminal by itself, and Ray Data always draws a false alarm from it. Its log level stops
-    that, but is announced there in turn.
+    The core writes straight to the terminal, and Ray Data always makes it print a harmless error. A higher log level
+    stops that, but the core then announces the level, so standard error is closed off while Ray starts.
     """
     import ray
 
@@ -159,7 +158,7 @@ def _connected() -> bool:
 
 
 def _cluster_nodes() -> list[NodeType]:
-    """The node types that an autoscaler can start, since a head may have no worker yet; else the live nodes."""
+    """The node types that the autoscaler can start, and the live nodes of other types. No worker need be up yet."""
     import ray
 
     def node(resources: Mapping[str, Any], count: int) -> NodeType:

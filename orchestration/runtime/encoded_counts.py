@@ -4,8 +4,6 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from workloads.features.encoding import EncodeJob, EncodingWorker, Report
-
 
 class EncodedCounts:
     """Turns the jobs' reports into steps of a progress bar. Reports may come late, or again after a lost worker."""
@@ -17,7 +15,7 @@ class EncodedCounts:
         """The number of images that an earlier run's checkpoints held."""
 
     def report(self, number: int, done: int, resumed: int) -> None:
-        """Note that a job has done this many images, of which it found `resumed` in checkpoints."""
+        """Note that a job has finished `done` images, of which `resumed` came from checkpoints."""
         with self._lock:
             found = self._raise_to(number, resumed)
             self.resumed += found
@@ -32,8 +30,3 @@ class EncodedCounts:
         step = max(0, min(count, self._sizes[number]) - self._counted[number])
         self._counted[number] += step
         return step
-
-
-def run_reporting(worker: Any, job: EncodeJob, report: Report) -> None:
-    """Run a job. An encoder reports each batch, and a detector's job counts once it is finished."""
-    worker.run(job, report) if isinstance(worker, EncodingWorker) else worker.run(job)

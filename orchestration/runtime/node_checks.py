@@ -21,7 +21,7 @@ _SECONDS_TO_ANSWER = 120
 
 @dataclass(frozen=True)
 class NodeCheck:
-    """A check that a node has the driver's cbmlab and sees its new file. Workers join at any time, so each runs it."""
+    """Checks that a node has the driver's cbmlab and sees a file that the driver wrote. Every worker runs it."""
 
     home: Home
     name: str
@@ -95,7 +95,7 @@ def _answer(check: NodeCheck) -> str | None:
 
 
 def _holds_a_gpu() -> bool:
-    """Whether Ray gave this worker a GPU. Others must leave CUDA alone, which reads its visible devices only once."""
+    """Whether Ray gave this worker a GPU. Without one it must not start CUDA, which reads its devices only once."""
     import ray
 
     return ray.is_initialized() and bool(ray.get_gpu_ids())

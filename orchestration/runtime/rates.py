@@ -18,9 +18,10 @@ class _Rate(Value):
 
 
 def note_rate(home: Home, work: Work, count: float, seconds: float) -> None:
-    """Store a measurement, unless it is of under half the work of the stored one, and so more of it start-up."""
-    if count and count >= (_stored(home, work) or _Rate(count=0, seconds=0)).count / 2:
-        home.write(_file(work), _Rate(count=count, seconds=seconds))
+    """Store a new measurement. One of under half the stored one's work is ignored, since start-up would skew it."""
+    rate, stored = _Rate(count=count, seconds=seconds), _stored(home, work)
+    if count and rate != stored and (stored is None or count >= stored.count / 2):
+        home.write(_file(work), rate)
 
 
 def seconds_for(home: Home, work: Work, count: float) -> float | None:
@@ -30,13 +31,9 @@ def seconds_for(home: Home, work: Work, count: float) -> float | None:
 def note_fit_rates(histories: Sequence[History]) -> None:
     for history in histories:
         if (records := [*history.complete, *history.confirmations()]) and history.cell.images:
-            work, seconds = (
-                (history.cell.setup.method, FIT, records[0].device),
-                sum(r.ended - r.started for r in records),
-            )
-            rate = _Rate(count=len(records) * history.cell.images["train"], seconds=seconds)
-            if rate != _stored(history.home, work):
-                note_rate(history.home, work, rate.count, rate.seconds)
+            work = (history.cell.setup.method, FIT, records[0].device)
+            seconds = sum(record.ended - record.started for record in records)
+            note_rate(history.home, work, len(records) * history.cell.images["train"], seconds)
 
 
 def _stored(home: Home, work: Work) -> _Rate | None:

@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cbm.errors import InputError, WorkerLost
 from orchestration.planning.resources import Pool
-from orchestration.runtime.encoded_counts import EncodedCounts, run_reporting
+from orchestration.runtime.encoded_counts import EncodedCounts
 from orchestration.runtime.node_checks import NodeCheck
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from workloads.features.encoding import EncodeJob, Report
@@ -68,7 +68,7 @@ def encode(
 
 @contextmanager
 def _reports_to(counts: EncodedCounts) -> Iterator[Queue]:
-    """Yield a queue for the actors' reports of their batches. Ray Data itself tells only of finished jobs."""
+    """Yield a queue for the actors' reports of their batches. Ray Data itself reports only finished jobs."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     reports = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
 
@@ -101,7 +101,7 @@ class _Actor:
             self._count_try(job)
             with self._loading:  # Loaded here, since Ray answers a constructor's error by starting the actor again.
                 self._worker = self._worker or self._load()
-            run_reporting(self._worker, job, self._report_of(int(batch["number"][0])))
+            self._worker.run(job, self._report_of(int(batch["number"][0])))
         except torch.OutOfMemoryError:
             failure = error_to_json(InputError(_NO_GPU_MEMORY))
         except BrokenExecutor:

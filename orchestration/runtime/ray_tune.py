@@ -56,7 +56,7 @@ def run_schedule(
 
 
 def _fit(check: NodeCheck, pool: Pool, checkpoint_seconds: float | None, config: dict[str, Any]) -> None:
-    """Run one fit on a worker. Its messages are JSON text, which Tune neither flattens nor takes for a metric."""
+    """Run one fit on a worker. Its messages are JSON text, which Tune neither flattens nor treats as a metric."""
     torch.set_num_threads(pool.cpus)
     torch.set_flush_denormal(True)
     keep_freed_memory()
@@ -139,7 +139,7 @@ class _Stopper(tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         try:
             return self._driver.receive(trial_id, json.loads(result["message"]))
-        except Exception as error:  # Tune would take it for the trial's own.
+        except Exception as error:  # Tune would treat it as the trial's failure.
             self._driver.error = error
             return True
 

@@ -11,7 +11,7 @@ import torch
 
 from orchestration.planning.resources import NodeType, Pool, encoding_pool, this_machine, trial_pool
 from orchestration.progress import progress
-from orchestration.runtime.encoded_counts import EncodedCounts, run_reporting
+from orchestration.runtime.encoded_counts import EncodedCounts
 from orchestration.runtime.rates import note_rate
 from orchestration.search.history import History
 from orchestration.search.schedule import Fit, Schedule
@@ -28,7 +28,7 @@ _BATCH_SIZES = {"cpu": 8, "cuda": 128}
 
 
 class _Pruned(BaseException):
-    """Ends a trial from within its report of a point. An Exception would pass for the method's own."""
+    """Stops a pruned trial from inside its progress report. An Exception would count as the method's failure."""
 
 
 class Runner(ExitStack):
@@ -95,7 +95,7 @@ class Runner(ExitStack):
         with _threads(pool):
             worker = load()
             for number, job in enumerate(jobs):
-                run_reporting(worker, job, partial(counts.report, number))
+                worker.run(job, partial(counts.report, number))
                 counts.finish(number)
 
     def _fit(self, schedule: Schedule, pool: Pool) -> None:

@@ -18,7 +18,7 @@ class TimeLeft:
     seconds: dict[str, float] = field(default_factory=dict)
     """For `encoding` and for `fits`, the time of the work that has a rate."""
     unmeasured: list[str] = field(default_factory=list)
-    """The models, methods and datasets that have none."""
+    """The models, methods and datasets that have no measured rate."""
 
     def add(self, stage: str, name: str, seconds: float | None) -> None:
         if seconds is not None:
@@ -34,7 +34,7 @@ class TimeLeft:
 
 
 def time_left(plan: Plan, runner: Runner) -> TimeLeft:
-    """A cell's fits are timed by its own, or else by its method's in proportion to the training images."""
+    """Estimate the work left. A fit takes as long as its cell's earlier fits, or else its method's time per image."""
     left, home, pool = TimeLeft(unmeasured=list(plan.estimates)), plan.home, runner.trial_pool()
     device = encoding_pool(plan.study.resources, runner.nodes()).device
     for use in plan.wanted:

@@ -18,7 +18,7 @@ _RECENT_SECONDS = 300
 
 @contextmanager
 def reporting_waits() -> Iterator[None]:
-    """While the block runs, say what its work waits for. A wait is said once, when two looks in a row find it."""
+    """While the block runs, say what its work waits for. Each wait is reported once, if two polls in a row find it."""
     over = threading.Event()
 
     def watch() -> None:

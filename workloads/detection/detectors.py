@@ -18,7 +18,7 @@ from workloads.datasets.shards import read_shard
 from workloads.detection.info import KIND, REGIONS, Detection, weights_of
 from workloads.encoders.encoder import load_encoder
 from workloads.features.decoders import decoded
-from workloads.features.encoding import EncodeJob
+from workloads.features.encoding import EncodeJob, Report
 from workloads.features.store import feature_file, write_features
 from workloads.storage import Home
 
@@ -40,7 +40,8 @@ class DetectionWorker:
             kind = "an object detector" if encoder else "an open-vocabulary detector"
             raise InputError(f"{detection.name!r} is not {kind} of transformers ({str(error)[:120]!r}).") from error
 
-    def run(self, job: EncodeJob) -> None:
+    def run(self, job: EncodeJob, report: Report | None = None) -> None:
+        """Store a shard's detections. It makes no reports, so its images count once it is finished."""
         assert job.shard is not None
         offsets = job.offsets.get(KIND)
         if self._home.exists(feature_file(self._info, KIND, job.shard, offsets)):

@@ -61,12 +61,12 @@ class Encoder:
             if isinstance(layer, torch.nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         self.geometry = Compose(geometry)
-        """The resize and crop of open_clip's transform. The rest of it is done by the batch, on the device."""
+        """The resize and crop of open_clip's transform. Its other steps run on whole batches, on the device."""
         self._most_images: int | None = None
         self._from_pixels = _FromPixels(self.tower, standardise).to(device)
 
     def to_crop(self, points_P2: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        """Carry an image's points through `geometry`, to x and y from 0 to 1. A point that is cut off becomes NaN."""
+        """Where an image's points lie in the encoder's crop, as x and y from 0 to 1. Points outside it are NaN."""
         blank = Image.new("L", size)
         for step in self.geometry.transforms:
             before, blank = np.array(blank.size), step(blank)

@@ -10,6 +10,7 @@ from torchvision.transforms import Compose, Normalize, ToTensor
 
 from cbm.errors import InputError, suggestion
 from search_spaces.study_file.study import TIMM
+from workloads.encoders.weights import loading
 from workloads.storage import digest
 
 _PREPROCESSING = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
@@ -26,7 +27,7 @@ class ImageOnly(nn.Module):
             hint = suggestion(tagged[0] if tagged else model, known)
             raise InputError(f"timm has no such weights. Give a model and its tag, as in timm:resnet50.a1_in1k. {hint}")
         if at and not side.isdecimal():
-            raise InputError("after @ it should have the side of its images in pixels, such as 224")
+            raise InputError("the part after @ should be the side of its images in pixels, such as 224")
         # A transformer's position embeddings must be resized. A convolutional network takes any size.
         fixed = side and timm.get_pretrained_cfg(model).fixed_input_size  # type: ignore[union-attr]
         self.trunk = timm.create_model(model, pretrained, num_classes=0, img_size=int(side) if fixed else None).eval()
@@ -36,13 +37,9 @@ class ImageOnly(nn.Module):
 
 
 def load_image_only(name: str) -> tuple[Any, Any, Any, str]:
-    """As `load_checkpoint` gives them: the model, its image transform, no tokenizer, and a hash of what was loaded."""
-    try:
+    """The model, its image transform, None for a tokenizer, and a hash of what was loaded, like `load_checkpoint`."""
+    with loading("weights"):
         visual = ImageOnly(name, pretrained=True)
-    except InputError:
-        raise
-    except Exception as error:  # The hub, torch and safetensors each fail in their own way.
-        raise InputError(f"its weights cannot be loaded ({' '.join(str(error).split())[:300]})") from error
     preprocessing, weights = visual.preprocessing, hashlib.sha256()
     for tensor in visual.state_dict().values():
         weights.update(tensor.contiguous().numpy().tobytes())

@@ -46,7 +46,7 @@ def shape_of(shapes: Shapes, kind: Input) -> tuple[int, ...]:
     tokens, width = shape
     side = math.isqrt(tokens - 1)
     if side**2 != tokens - 1:
-        raise InputError(f"patch_grid is {grid}, but its patches form no square grid. Give null")
+        raise InputError(f"patch_grid is {grid}, but its patches form no square grid. Set it to null")
     if grid >= side:
         raise InputError(f"patch_grid is {grid}, but it has only {side} × {side} patches. Lower that, or give null")
     return 1 + grid**2, width
@@ -57,7 +57,7 @@ def stored_bytes(shapes: Shapes, kind: Input) -> int:
 
 
 def info_file(name: str) -> str:
-    """Where the home stores an EncoderInfo. A folder is known by its contents, and other encoders by name."""
+    """Where the home stores an EncoderInfo. A local folder is identified by its contents, and others by name."""
     if name.startswith(LOCAL):
         return f"encoders/{named('local', files_digest(folder_files(name)))}.json"
     return f"encoders/{named(name, name)}.json"

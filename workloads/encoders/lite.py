@@ -61,5 +61,5 @@ def assemble(folder: Path) -> None:
 
 
 def offline_text_config(folder: Path) -> dict[str, Any]:
-    """The text tower's settings with its architecture read from the folder, so that loading needs no hub."""
+    """The text tower's settings with its architecture read from the folder, so that loading needs no network."""
     return {**CONFIG["model_cfg"]["text_cfg"], "hf_model_name": str(folder), "hf_model_pretrained": False}

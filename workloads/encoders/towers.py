@@ -28,7 +28,7 @@ class Tower(nn.Module, ABC):
     """
 
     shortcuts = True
-    """Whether it may take quicker ways than open_clip's, which round differently."""
+    """Whether it may compute the same features faster than open_clip does, with different rounding."""
 
     def __init__(self, visual: Any) -> None:
         super().__init__()
@@ -120,7 +120,7 @@ class _Timm(Tower):
         return self.visual.head(self.visual.trunk.get_classifier()(pooled_BD))
 
     def _patches_as_images(self, features: Tensor) -> Tensor:
-        """A batch in the trunk's own layout, of which each image holds one patch of these."""
+        """Make each patch an image of its own, in the trunk's layout, so that the head can embed it alone."""
         if features.ndim == 3:
             prefix = getattr(self.visual.trunk, "num_prefix_tokens", 0)
             return features[:, prefix:].flatten(0, 1)[:, None].expand(-1, prefix + 1, -1)

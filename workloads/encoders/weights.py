@@ -4,7 +4,8 @@ import difflib
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,25 +36,31 @@ _HASHED = """
 """The settings of open_clip 4.3's pretrained models and preprocessing. A change here renames stored features."""
 
 
+@contextmanager
+def loading(part: str, remedy: str = "Check the files or the network") -> Iterator[None]:
+    """Turn a failure to load a part of an encoder into an InputError. Its caller adds the encoder's name."""
+    try:
+        yield
+    except (InputError, Unavailable):
+        raise
+    except Exception as error:  # The hub, torch and safetensors each fail in their own way.
+        raise InputError(f"its {part} cannot be loaded ({' '.join(str(error).split())[:300]}). {remedy}") from error
+
+
 def weightless_tower(name: str) -> Any:
     """Check a name and build its image tower on the meta device. No weights are fetched."""
-    try:
+    with loading("open_clip configuration"):
         config = lite.CONFIG["model_cfg"] if name == LITE else open_clip.get_model_config(_split(name)[0])
         with torch.device("meta"):
             return open_clip.CLIP(config["embed_dim"], config["vision_cfg"], _NO_TEXT_TOWER).visual.eval()
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise InputError(f"its open_clip configuration cannot be read ({_line(error)})") from error
 
 
 def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
     """The model in evaluation mode, its image transform, its tokenizer, and a hash of what was loaded."""
     options: dict[str, Any] = {}
-    try:
+    with loading("weights", "Check the files or the network; a downloaded copy can be given as local-dir:FOLDER"):
         if name == LITE:
-            store_folder(home, _LITE_FOLDER, lite.assemble)
-            folder = open_folder(home, _LITE_FOLDER)
+            folder = _lite_folder(home)
             options["text_cfg"], name = lite.offline_text_config(folder), f"{LOCAL}{folder}"
         architecture, tag = _split(name)
         tagged = open_clip.get_pretrained_cfg(architecture, tag) if tag else {}
@@ -69,26 +76,12 @@ def load_checkpoint(home: Home, name: str) -> tuple[Any, Any, Any, str]:
             # A repository's configuration is its own file, which no upgrade of open_clip changes.
             config, preprocess = open_clip.get_model_config(architecture), open_clip.get_model_preprocess_cfg(model)
             fingerprint = digest(file_digest(weights), _hashed(config) if tag else config, _hashed(preprocess))
-    except (InputError, Unavailable):
-        raise
-    except Exception as error:  # The hub, torch and safetensors each fail in their own way.
-        raise InputError(
-            f"its weights cannot be loaded ({_line(error)}). Check the files or the network; "
-            "a downloaded copy can be given as local-dir:FOLDER"
-        ) from error
     return model.eval(), transform, tokenizer, fingerprint
 
 
 def load_tokenizer(home: Home, name: str) -> Any:
-    try:
-        if name == LITE:
-            store_folder(home, _LITE_FOLDER, lite.assemble)
-            name = f"{LOCAL}{open_folder(home, _LITE_FOLDER)}"
-        return open_clip.get_tokenizer(_split(name)[0])
-    except (InputError, Unavailable):
-        raise
-    except Exception as error:
-        raise InputError(f"its tokenizer cannot be loaded ({_line(error)})") from error
+    with loading("tokenizer"):
+        return open_clip.get_tokenizer(f"{LOCAL}{_lite_folder(home)}" if name == LITE else _split(name)[0])
 
 
 def cut_texts(tokenizer: Any, texts: Sequence[str]) -> list[str]:
@@ -104,10 +97,15 @@ def cut_texts(tokenizer: Any, texts: Sequence[str]) -> list[str]:
     return cut
 
 
-def _fetch_weights(name: str, tagged: Mapping[str, Any]) -> Path:
-    """Download the safetensors file that open_clip will load. On any failure it would take a pickle in its place.
+def _lite_folder(home: Home) -> Path:
+    store_folder(home, _LITE_FOLDER, lite.assemble)
+    return open_folder(home, _LITE_FOLDER)
 
-    Only a repository that has no such file gives its pickle, with a warning.
+
+def _fetch_weights(name: str, tagged: Mapping[str, Any]) -> Path:
+    """Download the safetensors file first, since open_clip would silently load a pickle if its own download failed.
+
+    The pickle is used, with a warning, only if the repository has no safetensors file.
     """
     if "file" in tagged:
         return Path(tagged["file"])
@@ -144,7 +142,7 @@ def _split(name: str) -> tuple[str, str | None]:
 
 
 def _meant(name: str, known: Sequence[str]) -> str:
-    """The weights of the model that a name spells in any way, as `ViT-B/16` does: the nearest tag's, or OpenAI's."""
+    """The known name to suggest for another spelling of a model, such as ViT-B-16/openai for `ViT-B/16`."""
 
     def plain(text: str) -> str:
         return re.sub(r"^(openai)?(clip)?|patch|[^a-z0-9]", "", re.sub(r"\W", "", text.lower()).replace("_", ""))
@@ -157,7 +155,3 @@ def _meant(name: str, known: Sequence[str]) -> str:
         return name
     tags = [one.partition("/")[2] for one in known if one.startswith(f"{model}/")]
     return f"{model}/{next(iter(difflib.get_close_matches(given.removeprefix(plain(model)), tags, 1, 0.4)), tags[0])}"
-
-
-def _line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]

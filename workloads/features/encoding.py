@@ -21,7 +21,7 @@ _BATCHES_AHEAD = 2
 _Batch = tuple[list[str], list[Future[np.ndarray]]]
 """Some samples' keys, and their pixels in parts."""
 Report = Callable[[int, int], None]
-"""Is told how many of a job's images are done, and how many of those came from checkpoints."""
+"""A callback that gets the number of a job's images that are done, and how many of those came from checkpoints."""
 
 
 class EncodeJob(Value):
@@ -32,7 +32,7 @@ class EncodeJob(Value):
     """The number of images that go through the model."""
     inputs: tuple[Input, ...] = ()
     offsets: dict[Input, tuple[int, ...]] = {}
-    """For an input that is wanted of only some of the shard's images, their ascending places in it."""
+    """For each input that only some of the shard's images need, their positions in the shard, in ascending order."""
     texts: tuple[str, ...] = ()
 
     def rows(self, kind: Input) -> int:
@@ -40,7 +40,7 @@ class EncodeJob(Value):
 
 
 class EncodingWorker:
-    """Runs encoding jobs on one model. They may run in threads, so that one shard's ends overlap another's middle."""
+    """Runs encoding jobs on one model. Jobs may run in threads, so that one computes while another reads or writes."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class EncodingWorker:
     def _samples(
         self, shard: str, wanted: set[int] | None, done: set[str], keys: list[str]
     ) -> Iterator[tuple[str, Sample]]:
-        """The wanted samples, or all, but for those that are done. Every sample's key is added to `keys` on the way."""
+        """Yield the samples at the `wanted` positions (None for all) that are not `done`. Adds every key to `keys`."""
         for key, sample in read_shard(self._home, shard):
             if (wanted is None or len(keys) in wanted) and key not in done:
                 yield key, sample

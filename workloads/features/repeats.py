@@ -13,9 +13,9 @@ from workloads.datasets.shard_rows import read_images
 from workloads.storage import Home
 
 _NEAR = 0.7
-"""How close a candidate is, as a share of the median distance between two earlier images of its class."""
+"""The greatest distance of a candidate, as a share of the median distance between the seen images of its class."""
 _ALIKE, _SIDE = 0.985, 24
-"""The correlation of two small copies of the images, at which a candidate is a near repeat."""
+"""A candidate is a near repeat if thumbnails with this side correlate more than this."""
 _BLOCK = 2048
 
 
@@ -24,7 +24,7 @@ def find_repeats(
 ) -> Repeats:
     """The test rows whose bytes are those of a `seen` row, or that are nearly the same picture as one of their class.
 
-    Vectors find each image's nearest, and pixels decide, since an encoder puts distinct images of one kind very close.
+    Vectors only find candidates. Pixels decide, since an encoder also puts distinct images of a class very close.
     """
     hashes = set(manifest.hashes[seen])
     exact_N, near = np.array([sha256 in hashes for sha256 in manifest.hashes[test]], bool), []

@@ -19,7 +19,7 @@ class ShardCheckpoints:
     """Gathers rows of features by their samples' keys, and now and then stores those that are new.
 
     It starts with the rows that an earlier try stored under the same `identity`. A key is a hash of the image, so rows
-    that came from a damaged shard are never taken for the mended one's.
+    that came from a damaged shard are never used once it has been repaired.
     """
 
     def __init__(self, home: Home, identity: Any, seconds: float | None) -> None:
@@ -29,7 +29,7 @@ class ShardCheckpoints:
         self._unsaved: list[str] = []
         self._files, self._saved = 0, time.monotonic()
         self.keys: set[str] = set()
-        with suppress(Damaged):  # From a file that is missing or damaged, the images are encoded again.
+        with suppress(Damaged):  # It stops at the first missing or damaged file, and encodes the rest again.
             while True:
                 features, facts = home.read_tensors(self._file(self._files))
                 self._hold(facts["keys"], features)

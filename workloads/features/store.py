@@ -1,6 +1,6 @@
 """Stored features: files by encoder, kind of input and shard, and the vectors of texts.
 
-A file holds a whole shard, or else the rows at some offsets in it, for a cell that needs no more.
+A file holds a whole shard, or only the rows at some offsets in it if a cell needs just those.
 """
 
 from collections import defaultdict

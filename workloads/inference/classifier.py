@@ -40,7 +40,7 @@ class _Seen:
 class Classifier:
     """A saved model that classifies images, given as one or more files, folders, bytes, Pillow images or uint8 arrays.
 
-    `on` and `off` name concepts to set by hand, to their typical score where a class has or lacks them.
+    `on` and `off` name concepts to set by hand. Each gets its typical score in the classes that have it, or lack it.
     """
 
     def __init__(
@@ -139,7 +139,7 @@ class Classifier:
         kind = self._info.input
         if kind == PIXELS:
             return torch.from_numpy(np.concatenate(pixels))
-        # They come in half precision, as stored features do, so that a recorded accuracy is met again.
+        # They come in half precision, as stored features do, so that the recorded accuracy is reproduced.
         return self._encoder.images(pixels, [kind])[kind] if kind else torch.zeros(len(pixels), 0)
 
     @cached_property
@@ -154,7 +154,7 @@ class Classifier:
         except InputError as error:
             raise InputError(f"encoder {name!r}: {error}. {remedy}") from error
         if encoder.fingerprint != own.info.fingerprint:
-            raise InputError(f"encoder {name!r} is not the one of this model. {remedy}")
+            raise InputError(f"encoder {name!r} is not the one that this model was fitted on. {remedy}")
         encoder.tower.shortcuts = False  # So that a saved model's answers stay the same to the last digit.
         if self._info.input == PIXELS:
             self._model.attach(encoder.fresh_tower())

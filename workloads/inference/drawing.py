@@ -27,7 +27,7 @@ def style() -> AbstractContextManager[None]:
 
 
 def wrapped(text: str, width: int, lines: int = 2) -> str:
-    """Wrap a label. Too long a one loses its middle, since names that start alike often differ at the end."""
+    """Wrap a label. If it is too long it loses its middle, since similar names often differ only at the end."""
     most = width * lines
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"

@@ -56,7 +56,7 @@ def requests_to(endpoint: Endpoint, count: int) -> str:
 
 class LanguageModel:
     def __init__(self, home: Home, endpoint: Endpoint, key: str) -> None:
-        """Set up a client. `key` is the study's name for this endpoint, which error messages quote."""
+        """Set up a client. `key` is the study file's key for this endpoint, which error messages quote."""
         self.endpoint, self._home, self._key = endpoint, home, key
         self._for_answers, self._spent = endpoint.for_answers(), 0
         self._refused: set[tuple[str, str]] = set()

@@ -95,7 +95,7 @@ class DiskPath(Storage):
         except Timeout as error:
             raise Busy(busy) from error
         with held:
-            yield lambda: None  # It ends only with its process.
+            yield lambda: None  # A lock on a disk cannot be lost while its process lives.
 
     @contextmanager
     def _partial(self) -> Iterator[Path]:
@@ -120,7 +120,7 @@ def node_folder() -> Path:
 
 @contextmanager
 def reporting_full_disk(folder: Path) -> Iterator[None]:
-    """Turn a full or read-only disk into an InputError that names it. safetensors and SQLite have their own words."""
+    """Turn a full or read-only disk into an InputError that names it. safetensors and SQLite give no errno."""
     try:
         yield
     except InputError:

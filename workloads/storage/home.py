@@ -54,7 +54,7 @@ class Home:
 
     @property
     def local(self) -> "Home":
-        """The home for what must be on a disk, such as downloads: this one, or this machine's part of it."""
+        """The home for what must be on a disk, such as downloads. For a home on S3 it is a folder on this machine."""
         return Home(storage(self.root).working_folder())
 
     def path(self, name: str) -> Place:
@@ -78,7 +78,7 @@ class Home:
         return []
 
     def hashed(self, folder: str) -> list[str]:
-        """The names in a folder that cbmlab gave, which hold a hash. A home may also have files of the user's own."""
+        """The names in a folder that hold a hash, and so are cbmlab's. A home may also have files of the user's own."""
         return [name for name in self.names(folder) if has_digest(name.rpartition("/")[2])]
 
     def files(self, folder: str) -> dict[str, State]:
@@ -115,7 +115,7 @@ class Home:
             return None
         except ValidationError as error:
             cause = error.errors()[0]["msg"]
-            raise InputError(f"{self.path(name)} is not of this cbmlab's making ({cause}). Upgrade it.") from error
+            raise InputError(f"{self.path(name)} is from another version ({cause}). Upgrade cbmlab.") from error
 
     def read(self, name: str, kind: type[V]) -> V:
         found = self.find(name, kind)

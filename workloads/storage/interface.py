@@ -20,7 +20,7 @@ class Storage(Protocol):
     """Whether each request waits on a network, so that many should be made at once."""
 
     def absolute(self, base: Path) -> Any:
-        """This place, taken from `base` if it is relative."""
+        """This place as an absolute one. A relative path starts at `base`."""
 
     def as_home(self) -> Any:
         """This place as the root of a home. Raises InputError if it cannot be one."""
@@ -63,4 +63,7 @@ class Storage(Protocol):
         """Delete this file or folder, if there is one."""
 
     def lock(self, busy: str | None = None) -> AbstractContextManager[Callable[[], None]]:
-        """Hold this lock, or raise Busy(busy) if that is given and it is taken. Yields a check that it is not lost."""
+        """Hold this lock, and yield a function that raises if it has been lost.
+
+        If the lock is taken, this waits for it, or raises Busy if `busy` gives a message for that.
+        """

@@ -25,7 +25,7 @@ _DEFAULT_GB = 50
 _IDLE_SECONDS = 3600
 _SPARE_BYTES = 2**30
 _LARGE_BYTES, _SHARE_OF_LARGE = 2**24, 0.8
-"""Tokens leave room for vectors, whose rows are too small to fetch one by one."""
+"""Large files (tokens) may fill only this share. The rest is for vectors, whose rows are too small to fetch singly."""
 
 
 class NodeCache:
@@ -64,7 +64,7 @@ class NodeCache:
                 if self._full or not self._make_room(folder, state.size):
                     return None
                 with partial.open("wb") as file:
-                    file.truncate(state.size)  # Others count it from now on.
+                    file.truncate(state.size)  # Other processes now count its whole size.
             with original.open("rb") as source, partial.open("r+b") as file:
                 shutil.copyfileobj(source, file, 2**23)
             with FileLock(folder / ".lock"):
@@ -80,7 +80,7 @@ class NodeCache:
     def _make_room(self, folder: Path, size: int) -> bool:
         """Evict idle files until `size` more bytes fit, and return whether they do."""
         limit = self._limit * (_SHARE_OF_LARGE if size > _LARGE_BYTES else 1)
-        # A ledger spares counting the files for each new one. It may run high, so a full cache is counted.
+        # A ledger saves measuring all files for each new one. It may be too high, so a full cache is measured again.
         ledger, spare = folder / ".bytes", shutil.disk_usage(folder).free - _SPARE_BYTES
         used = int(ledger.read_text() or limit) if ledger.exists() else limit
         if size > min(limit - used, spare):

@@ -146,7 +146,7 @@ def test_a_copied_model_works_with_its_own_weights_and_no_others(fitted, tmp_pat
     moved = f"local-dir:{shutil.copytree(tiny_encoder.removeprefix('local-dir:'), tmp_path / 'moved')}"
     expected = workloads.load_model(rows["ps-cbm"]["model"]).predict(images / "red")
     assert workloads.load_model(copy, encoder=moved).predict(images / "red") == expected
-    with pytest.raises(InputError, match="is not the one of this model"):
+    with pytest.raises(InputError, match="not the one that this model was fitted on"):
         workloads.load_model(copy, encoder=write_checkpoint(tmp_path / "other", "vit", seed=1)).predict(images)
 
 
