@@ -13,15 +13,14 @@ from typing import Any
 from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_NOTES = 20, 5
-_LINE = "{desc}: {n:,}/{total:,}{unit} in {elapsed}, {remaining} left, {rate_fmt}"
-
+_LINE = "{desc}: {done} in {elapsed}, {remaining} left{speed}"
 
 _WATCHER: ContextVar[Callable[[str], None]] = ContextVar("watcher", default=lambda line: None)
 
 
 @contextmanager
 def watched(watcher: Callable[[str], None]) -> Iterator[None]:
-    """Also give each stage's progress to `watcher`: as it starts and ends, and now and then between."""
+    """Also give each bar's line to `watcher`, when the bar starts, every few seconds, and when it ends."""
     before = _WATCHER.set(watcher)
     try:
         yield
@@ -31,6 +30,21 @@ def watched(watcher: Callable[[str], None]) -> Iterator[None]:
 
 def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+
+
+def in_units(size: float) -> str:
+    """A number of bytes as text, such as `1.25 GB`."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+def _speed(rate: float, unit: str) -> str:
+    if unit == "bytes":
+        return f"{in_units(rate)}/s"
+    return f"{rate:,.2f} {unit}/s" if rate >= 1 else f"{1 / rate:,.2f} s/{unit.removesuffix('s')}"
 
 
 class _Bar(tqdm):
@@ -44,15 +58,21 @@ class _Bar(tqdm):
         shown = super().format_dict
         if self.working_since is not None:
             shown["rate"] = (self.n - self.untimed) / max(time.monotonic() - self.working_since, 1e-3)
-        return shown
+        elif shown["elapsed"]:
+            shown["rate"] = self.n / shown["elapsed"]
+        done = f"{self.n:,}/{self.total:,} {self.unit}"
+        return shown | {
+            "done": f"{in_units(self.n)}/{in_units(self.total)}" if self.unit == "bytes" else done,
+            "speed": f", {_speed(shown['rate'], self.unit)}" if shown["rate"] else "",
+        }
 
 
 @contextmanager
 def progress(title: str, total: int, unit: str) -> Iterator[Callable[..., Any]]:
-    """Show the progress of some work, and yield the function that advances it.
+    """Show the progress of some work, and yield the function that advances it. `unit` is a plural, such as "fits".
 
-    `advance(count, timed=False)` adds work that was found already done. The first such call, if nothing is counted yet,
-    also marks the end of the start-up, from which the rate and the time left are then measured.
+    `advance(count, timed=False)` adds work that was found already done. If that is the first call, it also marks the
+    end of the start-up, from which the rate and the time left are then measured.
     """
     live, over, watcher = sys.stderr.isatty(), threading.Event(), _WATCHER.get()
     shown: dict[str, Any] = {"bar_format": _LINE + " |{bar}|"} if live else {"bar_format": _LINE, "file": io.StringIO()}
@@ -77,7 +97,7 @@ def progress(title: str, total: int, unit: str) -> Iterator[Callable[..., Any]]:
             if second % _SECONDS_BETWEEN_NOTES == 0:
                 tell()
 
-    with _Bar(desc=title, total=total, unit=f" {unit}", smoothing=0, **shown) as bar:
+    with _Bar(desc=title, total=total, unit=unit, smoothing=0, **shown) as bar:
         tell()
         (shower := threading.Thread(target=keep_showing, daemon=True)).start()
         try:

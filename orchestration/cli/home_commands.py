@@ -17,7 +17,7 @@ def status(
 ) -> None:
     """List the home's studies, with their state and size."""
     from orchestration.housekeeping.studies import statuses
-    from orchestration.planning.disk import in_units
+    from orchestration.progress import in_units
 
     found = statuses(located(home), name)
     if form == "json":
@@ -41,7 +41,7 @@ def delete(name: Name, home: HomeOption = None) -> None:
 def gc(home: HomeOption = None, yes: Annotated[bool, typer.Option("--yes", help="Remove them.")] = False) -> None:
     """List the files that no study uses, or with --yes remove them."""
     from orchestration.housekeeping.studies import collect_garbage
-    from orchestration.planning.disk import in_units
+    from orchestration.progress import in_units
 
     found = collect_garbage(located(home), remove=yes)
     for folder, (count, size) in found.items():

@@ -4,6 +4,7 @@ import shutil
 
 from cbm.errors import InputError
 from orchestration.planning.plan import Plan
+from orchestration.progress import in_units
 from workloads.encoders.info import stored_bytes
 from workloads.features.encoding import EncodeJob
 from workloads.storage import Home, storage
@@ -57,11 +58,3 @@ def check_disk(plan: Plan) -> None:
 def _reusable(home: Home) -> int:
     files = (path for folder in ("shards", "features") for path in home.on_disk(folder).rglob("[!.]*"))
     return sum(path.stat().st_size for path in files)
-
-
-def in_units(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} TB"

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from orchestration.planning.disk import in_units
 from orchestration.planning.plan import Plan, naming_encoder
-from orchestration.progress import say
+from orchestration.progress import in_units, say
 from orchestration.runtime.runner import Runner
 from workloads.catalog.downloads import address
 from workloads.catalog.published import class_names

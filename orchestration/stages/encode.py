@@ -4,8 +4,9 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 
-from orchestration.planning.disk import feature_bytes, in_units
+from orchestration.planning.disk import feature_bytes
 from orchestration.planning.plan import Plan
+from orchestration.progress import in_units
 from orchestration.runtime.runner import Runner
 from workloads.detection import annotations
 from workloads.detection.info import Detection

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from cbm.errors import InputError
 from orchestration.housekeeping.prepared import keep_earlier_work, keep_prepared
-from orchestration.planning.disk import check_disk, free_bytes, in_units, needed_bytes
+from orchestration.planning.disk import check_disk, free_bytes, needed_bytes
 from orchestration.planning.plan import Plan
 from orchestration.planning.resources import chosen, encoding_pool
+from orchestration.progress import in_units
 from orchestration.results.leaderboard import stored_leaderboard
 from orchestration.results.row import Row
 from orchestration.runtime.node_checks import refuse_a_jobs_own_folder

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from orchestration.planning.dataset_locations import naming_key
-from orchestration.planning.disk import in_units
 from orchestration.planning.plan import Plan
-from orchestration.progress import progress
+from orchestration.progress import in_units, progress
 from orchestration.runtime.runner import Runner
 from workloads.datasets.manifests import find_manifest, pack
 from workloads.truth.joined import store_labels

@@ -39,7 +39,7 @@ def test_the_time_left_leaves_out_the_start_up_and_resumed_work(monkeypatch):
         now = 50
         advance(20)
     assert "400/1,000 images" in lines[-1]
-    assert "05:00 left,  2.00 images/s" in lines[-1]
+    assert "05:00 left, 2.00 images/s" in lines[-1]
 
 
 @pytest.mark.parametrize("kind", [runner.Runner, pytest.param(RayRunner, marks=pytest.mark.slow)])
