@@ -68,7 +68,8 @@ def generate_bank(study: Study, home: Home, with_images: bool) -> GeneratedBank:
     if request.rows is None and not request.stored():
         generate.generate_banks([request])
     elif not request.stored():
-        with_plan(study, home, lambda plan, runner: carry_out(plan, runner, download, pack, generate))
+        done = with_plan(study, home, lambda plan, runner: carry_out(plan, runner, download, pack, generate))
+        request = done.cells[0].slice.bank_requests[0]
     bank = request.stored()
     assert bank is not None
     return bank

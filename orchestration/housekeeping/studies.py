@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cbm.errors import InputError, suggestion
-from orchestration.housekeeping.prepared import BEFORE_UPGRADE, Prepared, keep_earlier_work, read_prepared
-from orchestration.housekeeping.usage import bytes_of, removable, used_by
+from orchestration.migrations.unlisted_work import BEFORE_UPGRADE, WHY_KEPT, keep_unlisted_work
 from orchestration.search.cells import StoredStudy
 from orchestration.search.history import read_histories
 from orchestration.search.run_state import RunState, holding_jobs_back, is_locked, read_state, study_folder, study_lock
 from orchestration.tracking.tracker import Tracker
+from orchestration.usage import Prepared, bytes_of, read_prepared, removable, used_by
 from workloads.storage import Home
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def statuses(home: Home, only: str | None = None) -> list[Status]:
 def delete_study(home: Home, name: str) -> None:
     """Forget a study, and move its runs to MLflow's deleted ones. What it stored stays until `collect_garbage`."""
     study = _studies(home, name)[name].study
-    keep_earlier_work(home)
+    keep_unlisted_work(home)
     with study_lock(home, name):
         if study:
             try:
@@ -104,7 +104,7 @@ def collect_garbage(home: Home, remove: bool) -> dict[str, tuple[int, int]]:
     with holding_jobs_back(home) as busy:
         if busy:
             raise InputError(f"a job is running in {home.root}, and may need any file. Try again when it has ended.")
-        keep_earlier_work(home)
+        keep_unlisted_work(home)
         studies = _studies(home)
         used = set[str]().union(*(known.used(home) for known in studies.values()))
         kept: tuple[str, ...] = ()
@@ -113,11 +113,7 @@ def collect_garbage(home: Home, remove: bool) -> dict[str, tuple[int, int]]:
             kept = ("shards/", "features/", "sources/", "downloads/", "cache/checkpoints/")
             log.warning("%s was interrupted, so all images and features stay. Finish or delete it.", ", ".join(stopped))
         if BEFORE_UPGRADE in studies:
-            log.warning(
-                "An earlier cbmlab left shards or features that no study has run on. `cbmlab encode` may have made "
-                "them, so they stay until `cbmlab delete %s`.",
-                BEFORE_UPGRADE,
-            )
+            log.warning(WHY_KEPT)
         unused = [
             file
             for name, own in removable(home).items()

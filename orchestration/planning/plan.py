@@ -12,6 +12,7 @@ from logging.handlers import BufferingHandler
 
 from cbm.errors import Damaged, InputError
 from cbm.inputs import Input
+from orchestration.migrations.image_marks import current_manifest
 from orchestration.planning.dataset_locations import check_sources, locate_dataset
 from orchestration.planning.estimates import estimate
 from orchestration.planning.missing_features import DetectorUse, WantedFeatures, missing_jobs, wanted_features
@@ -20,7 +21,7 @@ from orchestration.planning.slices import Slice
 from search_spaces.study_file.refusals import refusal
 from search_spaces.study_file.study import Study
 from workloads.datasets.listings import Listing
-from workloads.datasets.manifests import Manifest, find_manifest
+from workloads.datasets.manifests import Manifest
 from workloads.datasets.repeats import Repeats
 from workloads.datasets.sampling import Draw
 from workloads.detection import annotations
@@ -62,7 +63,7 @@ class Plan:
         vars(self).pop("wanted", None)
         self.manifests = {}
         for own, listing in self.listings.items():
-            if found := find_manifest(self.home, listing, self.depth_given(own)):
+            if found := current_manifest(self.home, listing, self.depth_given(own)):
                 self.manifests[own] = found
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from cbm.banks import Bank
 from cbm.errors import InputError
 from cbm.evaluation.metric_table import METRICS, options
+from orchestration.migrations.prompts import changed_prompts
 from orchestration.planning.missing_features import detector_use
 from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import PlannedCell
@@ -19,9 +20,8 @@ from search_spaces.study_file.study import TIMM
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest
 from workloads.datasets.repeats import Repeats
-from workloads.parsing.class_names import spoken, spoken_at_release
 from workloads.storage import Home, digest, named, place
-from workloads.trials.inputs import requires_bank, resolve_inputs
+from workloads.trials.inputs import requires_bank
 from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file
 from workloads.truth.predictions import store_given
 
@@ -90,10 +90,8 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
 
     if cell.banks:
         folds = [fold.model_copy(update=with_bank(bank)) for fold, bank in zip(folds, cell.banks, strict=True)]
-    if (before := spoken_at_release(part.listing.classes)) != spoken(part.listing.classes):
-        said = ([names[label] for label in part.whole.classes] for names in (before, spoken(part.listing.classes)))
-        then, now = (resolve_inputs(method, row.space, own, cell.banks or [None], False) for own in said)
-        folds = [fold.model_copy(update={"prompts": None if then == now else digest(part.spoken)}) for fold in folds]
+    if prompts := changed_prompts(row, cell.banks, part.listing.classes, part.whole.classes.tolist()):
+        folds = [fold.model_copy(update={"prompts": prompts}) for fold in folds]
     if part.labels and method.uses_concept_labels:
         seen = (part.labels.fingerprint(np.union1d(drawn.train, drawn.val), points=False) for drawn in part.draws)
         folds = [fold.model_copy(update={"concept_labels": own}) for fold, own in zip(folds, seen, strict=True)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from cbm.banks import Bank
 from cbm.errors import InputError, listed
+from orchestration.migrations.image_marks import current_manifest
 from orchestration.planning.dataset_locations import locate_dataset, naming_key
 from orchestration.planning.evidence import ExtraTest, concept_labels, extra_tests, label_notes
 from orchestration.planning.splits import split_notes, with_kept_split
@@ -172,7 +173,8 @@ def _with_generated_banks(
     )
     requests = [request] * len(part.seeds)
     if how.generate in ("images", "words"):
-        request = replace(request, listing=part.listing, words=part.words if how.generate == "words" else ())
+        words = part.words if how.generate == "words" else ()
+        request = replace(request, words=words, listing=part.listing, manifest=current_manifest(home, part.listing))
         distinct = {id(drawn): replace(request, rows=drawn.train) for drawn in part.draws}
         requests = [distinct[id(drawn)] for drawn in part.draws]
     stored = {request: request.stored() for request in dict.fromkeys(requests)}

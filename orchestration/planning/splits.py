@@ -5,13 +5,12 @@ from functools import partial
 import numpy as np
 
 from cbm.errors import listed
+from orchestration.migrations.drawn_splits import inherited_split
 from orchestration.planning.dataset_locations import DatasetLocation
 from orchestration.progress import progress
-from orchestration.search.cells import stored_studies
 from search_spaces.study_file.study import Study
 from workloads.datasets.kept_splits import KeptSplit, divided_groups
 from workloads.datasets.listings import UNSPLIT, Listing
-from workloads.datasets.manifests import manifest_name
 from workloads.datasets.sampling import Draw
 from workloads.storage import Home
 
@@ -20,19 +19,11 @@ def with_kept_split(
     study: Study, home: Home, location: DatasetLocation, listing: Listing, of_catalog: str | None
 ) -> tuple[Listing, str, KeptSplit | None]:
     """The listing with any split that the home keeps for it, where its split came from, and the record to store."""
-    dataset, folder = study.datasets[location.name], manifest_name(listing).rpartition("-")[0]
-
-    def earlier() -> list[str]:
-        cells = (cell for stored in stored_studies(home) if stored.seed == study.seed for cell in stored.cells)
-        return [
-            cell.setup.manifest
-            for cell in cells
-            if cell.dataset == location.name or cell.setup.manifest.rpartition("-")[0] == folder
-        ]
-
+    dataset = study.datasets[location.name]
     kept = KeptSplit.of(home, listing, [dataset.source, dataset.columns.class_, dataset.columns.group], study.seed)
     comparing = partial(progress, f"Looking for copies in {location.name}", unit="images")
-    listing, differs = kept.applied(listing, earlier, comparing) if kept else (listing, False)
+    inherited = partial(inherited_split, home, location.name, listing, study.seed)
+    listing, differs = kept.applied(listing, inherited, comparing) if kept else (listing, False)
     drawn = f"drawn with seed {study.seed}"
     drawn += f", with each {dataset.columns.group!r} on one side" if dataset.columns.group else ""
     if UNSPLIT in listing.splits:

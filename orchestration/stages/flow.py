@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from cbm.errors import InputError
-from orchestration.housekeeping.prepared import keep_earlier_work, keep_prepared
+from orchestration.housekeeping.prepared import keep_prepared
+from orchestration.migrations.unlisted_work import keep_unlisted_work
 from orchestration.planning.disk import check_disk, free_bytes, needed_bytes
 from orchestration.planning.plan import Plan
 from orchestration.planning.resources import chosen, encoding_pool
@@ -117,7 +118,7 @@ def with_plan(study: Study, home: Home, work: Callable[[Plan, Runner], T]) -> T:
 def _in_home(home: Home) -> Iterator[None]:
     """Mark the home as in use. If no other job is using it, first remove what killed ones left half-written."""
     with working_in(home, if_alone=lambda: remove_abandoned_files(home)):
-        keep_earlier_work(home)
+        keep_unlisted_work(home)
         yield
 
 

@@ -1,6 +1,7 @@
 """The stage that generates a study's banks, between packing and the search."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from cbm.errors import InputError
 from orchestration.planning.missing_features import WantedFeatures
@@ -29,7 +30,7 @@ def run(plan: Plan, runner: Runner) -> None:
             wanted.texts |= dict.fromkeys(bank.words)
     if wanted.images:
         runner.encode(plan.model(scorer), plan.jobs(scorer, wanted))
-    generate_banks(list(banks))
+    generate_banks([replace(bank, manifest=plan.manifests[dataset]) for bank, dataset in banks.items()])
     for dataset in dict.fromkeys(banks.values()):
         plan.add_dataset(dataset)
     if not plan.exact:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from orchestration.migrations.image_marks import current_manifest
 from orchestration.planning.dataset_locations import naming_key
 from orchestration.planning.plan import Plan
 from orchestration.progress import in_units, progress
 from orchestration.runtime.runner import Runner
-from workloads.datasets.manifests import find_manifest, pack
+from workloads.datasets.manifests import pack
 from workloads.truth.joined import store_labels
 
 
@@ -24,7 +25,7 @@ def run(plan: Plan, runner: Runner | None) -> None:
     for name, listing in plan.listings.items():
         # It is looked up again: datasets may share a pool, and a dataset that was just packed may give it a depth.
         depth = plan.depth_given(name)
-        if (manifest := find_manifest(plan.home, listing, depth)) is None:
+        if (manifest := current_manifest(plan.home, listing, depth)) is None:
             with progress(f"Packing {name}", len(listing.paths), "images") as advance:
                 manifest = pack(plan.home, listing, advance, depth)
         plan.manifests[name] = manifest

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 
 from cbm.errors import InputError
 from workloads.datasets.listings import Listing
-from workloads.datasets.older_manifests import is_current, note_current
 from workloads.datasets.shards import Sample, shard_file, write_shard
 from workloads.images.decoding import highest_value, needs_ground
 from workloads.images.depths import MOST_BITS, check_depth, depth_for
@@ -39,9 +38,11 @@ class Manifest:
     starts: np.ndarray
     """The first row of each shard, then the number of rows."""
     drawn: np.ndarray | None = None
-    """As in its listing."""
+    """Each image's side of a drawn split, as in its listing."""
     depth: int | None = None
     """The number of bits at which its 16-bit images are read, if it has any."""
+    marked: bool = False
+    """Whether it says that every image which needs a mark has one. The manifests of earlier releases do not."""
 
     def shard_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, side="right") - 1
@@ -51,21 +52,22 @@ class Manifest:
         return digest(self.hashes[rows].tolist(), np.array(self.classes)[self.labels[rows]].tolist())
 
 
-def manifest_name(listing: Listing, *reading: str | int | None) -> str:
-    return named(listing.root.name, VERSIONS["manifest"], listing.signature, *reading)
+class ManifestNames(NamedTuple):
+    """The names that a listing's manifest may have. Its images decide which, and the first that fits them is used."""
+
+    with_depth: str
+    with_drawings: str
+    plain: str
 
 
-def manifest_names(listing: Listing, depth: int | None = None) -> tuple[str, str, str]:
-    """The name of a listing's manifest if it has 16-bit images, else if it has marked drawings, and else."""
-    return manifest_name(listing, "depth", depth), manifest_name(listing, "corrected"), manifest_name(listing)
+def manifest_names(listing: Listing, depth: int | None = None) -> ManifestNames:
+    name = partial(named, listing.root.name, VERSIONS["manifest"], listing.signature)
+    return ManifestNames(name("depth", depth), name("corrected"), name())
 
 
 def find_manifest(home: Home, listing: Listing, depth: int | None = None) -> Manifest | None:
     """The listing's manifest, if it was packed with this `depth` and all of its shards are still there."""
-    scaled, corrected, plain = manifest_names(listing, depth)
-    if not (name := next((name for name in (scaled, corrected, plain) if has_manifest(home, name)), None)):
-        return None
-    if name != scaled and not is_current(home, name, listing, cut_into_shards(listing), name == corrected):
+    if not (name := next((name for name in manifest_names(listing, depth) if has_manifest(home, name)), None)):
         return None
     manifest = read_manifest(home, name)
     return manifest if {*map(shard_file, manifest.shards)} <= {*home.names("shards")} else None
@@ -76,7 +78,8 @@ def read_manifest(home: Home, name: str) -> Manifest:
     (labels, splits, hashes), facts = read_columns(home, _file(name), "label", "split", "sha256")
     drawn = read_columns(home, _file(name), "drawn")[0][0].astype(str) if facts.get("drawn") else None
     classes, shards, starts = tuple(facts["classes"]), tuple(facts["shards"]), np.cumsum([0, *facts["sizes"]])
-    return Manifest(name, classes, labels, splits.astype(str), hashes, shards, starts, drawn, facts.get("depth"))
+    depth, marked = facts.get("depth"), facts.get("marked", False)
+    return Manifest(name, classes, labels, splits.astype(str), hashes, shards, starts, drawn, depth, marked)
 
 
 def has_manifest(home: Home, name: str) -> bool:
@@ -153,10 +156,8 @@ def pack(
     columns = {"path": listing.paths, "label": listing.labels, "split": listing.splits, "sha256": hashes}
     if listing.drawn is not None:
         columns["drawn"] = listing.drawn
-    scaled, corrected, plain = manifest_names(listing, depth)
-    name = scaled if highest else corrected if drawings else plain
-    if not highest:
-        note_current(home, name)
+    names = manifest_names(listing, depth)
+    name = names.with_depth if highest else names.with_drawings if drawings else names.plain
     return write_manifest(home, name, listing.classes, shards, columns, bits)
 
 
@@ -170,7 +171,7 @@ def write_manifest(
 ) -> Manifest:
     """Store a manifest and return it. `shards` gives the number of images in each shard, in order."""
     facts: dict[str, Any] = {"classes": classes, "shards": list(shards), "sizes": list(shards.values()), "depth": depth}
-    write_columns(home, _file(name), columns, facts | ({"drawn": True} if "drawn" in columns else {}))
+    write_columns(home, _file(name), columns, facts | {"drawn": "drawn" in columns, "marked": True})
     return read_manifest(home, name)
 
 

@@ -13,7 +13,7 @@ from cbm.interface import stacked
 from cbm.solvers.submodular import class_means
 from search_spaces.study_file.sections import Endpoint, Generation
 from workloads.datasets.listings import Listing
-from workloads.datasets.manifests import Manifest, find_manifest
+from workloads.datasets.manifests import Manifest
 from workloads.datasets.shard_rows import read_images
 from workloads.encoders.info import LOCAL, EncoderInfo, info_file
 from workloads.features.store import read_texts
@@ -31,12 +31,14 @@ class BankRequest:
     how: Generation
     endpoint: Endpoint | None
     spoken: Mapping[str, str]
-    """Each class's name as it is said in prompts."""
+    """Each class's name as it is worded in prompts."""
     knowledge: Mapping[str, str]
     words: tuple[str, ...] = ()
     listing: Listing | None = None
     rows: np.ndarray | None = None
     """The rows of the training images, for the kinds of generation that look at images."""
+    manifest: Manifest | None = None
+    """The listing's manifest, once its images are packed."""
     scorer: str = ""
     seed: int = 0
 
@@ -62,7 +64,7 @@ class BankRequest:
             return {}
         if self.how.generate != "images":
             return generation.text_questions(self.how, self.spoken, self.knowledge)
-        (manifest, info), asked = self._data(), {}
+        manifest, info, asked = self.manifest, self._scorer_info(), {}
         assert manifest is not None and self.rows is not None
         for name, said in self.spoken.items():
             rows = self.rows[manifest.labels[self.rows] == manifest.classes.index(name)]
@@ -97,7 +99,7 @@ class BankRequest:
         self.home.write(str(self._file()), GeneratedBank(made=made, concepts=concepts))
 
     def _chosen_words(self) -> dict[str, list[str]]:
-        manifest, info = self._data()
+        manifest, info = self.manifest, self._scorer_info()
         assert manifest and info and self.rows is not None
         labels_N = torch.from_numpy(np.unique(manifest.labels[self.rows], return_inverse=True)[1])
         images_NE = StoredRows(self.home, info, "embedding", manifest, self.rows)
@@ -105,16 +107,15 @@ class BankRequest:
         chosen = closest_words(means_CE, stacked(read_texts(self.home, info), self.words), self.how.per_class)
         return {name: [self.words[index] for index in own] for name, own in zip(self.spoken, chosen, strict=True)}
 
-    def _data(self) -> tuple[Manifest | None, EncoderInfo | None]:
-        manifest = find_manifest(self.home, self.listing) if self.listing else None
-        return manifest, self.home.find(info_file(self.scorer), EncoderInfo) if self.needs_embeddings else None
+    def _scorer_info(self) -> EncoderInfo | None:
+        return self.home.find(info_file(self.scorer), EncoderInfo) if self.needs_embeddings else None
 
     def _file(self) -> str | None:
         """The generated bank's name in the home, or None until the images are packed and the scorer is known."""
-        (manifest, info), seen = self._data(), None
+        info, seen = self._scorer_info(), None
         if self.rows is not None:
-            if manifest is None or (self.needs_embeddings and info is None):
+            if self.manifest is None or (self.needs_embeddings and info is None):
                 return None
-            seen = [manifest.fingerprint(self.rows), info and info.id, self.seed]
+            seen = [self.manifest.fingerprint(self.rows), info and info.id, self.seed]
         given = generation.recipe(self.how, self.endpoint), dict(self.spoken), dict(self.knowledge), self.words
         return f"generated/{named(f'{next(iter(self.spoken))} from {self.how.generate}', *given, seen)}.json"

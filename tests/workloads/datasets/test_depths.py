@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from older_homes import packing_without_saying_marked
 from PIL import Image
 
 import orchestration
 from cbm.errors import InputError
+from orchestration.migrations.image_marks import current_manifest
 from orchestration.planning.study_files import load_study
 from orchestration.stages.flow import pack_study
 from workloads import load_model
 from workloads.datasets import manifests
-from workloads.datasets.manifests import find_manifest, pack
+from workloads.datasets.manifests import pack
 from workloads.datasets.shard_rows import read_images
 from workloads.datasets.shards import read_shard
 from workloads.images.decoding import decode
@@ -52,7 +54,7 @@ def test_brightness_is_comparable_across_a_datasets_shards(tmp_path, home, value
     listing, counted = list_images(in_splits(tmp_path / "in", values)), []
     manifest = pack(home, listing, counted.append)
     assert (greys(home, manifest), manifest.depth, sum(counted)) == (expected, depth, 4)
-    assert find_manifest(home, listing) is manifest
+    assert current_manifest(home, listing) is manifest
     assert len(home.names("shards")) == 2
 
 
@@ -87,13 +89,13 @@ def test_what_a_release_packed_of_16_bit_images_opens_and_is_not_reused(
     with monkeypatch.context() as release:
         release.setattr(manifests, "highest_value", lambda image: None)
         release.setattr(manifests, "needs_ground", lambda image: marks)
-        release.setattr(manifests, "note_current", lambda home, name: None)
+        packing_without_saying_marked(release)
         old = pack(home, listing)
     if min(values) >= 4096:
         home.write_bytes(f"checked/{old.name}", b"")
-    assert find_manifest(home, listing) is None
+    assert current_manifest(home, listing) is None
     new = pack(home, listing)
-    assert find_manifest(home, listing) is new
+    assert current_manifest(home, listing) is new
     assert not {old.name, *old.shards, *old.hashes} & {new.name, *new.shards, *new.hashes}
     assert greys(home, old) == shown
 

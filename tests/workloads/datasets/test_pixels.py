@@ -5,11 +5,13 @@ import zlib
 
 import numpy as np
 import pytest
+from older_homes import packing_without_saying_marked
 from PIL import Image, ImageOps
 
 from cbm.errors import InputError
+from orchestration.migrations.image_marks import current_manifest
 from workloads.datasets import manifests
-from workloads.datasets.manifests import find_manifest, pack, read_manifest
+from workloads.datasets.manifests import pack, read_manifest
 from workloads.datasets.shard_rows import read_images
 from workloads.datasets.shards import read_shard
 from workloads.images.decoding import as_seen, decode, highest_value, needs_ground, upright_size
@@ -154,12 +156,12 @@ def test_only_what_came_of_wrong_pixels_loses_its_name_in_a_home_of_the_release(
     listing = list_images(tmp_path / "in")
     with monkeypatch.context() as release:
         release.setattr(manifests, "needs_ground", lambda image: False)
-        release.setattr(manifests, "note_current", lambda home, name: None)
+        packing_without_saying_marked(release)
         old = pack(home, listing)
-    assert find_manifest(home, listing) is (None if dark else old)
+    assert current_manifest(home, listing) is (None if dark else old)
     new = pack(home, listing) if dark else old
     monkeypatch.delattr(type(listing), "read")  # The images are not read again.
-    assert find_manifest(home, listing) is new
+    assert current_manifest(home, listing) is new
     assert (new.hashes != old.hashes).tolist() == [False, False, False, dark]
     assert [a != b for a, b in zip(new.shards, old.shards, strict=True)] == [False, dark]
     assert read_images(home, new, [3])[0].getextrema() == ((0, 255),) * 3

@@ -6,13 +6,33 @@ from contextlib import suppress
 from cbm.errors import Damaged
 from orchestration.search.cells import StoredStudy
 from orchestration.search.history import History, read_histories
+from orchestration.search.run_state import study_folder
 from workloads.datasets.manifests import read_manifest
 from workloads.datasets.shards import shard_file
-from workloads.storage import Home, named, scan
+from workloads.storage import Home, Value, digest, named, scan
 from workloads.trials.checkpoints import checkpoint_folder
 from workloads.trials.records import bank_file
 from workloads.truth.joined import labels_file
 from workloads.truth.predictions import given_file
+
+
+class Prepared(Value):
+    """Files that `cbmlab pack` or `cbmlab encode` made for a study, by the names that `removable` gives them."""
+
+    FORMAT = "prepared"
+    name: str
+    files: tuple[str, ...]
+
+
+def read_prepared(home: Home, folder: str) -> list[Prepared]:
+    return home.read_all([name for name in home.hashed(folder) if name.startswith(f"{folder}/prepared-")], Prepared)
+
+
+def keep_files(home: Home, study: str, files: set[str]) -> None:
+    """Keep these files from `gc` until the study is deleted. Each call adds a list of its own."""
+    folder = study_folder(study)
+    if new := sorted(files.difference(*(one.files for one in read_prepared(home, folder)))):
+        home.write(f"{folder}/prepared-{digest(new)}.json", Prepared(name=study, files=tuple(new)))
 
 
 def used_by(home: Home, study: StoredStudy) -> set[str]:
@@ -46,17 +66,17 @@ def _inputs(home: Home, history: History) -> Iterator[str]:
     ]
     extras = [exam.source for exam in cell.exams if exam.kind == "extra test"]
     for manifest in (setup.manifest, *extras, *([setup.pool.manifest] if setup.pool else ())):
-        with suppress(Damaged):  # Its next run packs it again, and nothing says which shards were its.
+        with suppress(Damaged):  # A damaged manifest names no shards. The study's next run packs them again.
             shards = read_manifest(home, manifest).shards
             yield from map(shard_file, shards)
             yield from (f"{folder}/{shard}" for folder in folders for shard in shards)
 
 
 def removable(home: Home) -> dict[str, list[tuple[Home, str]]]:
-    """All that may go when no study uses it: by the name that `used_by` gives it, its files or folders and their home.
+    """What `gc` may remove once no study uses it. Each name, as `used_by` gives it, maps to its files and their home.
 
-    Not among them are what is small or cannot be made again: answers, judgements, generated banks, texts' vectors,
-    manifests and splits, encoders, published files, built-in datasets and MLflow's store. Nor are a user's own files.
+    It leaves out a user's own files, and whatever is small or cannot be made again: answers, judgements, generated
+    banks, texts' vectors, manifests, splits, encoders, published files, built-in datasets and MLflow's store.
     """
     found: dict[str, list[tuple[Home, str]]] = {}
     simple = ("shards", "trials", "confirmations", "models", "exams", "banks", "concept-labels", "predictions")
