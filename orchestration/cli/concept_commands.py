@@ -43,7 +43,7 @@ def generate(
 ) -> None:
     """Write a bank from training images, a knowledge base, class names or a word list."""
     from cbm.errors import InputError
-    from orchestration.cli import bank_work
+    from orchestration.cli import single_bank
     from search_spaces.study_file.sections import Endpoint
     from search_spaces.study_file.yaml_text import parse_yaml
     from workloads.parsing.text_files import read_text
@@ -58,11 +58,11 @@ def generate(
     for key, _, value in (setting.partition("=") for setting in settings or ()):
         (server if key in Endpoint.model_fields else how)[key] = parse_yaml(value, f"--set {key}")
     dataset, keys = {"concepts": how, "classes": classes, "words": words}, {"encoder": encoder, "seed": seed}
-    study = bank_work.study_of(images, dataset, {"pcbm": {}}, language_model=server if endpoint else None, **keys)
+    study = single_bank.study_of(images, dataset, {"pcbm": {}}, language_model=server if endpoint else None, **keys)
     if count:
-        print(bank_work.requests(study, located(home), bool(images)))
+        print(single_bank.requests(study, located(home), bool(images)))
         return
-    text = bank_work.generate_bank(study, located(home), bool(images)).as_file()
+    text = single_bank.generate_bank(study, located(home), bool(images)).as_file()
     if output:
         Path(output).write_text(text, encoding="utf-8")
     else:
@@ -83,12 +83,12 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Report a bank's gaps, repeats and giveaways, and with images what PS-CBM would keep of it."""
-    from orchestration.cli import bank_work
+    from orchestration.cli import single_bank
 
     given = {"confidence_threshold": confidence_threshold, "merge_threshold": merge_threshold}
     method = {"ps-cbm": given | {"max_exclusive": max_exclusive}}
-    study = bank_work.study_of(images, {"concepts": bank, "classes": classes}, method, encoder=encoder, seed=seed)
-    found = bank_work.check_bank(study, located(home), bool(images))
+    study = single_bank.study_of(images, {"concepts": bank, "classes": classes}, method, encoder=encoder, seed=seed)
+    found = single_bank.check_bank(study, located(home), bool(images))
     print(json.dumps(found, indent=2, ensure_ascii=False) if form == "json" else "\n".join(_report(found)))
 
 

@@ -16,7 +16,7 @@ def keep_prepared(plan: Plan) -> None:
 
 def _files_of(plan: Plan) -> Iterator[str]:
     yield from filter(None, (source_in(plan.home, listing) for listing in plan.listings.values()))
-    yield from (labels_file(cell.slice.labels.name) for cell in plan.cells if cell.slice.labels)
+    yield from (labels_file(cell.slice.labels.name) for cell in plan.listed if cell.slice.labels)
     # A bank may be generated from embeddings that no cell reads.
     folders = {(name, f"{one.info.id}/embedding") for name in plan.manifests for one in plan.encoders.values()}
     for use, wanted in plan.wanted.items():

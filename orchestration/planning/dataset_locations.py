@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cbm.banks import Bank
 from cbm.errors import Damaged, InputError, listed, suggestion
@@ -17,17 +18,23 @@ from workloads.catalog.published import fetch, stored_file
 from workloads.catalog.schema import Published, PublishedFile
 from workloads.catalog.sources import Source, by_hand, locate
 from workloads.datasets.listings import Listing
+from workloads.parsing.documents import is_table, read_table
 from workloads.sources.hints import Hints
 from workloads.sources.image_sources import is_no_archive, list_given
 from workloads.storage import Home, Place, place, source
 from workloads.trials.inputs import requires_bank
 
 
+class Size(NamedTuple):
+    classes: int
+    images: int
+
+
 @dataclass(frozen=True)
 class DatasetLocation:
     name: str
     images: Source | Place | None
-    """A dataset of the catalog, any other folder, or None for a built-in one."""
+    """The source of a dataset of the catalog, the path of any other dataset, or None for a built-in one."""
     bank: Published | Generation | Place | None
     class_list: Place | None
     image_root: Place | None = None
@@ -42,7 +49,7 @@ class DatasetLocation:
         try:
             read_bank_file(self.bank)
         except Numbered:
-            return None  # One list for both a source's numbers and a bank's would join them by position.
+            return None  # The list is the bank's. If it named the source's numbers too, they would join by position.
         except InputError:
             pass  # Reading the bank for the dataset's classes reports what is still wrong.
         return self.class_list
@@ -57,13 +64,33 @@ class DatasetLocation:
         by_name = {stored_file(file): (owner, file) for owner, file in needed}
         return [wanted for name, wanted in by_name.items() if not home.local.exists(name)]
 
+    def missing_images(self, home: Home) -> Source | None:
+        """Its source, if that is still to be downloaded, unpacked or converted."""
+        return self.images if isinstance(self.images, Source) and not self.images.is_ready(home) else None
+
     @property
     def published_split(self) -> Published | None:
         return self.images.entry.published if isinstance(self.images, Source) and not self.images.ordinary else None
 
     def is_ready(self, home: Home) -> bool:
         """Whether it can be read with nothing downloaded or unpacked."""
-        return not self.missing_files(home) and (not isinstance(self.images, Source) or self.images.is_ready(home))
+        return not self.missing_files(home) and not self.missing_images(home)
+
+    def size(self, home: Home) -> Size:
+        """Its size, found without any download. A bank of the user's is checked too, as far as it can be by then."""
+        known: tuple[str, ...] = ()
+        if isinstance(self.images, Source) and (self.missing_images(home) or not self.images.ordinary):
+            size = Size(self.images.entry.classes, sum(self.images.entry.sizes.values()))
+        else:
+            listing, _ = self.listing(home)
+            known, size = listing.classes, Size(len(listing.classes), len(listing.paths))
+        if isinstance(self.bank, Place):
+            with naming_key(self.name, "concepts"):
+                if is_table(self.bank) and not known:
+                    read_table(self.bank, "concept bank")  # Only the classes' names tell its rows from its columns.
+                else:
+                    read_bank_file(self.bank, self.class_list, known)
+        return size
 
     def fetch_files(self, home: Home) -> None:
         with naming_key(self.name):
@@ -92,7 +119,7 @@ class DatasetLocation:
             return read_bank(path, classes, class_list, published.aliases if published else None, remedy), path.name
 
 
-def check_sources(study: Study) -> None:
+def _check_sources(study: Study) -> None:
     """Refuse datasets that lack a source. All are named at once, since each may take a day to get."""
     known, faults = catalog.entries(), []
     for name, dataset in study.datasets.items():
@@ -113,8 +140,8 @@ def check_sources(study: Study) -> None:
 def locate_dataset(study: Study, name: str) -> DatasetLocation:
     """Decide where a dataset's images and bank come from.
 
-    The published bank serves a row that needs a bank, and any dataset whose images are the publisher's.
-    What the home holds plays no part, so a study means the same on every machine.
+    A dataset of the catalog with no `concepts` gets the published bank if a row needs one, or if its images are the
+    publisher's. What the home holds plays no part, so a study means the same on every machine.
     """
     dataset, entry = study.datasets[name], catalog.entries().get(name)
     rows_with_bank = [row.name for row in study.rows(name) if requires_bank(row.definition, bool(dataset.words))]
@@ -122,7 +149,7 @@ def locate_dataset(study: Study, name: str) -> DatasetLocation:
     class_list = place(dataset.classes) if dataset.classes else None
     given = source(dataset.source) if dataset.source else None
     if given is None:
-        check_sources(study)
+        _check_sources(study)
     images: Source | Place | None = given
     bank: Published | Generation | Place | None = concepts
     if entry:
@@ -156,6 +183,7 @@ def locate_dataset(study: Study, name: str) -> DatasetLocation:
 
 @contextmanager
 def naming_key(name: str, key: str | None = None) -> Iterator[None]:
+    """Put the study file's key before the message of an InputError."""
     try:
         yield
     except Damaged:

@@ -19,7 +19,7 @@ def feature_bytes(plan: Plan, encoder: str, jobs: list[EncodeJob]) -> int:
 
 
 def needed_bytes(plan: Plan) -> int:
-    """The size of the shards, features and downloads to come, without the features of estimated datasets."""
+    """The size of the shards, features and downloads to come, without the features of datasets that are waiting."""
     unpacked = [listing for name, listing in plan.listings.items() if name not in plan.manifests]
     shards = sum(int(listing.sizes.sum()) + _TAR_BYTES_PER_IMAGE * len(listing.paths) for listing in unpacked)
     features = sum(feature_bytes(plan, name, plan.jobs(name)) for name in plan.wanted if isinstance(name, str))
@@ -27,8 +27,9 @@ def needed_bytes(plan: Plan) -> int:
 
 
 def _archive_bytes(plan: Plan) -> int:
-    local = sum(storage(archive).state().size for ahead in plan.estimates.values() for archive in ahead.archives)
-    return local + 10**6 * sum(ahead.download.megabytes or 0 for ahead in plan.estimates.values() if ahead.download)
+    sources = list(filter(None, (plan.locations[name].missing_images(plan.home) for name in plan.waiting)))
+    local = sum(storage(archive).state().size for source in sources for archive in source.archives)
+    return local + 10**6 * sum(source.download.megabytes or 0 for source in sources if source.download)
 
 
 def free_bytes(home: Home) -> int:

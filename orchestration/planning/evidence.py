@@ -1,7 +1,6 @@
 """What a dataset's models are checked against besides its test split: concept labels, and extra test sets."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,8 +20,6 @@ from workloads.truth.cub import cub_folder, read_cub
 from workloads.truth.joined import ConceptLabels, join_labels
 from workloads.truth.tables import read_labels, read_points
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True, eq=False)
 class ExtraTest:
@@ -36,8 +33,17 @@ class ExtraTest:
     def rows(self, drawn: Draw) -> np.ndarray:
         return extra_rows(self.listing, self.classes, drawn)
 
+    def notes(self, dataset: str, drawn: Draw) -> list[str]:
+        """Sentences on the images that are scored. Raises InputError if there are none."""
+        if not len(rows := self.rows(drawn)):
+            raise InputError(f"datasets.{dataset}.extra_tests.{self.name} has no image of the study's classes.")
+        size = f"{len(rows):,} images of {len(np.unique(self.listing.labels[rows])):,} classes."
+        return [f"Test set {self.name}: {note[0].lower()}{note[1:]}" for note in (size, *self.listing.notes)]
 
-def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing) -> ConceptLabels | None:
+
+def concept_labels(
+    dataset: Dataset, location: DatasetLocation, listing: Listing, warn: Callable[[str], None]
+) -> ConceptLabels | None:
     """The dataset's concept labels: those that the study gives, or else the publisher's own."""
     name, given = location.name, source(dataset.concept_labels) if dataset.concept_labels else None
     if given:
@@ -49,8 +55,8 @@ def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing
     elif isinstance(location.images, Source) and not location.images.ordinary and (folder := cub_folder(listing.root)):
         try:
             labels, points = read_cub(folder)
-        except InputError as error:  # The study did not ask for them.
-            log.warning("%s: its concepts stay unchecked. %s", name, error)
+        except InputError as error:  # The study did not ask for these labels, so it goes on without them.
+            warn(f"its concepts are not checked, since the publisher's labels cannot be read. {error}")
             return None
     elif dataset.concept_points:
         raise InputError(f"datasets.{name}.concept_points needs concept_labels, to know which concepts an image shows.")
@@ -78,7 +84,7 @@ def extra_tests(home: Home, dataset: Dataset, location: DatasetLocation, main: L
 
 
 def label_notes(labels: ConceptLabels, bank: Bank | None, drawn: Draw) -> tuple[list[str], list[str]]:
-    """Sentences on how much is labelled, and sentences on what does not join."""
+    """Two lists of sentences: how much is labelled, and which images and concepts found no match."""
     tested = f"{len(labels.labelled(drawn.test)):,} of {len(drawn.test):,} test images"
     unjoined = list(labels.unjoined)
     if bank:

@@ -53,12 +53,12 @@ def wanted_features(cells: Sequence[PlannedCell]) -> dict[str | DetectorUse, Wan
     """What the cells read at all of their seeds, by encoder or use of a detector."""
     wanted: dict[str | DetectorUse, WantedFeatures] = defaultdict(WantedFeatures)
     for cell in cells:
-        part, encoders = cell.slice, {"encoder": cell.encoder, "scorer": cell.scorer or cell.encoder}
+        part, encoders = cell.slice, cell.encoders
         wanted[cell.encoder].texts |= dict.fromkeys(cell.inputs.texts)
         wanted[encoders["scorer"]].texts |= dict.fromkeys(cell.inputs.scorer_texts)
         for read in (read for read in cell.inputs.reads if read.kind != PIXELS):
-            pool = part.pool if read.images == "pool" else None
-            name, listing = (part.pool_name, pool) if pool else (part.dataset, part.listing)
+            name = cell.pool if cell.pool and read.images == "pool" else cell.dataset
+            listing = part.listing if name == cell.dataset else cell.other_images[name]
             for number, (seed, drawn) in enumerate(zip(part.seeds, part.draws, strict=True)):
                 model = encoders.get(read.model) or detector_use(cell, cell.banks[number])
                 wanted[model].add(name, listing, read.kind, read.rows(listing, drawn, part.sampling, seed))
@@ -70,7 +70,7 @@ def wanted_features(cells: Sequence[PlannedCell]) -> dict[str | DetectorUse, Wan
 def missing_jobs(
     home: Home, wanted: WantedFeatures, info: EncoderInfo | None, datasets: Mapping[str, Manifest | Listing]
 ) -> list[EncodeJob]:
-    """Jobs for what the home lacks, largest first. Nothing is stored of an unpacked dataset or a model without info."""
+    """Jobs for what the home lacks, largest first. It lacks all of a dataset that is not packed, or with no `info`."""
     lacking: dict[tuple[str, int], dict[Input, np.ndarray]] = defaultdict(dict)
     shards = {dataset: _shards(dataset, datasets[dataset]) for dataset in {dataset for dataset, _ in wanted.images}}
     for (dataset, kind), used in wanted.images.items():

@@ -1,6 +1,6 @@
-"""A study's plan: its cells, and what the home has of their images, models and features.
+"""A study's plan: its cells, what the home has of their images, models and features, and what the user should hear.
 
-It is made once. `cbmlab plan` prints it, and `cbmlab run` carries it out, while each stage fills in what it has done.
+`cbmlab plan` prints it. `cbmlab run` carries it out, and each stage fills in what it has learned or done.
 """
 
 import logging
@@ -13,10 +13,9 @@ from logging.handlers import BufferingHandler
 from cbm.errors import Damaged, InputError
 from cbm.inputs import Input
 from orchestration.migrations.image_marks import current_manifest
-from orchestration.planning.dataset_locations import check_sources, locate_dataset
-from orchestration.planning.estimates import estimate
+from orchestration.planning.dataset_locations import locate_dataset
 from orchestration.planning.missing_features import DetectorUse, WantedFeatures, missing_jobs, wanted_features
-from orchestration.planning.planned_cells import PlannedCell, plan_cells
+from orchestration.planning.planned_cells import PlannedCell, dataset_warnings, plan_cells, stored_kinds, waiting_cells
 from orchestration.planning.slices import Slice
 from search_spaces.study_file.refusals import refusal
 from search_spaces.study_file.study import Study
@@ -33,9 +32,11 @@ from workloads.storage import Home
 
 class Plan:
     def __init__(self, study: Study, home: Home) -> None:
-        """Plan each dataset that needs no download, and estimate the others."""
-        check_sources(study)
+        """Make all of the study's cells, and list the images of each dataset that needs no download."""
         self.study, self.home = study, home
+        self.locations = {name: locate_dataset(study, name) for name in study.datasets}
+        self.waiting = {name: one.size(home) for name, one in self.locations.items() if not one.is_ready(home)}
+        """The sizes of the datasets that cannot be listed until something is downloaded or unpacked."""
         self.cells: list[PlannedCell] = []
         self.manifests: dict[str, Manifest] = {}
         """The manifests of the datasets and pools that are packed."""
@@ -45,21 +46,29 @@ class Plan:
         """`encoders` and `detectors` hold only the models that the home knows."""
         self.repeats: dict[tuple[Slice, str], Repeats] = {}
         """The repeated test images of each slice, by encoder."""
-        self.warnings: dict[str, list[str]] = {}
-        """What planning has warned of, by dataset."""
-        locations = (locate_dataset(study, name) for name in study.datasets)
-        self.estimates = {one.name: estimate(study, home, one) for one in locations if not one.is_ready(home)}
-        """Upper bounds for the datasets that wait on a download or on unpacking."""
-        for name in [name for name in study.datasets if name not in self.estimates]:
-            self.add_dataset(name)
+        self.warnings: dict[str | None, list[str]] = {}
+        """The warnings on each dataset, and under None those on the whole study."""
+        self.untold: list[str] = []
+        """The warnings that the caller has yet to print."""
+        for name, size in self.waiting.items():
+            self.cells += waiting_cells(study, self.locations[name], size.classes)
+        for name in [name for name in study.datasets if name not in self.waiting]:
+            self.list_dataset(name)
 
-    def add_dataset(self, name: str) -> None:
-        """Plan a dataset's cells in place of its estimate, or of its cells that had placeholders for banks."""
+    def warn(self, text: str, dataset: str | None = None) -> None:
+        if text not in (own := self.warnings.setdefault(dataset, [])):
+            own.append(text)
+            self.untold.append(text)
+
+    def list_dataset(self, name: str) -> None:
+        """Read a dataset's images and bank, downloading what is missing, and make its cells anew from them."""
         with _collecting(self.warnings.setdefault(name, [])):
             new, order = plan_cells(self.study, self.home, name), list(self.study.datasets)
-        others = [cell for cell in self.cells if cell.slice.dataset != name]
-        self.cells = sorted(others + new, key=lambda cell: order.index(cell.slice.dataset))
-        self.estimates.pop(name, None)
+        for text in dataset_warnings(self.study, new):
+            self.warn(text, name)
+        others = [cell for cell in self.cells if cell.dataset != name]
+        self.cells = sorted(others + new, key=lambda cell: order.index(cell.dataset))
+        self.waiting.pop(name, None)
         vars(self).pop("wanted", None)
         self.manifests = {}
         for own, listing in self.listings.items():
@@ -67,19 +76,20 @@ class Plan:
                 self.manifests[own] = found
 
     @property
+    def listed(self) -> list[PlannedCell]:
+        """The cells whose dataset is not `waiting`. After the download stage, that is all of them."""
+        return [cell for cell in self.cells if cell.sliced]
+
+    @property
     def listings(self) -> dict[str, Listing]:
-        """The images of each planned dataset, and after those of each pool and extra test set."""
-        extras = {extra.title: extra.listing for cell in self.cells for extra in cell.slice.extra_tests}
-        pools = {cell.pool: cell.slice.pool for cell in self.cells if cell.pool and cell.slice.pool}
-        return {cell.slice.dataset: cell.slice.listing for cell in self.cells} | pools | extras
+        """The images of each listed dataset, and after those of each pool and extra test set."""
+        others = {name: listing for cell in self.listed for name, listing in cell.other_images.items()}
+        return {cell.dataset: cell.slice.listing for cell in self.listed} | others
 
     def depth_given(self, name: str) -> int | None:
-        """For a pool or an extra test set, its packed dataset's depth, since one model sees the images of both."""
-        for cell in self.cells:
-            if name in (cell.pool, *(extra.title for extra in cell.slice.extra_tests)):
-                manifest = self.manifests.get(cell.slice.dataset)
-                return manifest.depth if manifest else None
-        return None
+        """For a pool or an extra test set, its packed dataset's bit depth, since one model sees the images of both."""
+        packed = (cell for cell in self.listed if cell.dataset in self.manifests)
+        return next((self.manifests[cell.dataset].depth for cell in packed if name in cell.other_images), None)
 
     def find_models(self) -> None:
         """Check the encoders' names and shapes, and look up which models the home knows. Fetches no weights."""
@@ -101,20 +111,15 @@ class Plan:
 
     @cached_property
     def wanted(self) -> dict[str | DetectorUse, WantedFeatures]:
-        return wanted_features(self.cells)
+        return wanted_features(self.listed)
 
     @property
     def used_encoders(self) -> dict[str, set[Input]]:
-        """The kinds of features that each encoder must give, for planned and estimated datasets alike."""
-        used = {name: {kind for _, kind in one.images} for name, one in self.wanted.items() if isinstance(name, str)}
-        for name, kinds in (item for ahead in self.estimates.values() for item in ahead.kinds.items()):
-            used.setdefault(name, set()).update(kinds)
-        return used
+        return stored_kinds(self.cells)
 
     @property
     def used_detectors(self) -> set[str]:
-        planned = {cell.detector for cell in self.cells if cell.detector}
-        return planned.union(*(ahead.detectors for ahead in self.estimates.values()))
+        return {cell.detector for cell in self.cells if cell.detector}
 
     def model(self, use: str | DetectorUse) -> EncoderRef | Detection:
         """The model behind a key of `wanted`. Raises KeyError until the home knows it."""
@@ -138,9 +143,8 @@ class Plan:
         """The cells whose images are packed, whose models are known and whose banks are there."""
         return [
             cell
-            for cell in self.cells
-            if {cell.slice.dataset, cell.pool, *(extra.title for extra in cell.slice.extra_tests)}
-            <= {*self.manifests, None}
+            for cell in self.listed
+            if {cell.dataset, *cell.other_images} <= self.manifests.keys()
             and {cell.encoder, cell.scorer} <= {*self.encoders, None}
             and cell.detector in (*self.detectors, None)
             and not (cell.banks and cell.slice.open_requests)
@@ -148,12 +152,12 @@ class Plan:
 
     @property
     def exact(self) -> bool:
-        """Whether every cell is ready. Until then, the home may turn out to hold the same images or weights."""
-        return len(self.ready) == len(self.cells) and not self.estimates
+        """Whether every cell is ready. Until then, the counts of the work that is left are upper bounds."""
+        return len(self.ready) == len(self.cells)
 
     def whole(self, dataset: str) -> Draw:
-        """A dataset's splits at its largest class count, which hold those of every other."""
-        draws = (cell.slice.whole for cell in self.cells if cell.slice.dataset == dataset)
+        """A dataset's splits at its largest class count. They contain its splits at every smaller count."""
+        draws = (cell.slice.whole for cell in self.cells if cell.dataset == dataset)
         return max(draws, key=lambda drawn: len(drawn.classes))
 
 

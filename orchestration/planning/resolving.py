@@ -16,6 +16,7 @@ from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import PlannedCell
 from orchestration.planning.slices import Slice
 from orchestration.search.cells import Cell, Imported, StoredStudy
+from orchestration.search.history import History, read_histories
 from search_spaces.study_file.study import TIMM
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest
@@ -72,10 +73,15 @@ def resolve(plan: Plan) -> StoredStudy:
     )
 
 
+def ready_histories(plan: Plan) -> dict[PlannedCell, History]:
+    """The records that the home has of each `ready` cell."""
+    return dict(zip(plan.ready, read_histories(plan.home, resolve(plan)), strict=True))
+
+
 def store_study(plan: Plan, study: StoredStudy) -> None:
-    for bank in {bank for cell in plan.cells for bank in cell.banks}:
+    for bank in {bank for cell in plan.ready for bank in cell.banks}:
         plan.home.write(bank_file(_bank_name(bank)), StoredBank(**vars(bank)))
-    for _, _, given in (one for cell in plan.cells for one in cell.imports):
+    for _, _, given in (one for cell in plan.ready for one in cell.imports):
         store_given(plan.home, given)
     plan.home.write(f"{study.folder}/study.json", study)
 
@@ -168,6 +174,7 @@ def _extra_exams(plan: Plan, part: Slice) -> Iterator[Exam]:
 
 
 def source_in(home: Home, listing: Listing) -> str | None:
+    """The name in the home of the folder that holds a listing's images, or None if they lie outside it."""
     inside = str(listing.root).removeprefix(f"{home.on_disk('sources')}/")
     return None if inside == str(listing.root) else f"sources/{inside.partition('/')[0]}"
 

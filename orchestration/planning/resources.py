@@ -1,11 +1,9 @@
 """Sizing the two pools of workers, and refusing a request that no machine could ever meet."""
 
-import logging
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import get_args
 
 import joblib
@@ -13,8 +11,6 @@ import torch
 
 from search_spaces.study_file.refusals import refusal
 from search_spaces.study_file.sections import Resources
-
-log = logging.getLogger(__name__)
 
 _TRIAL_GPUS = 0.25
 _MOST_DECODERS = 32
@@ -70,16 +66,23 @@ def chosen(resources: Resources, name: str) -> tuple[str, str]:
     return value, key
 
 
+def gpu_warning(resources: Resources, nodes: Sequence[NodeType]) -> str | None:
+    """A warning if the work runs on CPUs only because torch cannot use this machine's GPU."""
+    if chosen(resources, "device")[0] == "auto" and not any(node.gpus for node in nodes) and (fault := driver_fault()):
+        return f"This machine's GPU cannot be used, so the work runs on CPUs: {fault}."
+    return None
+
+
 def trial_pool(resources: Resources, nodes: Sequence[NodeType]) -> Pool:
     gpus = _gpus(resources, nodes, "trial_gpus", _TRIAL_GPUS)
     return _pool(nodes, resources.concurrent_trials, "concurrent_trials", resources.trial_cpus or 1, "trial_cpus", gpus)
 
 
 def encoding_pool(resources: Resources, nodes: Sequence[NodeType], weight_bytes: int = 0, jobs: int = 2**30) -> Pool:
-    """Size the pool that encodes: an actor for each GPU with its share of the cores to decode, or else all the cores.
+    """Size the pool that encodes. Each GPU gets one actor, which decodes images on its share of the cores.
 
-    On CPUs one thread an actor is fastest. Actors take more where there are too few jobs to go round, or
-    too little memory for so many copies of the model.
+    Without GPUs, one actor for each core is fastest. There are fewer actors, with more cores each, if there are too
+    few jobs to go round or too little memory for so many copies of the model.
     """
     gpus = _gpus(resources, nodes, "encode_gpus", 1.0)
     usable = [node for node in nodes if node.cpus >= 1 and node.gpus >= gpus] or [NodeType(1, gpus)]
@@ -100,10 +103,8 @@ def encoding_pool(resources: Resources, nodes: Sequence[NodeType], weight_bytes:
 def _gpus(resources: Resources, nodes: Sequence[NodeType], key: str, default: float) -> float:
     device, device_key = chosen(resources, "device")
     present = any(node.gpus for node in nodes)
-    if device != "cpu" and not present and (fault := driver_fault()):
-        if device == "cuda":
-            raise refusal(device_key, device, f"This machine's GPU cannot be used: {fault}. Upgrade it, or use cpu.")
-        _warn_once(f"This machine's GPU cannot be used, so the work runs on CPUs: {fault}.")
+    if device == "cuda" and not present and (fault := driver_fault()):
+        raise refusal(device_key, device, f"This machine's GPU cannot be used: {fault}. Upgrade it, or use cpu.")
     if device == "cuda" and not present:
         raise refusal(device_key, device, "No machine here has a GPU or can be started with one. Use auto or cpu.")
     asked = getattr(resources, key)
@@ -113,11 +114,6 @@ def _gpus(resources: Resources, nodes: Sequence[NodeType], key: str, default: fl
             raise refusal(f"resources.{key}", asked, f"{cause}. Remove it.")
         return 0.0
     return default if asked is None else asked
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning(message)
 
 
 def _pool(nodes: Sequence[NodeType], size: int | None, size_key: str, cpus: int, cpus_key: str, gpus: float) -> Pool:

@@ -1,6 +1,5 @@
 """A study's dataset at each class count and number of shots. Slicing checks the data, and fetches any it lacks."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,8 +31,6 @@ from workloads.sources.image_sources import without_bad_images
 from workloads.storage import Home, Place, derive_seed, place, source
 from workloads.truth.joined import ConceptLabels
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True, eq=False)
 class Slice:
@@ -47,7 +44,7 @@ class Slice:
     seeds: tuple[int, ...]
     """The seed of the search, then that of each confirmation."""
     banks: tuple[Bank | None, ...]
-    """The bank at each seed."""
+    """The bank at each seed. It is None if the dataset has none, or if it is still to be generated."""
     bank_name: str | None
     split: str | None = None
     """"papers" if it has the papers' split, and otherwise where its split came from."""
@@ -58,18 +55,19 @@ class Slice:
     bank_caveat: str | None = None
     bank_requests: tuple[BankRequest, ...] = ()
     """The request for each seed's bank, if the banks are generated."""
-    open_requests: tuple[BankRequest, ...] = ()
-    """The requests that are still to generate, whose banks are placeholders."""
     labels: ConceptLabels | None = None
     extra_tests: tuple[ExtraTest, ...] = ()
     notes: tuple[str, ...] = ()
-    """Sentences on the data, for a reader of any row."""
+    """Sentences on the data, which are stored with every row's result."""
+    warnings: tuple[str, ...] = ()
+    """What the user should hear before the work starts."""
     kept_split: KeptSplit | None = None
     """Where its drawn split is to be stored, once its images are packed."""
 
     @property
-    def pool_name(self) -> str:
-        return f"{self.dataset}'s pool"
+    def open_requests(self) -> list[BankRequest]:
+        """The requests whose banks are still to be generated."""
+        return [request for request, bank in zip(self.bank_requests, self.banks, strict=False) if not bank]
 
     @cached_property
     def spoken(self) -> tuple[str, ...]:
@@ -89,6 +87,7 @@ class Slice:
 
 
 def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
+    """List and check a dataset, and return its slice for each of the study's class counts and numbers of shots."""
     location, dataset = locate_dataset(study, name), study.datasets[name]
     listing, split = location.listing(home)
     skipped: tuple[str, ...] = ()
@@ -106,7 +105,8 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
         words = read_words(place(dataset.words)) if dataset.words else ()
     with naming_key(name, "pool"):
         pool = list_pool(source(dataset.pool)) if dataset.pool else None
-    labels = concept_labels(dataset, location, listing)
+    warnings: list[str] = []
+    labels = concept_labels(dataset, location, listing, warnings.append)
     extras = tuple(extra_tests(home, dataset, location, listing))
 
     seeds = (derive_seed(study.seed, "search"), *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)))
@@ -117,28 +117,18 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
             raise InputError(f"datasets.{name}: no image is left for validation. Add distinct images, or a val folder.")
         sizes = np.bincount(listing.labels[whole.train])
         banks = (bank and bank.restricted(whole.classes.tolist()),) * len(seeds)
-        notes, unjoined = label_notes(labels, banks[0], whole) if labels else ([], [])
-        for sentence in unjoined:
-            log.warning("%s: %s", name, sentence)
-        for extra in extras:
-            if not len(rows := extra.rows(whole)):
-                raise InputError(f"datasets.{name}.extra_tests.{extra.name} has no image of the study's classes.")
-            present = len(np.unique(extra.listing.labels[rows]))
-            notes.append(f"Test set {extra.name}: {len(rows):,} images of {present:,} classes.")
-            notes += [f"Test set {extra.name}: {note[0].lower()}{note[1:]}" for note in extra.listing.notes]
-        for sentence in (on_split := split_notes(listing, whole)):
-            log.warning("%s: %s", name, sentence)
-        notes = [*listing.notes, *on_split, *notes, *unjoined]
-        checks: dict[str, Any] = {"labels": labels, "extra_tests": extras, "notes": tuple(notes), "kept_split": kept}
+        on_labels, unjoined = label_notes(labels, banks[0], whole) if labels else ([], [])
+        on_extras = [note for extra in extras for note in extra.notes(name, whole)]
+        on_split = split_notes(listing, whole)
         for shots in study.shots:
-            if shots and (short := [listing.classes[label] for label in whole.classes if sizes[label] < shots]):
-                log.warning(
-                    "%s: at %d shots, %s have fewer training images and use them all.", name, shots, listed(short)
-                )
+            short = [listing.classes[label] for label in whole.classes if shots and sizes[label] < shots]
+            few = [f"at {shots} shots, {listed(short)} have fewer training images and use them all."] if short else []
+            beyond = "its bank was made from training images outside its shots" if shots and saw_images else None
             sampling = Sampling(seed=study.seed, class_count=count, shots=shots)
             part = Slice(name, listing, sampling, whole, seeds, banks, bank_name, split, words, pool, skipped)
-            beyond = "its bank was made from training images outside its shots" if shots and saw_images else None
-            slices.append(replace(part, bank_caveat=caveat or beyond, **checks))
+            part = replace(part, bank_caveat=caveat or beyond, labels=labels, extra_tests=extras, kept_split=kept)
+            notes = (*listing.notes, *on_split, *on_labels, *on_extras, *unjoined)
+            slices.append(replace(part, notes=notes, warnings=(*warnings, *unjoined, *on_split, *few)))
     if isinstance(how := dataset.concepts, Generation):
         with naming_key(name, "concepts"):
             knowledge = read_knowledge(source(how.knowledge), listing.classes) if how.knowledge else {}
@@ -177,15 +167,13 @@ def _with_generated_banks(
         request = replace(request, words=words, listing=part.listing, manifest=current_manifest(home, part.listing))
         distinct = {id(drawn): replace(request, rows=drawn.train) for drawn in part.draws}
         requests = [distinct[id(drawn)] for drawn in part.draws]
-    stored = {request: request.stored() for request in dict.fromkeys(requests)}
-    banks = {request: bank_of(found.concepts) if found else request.placeholder() for request, found in stored.items()}
+    banks = {request: bank_of(found.concepts) for request in dict.fromkeys(requests) if (found := request.stored())}
     model = study.language_model if how.generate != "words" else None
     return replace(
         part,
-        banks=tuple(map(banks.__getitem__, requests)),
+        banks=tuple(map(banks.get, requests)),
         bank_name=f"{f'written by {model.model}' if model else 'chosen'} from {how.generate}",
         bank_requests=tuple(requests),
-        open_requests=tuple(request for request, found in stored.items() if not found),
     )
 
 

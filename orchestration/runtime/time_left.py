@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 
 from cbm.errors import listed
 from orchestration.planning.plan import Plan
-from orchestration.planning.resolving import resolve
+from orchestration.planning.resolving import ready_histories
 from orchestration.planning.resources import encoding_pool
 from orchestration.runtime.rates import FIT, seconds_for
 from orchestration.runtime.runner import Runner
-from orchestration.search.history import read_histories
-from search_spaces.dimensions import size
 
 
 @dataclass
@@ -35,7 +33,7 @@ class TimeLeft:
 
 def time_left(plan: Plan, runner: Runner) -> TimeLeft:
     """A cell's fits are timed by its own, or else by its method's in proportion to the training images."""
-    left, home, pool = TimeLeft(unmeasured=list(plan.estimates)), plan.home, runner.trial_pool()
+    left, home, pool = TimeLeft(unmeasured=list(plan.waiting)), plan.home, runner.trial_pool()
     device = encoding_pool(plan.study.resources, runner.nodes()).device
     for use in plan.wanted:
         name, jobs = use if isinstance(use, str) else use.name, plan.jobs(use)
@@ -44,10 +42,10 @@ def time_left(plan: Plan, runner: Runner) -> TimeLeft:
             left.add(
                 "encoding", name, seconds_for(home, (name, "images" if images else "texts", device), images or texts)
             )
-    histories = dict(zip(plan.ready, read_histories(home, resolve(plan)), strict=True))
-    for cell in plan.cells:
+    histories = ready_histories(plan)
+    for cell in plan.listed:
         history = histories.get(cell)
-        fits = sum(history.fits_left()) if history else min(plan.study.trials, size(cell.row.space)) + plan.study.seeds
+        fits = sum(history.fits_left() if history else cell.fits)
         own = [
             record.ended - record.started
             for record in (history.counted if history else ())

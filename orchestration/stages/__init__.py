@@ -1,1 +1,1 @@
-"""The stages of a study, each of which can describe its work and carry it out."""
+"""The stages of a study. Each can `run` its part of a plan, and most can `describe` it for `cbmlab plan`."""

@@ -1,7 +1,5 @@
 """The stage that finds what must stop a study, or be warned of, before hours are spent on encoding."""
 
-import logging
-
 import numpy as np
 
 from cbm.errors import InputError
@@ -10,17 +8,11 @@ from orchestration.planning.resolving import resolve, store_study
 from orchestration.runtime.runner import Runner
 from orchestration.tracking.store import open_experiment
 
-log = logging.getLogger(__name__)
-
-
-def describe(plan: Plan) -> list[str]:
-    return []
-
 
 def run(plan: Plan, runner: Runner) -> None:
     _check_repeats(plan)
     study = resolve(plan)  # Refuses two names for the same weights.
-    open_experiment(plan.home, plan.study.name)  # A wrong tracking address shows now.
+    open_experiment(plan.home, plan.study.name)  # Refuses a wrong tracking address.
     if not plan.home.exists(f"{study.folder}/study.json"):
         store_study(plan, study)  # So that its leaderboard can be read while it encodes.
 
@@ -33,11 +25,10 @@ def _check_repeats(plan: Plan) -> None:
         for split, rows, earlier in (("val", whole.val, "train"), ("test", whole.test, "train or val")):
             if len(repeats := _among(rows, hashes, seen)):
                 example = plan.listings[name].paths[repeats[0]]
-                log.warning(
-                    "%s: %d of the %s images are also in %s, such as %r.", name, len(repeats), split, earlier, example
-                )
+                repeated = f"{len(repeats)} of the {split} images are also in {earlier}"
+                plan.warn(f"{name}: {repeated}, such as {example!r}.", name)
             seen.update(hashes[rows])
-        for pool in {cell.pool for cell in plan.cells if cell.pool and cell.slice.dataset == name}:
+        for pool in {cell.pool for cell in plan.cells if cell.pool and cell.dataset == name}:
             if len(repeats := _among(whole.test, hashes, set(plan.manifests[pool].hashes))):
                 raise InputError(
                     f"datasets.{name}.pool holds {len(repeats)} of the test images, such as "

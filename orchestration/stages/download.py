@@ -14,30 +14,33 @@ from workloads.storage import without_secrets
 
 
 def describe(plan: Plan) -> Iterator[str]:
-    for name, ahead in plan.estimates.items():
-        parts = []
-        if remote := ahead.download:
+    for location in (plan.locations[name] for name in plan.waiting):
+        source, parts = location.missing_images(plan.home), []
+        if source and (remote := source.download):
             parts.append(f"{without_secrets(address(remote))}, about {in_units((remote.megabytes or 0) * 1e6)}")
-        if files := [published.remote(file) for published, file in ahead.location.missing_files(plan.home)]:
+        if files := [published.remote(file) for published, file in location.missing_files(plan.home)]:
             host = urlsplit(address(files[0])).netloc.rpartition("@")[2]
             parts.append(f"{', '.join(file.name for file in files)} from {host}")
-        if ahead.archives:
-            parts.append(f"{', '.join(archive.name for archive in ahead.archives)} to unpack into the home")
-        yield f"{name}: {'; '.join(parts) or 'nothing, but its batches become image files in the home'}"
+        if source and source.archives:
+            parts.append(f"{', '.join(archive.name for archive in source.archives)} to unpack into the home")
+        yield f"{location.name}: {'; '.join(parts) or 'nothing, but its batches become image files in the home'}"
 
 
 def run(plan: Plan, runner: Runner | None) -> None:
-    """Fetch what the plan waits on, and plan those datasets. With no runner nothing is encoded, so no model loads."""
-    for ahead in plan.estimates.values():
-        ahead.location.fetch_files(plan.home)
-        if ahead.download and (published := ahead.location.published_split):
-            ahead.location.read_bank(plan.home, class_names(plan.home, published))
-    for name in [name for name, ahead in plan.estimates.items() if not ahead.download]:
-        plan.add_dataset(name)
+    """Fetch what the plan waits for, and list those datasets. With no runner nothing is encoded, so no model loads."""
+    downloads = []
+    for location in (plan.locations[name] for name in plan.waiting):
+        location.fetch_files(plan.home)
+        if (source := location.missing_images(plan.home)) and source.download:
+            downloads.append(location.name)
+            if published := location.published_split:
+                location.read_bank(plan.home, class_names(plan.home, published))
+    for name in [name for name in plan.waiting if name not in downloads]:
+        plan.list_dataset(name)
     if runner:
         _load_models(plan)
-    for name in list(plan.estimates):
-        plan.add_dataset(name)
+    for name in downloads:
+        plan.list_dataset(name)
 
 
 def _load_models(plan: Plan) -> None:

@@ -1,19 +1,17 @@
 """The stage that stores the features and detections that the cells read."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator
 
 from orchestration.planning.disk import feature_bytes
 from orchestration.planning.plan import Plan
+from orchestration.planning.planned_cells import stored_kinds
 from orchestration.progress import in_units
 from orchestration.runtime.runner import Runner
 from workloads.detection import annotations
 from workloads.detection.info import Detection
 from workloads.encoders.info import stored_bytes
 from workloads.features.store import read_cut_texts
-
-log = logging.getLogger(__name__)
 
 
 def describe(plan: Plan) -> Iterator[str]:
@@ -26,11 +24,11 @@ def describe(plan: Plan) -> Iterator[str]:
             continue
         kinds, size = ", ".join(sorted({kind for job in jobs for kind in job.inputs})), feature_bytes(plan, use, jobs)
         yield f"{use}: {images:,} images and {texts:,} texts to encode, {in_units(size)}" + f" ({kinds})" * bool(kinds)
-    for dataset, ahead in plan.estimates.items():
-        for name, own in (item for item in ahead.kinds.items() if item[1]):
-            stored = in_units(ahead.images * sum(stored_bytes(plan.shapes[name], kind) for kind in own))
-            kinds = ", ".join(sorted(own))
-            yield f"{name}, for {dataset}: at most {ahead.images:,} images to encode, {stored} ({kinds})"
+    for dataset, most in plan.waiting.items():
+        for name, own in stored_kinds(cell for cell in plan.cells if cell.dataset == dataset).items():
+            stored = in_units(most.images * sum(stored_bytes(plan.shapes[name], kind) for kind in own))
+            if kinds := ", ".join(sorted(own)):
+                yield f"{name}, for {dataset}: at most {most.images:,} images to encode, {stored} ({kinds})"
     yield from (f"{name}: {count:,} images" for name, count in detected.items())
 
 
@@ -38,7 +36,7 @@ def run(plan: Plan, runner: Runner) -> None:
     for use, wanted in plan.wanted.items():
         model, jobs = plan.model(use), plan.jobs(use)
         if isinstance(use, str):
-            runner.share(model)  # Also with nothing to encode, since a fit may load it.
+            runner.share(model)  # Even with nothing to encode, since a fit may load it.
         elif isinstance(model, Detection) and use.name.startswith(annotations.PREFIX):
             if jobs:
                 data = plan.listings[use.dataset], plan.manifests[use.dataset]
@@ -46,4 +44,4 @@ def run(plan: Plan, runner: Runner) -> None:
             continue
         runner.encode(model, jobs)
         if cut := sorted(wanted.texts.keys() & read_cut_texts(plan.home, model.info)):
-            log.warning("The tokenizer of %s cuts %d texts short, such as %r. Shorten them.", use, len(cut), cut[0])
+            plan.warn(f"The tokenizer of {use} cuts {len(cut)} texts short, such as {cut[0]!r}. Shorten them.")

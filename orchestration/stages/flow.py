@@ -1,17 +1,18 @@
 """The commands that plan a study and take it through its stages. Each stage does only what the home lacks."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from types import ModuleType
 from typing import Any, TypeVar
 
-from cbm.errors import InputError
+from cbm.errors import InputError, listed
 from orchestration.housekeeping.prepared import keep_prepared
 from orchestration.migrations.unlisted_work import keep_unlisted_work
 from orchestration.planning.disk import check_disk, free_bytes, needed_bytes
 from orchestration.planning.plan import Plan
-from orchestration.planning.resources import chosen, encoding_pool
+from orchestration.planning.resources import chosen, encoding_pool, gpu_warning
 from orchestration.progress import in_units
 from orchestration.results.leaderboard import stored_leaderboard
 from orchestration.results.row import Row
@@ -27,17 +28,11 @@ from workloads.language.api_keys import api_key
 from workloads.storage import Home
 from workloads.storage.node_cache import NodeCache
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
-STAGES = {
-    download: "Download",
-    pack: "Pack",
-    generate: "Generate",
-    checks: "Check",
-    encode: "Encode",
-    repeats: "Look for repeats",
-    search: "Search and confirm",
-}
-"""The stages in order, with their titles. Each is a module that can `describe` its part of a plan, and `run` it."""
+_TITLES = {download: "Download", pack: "Pack", generate: "Generate", encode: "Encode", search: "Search and confirm"}
+"""The stages that `cbmlab plan` describes."""
 
 
 def described_plan(study: Study, home: Home) -> tuple[list[str], dict[str, Any]]:
@@ -45,26 +40,27 @@ def described_plan(study: Study, home: Home) -> tuple[list[str], dict[str, Any]]
     with _runner(study, home) as runner:
         plan, pool = _plan(study, home, runner), runner.trial_pool()
         times = time_left(plan, runner)
-    cells = len(plan.cells) + sum(ahead.cells for ahead in plan.estimates.values())
-    lines, work = [f"Study {study.name}: {cells:,} cells, in {home.root}"], {}
-    for stage, title in STAGES.items():
-        if own := list(stage.describe(plan)):
-            lines, work[title] = [*lines, "", title, *(f"  {line}" for line in own)], own
-    bounded = ", beside the features that are only bounded" if plan.estimates else ""
+    work = {title: own for stage, title in _TITLES.items() if (own := list(stage.describe(plan)))}
+    lines, needed = [f"Study {study.name}: {len(plan.cells):,} cells, in {home.root}"], needed_bytes(plan)
+    for title, own in work.items():
+        lines += ["", title, *(f"  {line}" for line in own)]
+    waiting = f", not counting the features of {listed(list(plan.waiting))}" if plan.waiting else ""
     free = "" if home.remote else f" Its disk has {in_units(free_bytes(home))} free."
-    lines += ["", f"The home needs {in_units(needed_bytes(plan))} more{bounded}.{free}"]
+    lines += ["", f"The home needs {in_units(needed)} more{waiting}.{free}"]
     lines += [f"Trials run on {pool.device}, {pool.size:,} at a time.", str(times)]
+    if plan.waiting and (study.language_model or study.judge):
+        lines.append(f"Requests to language models are not counted yet for {listed(list(plan.waiting))}.")
     if not plan.exact:
-        lines.append("These are upper bounds: a run may find that it holds the same images or weights already.")
-    values = {"name": study.name, "cells": cells, "datasets": {name: _dataset(plan, name) for name in study.datasets}}
-    return lines, values | {"work": work, "bytes": needed_bytes(plan), "time": vars(times), "exact": plan.exact}
+        lines.append("These are upper bounds: a run may find that the home has the same images or weights already.")
+    datasets = {name: _dataset(plan, name) for name in study.datasets}
+    values = {"name": study.name, "cells": len(plan.cells), "datasets": datasets, "work": work, "bytes": needed}
+    return lines, values | {"time": vars(times), "exact": plan.exact, "warnings": plan.warnings.get(None, [])}
 
 
 def _dataset(plan: Plan, name: str) -> dict[str, Any]:
-    parts = [cell.slice for cell in plan.cells if cell.slice.dataset == name]
-    if not parts:
+    if name in plan.waiting:
         return dict.fromkeys(("classes", "prompts", "splits")) | {"warnings": ["It is not downloaded or unpacked yet."]}
-    part = max(parts, key=lambda part: len(part.classes))
+    part = max((cell.slice for cell in plan.cells if cell.dataset == name), key=lambda part: len(part.classes))
     splits = {split: len(getattr(part.whole, split)) for split in ("train", "val", "test")}
     found = {"classes": part.classes, "prompts": part.spoken, "splits": splits, "split": part.split}
     return found | {"warnings": plan.warnings[name], "notes": part.notes}
@@ -73,7 +69,7 @@ def _dataset(plan: Plan, name: str) -> dict[str, Any]:
 def run_study(study: Study, home: Home) -> list[Row]:
     def work(plan: Plan, runner: Runner) -> list[Row]:
         with study_lock(home, study.name) as runner.check_lock, recording_state(home, study.name):
-            carry_out(plan, runner, *STAGES)
+            carry_out(plan, runner, download, pack, generate, checks, encode, repeats, search)
             return stored_leaderboard(home, study.name)
 
     return with_plan(study, home, work)
@@ -93,10 +89,10 @@ def pack_study(study: Study, home: Home) -> Plan:
     """Download and pack. That needs no encoder and no runner, so neither is checked."""
 
     def work() -> Plan:
-        download.run(plan := Plan(study, home), None)
-        keep_prepared(plan)
-        pack.run(plan, None)
-        keep_prepared(plan)
+        plan = _told(Plan(study, home))
+        for stage in (download, pack):
+            stage.run(plan, None)
+            keep_prepared(_told(plan))
         return plan
 
     refuse_a_jobs_own_folder(home)
@@ -106,9 +102,9 @@ def pack_study(study: Study, home: Home) -> Plan:
 
 def with_plan(study: Study, home: Home, work: Callable[[Plan, Runner], T]) -> T:
     """Plan the study and do some work on it. After a damaged file has been removed, both start again."""
-    refuse_a_jobs_own_folder(home)
     with ExitStack() as marks, _runner(study, home) as runner:
-        # A study that is refused leaves no home behind. Any other is planned once `gc` is held off.
+        # A new home is planned before it is made, so that a refused study leaves nothing behind. An existing one is
+        # planned once it is marked as in use, so that `gc` cannot remove what the plan has found.
         early = [] if home.remote or home.root.exists() else [_plan(study, home, runner)]
         marks.enter_context(_in_home(home))
         return with_recovery(home, lambda: work(early.pop() if early else _plan(study, home, runner), runner))
@@ -128,11 +124,22 @@ def carry_out(plan: Plan, runner: Runner, *stages: ModuleType) -> Plan:
             check_disk(plan)
         if not plan.exact and runner.external:
             runner.start()  # Nodes that cannot do the work are refused now, and not after hours of packing.
-        stage.run(plan, runner)
+        try:
+            stage.run(plan, runner)
+        finally:
+            _told(plan)
+    return plan
+
+
+def _told(plan: Plan) -> Plan:
+    """Print each of the plan's warnings that has not been printed yet."""
+    while plan.untold:
+        log.warning(plan.untold.pop(0))
     return plan
 
 
 def _runner(study: Study, home: Home) -> Runner:
+    refuse_a_jobs_own_folder(home)
     return (Runner if chosen(study.resources, "runner")[0] == "in-process" else RayRunner)(home, study.resources)
 
 
@@ -145,7 +152,8 @@ def _plan(study: Study, home: Home, runner: Runner) -> Plan:
     runner.trial_pool()
     encoding_pool(study.resources, runner.nodes())
     NodeCache.of(home)
-    refuse_a_jobs_own_folder(home)
     plan = Plan(study, home)
-    plan.find_models()
+    if warning := gpu_warning(study.resources, runner.nodes()):
+        plan.warn(warning)
+    _told(plan).find_models()
     return plan

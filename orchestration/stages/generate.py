@@ -32,7 +32,7 @@ def run(plan: Plan, runner: Runner) -> None:
         runner.encode(plan.model(scorer), plan.jobs(scorer, wanted))
     generate_banks([replace(bank, manifest=plan.manifests[dataset]) for bank, dataset in banks.items()])
     for dataset in dict.fromkeys(banks.values()):
-        plan.add_dataset(dataset)
+        plan.list_dataset(dataset)
     if not plan.exact:
         raise InputError("a dataset's images changed while its bank was generated. Run the same command again.")
 
@@ -51,7 +51,7 @@ def generate_banks(banks: Sequence[BankRequest]) -> None:
 
 
 def first_requests(banks: Sequence[BankRequest]) -> int:
-    """How many requests the banks need before any retry. All that show images count, as those are not chosen yet."""
+    """The number of requests before any retry. Each that shows images counts, since its images are not chosen yet."""
     if (endpoint := banks[0].endpoint) is None:
         return 0
     texts = [q for bank in banks if bank.rows is None for own in bank.questions().values() for q in own]
@@ -61,4 +61,4 @@ def first_requests(banks: Sequence[BankRequest]) -> int:
 
 def _open_requests(plan: Plan) -> dict[BankRequest, str]:
     """The banks that are still to generate, each with its dataset."""
-    return {bank: cell.slice.dataset for cell in plan.cells if cell.banks for bank in cell.slice.open_requests}
+    return {bank: cell.dataset for cell in plan.listed if cell.banks for bank in cell.slice.open_requests}

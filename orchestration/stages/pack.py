@@ -17,8 +17,8 @@ def describe(plan: Plan) -> Iterator[str]:
         counts = vars(plan.whole(name)) if name in plan.study.datasets else {}
         splits = " ({:,} classes; {:,} train, {:,} val, {:,} test)".format(*map(len, counts.values())) if counts else ""
         yield f"{name}: {images:,} images to pack, {in_units(size)}{splits}"
-    for name, ahead in plan.estimates.items():
-        yield f"{name}: at most {ahead.images:,} images to pack ({ahead.classes:,} classes)"
+    for name, most in plan.waiting.items():
+        yield f"{name}: at most {most.images:,} images to pack ({most.classes:,} classes)"
 
 
 def run(plan: Plan, runner: Runner | None) -> None:
@@ -29,7 +29,7 @@ def run(plan: Plan, runner: Runner | None) -> None:
             with progress(f"Packing {name}", len(listing.paths), "images") as advance:
                 manifest = pack(plan.home, listing, advance, depth)
         plan.manifests[name] = manifest
-    for name, part in {cell.slice.dataset: cell.slice for cell in plan.cells}.items():
+    for name, part in {cell.dataset: cell.slice for cell in plan.cells}.items():
         if part.kept_split:
             part.kept_split.store(part.listing, plan.manifests[name])
         if part.labels:

@@ -1,4 +1,4 @@
-"""The stage that finds the test images which a model has in effect seen, so that every result can say so."""
+"""The stage that finds the test images that repeat a training or validation image, so that results can say so."""
 
 from collections import defaultdict
 from functools import partial
@@ -21,25 +21,16 @@ from workloads.features.stored_rows import StoredRows
 from workloads.storage import Home, digest
 
 
-def describe(plan: Plan) -> list[str]:
-    return []
-
-
 def run(plan: Plan, runner: Runner) -> None:
     kinds = defaultdict[tuple[Slice, str], set[Input]](set)
     for cell in plan.cells:
         kinds[cell.slice, cell.encoder] |= {read.kind for read in cell.inputs.reads if read.field == "features"}
     for (part, encoder), own in kinds.items():
-        # The smallest input that is stored: these two sort before the tokens.
-        kind, manifest, info = (
-            min(own - {PIXELS}, default=None),
-            plan.manifests[part.dataset],
-            plan.encoders[encoder].info,
-        )
+        kind = min(own - {PIXELS}, default=None)  # The smallest input, as `embedding` and `pooled` sort before tokens.
+        manifest, info = plan.manifests[part.dataset], plan.encoders[encoder].info
         seen = np.unique(np.concatenate([part.whole.val, *(drawn.train for drawn in part.draws)]))
-        file = (
-            f"repeats/{digest(info.id, kind, manifest.fingerprint(seen), manifest.fingerprint(part.whole.test))}.json"
-        )
+        key = digest(info.id, kind, manifest.fingerprint(seen), manifest.fingerprint(part.whole.test))
+        file = f"repeats/{key}.json"
         try:
             found = plan.home.read(file, Repeats)
         except Damaged:
@@ -49,6 +40,6 @@ def run(plan: Plan, runner: Runner) -> None:
 
 
 def _vectors(home: Home, info: EncoderInfo, kind: Input, manifest: Manifest, rows: np.ndarray) -> Tensor:
-    """Each image's vector, or of its tokens the global one."""
+    """One vector for each image. Where tokens are stored, it is the global token."""
     stored = StoredRows(home, info, kind, manifest, rows)
     return torch.cat([stored[index].view(len(index), -1, stored.shape[-1])[:, 0].float() for index in chunks(stored)])

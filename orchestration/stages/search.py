@@ -1,13 +1,11 @@
 """The stage that searches each cell's space, confirms its best setting, and keeps MLflow and the report up to date."""
 
-import logging
 import traceback
-from collections import defaultdict
 from collections.abc import Iterator
 
 from cbm.errors import Damaged, InputError
 from orchestration.planning.plan import Plan
-from orchestration.planning.resolving import resolve, store_study
+from orchestration.planning.resolving import ready_histories, resolve, store_study
 from orchestration.runtime.rates import note_fit_rates
 from orchestration.runtime.runner import Runner
 from orchestration.search.history import History, read_histories
@@ -15,24 +13,18 @@ from orchestration.stages.judge import judge_models, most_requests
 from orchestration.stages.recovery import forget_faults
 from orchestration.tracking.store import without_passwords
 from orchestration.tracking.tracker import Tracker
-from search_spaces.dimensions import size
 from workloads.language.client import requests_to
-
-log = logging.getLogger(__name__)
 
 
 def describe(plan: Plan) -> Iterator[str]:
-    study, histories = plan.study, dict(zip(plan.ready, read_histories(plan.home, resolve(plan)), strict=True))
-    left = defaultdict(list)
-    for cell in plan.cells:
-        unstarted = int(min(study.trials, size(cell.row.space))), study.seeds
-        left[cell.slice.dataset].append(histories[cell].fits_left() if cell in histories else unstarted)
-    for name, counts in left.items():
-        yield "{}: {:,} trials and {:,} confirmation fits to run".format(name, *map(sum, zip(*counts, strict=True)))
-    for name, ahead in plan.estimates.items():
-        yield f"{name}: at most {ahead.trials:,} trials and {ahead.cells * study.seeds:,} confirmation fits to run"
+    study, histories = plan.study, ready_histories(plan)
+    for name in study.datasets:
+        cells = [cell for cell in plan.cells if cell.dataset == name]
+        left = [histories[cell].fits_left() if cell in histories else cell.fits for cell in cells]
+        (trials, confirmations), bound = map(sum, zip(*left, strict=True)), "at most " if name in plan.waiting else ""
+        yield f"{name}: {bound}{trials:,} trials and {confirmations:,} confirmation fits to run"
     if study.judge:
-        requests = sum(most_requests(study, cell, histories.get(cell)) for cell in plan.cells)
+        requests = sum(most_requests(study, cell, histories.get(cell)) for cell in plan.listed)
         yield f"The judge: about {requests_to(study.judge, requests)}, or fewer where questions repeat"
 
 
@@ -60,17 +52,13 @@ def run(plan: Plan, runner: Runner) -> None:
         tracker.announce(histories, "This study was stopped before its end. The same command goes on with it.")
         raise
     for history in histories:
-        for text in list(history.crashes())[:1]:
-            log.warning(
-                "%s on %s ended in an exception, and the next run tries again.\n%s",
-                history.cell.row,
-                history.cell.dataset,
-                text,
-            )
+        if text := next(iter(history.crashes()), None):
+            row, dataset = history.cell.row, history.cell.dataset
+            plan.warn(f"{row} on {dataset} ended in an exception, and the next run tries again.\n{text}", dataset)
     try:
         tracker.mirror(histories)
     except Damaged:
         raise
     except Exception as error:  # The results are in the records, and must still be shown.
         cause = str(error) if isinstance(error, InputError) else f"\n{traceback.format_exc()}"
-        log.warning("MLflow or the report is behind. `cbmlab ui` tries again. The cause: %s", without_passwords(cause))
+        plan.warn(f"MLflow or the report is behind. `cbmlab ui` tries again. The cause: {without_passwords(cause)}")

@@ -66,7 +66,10 @@ def manifest_names(listing: Listing, depth: int | None = None) -> ManifestNames:
 
 
 def find_manifest(home: Home, listing: Listing, depth: int | None = None) -> Manifest | None:
-    """The listing's manifest, if it was packed with this `depth` and all of its shards are still there."""
+    """The listing's manifest, if it was packed with this `depth` and all of its shards are still there.
+
+    One that is not `marked` may hold misread images, so plans ask through `orchestration.migrations.image_marks`.
+    """
     if not (name := next((name for name in manifest_names(listing, depth) if has_manifest(home, name)), None)):
         return None
     manifest = read_manifest(home, name)

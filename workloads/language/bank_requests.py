@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cbm.banks import Bank
 from cbm.interface import stacked
 from cbm.solvers.submodular import class_means
 from search_spaces.study_file.sections import Endpoint, Generation
@@ -53,11 +52,6 @@ class BankRequest:
         # One stored bank serves its classes in any order, and its images under any names.
         seen = {"training_paths": self.listing.digest_of(self.rows)} if self.listing and self.rows is not None else {}
         return GeneratedBank(made=found.made | seen, concepts={name: found.concepts[name] for name in self.spoken})
-
-    def placeholder(self) -> Bank:
-        """A stand-in bank of about the size of the one to be generated, for a plan to count with."""
-        owners = tuple(owner for owner in range(len(self.spoken)) for _ in range(self.how.per_class))
-        return Bank(tuple(f"concept {entry}" for entry in range(len(owners))), owners)
 
     def questions(self) -> dict[str, list[Question]]:
         if self.how.generate == "words":

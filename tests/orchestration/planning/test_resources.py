@@ -1,7 +1,7 @@
 import pytest
 
 from cbm.errors import InputError
-from orchestration.planning.resources import NodeType, Pool, encoding_pool, this_machine, trial_pool
+from orchestration.planning.resources import NodeType, Pool, encoding_pool, gpu_warning, this_machine, trial_pool
 from orchestration.runtime import node_checks
 from search_spaces.study_file.sections import Resources
 
@@ -50,15 +50,16 @@ def test_the_variable_sets_the_device_unless_the_study_does(monkeypatch):
     assert trial_pool(Resources(device="cpu"), LAPTOP).device == "cpu"
 
 
-def test_a_driver_too_old_for_torch_is_named_here_and_on_a_worker(monkeypatch, caplog, home):
+def test_a_driver_too_old_for_torch_is_named_here_and_on_a_worker(monkeypatch, home):
     monkeypatch.setattr("torch.version.cuda", "13.0")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(InputError, match=r"resources\.device is 'cuda'.*driver 580 or later"):
         trial_pool(Resources(device="cuda"), [this_machine()])
-    assert trial_pool(Resources(device="cpu"), [this_machine()]).device == "cpu" and not caplog.text
+    assert trial_pool(Resources(device="cpu"), [this_machine()]).device == "cpu"
+    assert gpu_warning(Resources(device="cpu"), [this_machine()]) is None
     assert {pool(Resources(), [this_machine()]).device for pool in (trial_pool, encoding_pool)} == {"cpu"}
-    assert caplog.text.count("driver 580 or later") == 1
+    assert "driver 580 or later" in gpu_warning(Resources(), [this_machine()])
     with node_checks.new_node_check(home) as check:
         check.run()  # A worker with no GPU of its own does not mind.
     monkeypatch.setattr(node_checks, "_holds_a_gpu", lambda: True)

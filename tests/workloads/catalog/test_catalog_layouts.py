@@ -82,7 +82,7 @@ def test_the_publishers_inner_folder_is_not_taken_for_an_ordinary_one(mirror, sl
 
 
 @pytest.mark.parametrize("named", [True, False])
-def test_cubs_attribute_labels_come_with_it_and_never_stop_a_study(mirror, sliced, tmp_path, caplog, named):
+def test_cubs_attribute_labels_come_with_it_and_never_stop_a_study(mirror, sliced, tmp_path, named):
     made = miniature(mirror, "cub200")
     images = [name.removeprefix("CUB_200_2011/images/") for name in made.unpacked]
     files = {"CUB_200_2011/images.txt": "".join(f"{n} {name}\n" for n, name in enumerate(images, 1))}
@@ -96,7 +96,7 @@ def test_cubs_attribute_labels_come_with_it_and_never_stop_a_study(mirror, slice
         assert part.labels.labels_LK[:, 0].tolist() == ["laysan" in path for path in part.listing.paths]
     else:
         assert part.labels is None
-        assert "attributes.txt" in caplog.text
+        assert "attributes.txt" in part.warnings[0]
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
