@@ -1,6 +1,5 @@
 """`cbmlab concepts`: writing a bank, and inspecting one."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from orchestration.cli.errors import command
-from orchestration.cli.options import Form, HomeOption, located
+from orchestration.cli.options import Form, HomeOption, as_json, located
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Write a concept bank, or inspect one.")
 
@@ -16,20 +15,20 @@ _MOST_SHOWN = 12
 _IMAGES = "Anything that a dataset's `source` may be, or a dataset's name."
 Classes = Annotated[str | None, typer.Option(metavar="FILE", help="A list of class names.")]
 Encoder = Annotated[str | None, typer.Option(metavar="NAME", help="Default: ViT-B-16/openai.")]
-Seed = Annotated[int, typer.Option(help="The study's, which settles a split that the images lack.")]
+Seed = Annotated[int, typer.Option(help="The study's seed, which draws any split that the images lack.")]
 
 
 @command(app)
 def generate(
-    way: Annotated[Literal["images", "knowledge", "names", "words"], typer.Option("--from", help="What to go by.")],
+    way: Annotated[Literal["images", "knowledge", "names", "words"], typer.Option("--from", help="The input.")],
     images: Annotated[str | None, typer.Argument(metavar="[IMAGES]", help=_IMAGES)] = None,
     output: Annotated[str | None, typer.Option(metavar="FILE", help="A new file. Default: standard output.")] = None,
     classes: Classes = None,
     knowledge: Annotated[str | None, typer.Option(metavar="PATH", help="A text for each class.")] = None,
-    words: Annotated[str | None, typer.Option(metavar="FILE", help="The list to choose from.")] = None,
+    words: Annotated[str | None, typer.Option(metavar="FILE", help="The words to choose from.")] = None,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The language model.")] = None,
-    prompt: Annotated[str | None, typer.Option(metavar="FILE", help="Your own, with {class} in it.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="FILE", help="A prompt with {class} in it.")] = None,
     per_class: Annotated[int | None, typer.Option(help="Concepts to ask for. Default: 10.")] = None,
     exemplars: Annotated[Literal["diverse", "random"], typer.Option(help="Random ones suit noisy data.")] = "diverse",
     max_requests: Annotated[int | None, typer.Option(help="Default: 5,000.")] = None,
@@ -49,7 +48,7 @@ def generate(
     from workloads.parsing.text_files import read_text
 
     if output and (Path(output).exists() or not Path(output).parent.is_dir()):
-        raise InputError(f"--output {output} should be a new file, in a folder that is there.")
+        raise InputError(f"--output {output} should be a new file in an existing folder.")
     if way != "words" and not (endpoint and model):
         raise InputError(f"--from {way} needs --endpoint and --model. Nothing is sent to a server unless it is named.")
     how = {"generate": way, "per_class": per_class, "exemplars": exemplars, "knowledge": knowledge}
@@ -60,7 +59,7 @@ def generate(
     dataset, keys = {"concepts": how, "classes": classes, "words": words}, {"encoder": encoder, "seed": seed}
     study = single_bank.study_of(images, dataset, {"pcbm": {}}, language_model=server if endpoint else None, **keys)
     if count:
-        print(single_bank.requests(study, located(home), bool(images)))
+        print(single_bank.count_requests(study, located(home), bool(images)))
         return
     text = single_bank.generate_bank(study, located(home), bool(images)).as_file()
     if output:
@@ -89,7 +88,7 @@ def check(
     method = {"ps-cbm": given | {"max_exclusive": max_exclusive}}
     study = single_bank.study_of(images, {"concepts": bank, "classes": classes}, method, encoder=encoder, seed=seed)
     found = single_bank.check_bank(study, located(home), bool(images))
-    print(json.dumps(found, indent=2, ensure_ascii=False) if form == "json" else "\n".join(_report(found)))
+    print(as_json(found) if form == "json" else "\n".join(_report(found)))
 
 
 def _report(found: dict[str, Any]) -> Iterator[str]:
@@ -101,18 +100,16 @@ def _report(found: dict[str, Any]) -> Iterator[str]:
     ]
     yield from _part("Classes with no concept", bare)
     yield from _part("Names in the bank that match no class", list(map(repr, found["unmatched_names"])))
-    yield from _part(
-        "Repeats", [f"{one['class'] or 'the list'!r}: {str(one['concepts'])[1:-1]}" for one in found["repeats"]]
-    )
-    yield from _part(
-        "Give away the class", [f"{one['class']!r}: {one['concept']!r}" for one in found["name_the_class"]]
-    )
+    repeats = [f"{one['class'] or 'the list'!r}: {str(one['concepts'])[1:-1]}" for one in found["repeats"]]
+    yield from _part("Repeats", repeats)
+    giveaways = [f"{one['class']!r}: {one['concept']!r}" for one in found["name_the_class"]]
+    yield from _part("Give away the class", giveaways)
     yield from _part("Cut by the tokenizer", list(map(repr, found["cut_by_the_tokenizer"])))
     if kept := found["selection"]:
         yield f"\nPS-CBM's selection, on {kept['training_images']:,} training images"
         yield f"  {kept['after_filtering']:,} entries pass the filter at {kept['confidence_threshold']:.4g}"
         yield f"  {kept['after_merging']:,} concepts are left by merging at {kept['merge_threshold']:.6g}"
-        yield f"  {kept['after_pruning']:,} by pruning"
+        yield f"  {kept['after_pruning']:,} concepts are left by pruning"
         yield from _part("Would merge", [str(texts)[1:-1] for texts in kept["merges"]])
         yield from _part("Classes left with no concept", list(map(repr, kept["classes_left_without"])))
 
@@ -121,4 +118,4 @@ def _part(title: str, lines: Sequence[str]) -> Iterator[str]:
     yield f"{title}: {len(lines) or 'none'}"
     yield from (f"  {line}" for line in lines[:_MOST_SHOWN])
     if len(lines) > _MOST_SHOWN:
-        yield f"  and {len(lines) - _MOST_SHOWN:,} more, which --format json has"
+        yield f"  and {len(lines) - _MOST_SHOWN:,} more, which --format json lists"

@@ -53,7 +53,7 @@ def gc(home: HomeOption = None, yes: Annotated[bool, typer.Option("--yes", help=
 
 def export(
     name: Name,
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty one.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
     home: HomeOption = None,
 ) -> None:
     """Write a study's tables, figures, predictions and provenance, for a paper."""

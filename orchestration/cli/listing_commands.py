@@ -21,7 +21,7 @@ def studies(
     if published:
         figures = [figure for figure in published_figures() if name in (None, figure["study"])]
         if not figures:
-            raise InputError(f"no paper prints figures for {name!r}. Only the tables have them.")
+            raise InputError(f"no figures are published for {name!r}. Name a study of one of the papers' tables.")
         print("\n".join(",".join(line) for line in (figures[0], *(figure.values() for figure in figures))))
     elif name is not None:
         print(ready[name], end="")

@@ -12,11 +12,8 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="STUDY/ROW, or a lea
 Images = Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")]
 On = Annotated[list[str] | None, typer.Option("--on", metavar="CONCEPT", help="Turn a concept on. Repeatable.")]
 Off = Annotated[list[str] | None, typer.Option("--off", metavar="CONCEPT", help="Turn a concept off. Repeatable.")]
-LiteHome = Annotated[
-    str | None,
-    typer.Option(
-        "--home", metavar="FOLDER", help="The study's home. For a folder, where lite is kept, if not in its own."
-    ),
+ModelHome = Annotated[
+    str | None, typer.Option("--home", metavar="FOLDER", help="The home that holds the study, or the lite encoder.")
 ]
 Encoder = Annotated[
     str | None, typer.Option(metavar="NAME", help="The model's encoder, if it has moved or the study has several.")
@@ -25,10 +22,10 @@ PluginOption = Annotated[
     str | None,
     typer.Option("--plugin", metavar="FILE", help="The file or module of the model's method, if it is your own."),
 ]
-Dataset = Annotated[str | None, typer.Option(metavar="NAME", help="For STUDY/ROW, if the study has several.")]
-Shots = Annotated[str | None, typer.Option(metavar="N", help="Likewise.")]
-Classes = Annotated[int | None, typer.Option(metavar="N", help="Likewise.")]
-Seed = Annotated[int, typer.Option(metavar="N", help="For STUDY/ROW, which confirmation, from 0.")]
+Dataset = Annotated[str | None, typer.Option(metavar="NAME", help="The row's dataset, if the study has several.")]
+Shots = Annotated[str | None, typer.Option(metavar="N", help="The row's shots, if the study has several.")]
+Classes = Annotated[int | None, typer.Option(metavar="N", help="The row's class count, if the study has several.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Which of the row's confirmed models, counted from 0.")]
 
 
 def predict(
@@ -37,7 +34,7 @@ def predict(
     form: Form = "text",
     on: On = None,
     off: Off = None,
-    home: LiteHome = None,
+    home: ModelHome = None,
     encoder: Encoder = None,
     plugin: PluginOption = None,
     dataset: Dataset = None,
@@ -46,9 +43,8 @@ def predict(
     seed: Seed = 0,
 ) -> None:
     """Classify images with a confirmed model."""
-    found = _load(model, home, encoder, plugin, dataset=dataset, shots=shots, classes=classes, seed=seed).predict(
-        images, on=on or (), off=off or ()
-    )
+    classifier = _load(model, home, encoder, plugin, dataset=dataset, shots=shots, classes=classes, seed=seed)
+    found = classifier.predict(images, on=on or (), off=off or ())
     _print(found, form, [f"{_plain(one['image'])}\t{_plain(one['class'])}\t{one['probability']:.1%}" for one in found])
 
 
@@ -60,7 +56,7 @@ def explain(
     picture: Annotated[str | None, typer.Option(metavar="FILE", help="Also draw it, as PNG, SVG, PDF or JPG.")] = None,
     on: On = None,
     off: Off = None,
-    home: LiteHome = None,
+    home: ModelHome = None,
     encoder: Encoder = None,
     plugin: PluginOption = None,
     dataset: Dataset = None,

@@ -1,4 +1,4 @@
-"""Generating and checking one bank, outside any study of the user's."""
+"""The work behind `cbmlab concepts`. Each command's options become a study of one dataset, which is never stored."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -58,12 +58,14 @@ def _bank_request(study: Study, home: Home, with_images: bool) -> BankRequest:
     )
 
 
-def requests(study: Study, home: Home, with_images: bool) -> int:
+def count_requests(study: Study, home: Home, with_images: bool) -> int:
+    """The number of requests that generating the bank would make, before any retry."""
     request = _bank_request(study, home, with_images)
     return 0 if request.stored() else generate.first_requests([request])
 
 
 def generate_bank(study: Study, home: Home, with_images: bool) -> GeneratedBank:
+    """Generate the bank, unless the home has it. Images are packed only for a bank that is made from them."""
     request = _bank_request(study, home, with_images)
     if request.rows is None and not request.stored():
         generate.generate_banks([request])
@@ -76,6 +78,7 @@ def generate_bank(study: Study, home: Home, with_images: bool) -> GeneratedBank:
 
 
 def check_bank(study: Study, home: Home, with_images: bool) -> dict[str, Any]:
+    """The findings on the bank's texts and, with images, on what PS-CBM would keep of it."""
     from workloads.encoders.weights import cut_texts, load_tokenizer
 
     ((name, dataset),) = study.datasets.items()

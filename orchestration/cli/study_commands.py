@@ -87,7 +87,7 @@ def leaderboard(
     home: HomeOption = None,
     form: Annotated[Literal["table", "json", "csv", "markdown", "latex"], typer.Option("--format")] = "table",
 ) -> None:
-    """Print a study's leaderboard, also while it runs."""
+    """Print a study's leaderboard, even while it runs."""
     from orchestration.results.formats import FORMATS, print_table
     from orchestration.results.leaderboard import stored_leaderboard
     from orchestration.search.cells import NotPlannedYet
@@ -102,7 +102,7 @@ def leaderboard(
     print_table(rows) if form == "table" else print(FORMATS[form](rows))
     for name in dict.fromkeys(row.study for row in rows if row.status == "unfinished"):
         if state := read_state(located(home), study_folder(name)):
-            print(f"{name} is not at its end. {state}", file=sys.stdout if form == "table" else sys.stderr)
+            print(f"{name} has not finished. {state}", file=sys.stdout if form == "table" else sys.stderr)
 
 
 @command(app)
@@ -147,7 +147,7 @@ def _run(study: "Study", home: "Home") -> None:
 
 
 def _program() -> list[str]:
-    """This command as the user can type it, also where its environment is not activated."""
+    """This command as the user can type it, even where its environment is not activated."""
     if sys.argv[0].endswith("__main__.py"):
         return [sys.executable, "-m", "orchestration"]
     return ["cbmlab" if shutil.which("cbmlab") == sys.argv[0] else sys.argv[0]]

@@ -25,7 +25,7 @@ class Status:
     name: str
     state: State
     bytes: int
-    """All that it uses, also what it shares with other studies."""
+    """The size of its files, including those that it shares with other studies."""
     rows: int
     rows_done: int
     progress: str | None
@@ -69,16 +69,8 @@ def statuses(home: Home, only: str | None = None) -> list[Status]:
         with suppress(InputError):  # In a read-only home the lock cannot be tried.
             running = state is not None and is_locked(home, f"{study_folder(name)}/.lock")
         standing: State = "interrupted" if state or any(left) else "finished" if study else "prepared"
-        found.append(
-            Status(
-                name,
-                "running" if running else standing,
-                size,
-                len(left),
-                left.count(False),
-                str(state) if state else None,
-            )
-        )
+        progress = str(state) if state else None
+        found.append(Status(name, "running" if running else standing, size, len(left), left.count(False), progress))
     return found
 
 
@@ -91,14 +83,14 @@ def delete_study(home: Home, name: str) -> None:
             try:
                 Tracker(home, study).forget()
             except InputError as error:
-                log.warning("Its runs stay in MLflow: %s", error)
+                log.warning("The study's runs could not be removed from MLflow: %s", error)
         for file in sorted(home.names(study_folder(name)), key=lambda file: not file.endswith("study.json")):
             home.at(file).remove()
     home.at(study_folder(name)).remove()
 
 
 def collect_garbage(home: Home, remove: bool) -> dict[str, tuple[int, int]]:
-    """The number and bytes of what no study uses, by the home's folder. With `remove`, that is deleted."""
+    """Count the files that no study uses, and their bytes, in each of the home's folders. `remove` deletes them."""
     if not home.path("").is_dir():
         return {}
     with holding_jobs_back(home) as busy:

@@ -1,7 +1,7 @@
 """Where each of a study's datasets gets its images and its bank. Deciding that downloads and writes nothing."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ class DatasetLocation:
         return self.class_list
 
     def missing_files(self, home: Home) -> list[tuple[Published, PublishedFile]]:
-        """The published files that it needs, and that the home lacks."""
+        """The published banks and lists that the dataset needs and the home lacks."""
         needed: list[tuple[Published, PublishedFile]] = []
         if isinstance(self.bank, Published):
             needed += [(self.bank, file) for file in (self.bank.bank, self.bank.class_list)]
@@ -181,12 +181,16 @@ def locate_dataset(study: Study, name: str) -> DatasetLocation:
     return DatasetLocation(name, images, bank, class_list, root, labels, hints)
 
 
+def naming_key(name: str, key: str | None = None) -> AbstractContextManager[None]:
+    return prefixed(f"datasets.{name}.{key}" if key else f"datasets.{name}")
+
+
 @contextmanager
-def naming_key(name: str, key: str | None = None) -> Iterator[None]:
-    """Put the study file's key before the message of an InputError."""
+def prefixed(where: str) -> Iterator[None]:
+    """Put `where`, such as a key of the study file, before the message of an InputError."""
     try:
         yield
     except Damaged:
         raise
     except InputError as error:
-        raise InputError(f"datasets.{name}{f'.{key}' if key else ''}: {error}") from error
+        raise InputError(f"{where}: {error}") from error

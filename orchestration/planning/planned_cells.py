@@ -10,7 +10,7 @@ from cbm.banks import Bank
 from cbm.errors import InputError
 from cbm.evaluation.metric_table import options
 from cbm.inputs import PIXELS, Input
-from orchestration.planning.dataset_locations import DatasetLocation
+from orchestration.planning.dataset_locations import DatasetLocation, prefixed
 from orchestration.planning.slices import Slice, class_counts, dataset_slices
 from search_spaces.dimensions import examples, size
 from search_spaces.study_file.rows import Row
@@ -130,10 +130,8 @@ def _stand_in(classes: int, per_class: int = 1) -> Bank:
 
 
 def _imported(part: Slice, label: str, file: Place) -> tuple[str, Place, GivenPredictions]:
-    try:
+    with prefixed(f"methods.{label}.predictions, on {part.dataset}"):
         return label, file, read_given(file, part.listing, part.whole)
-    except InputError as error:
-        raise InputError(f"methods.{label}.predictions, on {part.dataset}: {error}") from error
 
 
 def _detector_of(study: Study, dataset: str, row: Row, inputs: Inputs) -> str | None:
@@ -156,6 +154,7 @@ def _plan_cell(study: Study, part: Slice, encoder: str, row: Row) -> PlannedCell
 
     @cache
     def given(whole: Bank | None) -> Bank | None:
+        """The bank that the row is given, checked against the extremes of the row's space."""
         bank = bank_for(method, whole, part.bank_name, part.classes, part.words)
         if whole and row.control:
             control = controls.shuffled(whole, len(part.classes), seed) if row.control == "shuffled" else None
@@ -167,12 +166,10 @@ def _plan_cell(study: Study, part: Slice, encoder: str, row: Row) -> PlannedCell
         return bank
 
     ahead = _stand_in(len(part.classes), part.open_requests[0].how.per_class) if part.open_requests else None
-    try:
+    with prefixed(f"{row.name} on {part.dataset}"):
         banks = [given(bank or ahead) for bank in part.banks]
         if method.uses_concept_labels and not (part.labels and len(part.labels.labelled(part.whole.train))):
             raise InputError(f"it needs labels on training images. Give datasets.{part.dataset}.concept_labels.")
-    except InputError as error:
-        raise InputError(f"{row.name} on {part.dataset}: {error}") from error
     inputs = resolve_inputs(method, row.space, part.spoken, banks, part.pool is not None)
     return _with_models(study, part.dataset, part, encoder, row, banks, inputs)
 

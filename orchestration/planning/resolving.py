@@ -39,7 +39,7 @@ _LIBRARIES = (
     "ray",
 )
 _UNEVEN = 3
-"""The ratio of the largest test class to the smallest at which balanced accuracy is shown unasked."""
+"""Balanced accuracy is always shown if the largest test class is this many times the size of the smallest."""
 
 
 def resolve(plan: Plan) -> StoredStudy:
@@ -165,11 +165,10 @@ def _extra_exams(plan: Plan, part: Slice) -> Iterator[Exam]:
     seen = plan.manifests[part.dataset].hashes[np.union1d(part.whole.train, part.whole.val)]
     for extra in part.extra_tests:
         manifest, rows = plan.manifests[extra.title], extra.rows(part.whole)
-        copies = tuple(rows[np.isin(manifest.hashes[rows], seen)].tolist())
+        copies = tuple(manifest.repeating(rows, seen).tolist())
         if len(copies) == len(rows):
-            raise InputError(
-                f"datasets.{part.dataset}.extra_tests.{extra.name} holds only training and validation images."
-            )
+            key = f"datasets.{part.dataset}.extra_tests.{extra.name}"
+            raise InputError(f"{key} holds only training and validation images. Give other images, or remove it.")
         yield Exam(kind="extra test", source=manifest.name, name=extra.name, classes=extra.classes, left_out=copies)
 
 

@@ -62,7 +62,7 @@ class Slice:
     warnings: tuple[str, ...] = ()
     """What the user should hear before the work starts."""
     kept_split: KeptSplit | None = None
-    """Where its drawn split is to be stored, once its images are packed."""
+    """The record in which its drawn split is stored once its images are packed."""
 
     @property
     def open_requests(self) -> list[BankRequest]:
@@ -71,6 +71,7 @@ class Slice:
 
     @cached_property
     def spoken(self) -> tuple[str, ...]:
+        """Its classes' names as they are worded in prompts."""
         names = spoken(self.listing.classes)
         return tuple(names[label] for label in self.whole.classes)
 

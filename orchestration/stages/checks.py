@@ -1,4 +1,4 @@
-"""The stage that finds what must stop a study, or be warned of, before hours are spent on encoding."""
+"""The stage that checks the packed images, the encoders and MLflow before hours are spent on encoding."""
 
 import numpy as np
 
@@ -20,21 +20,17 @@ def run(plan: Plan, runner: Runner) -> None:
 def _check_repeats(plan: Plan) -> None:
     """Warn of images that two splits share, as published splits do, and refuse a pool that holds test images."""
     for name in plan.study.datasets:
-        whole, hashes = plan.whole(name), plan.manifests[name].hashes
-        seen = set(hashes[whole.train])
-        for split, rows, earlier in (("val", whole.val, "train"), ("test", whole.test, "train or val")):
-            if len(repeats := _among(rows, hashes, seen)):
-                example = plan.listings[name].paths[repeats[0]]
-                repeated = f"{len(repeats)} of the {split} images are also in {earlier}"
-                plan.warn(f"{name}: {repeated}, such as {example!r}.", name)
-            seen.update(hashes[rows])
+        whole, manifest, paths = plan.whole(name), plan.manifests[name], plan.listings[name].paths
+        for split, rows, others, where in (
+            ("val", whole.val, whole.train, "train"),
+            ("test", whole.test, np.union1d(whole.train, whole.val), "train or val"),
+        ):
+            if len(repeats := manifest.repeating(rows, manifest.hashes[others])):
+                repeated = f"{len(repeats)} of the {split} images are also in {where}"
+                plan.warn(f"{name}: {repeated}, such as {paths[repeats[0]]!r}.", name)
         for pool in {cell.pool for cell in plan.cells if cell.pool and cell.dataset == name}:
-            if len(repeats := _among(whole.test, hashes, set(plan.manifests[pool].hashes))):
+            if len(repeats := manifest.repeating(whole.test, plan.manifests[pool].hashes)):
                 raise InputError(
-                    f"datasets.{name}.pool holds {len(repeats)} of the test images, such as "
-                    f"{plan.listings[name].paths[repeats[0]]!r}. Remove them from it."
+                    f"datasets.{name}.pool holds {len(repeats)} of the test images, such as {paths[repeats[0]]!r}. "
+                    "Remove them from it."
                 )
-
-
-def _among(rows: np.ndarray, hashes: np.ndarray, seen: set[str]) -> np.ndarray:
-    return rows[np.array([sha256 in seen for sha256 in hashes[rows]], dtype=bool)]

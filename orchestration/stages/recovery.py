@@ -46,22 +46,20 @@ def with_recovery(home: Home, work: Callable[[], T]) -> T:
 
 
 def forget_faults(histories: Sequence[History]) -> bool:
-    """Remove the records of exceptions and of deleted models, so that they run again. Returns whether there were any.
+    """Remove the records of fits that raised an exception or whose model was deleted, so that they run again.
 
-    Raises Damaged for a model whose files are there but not whole.
+    Returns whether there were any. Raises Damaged for a model whose files are there but incomplete.
     """
     files = []
     for history in histories:
         files += [file for own in history.crashes().values() for file in own]
-        for job, model in (
-            (job, run.model)
-            for job in history.confirmation_jobs()
-            if (run := history.home.find(job.record_file, Record))
-        ):
-            if model and not history.home.names(model):
+        for job in history.confirmation_jobs():
+            if not (run := history.home.find(job.record_file, Record)) or not run.model:
+                continue
+            if history.home.names(run.model):
+                check_model(history.home, run.model, job.setup.bottleneck, job.fold.test is not None)
+            else:
                 files.append(job.record_file)
-            elif model:
-                check_model(history.home, model, job.setup.bottleneck, job.fold.test is not None)
     for file in files:
         histories[0].home.at(file).remove()
     return bool(files)

@@ -49,7 +49,7 @@ def run(plan: Plan, runner: Runner) -> None:
         judge_models(home, plan.study, histories)
     except BaseException:
         tracker.follow(histories, running=False)
-        tracker.announce(histories, "This study was stopped before its end. The same command goes on with it.")
+        tracker.announce(histories, "This study was stopped before it finished. Run the same command to continue.")
         raise
     for history in histories:
         if text := next(iter(history.crashes()), None):

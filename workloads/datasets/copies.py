@@ -12,12 +12,12 @@ from workloads.images.marks import possible_hashes
 from workloads.storage import Home
 
 Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]
-"""Is given the number of images to read, and yields the function that counts them."""
+"""Opens a progress bar for a number of images, and yields the function that advances it."""
 _ROWS_PER_TASK = 1024
 
 
 def sharing_a_size(listing: Listing, rows: np.ndarray) -> np.ndarray:
-    """Those of the rows whose file is as long as another's. No other can be a copy."""
+    """The rows whose file has the same size as another's. Only these can be copies."""
     _, size_of, counts = np.unique(listing.sizes[rows], return_inverse=True, return_counts=True)
     return rows[counts[size_of] > 1]
 
@@ -25,7 +25,7 @@ def sharing_a_size(listing: Listing, rows: np.ndarray) -> np.ndarray:
 def read_hashes(
     home: Home, listing: Listing, rows: Sequence[int], known: Mapping[str, object], progress: Progress
 ) -> dict[int, str]:
-    """Each row's SHA-256: the one that it is `known` by, which may cover a mark, or else that of its bytes."""
+    """Each row's SHA-256. An image that is `known` by a hash which includes a mark gets that hash."""
 
     def read(some: Sequence[int]) -> list[str]:
         found = [next(filter(known.__contains__, own), own[0]) for own in map(possible_hashes, listing.read(some))]

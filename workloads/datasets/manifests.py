@@ -1,7 +1,7 @@
 """Packing a listing into shards, and the manifest that says where each image went."""
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -46,6 +46,11 @@ class Manifest:
 
     def shard_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, side="right") - 1
+
+    def repeating(self, rows: np.ndarray, hashes: Iterable[str]) -> np.ndarray:
+        """Those of the rows whose image has one of these hashes."""
+        known = set(hashes)  # np.isin would compare every pair of texts.
+        return rows[np.array([sha256 in known for sha256 in self.hashes[rows]], dtype=bool)]
 
     def fingerprint(self, rows: np.ndarray) -> str:
         """A hash of these images and their class names, in order, and of nothing else."""
@@ -94,7 +99,7 @@ def read_paths(home: Home, name: str) -> np.ndarray:
 
 
 def read_columns(home: Home, file: str, *names: str) -> tuple[list[np.ndarray], dict[str, Any]]:
-    """The named columns of a file from `write_columns`, and its facts."""
+    """Read the named columns of a file that `write_columns` stored, and the facts that were stored with them."""
     try:
         content = pa.BufferReader(home.path(file).read_bytes())
         table = pq.read_table(content, columns=list(names), page_checksum_verification=True)

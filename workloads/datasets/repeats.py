@@ -4,7 +4,7 @@ from workloads.storage import Value
 
 
 class Repeats(Value):
-    """Places in the test split."""
+    """The positions in the test split of the exact copies, and of the near ones."""
 
     exact: tuple[int, ...] = ()
     near: tuple[int, ...] = ()

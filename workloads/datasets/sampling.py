@@ -26,7 +26,7 @@ class Draw:
     """The chosen classes, and the ascending dataset rows of each split."""
 
     classes: np.ndarray
-    """The dataset's labels that take part. A method sees their places in this array."""
+    """The dataset's labels that take part. The labels that a method sees are indices into this array."""
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
@@ -70,9 +70,9 @@ def sides_of(data: Listing | Manifest, seed: int) -> np.ndarray:
 
 
 def fresh_sides(listing: Listing, copies: Sequence[list[int]], seed: int) -> np.ndarray:
-    """Each image's split where none was drawn before. `copies` has the sets of rows that are one image.
+    """Each image's split if none was drawn before. `copies` has the sets of rows whose images are identical.
 
-    Without groups it is that of `draw`, but for the copies which that divides.
+    Without groups, this is the split that `draw` gives, except that copies which it would separate are drawn again.
     """
     if listing.groups is not None:
         return completed_sides(listing, np.where(listing.splits == "test", "test", ""), copies, seed)
@@ -82,7 +82,7 @@ def fresh_sides(listing: Listing, copies: Sequence[list[int]], seed: int) -> np.
 
 
 def completed_sides(listing: Listing, known: np.ndarray, copies: Sequence[list[int]], seed: int) -> np.ndarray:
-    """Each image's split, where those that are `known` stay, and the empty ones are drawn.
+    """Each image's split. An image keeps the side that is `known` for it, and is drawn one if that is empty.
 
     A group stays on one side, as does a set of copies. It is held out if that brings its classes nearer to their
     shares, or gives one of them its first image there, but never if it has a class's last training image.
@@ -111,7 +111,7 @@ def completed_sides(listing: Listing, known: np.ndarray, copies: Sequence[list[i
 
 
 def _inseparable(listing: Listing, rows: np.ndarray, copies: Iterable[list[int]]) -> dict[str, list[int]]:
-    """The rows in sets that share a side, each by the name of its first group or image. Copies join their groups."""
+    """Gather the rows into sets that must share a side: groups, and copies. Each is named after its first member."""
     name_of = {row: listing.paths[row] if listing.groups is None else str(listing.groups[row]) for row in rows.tolist()}
     joined: dict[str, str] = {}
     if links := [[name_of[row] for row in own] for own in copies if len(own) > 1]:
@@ -129,7 +129,7 @@ def _inseparable(listing: Listing, rows: np.ndarray, copies: Iterable[list[int]]
 
 
 def extra_rows(data: Listing | Manifest, labels: Sequence[int], drawn: Draw) -> np.ndarray:
-    """The rows of an extra test set that are scored: its test split, or with none all of it, in the drawn classes.
+    """The scored rows of an extra test set: those of the drawn classes, and of its test split if it has one.
 
     `labels` gives the dataset's label for each of its classes.
     """

@@ -75,7 +75,7 @@ def answered(
     questions: Mapping[str, Sequence[Question]],
     advance: Callable[[int], None],
 ) -> dict[str, list[str]]:
-    """Ask the questions and return each class's concepts. A question that brings none is put again, as a new turn."""
+    """Ask the questions and return each class's concepts. A question whose answer has none is asked again."""
     found: dict[tuple[str, Question], list[str]] = {(name, q): [] for name, own in questions.items() for q in own}
     last = {}
     for attempt in range(how.attempts):
@@ -95,8 +95,8 @@ def answered(
         answer = last[bare[0]]
         raise InputError(
             f"{model.endpoint.model} gave no concept for {listed(bare)} in {how.attempts} attempts. Its last answer "
-            f"for {bare[0]!r} was {answer.ending}: {answer.text[:200]!r}. The other classes' answers are kept, and "
-            "serve if you raise `attempts`. Another prompt, `max_characters` or `max_tokens` asks for all again."
+            f"for {bare[0]!r} was {answer.ending}: {answer.text[:200]!r}. The other classes' answers are kept, so "
+            "raise `attempts` to try again. Changing the prompt, `max_characters` or `max_tokens` asks for every class."
         )
     return concepts
 

@@ -8,7 +8,7 @@ from generated import BANK, write_dataset
 
 from cbm.errors import Damaged, InputError
 from orchestration.planning.study_files import load_study
-from orchestration.stages.flow import run_study
+from orchestration.stages.flow import described_plan, run_study
 from workloads.builtin import source_folder
 
 
@@ -23,8 +23,16 @@ def test_repeats_missing_classes_too_few_shots_and_cut_texts_are_named(home, tmp
     run_study(load_study(study | {"trials": 1, "seeds": 1}), home)
     assert "1 of the test images are also in train or val, such as 'test/red/copy.png'" in caplog.text
     assert "the val split has no image of 'grey'" in caplog.text
-    assert "at 12 shots, 'blue' have fewer training images" in caplog.text
+    assert caplog.text.count("at 12 shots, 'blue' have fewer training images") == 1
     assert f"cuts 1 texts short, such as {long!r}" in caplog.text
+
+
+def test_a_warning_is_printed_once_and_is_among_the_plans_values(home, dataset, tiny_encoder, caplog):
+    study = {"name": "s", "encoder": tiny_encoder, "datasets": {"d": dataset}, "shots": 20}
+    _, values = described_plan(load_study(study | {"methods": {"pcbm": {}, "majority": {}}}), home)
+    (warning,) = caplog.messages
+    assert warning.startswith("d: at 20 shots")
+    assert values["datasets"]["d"]["warnings"] == [warning]
 
 
 def test_a_built_in_dataset_that_lost_an_image_is_not_trusted(home):

@@ -56,6 +56,12 @@ def test_a_bank_without_a_header_is_planned_before_its_dataset_is_downloaded(mir
     assert "cannot read the concept bank" in command("plan", {"dtd": {"concepts": "gone.csv"}}).stderr
 
 
+def test_a_row_that_an_encoder_cannot_serve_is_refused_before_its_dataset_is_downloaded(mirror, command):
+    result = command("plan", {"dtd": {}}, "encoder=timm:resnet18", "scorer=ViT-B-32/openai")
+    assert (result.exit_code, mirror.requests) == (2, [])
+    assert "has no text tower" in result.stderr
+
+
 def test_all_missing_sources_are_named_in_one_error(mirror, command):
     result = command("run", {name: {} for name in catalog.entries()})
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
