@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cbm.errors import InputError, suggestion
-from orchestration.housekeeping.prepared import BEFORE_UPGRADE, Prepared, keep_earlier_work, read_prepared
-from orchestration.housekeeping.usage import bytes_of, removable, used_by
+from orchestration.migrations.unlisted_work import BEFORE_UPGRADE, WHY_KEPT, keep_unlisted_work
 from orchestration.search.cells import StoredStudy
 from orchestration.search.history import read_histories
 from orchestration.search.run_state import RunState, holding_jobs_back, is_locked, read_state, study_folder, study_lock
 from orchestration.tracking.tracker import Tracker
+from orchestration.usage import Prepared, bytes_of, read_prepared, removable, used_by
 from workloads.storage import Home
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Status:
     name: str
     state: State
     bytes: int
-    """All that it uses, also what it shares with other studies."""
+    """The size of its files, including those that it shares with other studies."""
     rows: int
     rows_done: int
     progress: str | None
@@ -69,42 +69,34 @@ def statuses(home: Home, only: str | None = None) -> list[Status]:
         with suppress(InputError):  # In a read-only home the lock cannot be tried.
             running = state is not None and is_locked(home, f"{study_folder(name)}/.lock")
         standing: State = "interrupted" if state or any(left) else "finished" if study else "prepared"
-        found.append(
-            Status(
-                name,
-                "running" if running else standing,
-                size,
-                len(left),
-                left.count(False),
-                str(state) if state else None,
-            )
-        )
+        progress = str(state) if state else None
+        found.append(Status(name, "running" if running else standing, size, len(left), left.count(False), progress))
     return found
 
 
 def delete_study(home: Home, name: str) -> None:
     """Forget a study, and move its runs to MLflow's deleted ones. What it stored stays until `collect_garbage`."""
     study = _studies(home, name)[name].study
-    keep_earlier_work(home)
+    keep_unlisted_work(home)
     with study_lock(home, name):
         if study:
             try:
                 Tracker(home, study).forget()
             except InputError as error:
-                log.warning("Its runs stay in MLflow: %s", error)
+                log.warning("The study's runs could not be removed from MLflow: %s", error)
         for file in sorted(home.names(study_folder(name)), key=lambda file: not file.endswith("study.json")):
             home.at(file).remove()
     home.at(study_folder(name)).remove()
 
 
 def collect_garbage(home: Home, remove: bool) -> dict[str, tuple[int, int]]:
-    """The number and bytes of what no study uses, by the home's folder. With `remove`, that is deleted."""
+    """Count the files that no study uses, and their bytes, in each of the home's folders. `remove` deletes them."""
     if not home.path("").is_dir():
         return {}
     with holding_jobs_back(home) as busy:
         if busy:
             raise InputError(f"a job is running in {home.root}, and may need any file. Try again when it has ended.")
-        keep_earlier_work(home)
+        keep_unlisted_work(home)
         studies = _studies(home)
         used = set[str]().union(*(known.used(home) for known in studies.values()))
         kept: tuple[str, ...] = ()
@@ -113,11 +105,7 @@ def collect_garbage(home: Home, remove: bool) -> dict[str, tuple[int, int]]:
             kept = ("shards/", "features/", "sources/", "downloads/", "cache/checkpoints/")
             log.warning("%s was interrupted, so all images and features stay. Finish or delete it.", ", ".join(stopped))
         if BEFORE_UPGRADE in studies:
-            log.warning(
-                "An earlier cbmlab left shards or features that no study has run on. `cbmlab encode` may have made "
-                "them, so they stay until `cbmlab delete %s`.",
-                BEFORE_UPGRADE,
-            )
+            log.warning(WHY_KEPT)
         unused = [
             file
             for name, own in removable(home).items()

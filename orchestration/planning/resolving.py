@@ -10,19 +10,20 @@ import numpy as np
 from cbm.banks import Bank
 from cbm.errors import InputError
 from cbm.evaluation.metric_table import METRICS, options
+from orchestration.migrations.prompts import changed_prompts
 from orchestration.planning.missing_features import detector_use
 from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import PlannedCell
 from orchestration.planning.slices import Slice
 from orchestration.search.cells import Cell, Imported, StoredStudy
+from orchestration.search.history import History, read_histories
 from search_spaces.edges import open_ends
 from search_spaces.study_file.study import TIMM
 from workloads.datasets.listings import Listing
 from workloads.datasets.manifests import Manifest
 from workloads.datasets.repeats import Repeats
-from workloads.parsing.class_names import spoken, spoken_at_release
 from workloads.storage import Home, digest, named, place
-from workloads.trials.inputs import requires_bank, resolve_inputs
+from workloads.trials.inputs import requires_bank
 from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file
 from workloads.truth.predictions import store_given
 
@@ -39,7 +40,7 @@ _LIBRARIES = (
     "ray",
 )
 _UNEVEN = 3
-"""The ratio of the largest test class to the smallest at which balanced accuracy is shown unasked."""
+"""Balanced accuracy is always shown if the largest test class is this many times the size of the smallest."""
 
 
 def resolve(plan: Plan) -> StoredStudy:
@@ -73,10 +74,15 @@ def resolve(plan: Plan) -> StoredStudy:
     )
 
 
+def ready_histories(plan: Plan) -> dict[PlannedCell, History]:
+    """The records that the home has of each `ready` cell."""
+    return dict(zip(plan.ready, read_histories(plan.home, resolve(plan)), strict=True))
+
+
 def store_study(plan: Plan, study: StoredStudy) -> None:
-    for bank in {bank for cell in plan.cells for bank in cell.banks}:
+    for bank in {bank for cell in plan.ready for bank in cell.banks}:
         plan.home.write(bank_file(_bank_name(bank)), StoredBank(**vars(bank)))
-    for _, _, given in (one for cell in plan.cells for one in cell.imports):
+    for _, _, given in (one for cell in plan.ready for one in cell.imports):
         store_given(plan.home, given)
     plan.home.write(f"{study.folder}/study.json", study)
 
@@ -91,10 +97,8 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
 
     if cell.banks:
         folds = [fold.model_copy(update=with_bank(bank)) for fold, bank in zip(folds, cell.banks, strict=True)]
-    if (before := spoken_at_release(part.listing.classes)) != spoken(part.listing.classes):
-        said = ([names[label] for label in part.whole.classes] for names in (before, spoken(part.listing.classes)))
-        then, now = (resolve_inputs(method, row.space, own, cell.banks or [None], False) for own in said)
-        folds = [fold.model_copy(update={"prompts": None if then == now else digest(part.spoken)}) for fold in folds]
+    if prompts := changed_prompts(row, cell.banks, part.listing.classes, part.whole.classes.tolist()):
+        folds = [fold.model_copy(update={"prompts": prompts}) for fold in folds]
     if part.labels and method.uses_concept_labels:
         seen = (part.labels.fingerprint(np.union1d(drawn.train, drawn.val), points=False) for drawn in part.draws)
         folds = [fold.model_copy(update={"concept_labels": own}) for fold, own in zip(folds, seen, strict=True)]
@@ -164,15 +168,15 @@ def _extra_exams(plan: Plan, part: Slice) -> Iterator[Exam]:
     seen = plan.manifests[part.dataset].hashes[np.union1d(part.whole.train, part.whole.val)]
     for extra in part.extra_tests:
         manifest, rows = plan.manifests[extra.title], extra.rows(part.whole)
-        copies = tuple(rows[np.isin(manifest.hashes[rows], seen)].tolist())
+        copies = tuple(manifest.repeating(rows, seen).tolist())
         if len(copies) == len(rows):
-            raise InputError(
-                f"datasets.{part.dataset}.extra_tests.{extra.name} holds only training and validation images."
-            )
+            key = f"datasets.{part.dataset}.extra_tests.{extra.name}"
+            raise InputError(f"{key} holds only training and validation images. Give other images, or remove it.")
         yield Exam(kind="extra test", source=manifest.name, name=extra.name, classes=extra.classes, left_out=copies)
 
 
 def source_in(home: Home, listing: Listing) -> str | None:
+    """The name in the home of the folder that holds a listing's images, or None if they lie outside it."""
     inside = str(listing.root).removeprefix(f"{home.on_disk('sources')}/")
     return None if inside == str(listing.root) else f"sources/{inside.partition('/')[0]}"
 

@@ -1,6 +1,4 @@
-"""The stage that finds what must stop a study, or be warned of, before hours are spent on encoding."""
-
-import logging
+"""The stage that checks the packed images, the encoders and MLflow before hours are spent on encoding."""
 
 import numpy as np
 
@@ -10,17 +8,11 @@ from orchestration.planning.resolving import resolve, store_study
 from orchestration.runtime.runner import Runner
 from orchestration.tracking.store import open_experiment
 
-log = logging.getLogger(__name__)
-
-
-def describe(plan: Plan) -> list[str]:
-    return []
-
 
 def run(plan: Plan, runner: Runner) -> None:
     _check_repeats(plan)
     study = resolve(plan)  # Refuses two names for the same weights.
-    open_experiment(plan.home, plan.study.name)  # A wrong tracking address shows now.
+    open_experiment(plan.home, plan.study.name)  # Refuses a wrong tracking address.
     if not plan.home.exists(f"{study.folder}/study.json"):
         store_study(plan, study)  # So that its leaderboard can be read while it encodes.
 
@@ -28,22 +20,17 @@ def run(plan: Plan, runner: Runner) -> None:
 def _check_repeats(plan: Plan) -> None:
     """Warn of images that two splits share, as published splits do, and refuse a pool that holds test images."""
     for name in plan.study.datasets:
-        whole, hashes = plan.whole(name), plan.manifests[name].hashes
-        seen = set(hashes[whole.train])
-        for split, rows, earlier in (("val", whole.val, "train"), ("test", whole.test, "train or val")):
-            if len(repeats := _among(rows, hashes, seen)):
-                example = plan.listings[name].paths[repeats[0]]
-                log.warning(
-                    "%s: %d of the %s images are also in %s, such as %r.", name, len(repeats), split, earlier, example
-                )
-            seen.update(hashes[rows])
-        for pool in {cell.pool for cell in plan.cells if cell.pool and cell.slice.dataset == name}:
-            if len(repeats := _among(whole.test, hashes, set(plan.manifests[pool].hashes))):
+        whole, manifest, paths = plan.whole(name), plan.manifests[name], plan.listings[name].paths
+        for split, rows, others, where in (
+            ("val", whole.val, whole.train, "train"),
+            ("test", whole.test, np.union1d(whole.train, whole.val), "train or val"),
+        ):
+            if len(repeats := manifest.repeating(rows, manifest.hashes[others])):
+                repeated = f"{len(repeats)} of the {split} images are also in {where}"
+                plan.warn(f"{name}: {repeated}, such as {paths[repeats[0]]!r}.", name)
+        for pool in {cell.pool for cell in plan.cells if cell.pool and cell.dataset == name}:
+            if len(repeats := manifest.repeating(whole.test, plan.manifests[pool].hashes)):
                 raise InputError(
-                    f"datasets.{name}.pool holds {len(repeats)} of the test images, such as "
-                    f"{plan.listings[name].paths[repeats[0]]!r}. Remove them from it."
+                    f"datasets.{name}.pool holds {len(repeats)} of the test images, such as {paths[repeats[0]]!r}. "
+                    "Remove them from it."
                 )
-
-
-def _among(rows: np.ndarray, hashes: np.ndarray, seen: set[str]) -> np.ndarray:
-    return rows[np.array([sha256 in seen for sha256 in hashes[rows]], dtype=bool)]

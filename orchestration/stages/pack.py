@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from orchestration.migrations.image_marks import current_manifest
 from orchestration.planning.dataset_locations import naming_key
-from orchestration.planning.disk import in_units
 from orchestration.planning.plan import Plan
-from orchestration.progress import progress
+from orchestration.progress import in_units, progress
 from orchestration.runtime.runner import Runner
-from workloads.datasets.manifests import find_manifest, pack
+from workloads.datasets.manifests import pack
 from workloads.truth.joined import store_labels
 
 
@@ -17,19 +17,19 @@ def describe(plan: Plan) -> Iterator[str]:
         counts = vars(plan.whole(name)) if name in plan.study.datasets else {}
         splits = " ({:,} classes; {:,} train, {:,} val, {:,} test)".format(*map(len, counts.values())) if counts else ""
         yield f"{name}: {images:,} images to pack, {in_units(size)}{splits}"
-    for name, ahead in plan.estimates.items():
-        yield f"{name}: at most {ahead.images:,} images to pack ({ahead.classes:,} classes)"
+    for name, most in plan.waiting.items():
+        yield f"{name}: at most {most.images:,} images to pack ({most.classes:,} classes)"
 
 
 def run(plan: Plan, runner: Runner | None) -> None:
     for name, listing in plan.listings.items():
         # It is looked up again: datasets may share a pool, and a dataset that was just packed may give it a depth.
         depth = plan.depth_given(name)
-        if (manifest := find_manifest(plan.home, listing, depth)) is None:
+        if (manifest := current_manifest(plan.home, listing, depth)) is None:
             with progress(f"Packing {name}", len(listing.paths), "images") as advance:
                 manifest = pack(plan.home, listing, advance, depth)
         plan.manifests[name] = manifest
-    for name, part in {cell.slice.dataset: cell.slice for cell in plan.cells}.items():
+    for name, part in {cell.dataset: cell.slice for cell in plan.cells}.items():
         if part.kept_split:
             part.kept_split.store(part.listing, plan.manifests[name])
         if part.labels:
