@@ -51,7 +51,7 @@ def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequen
     else:
         found = _only_concepts(path, _of_text(path, text, classes))
     if not found:
-        raise InputError(f"{path} holds no concept.")
+        raise InputError(f"{path} holds no concept. List each class's concepts in it.")
     if isinstance(found, list):
         return _flat(path, _concepts(path, "it", found), classes)
     limits.within(len(found), limits.CLASSES, "classes", path)
@@ -89,7 +89,7 @@ def _is_json_lines(path: Place, text: str) -> bool:
 
 
 def _only_concepts(path: Place, found: Listed) -> Listed:
-    """Leave out a list's closing total. Refuse weights and flags, which cells and lines do not tell from text."""
+    """Leave out each list's closing total, and refuse a table or text that has weights or flags among its concepts."""
     lists = {"": found} if isinstance(found, list) else found
     for own in lists.values():
         if own and (total := TOTAL.fullmatch(own[-1])) and total[2]:
@@ -109,6 +109,7 @@ def _only_concepts(path: Place, found: Listed) -> Listed:
 
 
 def _flat(path: Place, texts: list[str], classes: Sequence[str]) -> list[str]:
+    """A flat list without its heading and numbers. It is refused if it names every class, and so is not flat."""
     texts = without_running_numbers(texts[1:] if texts and CONCEPT_COLUMN.fullmatch(texts[0].lower()) else texts)
     starts = {re.split(r"\s[-–=]\s", text)[0].strip("#[]* ") for text in texts}
     if not texts or (classes and len(match_names(classes, list(starts))) == len(classes)):

@@ -31,12 +31,13 @@ def is_present(cell: str, where: str) -> bool:
 
 
 def of_table(table: Table, classes: Sequence[str]) -> Listed:
+    """The concepts in a table. The dataset's `classes` show which way round it is, where no header does."""
     table = _without_index(_without_totals(table, classes), classes)
     if found := _of_matrix(table, classes):
         return found
     if headed := table.below(lambda header: any(map(CONCEPT_COLUMN.fullmatch, header))):
-        return _of_headed_table(*headed, classes)
-    if table.below(lambda header: column(header, *CLASS_COLUMNS, "label", "description") is not None):
+        return _of_headed_table(headed, classes)
+    if table.under([*CLASS_COLUMNS, "label", "description"]):
         raise InputError(
             f"{table.path} has a header, but no `concept` column. Rename the one that holds them. "
             "If each column is a concept, give nothing but 1, 0 or blank under it."
@@ -78,7 +79,7 @@ def _has_all(cells: Sequence[str], classes: Sequence[str]) -> bool:
 
 
 def _of_matrix(table: Table, classes: Sequence[str]) -> Listed | None:
-    """Read flags, with the classes down the side and the concepts along the top or the reverse. None for any other."""
+    """Read a table of classes by concepts, either way round, whose cells say yes or no. None for any other table."""
     if len(rows := [cells for _, cells in _untitled(table)]) < 2:
         return None
     if place := column([*map(folded, rows[0])], *CLASS_COLUMNS):
@@ -100,14 +101,18 @@ def _of_matrix(table: Table, classes: Sequence[str]) -> Listed | None:
         return None
     owners, concepts, pairs = (side, top, pairs) if down > across else (top, side, [pair[::-1] for pair in pairs])
     if not all(owners) or any(flag(text) is not None or CONCEPT_COLUMN.fullmatch(folded(text)) for text in concepts):
-        raise InputError(f"{table.path} holds flags. Head them with each concept's own words, and each class's name.")
+        raise InputError(
+            f"{table.path} is a table of yes and no. Head it with each concept's own words, and each class's name."
+        )
     by_name: dict[str, list[str]] = {name: [] for name in owners}
     for name, concept in pairs:
         by_name[name].append(concept)
     return by_name
 
 
-def _of_headed_table(header: list[str], table: Table, classes: Sequence[str]) -> Listed:
+def _of_headed_table(table: Table, classes: Sequence[str]) -> Listed:
+    """Read a table that has `concept` columns, and perhaps `class` and `present`."""
+    header = table.keys
     owner = column(header, *_OWNER_COLUMNS)
     places = [place for place, name in enumerate(header) if CONCEPT_COLUMN.fullmatch(name)]
     if owner is None:
@@ -159,7 +164,7 @@ def _of_bare_table(table: Table, classes: Sequence[str]) -> Listed:
 
 
 def _by_first(path: Place, rows: Sequence[tuple[int, list[str]]], classes: Sequence[str]) -> dict[str, list[str]]:
-    """Group rows by the class in their first cell. Case, spacing and a full stop count only if the dataset's do."""
+    """Group rows by the class in their first cell, which may differ from the dataset's in case, spacing or a dot."""
     counts = Counter(map(folded, classes))
     by_name, spellings = dict[str, list[str]](), {folded(c): c for c in classes if counts[folded(c)] == 1}
     for line, (name, *cells) in rows:

@@ -9,7 +9,8 @@ from PIL import Image
 
 from cbm.errors import InputError
 from workloads.catalog.pickles import read_pickle
-from workloads.parsing.file_trees import Index
+from workloads.datasets.image_names import file_finder
+from workloads.parsing.file_trees import files_under
 from workloads.storage import Place
 
 _REBUILD = np.empty(0).__reduce__()[0]
@@ -46,10 +47,10 @@ def image_file(split: str, class_name: str, name: str) -> str:
 
 
 def write_images(dataset: str, source: Place, folder: Path, advance: Callable[[int], None]) -> None:
-    release, index = _RELEASES[dataset], Index.of(source)
+    release, find = _RELEASES[dataset], file_finder(source, files_under(source))
 
     def read(name: str) -> dict:
-        if (found := index.find(name)) is None:
+        if (found := find(name)) is None:
             raise InputError(f"the file {name!r} of CIFAR's Python version is missing. Give the whole of it.")
         return read_pickle(source / found, _ARRAYS)
 

@@ -6,9 +6,10 @@ from pathlib import PurePosixPath
 
 from cbm.errors import InputError, listed
 from workloads.catalog.papers_split import Incomplete, Lists, place
+from workloads.datasets.image_names import file_finder
 from workloads.datasets.listings import ListedImage
 from workloads.parsing.class_names import match_names
-from workloads.parsing.file_trees import Index, walk
+from workloads.parsing.file_trees import walk
 from workloads.storage import Place
 
 SPLIT = "test is the official validation set, and validation is a tenth of train"
@@ -31,9 +32,9 @@ def wordnet_ids(names: Sequence[str]) -> dict[str, str]:
 def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: int) -> Iterator[ListedImage]:
     """Yield ImageNet's images, each with its split and class. `ids` is the result of `wordnet_ids`."""
     train: dict[str, tuple[str, list[str]]] = {}
-    validation = Index(root)
+    validation: list[str] = []
     for folder, names in walk(root):
-        validation.add(folder, [name for name in names if name.startswith("ILSVRC2012_val_")])
+        validation += [folder + name for name in names if name.startswith("ILSVRC2012_val_")]
         wnid = PurePosixPath(folder).name
         if _ID.fullmatch(wnid) and (own := [n for n in names if n.startswith(f"{wnid}_") and n.endswith(".JPEG")]):
             if wnid in train:
@@ -49,8 +50,10 @@ def place_images(root: Place, lists: Lists, ids: Mapping[str, str], train_size: 
         for name in names:
             yield ListedImage("train", class_name, f"train/{class_name}/{name}", folder + name)
 
+    find_file = file_finder(root, validation)
+
     def find(split: str, class_name: str, name: str) -> str | None:
-        file = validation.find(name.rpartition("/")[2])
+        file = find_file(name.rpartition("/")[2])
         wnid = PurePosixPath(file).parent.name if file else ""
         if _ID.fullmatch(wnid) and wnid != ids[class_name]:
             raise InputError(

@@ -8,8 +8,9 @@ from workloads.catalog.papers_split import Incomplete, place
 from workloads.catalog.published import class_names, split_lists
 from workloads.catalog.schema import Entry
 from workloads.catalog.sources import Progress, Source, by_hand, image_folder
+from workloads.datasets.image_names import file_finder
 from workloads.datasets.listings import UNSPLIT, Listing, listing_of
-from workloads.parsing.file_trees import Index
+from workloads.parsing.file_trees import files_under
 from workloads.sources.hints import Hints
 from workloads.sources.image_sources import list_folder
 from workloads.storage import Home, Place
@@ -34,9 +35,9 @@ def list_source(home: Home, source: Source, progress: Progress, hints: Hints | N
         images, split = imagenet.place_images(root, lists, ids, entry.sizes["train"]), imagenet.SPLIT
     else:
         root = image_folder(home, source, progress)
-        index, split = Index.of(root), PAPERS
+        find, split = file_finder(root, files_under(root)), PAPERS
         batches = entry.images.layout == "cifar"
-        images = place(root, lists, lambda *image: index.find(cifar.image_file(*image) if batches else image[-1]))
+        images = place(root, lists, lambda *image: find(cifar.image_file(*image) if batches else image[-1]))
     try:
         return listing_of(root, class_names(home, entry.published), images), split
     except Incomplete as error:
@@ -55,7 +56,7 @@ def _list_ordinary(entry: Entry, root: Place, hints: Hints) -> Listing:
     except InputError as error:
         if entry.published is None:
             raise
-        raise InputError(f"{error} Nor is it {entry.title} as published: {entry.images.get}") from error
+        raise InputError(f"{error} It is also not {entry.title} as published, which is {entry.images.get}") from error
     if len(listing.classes) > entry.classes:
         log.warning("%s has %d classes, but %s has %d.", root, len(listing.classes), entry.title, entry.classes)
     return listing

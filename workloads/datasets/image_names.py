@@ -1,8 +1,10 @@
-"""Finding a dataset's images by the names that another table has for them."""
+"""Finding images by the names that tables, lists and annotations have for them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache, reduce
+from itertools import takewhile
+from operator import eq, or_
 
 import numpy as np
 
@@ -10,31 +12,58 @@ from cbm.errors import InputError
 from workloads.datasets.listings import Listing
 from workloads.parsing.class_names import squashed
 from workloads.parsing.file_trees import plain
+from workloads.storage import Place
+from workloads.storage.places import reading
+
+
+class ImageNames:
+    """An index of images by their paths. Each image may have several, and is known by its place among those given."""
+
+    def __init__(self, paths: Iterable[Sequence[str]], empty_folders: Iterable[str] = ()) -> None:
+        self._paths = list(paths)
+        self._folders = {*map(squashed, empty_folders)}.union(*{*map(self._folders_of, range(len(self._paths)))})
+        self._by_file, self._by_stem = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+        for row, own in enumerate(self._paths):
+            for file in {_backwards(path)[0] for path in own}:
+                self._by_file[file].append(row)
+                self._by_stem[file.rpartition(".")[0]].append(row)
+
+    def ending_in(self, name: str) -> list[int]:
+        """The images that have a path which ends in the whole of this name."""
+        parts = _backwards(name)
+        rows = self._by_file.get(parts[0], [])
+        return [row for row in rows if any(_backwards(path)[: len(parts)] == parts for path in self._paths[row])]
+
+    def nearest(self, name: str, by_stem: bool = True) -> list[int]:
+        """The images whose paths end most like a name from any machine. With `by_stem`, it may lack its suffix.
+
+        An image must lie in each of the name's folders that exists here, so a namesake in another class or split is
+        never taken for it.
+        """
+        file, *above = _backwards(name)
+        required = self._folders & folders_of(name)
+
+        def likeness(path: str) -> tuple[bool, int]:
+            own = _backwards(path)[1:]
+            return bool(above) and own == above, sum(takewhile(bool, map(eq, own, above)))
+
+        rows = self._by_file.get(file) or (self._by_stem.get(file, []) if by_stem else [])
+        found = {row: max(map(likeness, self._paths[row])) for row in rows if required <= self._folders_of(row)}
+        best = max(found.values(), default=None)
+        return [row for row, own in found.items() if own == best]
+
+    def _folders_of(self, row: int) -> frozenset[str]:
+        return reduce(or_, map(folders_of, self._paths[row]))
 
 
 def rows_named(listing: Listing, names: Sequence[str], preferred: np.ndarray | None = None) -> np.ndarray:
-    """The row of each named image, or -1. A name may be any ending of its path, with or without its suffix.
-
-    A name whose folder is one of the dataset's never goes to an image outside it, so a namesake of another class or
-    split is not taken for it. One that fits several goes to a `preferred` row, and is otherwise an error.
-    """
-    loose, first_choice = cache(squashed), set(() if preferred is None else preferred.tolist())
-    known = [[_parts(name) for name in listing.names(row)] for row in range(len(listing.paths))]
-    folders = {loose(folder) for own in known for parts in own for folder in parts[:-1]}
-    by_file = defaultdict(set)
-    for row, own in enumerate(known):
-        for parts in own:
-            by_file[parts[-1]].add(row)
-            by_file[parts[-1].rpartition(".")[0]].add(row)
+    """The row of each named image, or -1. A name that fits several goes to a `preferred` row, or else is an error."""
+    images = ImageNames(map(listing.names, range(len(listing.paths))))
+    first_choice = set(() if preferred is None else preferred.tolist())
 
     def find(name: str) -> int:
-        *above, file = _parts(name)
-        required = folders.intersection(map(loose, above))
-        fitting = [
-            row for row in by_file.get(file, ()) if required <= {loose(f) for parts in known[row] for f in parts[:-1]}
-        ]
-        exact = [row for row in fitting if above and any(parts[:-1] == above for parts in known[row])]
-        if len(found := sorted(first_choice.intersection(exact or fitting) or exact or fitting)) > 1:
+        found = images.nearest(name)
+        if len(found := sorted(first_choice.intersection(found)) or found) > 1:
             first, second = (listing.paths[row] for row in found[:2])
             raise InputError(f"the image {name!r} may be {first} or {second}. Give it with its folders and suffix.")
         return found[0] if found else -1
@@ -42,5 +71,34 @@ def rows_named(listing: Listing, names: Sequence[str], preferred: np.ndarray | N
     return np.array(list(map(cache(find), names)), dtype=int)
 
 
-def _parts(name: str) -> list[str]:
-    return plain(name.replace("\\", "/")).removeprefix("./").split("/")
+def file_finder(root: Place, files: Sequence[str]) -> Callable[[str], str | None]:
+    """A function that gives the one of these files under `root` whose path ends in a name, or None."""
+    images = ImageNames(zip(files))
+    return lambda name: only_file(root, name, [files[row] for row in images.ending_in(name)])
+
+
+def only_file(root: Place, name: str, found: Sequence[str]) -> str | None:
+    """The first of the files that a name fits, or None. Any others must be copies of it."""
+    with reading():
+        other = next((file for file in found[1:] if (root / file).read_bytes() != (root / found[0]).read_bytes()), None)
+    if other:
+        raise InputError(
+            f"{root} holds two versions of {name}: {found[0]} and {other}. Give the folder that holds only the "
+            "original images, or name the image with its folders and suffix."
+        )
+    return found[0] if found else None
+
+
+def folders_of(path: str) -> frozenset[str]:
+    """The names of the folders in a path, without their case and punctuation."""
+    return _squashed_parts(path.replace("\\", "/").rpartition("/")[0])
+
+
+@lru_cache(maxsize=2**16)
+def _squashed_parts(folder: str) -> frozenset[str]:
+    return frozenset(map(squashed, folder.split("/"))) - {""}
+
+
+def _backwards(path: str) -> list[str]:
+    """A path's file name, then its folders from the innermost outwards."""
+    return plain(path.replace("\\", "/")).removeprefix("./").split("/")[::-1]

@@ -48,7 +48,7 @@ class Listing:
     groups: np.ndarray | None = None
     """Each image's group, such as its patient, if the study names a column for that."""
     drawn: np.ndarray | None = None
-    """Each image's side of a drawn split that does not follow from the seed alone: one that is kept, or by groups."""
+    """Each image's drawn split, where the seed alone does not give it: because the home keeps it, or it has groups."""
     split_origin: str = "its folders"
     """What gave the splits, if any are given."""
     first_number: int | None = None
@@ -112,6 +112,11 @@ class ListedImage(NamedTuple):
     path: str
     file: str
 
+    @classmethod
+    def under(cls, split: str, class_name: str, file: str) -> "ListedImage":
+        """An image for `as_in_folders`, with the usual folder of its split."""
+        return cls(split, class_name, "" if split == UNSPLIT else f"{split}/", file)
+
 
 def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[ListedImage]) -> Listing:
     label_of = {name: label for label, name in enumerate(classes)}
@@ -135,7 +140,7 @@ def listing_of(root: Place, classes: tuple[str, ...], images: Iterable[ListedIma
 def as_in_folders(images: Sequence[ListedImage]) -> list[tuple[int, ListedImage]]:
     """The images in the order and under the paths that class folders would give, each with its place among those given.
 
-    An image comes with only its split's folder as its `path`. Namesakes in one class get their folders in their names.
+    The `path` that an image comes with is only its split's folder. Namesakes in a class get their folders in front.
     """
     keys = [(SPLITS.index(image.split), image.class_name, image.file.rpartition("/")[2]) for image in images]
     counts, named = Counter(keys), []
@@ -149,7 +154,7 @@ def as_in_folders(images: Sequence[ListedImage]) -> list[tuple[int, ListedImage]
 def with_splits(listing: Listing, splits: Sequence[str], origin: str, notes: tuple[str, ...] = ()) -> Listing:
     """A listing of files with these splits for its images, as if they lay in the splits' folders."""
     given = [
-        ListedImage(split, listing.classes[label], "" if split == UNSPLIT else f"{split}/", file)
+        ListedImage.under(split, listing.classes[label], file)
         for split, label, file in zip(splits, listing.labels, listing.files, strict=True)
     ]
     order, images = zip(*as_in_folders(given), strict=True)
@@ -171,7 +176,7 @@ def checked_classes(origin: Place, images: Sequence[ListedImage], trains: bool =
         present[image.split].add(image.class_name)
     if UNSPLIT in present and len(present) > 1:
         stray = next(image.file for image in images if image.split == UNSPLIT)
-        raise InputError(f"{origin}: {stray} is in no split, but others are. Give its split's name under `splits`.")
+        raise InputError(f"{origin}: {stray} is in no split, but others are. Name its split under `splits`.")
     classes = present.get("train") or present.get(UNSPLIT, set())
     if len(classes) < 2:
         raise InputError(f"{origin} needs training images of two or more classes, and has {len(classes)}.")

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from cbm.errors import InputError
+from workloads.datasets.image_names import ImageNames
 from workloads.datasets.listings import SPLIT_NAMES, Listing
 from workloads.datasets.manifests import Manifest
 from workloads.datasets.shards import sample_key
@@ -19,7 +20,7 @@ from workloads.detection.info import KIND, Detection, Detector
 from workloads.features.encoding import EncodeJob
 from workloads.features.store import write_features
 from workloads.parsing.class_names import squashed
-from workloads.parsing.file_trees import walk
+from workloads.parsing.file_trees import files_under, walk
 from workloads.parsing.text_files import lines_of, read_text
 from workloads.storage import Home, Place, digest, source, storage
 from workloads.storage.home import READERS
@@ -27,7 +28,6 @@ from workloads.storage.places import reading
 
 PREFIX = "annotations:"
 _ORDER = "images.txt"
-_Annotated = dict[str, list[tuple[tuple[str, ...], Place]]]
 
 
 def annotation_folder(home: Home, name: str) -> Detector:
@@ -37,9 +37,9 @@ def annotation_folder(home: Home, name: str) -> Detector:
     fingerprint of the contents that it is first seen with.
     """
     root = source(name.removeprefix(PREFIX))
-    files = [folder + file for folder, names in walk(root) for file in names if file.endswith((".json", _ORDER))]
+    files = [file for file in files_under(root) if file.endswith((".json", _ORDER))]
     if not files:
-        raise InputError(f"{root} holds no annotation file.")
+        raise InputError(f"{root} holds no annotation. Give the folder of the authors' .json files.")
     stamps = digest([(file, storage(root).state(file)) for file in files])
     if known := home.find(_note_file(stamps), Detector):
         return Detector(name=name, fingerprint=known.fingerprint)
@@ -65,8 +65,7 @@ def store_annotations(
     home: Home, detection: Detection, listing: Listing, manifest: Manifest, jobs: Sequence[EncodeJob]
 ) -> None:
     root, info = source(detection.name.removeprefix(PREFIX)), detection.info
-    files, own = _files_by_name(root), (_ending(PurePosixPath(path).parts) for path in listing.paths)
-    endings = Counter(ending for parts in own for ending in {parts[-1:], parts[-2:], parts})
+    files = _files_by_row(root, listing)
     home.write(_note_file(detection.detector.fingerprint), detection.detector)
     for job in jobs:
         assert job.shard is not None
@@ -75,16 +74,33 @@ def store_annotations(
         scores_NW = torch.zeros(job.images, *info.shapes[KIND])
         for scores_W, row in zip(scores_NW, rows if offsets is None else (rows[o] for o in offsets), strict=True):
             concepts = list(map(_plain, detection.prompts[listing.classes[listing.labels[row]]][1:]))
-            file = _file_of(root, listing.paths[row], files, endings)
-            for label, score in _read_annotation(file)[1]:
+            if row not in files:
+                raise InputError(
+                    f"{root} has no annotation that names {listing.paths[row]!r} and no other image, or has several. "
+                    "Give each image one, and name it there as SPLIT/CLASS/FILE."
+                )
+            for label, score in _read_annotation(files[row])[1]:
                 scores_W[: len(concepts)].clamp_(min=score * torch.tensor([label == concept for concept in concepts]))
         keys = [sample_key(listing.paths[row], manifest.hashes[row]) for row in rows]
         write_features(home, info, KIND, job.shard, keys, scores_NW.half(), offsets)
 
 
-def _files_by_name(root: Place) -> _Annotated:
-    """The annotation files by image file name, each with the end of the path of the image that it annotates."""
-    found = defaultdict(list)
+def _files_by_row(root: Place, listing: Listing) -> dict[int, Place]:
+    """The annotation file of each image that has exactly one, which fits no other image.
+
+    The split in a name counts only where class and file name are not enough, as the authors' splits may differ.
+    """
+    images, found = ImageNames([_ending(path, 3)] for path in listing.paths), dict[int, Place]()
+    annotated = list(_annotated_paths(root))
+    for depth in (3, 2):
+        fitting = [(file, images.ending_in(_ending(path, depth))) for file, path in annotated]
+        claims = Counter(row for _, rows in fitting for row in rows)
+        found |= {rows[0]: file for file, rows in fitting if len(rows) == 1 and claims[rows[0]] == 1}
+    return found
+
+
+def _annotated_paths(root: Place) -> Iterator[tuple[Place, str]]:
+    """Yield each annotation file, with the path of the image that it annotates."""
     for folder, names in walk(root):
         order = lines_of(read_text(root / folder / _ORDER, "list of images")) if _ORDER in names else []
         for file in (root / folder / name for name in names if name.endswith(".json")):
@@ -96,33 +112,21 @@ def _files_by_name(root: Place) -> _Annotated:
                     f"{file} has only a number, and no img_path. Put {_ORDER} beside it, with each image's "
                     "SPLIT/CLASS/FILE on the line of its number, counted from 0."
                 )
-            parts = PurePosixPath(path.replace("\\", "/")).parts
-            found[parts[-1]].append((_ending(parts), file))
-    return found
+            yield file, path.replace("\\", "/")
 
 
-def _file_of(root: Place, path: str, files: _Annotated, endings: Counter[tuple[str, ...]]) -> Place:
-    """Find an image's annotation file by file name and class, and by split too if another image shares both."""
-    wanted = _ending(PurePosixPath(path).parts)
-    found = [(parts, file) for parts, file in files.get(wanted[-1], []) if parts[-2:] in (wanted[-2:], wanted[-1:])]
-    for depth in (1, 2, 3):
-        same = [file for parts, file in found if parts[-depth:] == wanted[-depth:]]
-        if len(same) == endings[wanted[-depth:]] == 1:
-            return same[0]
-    raise InputError(f"{root} has no annotation that is surely of {path!r}. Name each as SPLIT/CLASS/FILE.")
-
-
-def _ending(parts: Sequence[str]) -> tuple[str, ...]:
-    return (*(SPLIT_NAMES.get(part.lower(), squashed(part)) for part in parts[-3:-1]), parts[-1])
+def _ending(path: str, depth: int) -> str:
+    """The last parts of a path, with one spelling for each split and class."""
+    *folders, file = PurePosixPath(path).parts[-depth:]
+    return "/".join([*(SPLIT_NAMES.get(folder.lower(), squashed(folder)) for folder in folders), file])
 
 
 def _read_annotation(file: Place) -> tuple[Any, list[tuple[str, float]]]:
     """An annotation's `img_path`, and each box's plain label and score."""
+    text = read_text(file, "annotation")
     try:
-        first, *boxes = json.loads(read_text(file, "annotation"))
+        first, *boxes = json.loads(text)
         return first["img_path"], [(_plain(str(box["label"])), float(box["logit"])) for box in boxes]
-    except InputError:
-        raise
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(
             f"{file} is no annotation: a list of `img_path`, then each box's `label` and `logit`."

@@ -4,7 +4,7 @@ import logging
 
 from cbm.errors import listed
 from workloads.images.decoding import EXTENSIONS, is_image
-from workloads.parsing.file_trees import check_links, walk
+from workloads.parsing.file_trees import check_links, files_under
 from workloads.storage import Place
 
 log = logging.getLogger(__name__)
@@ -12,12 +12,10 @@ log = logging.getLogger(__name__)
 
 def images_under(root: Place) -> tuple[list[str], list[str]]:
     """The relative paths of the images at any depth, and of the other files. Refuses a broken link to a folder."""
-    images, others = list[str](), list[str]()
-    for folder, names in walk(root):
-        for name in names:
-            (images if is_image(name) else others).append(folder + name)
+    files = files_under(root)
+    others = [file for file in files if not is_image(file)]
     check_links(root, others)
-    return images, others
+    return list(filter(is_image, files)), others
 
 
 def warn_of_others(root: Place, others: list[str]) -> None:

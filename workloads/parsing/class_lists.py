@@ -11,7 +11,6 @@ from workloads.parsing.class_names import numbered
 from workloads.parsing.documents import (
     CLASS_COLUMNS,
     Table,
-    column,
     is_nested,
     is_table,
     parse_nested,
@@ -29,7 +28,7 @@ class _List(NamedTuple):
     first: int | None = None
     """The first class's number, if the file numbers them."""
     lines: Sequence[int] = ()
-    """Each name's line, if its place is all that numbers it."""
+    """Each name's line in the file, if the file has no numbers."""
 
 
 def read_class_list(path: Place) -> list[str]:
@@ -57,6 +56,7 @@ def _read(path: Place) -> _List:
 
 
 def class_at(names: Sequence[str], index: int, class_list: Place | None, user: str, first: int = 0) -> str:
+    """The name of a class's number. `user` says where that number stands, for the error."""
     if not 0 <= index - first < len(names):
         raise InputError(
             f"{user} has class {index}, but {class_list} numbers its classes from {first} to {len(names) - 1 + first}. "
@@ -70,8 +70,8 @@ def label_names(
 ) -> dict[int, str]:
     """The class name of each number in the list that a source's labels point into.
 
-    `labels` says where each number is used, for errors. They count from `first`. If that is None, they count from 1
-    where none is 0 and either the list does so, or they are exactly 1 to its length.
+    `labels` says where each number is used, for errors. The numbers count from 0 if one of them is 0, and otherwise
+    from `first`. Without that, they count from 1 if the list is numbered from 1 or they are exactly 1 to its length.
     """
     if class_list is None:
         raise InputError(
@@ -84,15 +84,16 @@ def label_names(
     places = {line - lines[0] + first: place + first for place, line in enumerate(lines)}
     if labels.keys() <= places.keys() and (moved := [number for number in labels if places[number] != number]):
         raise InputError(
-            f"{class_list} has a blank line, so class {min(moved)} depends on whether that counts. Remove it, or "
-            "put a name there."
+            f"{class_list} has a blank line, so class {min(moved)} has two possible names. Remove the line, or put "
+            "a name on it."
         )
     for number, user in labels.items():
         class_at(names, number, class_list, user, first)
     # A heading, or counting from another number, would shift every image onto its neighbour's name.
     if every_class and (unused := [names[place] for place in (0, len(names) - 1) if place + first not in labels]):
         raise InputError(
-            f"{class_list} names {unused[0]!r}, which no image has. It must hold the classes alone, from {first}."
+            f"{class_list} names {unused[0]!r}, which no image has. Remove any heading or spare name, so that it "
+            f"holds only the classes, from class {first} on."
         )
     return dict(enumerate(names, first))
 
@@ -108,14 +109,14 @@ def _of_lines(lines: list[tuple[int, str]]) -> _List:
 
 def _of_table(table: Table) -> _List:
     path = table.path
-    header, table = table.below(lambda header: column(header, *CLASS_COLUMNS) is not None) or ([], table)
+    table = table.under(CLASS_COLUMNS) or table
     columns = list(itertools.zip_longest(*(cells for _, cells in table.rows), fillvalue=""))
     if len(columns) <= 1:
         return _of_lines([(line, cells[0]) for line, cells in table.rows])
     numbers = [own for own in columns if all(whole_number(cell) is not None for cell in own)]
     texts = {
         name: own
-        for name, own in zip(header or map(str, range(len(columns))), columns, strict=False)
+        for name, own in zip(table.keys or map(str, range(len(columns))), columns, strict=False)
         if own not in numbers
     }
     if len(texts) > 1 and numbers:

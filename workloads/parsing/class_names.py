@@ -1,6 +1,5 @@
 """What class names mean: how they are said, and which names of two lists are the same class."""
 
-import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -22,6 +21,16 @@ _CLIP_TWINS = {
     "sunglasses": "sunglasses #2",
 }
 """WordNet's words for the ImageNet classes that share a name in CLIP's list, and those names, `numbered`."""
+_BRACKETED = {
+    "n01608432": "kite(bird)",
+    "n02012849": "crane(bird)",
+    "n02963159": "cardigan(cloth)",
+    "n03126707": "crane(machine)",
+    "n03710637": "maillot(tights for dancers)",
+    "n03710721": "maillot(tank suit)",
+    "n03825788": "nipple(feeding bottle)",
+}
+"""The names that LaBo's and PS-CBM's lists have for the ImageNet classes whose own word has two meanings."""
 
 
 def numbered(names: Sequence[str]) -> list[str]:
@@ -53,7 +62,7 @@ def _say(name: str) -> str:
 
 
 def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-    """Match classes to `names`, by ever looser comparisons. Each pairs only what is left, and only one to one."""
+    """The one of `names` that each class is, if any. Ever looser comparisons pair up what is left, one to one."""
     plain_class, plain_name, short_class, short_name = (
         dict(zip(given, shortened(given), strict=True))
         for shortened in (_without_identifiers, _without_numbers)
@@ -97,19 +106,12 @@ def match_names(classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         matched |= sorted(vocabularies, key=len)[-1]
         matched |= pairs(words(slice(1, 2)), said)
         matched |= pairs(words(slice(None)), said)
-        matched |= pairs(_qualified, said)
-        # What is left of `crane(...)` goes to the id that is left, once every crane of ImageNet's has had its turn.
-        left = {folded(word) for name in classes if name not in matched for word in _wordnet(name)[1:2]}
-        if others := sorted(wnid for wnid in _imagenet_1k_ids() - {*classes} if folded(_wordnet(wnid)[1]) in left):
-            whole, taken = match_names([*classes, *others], names), {*matched.values()}
-            matched = {c: name for c, name in whole.items() if name not in taken} | matched
-        else:
-            matched |= pairs(words(slice(1, 2)), lambda name: [squashed(name.partition("(")[0])])
+        matched |= pairs(lambda name: [squashed(_BRACKETED[name])] if name in _BRACKETED else [], said)
     return {name: matched[name] for name in classes if name in matched}
 
 
 def shared_name(name: str) -> str | None:
-    """The name that this class has in common with another, if it does."""
+    """The name that a class may share with another: `missile` for `missile #2`, or CLIP's for an ImageNet id."""
     return _REPEAT.sub("", name) if _REPEAT.search(name) else next(iter(_wordnet(name)), None)
 
 
@@ -126,6 +128,7 @@ def squashed(name: str) -> str:
 
 
 def folded(name: str) -> str:
+    """A name in lower case and one Unicode form, with single spaces between its words."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
@@ -166,23 +169,9 @@ def _without_numbers(names: Sequence[str]) -> list[str]:
     return [re.sub(rf"^\d+\.[\s_]*(?={_LETTER})", "", name) for name in names]
 
 
-def _qualified(name: str) -> list[str]:
-    """An ImageNet id's names like `crane(bird)`: its first word, joined to a word of its definition or to its start."""
-    if not (words := _wordnet(name)):
-        return []
-    definition = re.findall(r"\w+", words[-1])
-    return [squashed(words[1] + word) for word in (*words[2:], *definition, *itertools.accumulate(definition))]
-
-
 def _wordnet(name: str) -> list[str]:
-    """An ImageNet id's names: CLIP's, then WordNet's first word, whole entry, other words and definition."""
+    """An ImageNet id's names: CLIP's, then WordNet's first word, whole entry and other words."""
     return _imagenet().get(name, []) if _WORDNET_ID.fullmatch(name) else []
-
-
-def _imagenet_1k_ids() -> set[str]:
-    from timm.data import ImageNetInfo
-
-    return set(ImageNetInfo().label_names())
 
 
 @cache
@@ -193,7 +182,7 @@ def _imagenet() -> dict[str, list[str]]:
     found = {}
     for info, names in ((ImageNetInfo("imagenet-22k"), None), (ImageNetInfo(), IMAGENET_CLASSNAMES)):
         for index, wnid in enumerate(info.label_names()):
-            entry, detailed = (info.label_name_to_description(wnid, detailed) for detailed in (False, True))
+            entry = info.label_name_to_description(wnid)
             first, *others = entry.split(", ")
-            found[wnid] = [names[index] if names else first, first, entry, *others, *detailed.split(": ")[1:]]
+            found[wnid] = [names[index] if names else first, first, entry, *others]
     return found

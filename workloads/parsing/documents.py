@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,38 +17,41 @@ from workloads.parsing.typed_tables import READERS, typed_rows
 from workloads.storage import Place
 
 _ROWS_TO_SAMPLE = 200
-IMAGE_COLUMNS: tuple[str, ...] = (
-    "path",
-    "file path",
-    "filepath",
-    "image path",
-    "file",
-    "file name",
-    "filename",
-    "image",
-    "image id",
-)
-IMAGE_COLUMNS += ("image name", "img", "img name", "img path")
+_FILE_COLUMNS = ("path", "file path", "filepath", "image path", "file", "file name", "filename")
+IMAGE_COLUMNS = (*_FILE_COLUMNS, "image", "image id", "image name", "img", "img name", "img path")
 CLASS_COLUMNS = ("class", "class name", "classname", "classes", "category", "name", "species", "dx")
 SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 ASIDE_COLUMNS = ("", "id", "index", "unnamed: 0", "comment", "comments", "note", "notes", "remark", "remarks")
 """The columns that number the rows or remark on them."""
 LIST_SUFFIXES = ("txt", "list", "lst")
 NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)? ?%?", re.IGNORECASE)
-YES_OR_NO = dict.fromkeys(("yes", "y", "true", "present", "x", "✓", "✔"), True)
-YES_OR_NO |= dict.fromkeys(("no", "n", "false", "absent"), False)
+_YES_OR_NO = dict.fromkeys(("yes", "y", "true", "present", "x", "✓", "✔"), True)
+_YES_OR_NO |= dict.fromkeys(("no", "n", "false", "absent"), False)
 
 
 def flag(cell: str) -> bool | None:
     """Whether a cell says yes or no, by a word, a tick, 1 or 0. None if it says neither."""
-    if NUMBER.fullmatch(cell) and not cell.endswith("%"):
-        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
-    return YES_OR_NO.get(cell.casefold())
+    number = any_number(cell)
+    return bool(number) if number in (0, 1) else _YES_OR_NO.get(cell.casefold())
+
+
+def any_number(cell: str) -> float | None:
+    """A cell's finite number, with a decimal point or comma, or None."""
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty, or holds what a spreadsheet, pandas or R writes for a missing value."""
     return cell.casefold() in ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-")
+
+
+def column_key(name: str) -> str:
+    """A column's name in lower case, with single spaces between its words. Columns are looked up by this."""
+    return re.sub(r"[\s_\-]+", " ", name.casefold()).strip("#: ")
 
 
 def suffix(path: Place) -> str:
@@ -59,6 +63,7 @@ def is_table(path: Place) -> bool:
 
 
 def is_nested(path: Place, text: str) -> bool:
+    """Whether a file is JSON or YAML by its suffix, or starts as JSON does."""
     return suffix(path) in ("json", "yaml", "yml") or bool(re.match(r'\s*[{\[]\s*["{\[]', text))
 
 
@@ -92,27 +97,35 @@ class Table:
     spaced: bool = False
     """Whether runs of spaces part its cells, so that none can be empty."""
 
-    def below(self, is_header: Callable[[Sequence[str]], bool]) -> tuple[list[str], "Table"] | None:
-        """Find the header, and return it in lower case with the table under it. Rows above it are taken as a title."""
-        candidates = [
-            (len(cells), -place, header)
-            for place, (_, cells) in enumerate(self.rows[:10])
-            if is_header(header := [re.sub(r"[\s_\-]+", " ", cell.casefold()).strip("#: ") for cell in cells])
-        ]
-        if not candidates:
+    @property
+    def keys(self) -> list[str]:
+        """The `column_key` of each heading."""
+        return list(map(column_key, self.header))
+
+    def cells(self, *names: str) -> list[str]:
+        """The column under the first of these keys that the header has, or an empty list."""
+        place = column(self.keys, *names)
+        return [] if place is None else [cells[place] for _, cells in self.rows]
+
+    def under(self, *columns: Sequence[str]) -> "Table | None":
+        """The table below a header that has each of these columns, by any of its keys."""
+        return self.below(lambda keys: all(column(keys, *names) is not None for names in columns))
+
+    def below(self, is_header: Callable[[Sequence[str]], bool]) -> "Table | None":
+        """The table below the widest of its first ten rows whose keys pass `is_header`. Rows above that are a title."""
+        places = [place for place, (_, cells) in enumerate(self.rows[:10]) if is_header([*map(column_key, cells)])]
+        if not places:
             named = self._with_image_heading()
             return named.below(is_header) if named else None
-        _, place, header = max(candidates)
-        own = self.rows[-place][1]
-        rows = [(line, cells) for line, cells in self.rows[1 - place :] if cells != own]
+        place = max(places, key=lambda place: len(self.rows[place][1]))
+        header = self.rows[place][1]
+        rows = [(line, cells) for line, cells in self.rows[place + 1 :] if cells != header]
         for line, cells in rows:
             if len(cells) > len(header):
                 raise InputError(f"{self.path}, line {line}: more cells than the header has. Put such text in quotes.")
             if self.spaced and len(cells) < len(header):
                 raise InputError(f"{self.path}, line {line}: fewer cells than the header has. Write NA for a blank.")
-        return header, Table(
-            self.path, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows], own
-        )
+        return Table(self.path, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows], header)
 
     def _with_image_heading(self) -> "Table | None":
         """The table with `image` over its first column, if its header is one cell short, as CelebA's is."""

@@ -1,10 +1,9 @@
-"""Walking a folder that a user gives, and finding its files by name."""
+"""Walking a folder that a user gives."""
 
 import mimetypes
 import os
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from cbm.errors import InputError
 from workloads.storage import Place, scan, storage
@@ -30,48 +29,18 @@ def walk(root: Place) -> Iterator[tuple[str, list[str]]]:
         waiting += [(f"{folder}{name}/", (*above, own)) for name in reversed(entries) if entries[name]]
 
 
+def files_under(root: Place) -> list[str]:
+    """The relative path of every file that `walk` finds."""
+    return [folder + name for folder, names in walk(root) for name in names]
+
+
 def check_links(folder: Place, files: Iterable[str]) -> None:
-    """Refuse a broken link among a folder's files, unless its suffix shows that it did not lead to a folder."""
+    """Refuse a broken link among a folder's files, as it may have led to a folder. One with a known suffix passes."""
     for name in files:
         if mimetypes.guess_type(name)[0] is None and not (folder / name).exists():
-            raise InputError(f"{folder / name} is a broken link, and may stand for images. Mend it, or remove it.")
+            raise InputError(f"{folder / name} is a broken link, which may have led to images. Mend or remove it.")
 
 
 def plain(path: str) -> str:
-    """A name or path in one Unicode form, and without spaces around its parts. It looks the same to a person."""
+    """A name or path in one Unicode form and without spaces around its parts, so that look-alikes are equal."""
     return "/".join(part.strip() for part in unicodedata.normalize("NFC", path).split("/"))
-
-
-class Index:
-    """An index of the files under a folder, by file name."""
-
-    def __init__(self, root: Place) -> None:
-        self._root = root
-        self._files: dict[str, list[tuple[str, str]]] = defaultdict(list)
-
-    @classmethod
-    def of(cls, root: Place) -> "Index":
-        index = cls(root)
-        for folder, names in walk(root):
-            index.add(folder, names)
-        return index
-
-    def add(self, folder: str, names: list[str]) -> None:
-        for name in names:
-            self._files[plain(name)].append((folder, name))
-
-    def find(self, ending: str, fits: Callable[[str], bool] = bool) -> str | None:
-        """The file that `fits` and whose path has this ending, if any. Copies count as one, unless they differ."""
-        name = ending.rpartition("/")[2]
-        named = list(map("".join, self._files.get(plain(name), [])))
-        found = [file for file in named if f"/{file}".endswith(f"/{ending}") and fits(file)]
-        found = found or [file for file in named if plain(f"/{file}").endswith(plain(f"/{ending}")) and fits(file)]
-        for other in found[1:]:
-            with reading():
-                same = (self._root / found[0]).read_bytes() == (self._root / other).read_bytes()
-            if not same:
-                raise InputError(
-                    f"{self._root} holds two versions of {name}: {found[0]} and {other}. "
-                    "Give the folder that holds only the original images."
-                )
-        return found[0] if found else None

@@ -5,7 +5,7 @@ import math
 import re
 from contextlib import suppress
 
-from braceexpand import braceexpand
+from braceexpand import UnbalancedBracesError, braceexpand
 
 from cbm.errors import InputError
 from search_spaces.study_file import limits
@@ -30,10 +30,8 @@ def expand(given: Place) -> tuple[Place, list[str]]:
     limits.within(math.prod(counts), limits.SHARDS, "files", given)
     try:
         files = [file for named in braceexpand(pattern, escape=False) for file in _matches(root, "", named.split("/"))]
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{given} has a brace without its pair.") from error
+    except UnbalancedBracesError as error:
+        raise InputError(f"{given} has a brace without its pair. Add the other, or remove it.") from error
     if not files:
         raise InputError(f"no file matches {given}.")
     return root, list(dict.fromkeys(files))

@@ -17,7 +17,7 @@ _Rows = list[tuple[int, Sequence[Any]]]
 
 
 def typed_rows(path: Place, kind: str, what: str) -> list[tuple[int, list[str]]]:
-    """Each row's number and cells, the header first. `kind` is a key of `READERS`. A list is a cell of lines."""
+    """Each row's number and cells, the header first. `kind` is a key of `READERS`."""
     try:
         return [(line, [as_cell(value) for value in values]) for line, values in READERS[kind](path, what)]
     except InputError:
@@ -28,7 +28,7 @@ def typed_rows(path: Place, kind: str, what: str) -> list[tuple[int, list[str]]]
 
 
 def as_cell(value: Any) -> str:
-    """A value as the text that a CSV would hold."""
+    """A value as the text that a CSV would hold. A list gets a line for each item."""
     if isinstance(value, list):
         return "\n".join(filter(None, map(as_cell, value)))
     if isinstance(value, dict):
@@ -59,10 +59,8 @@ def _of_json_lines(path: Place, what: str) -> _Rows:
             records |= {line: parse(text)} if text.strip() else {}
         except json.JSONDecodeError as error:
             raise InputError(f"{path}, line {line}: not JSON ({error.msg}). Give each row one line.") from error
-    if not any(isinstance(record, dict) for record in records.values()):
-        return [(line, record if isinstance(record, list) else [record]) for line, record in records.items()]
     if odd := [line for line, record in records.items() if not isinstance(record, dict)]:
-        raise InputError(f"{path}, line {odd[0]}: not an object, as other lines are.")
+        raise InputError(f'{path}, line {odd[0]}: not an object. Write each row as {{"column": value, ...}}.')
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     limits.within(len(header) * len(records), limits.TEXT_BYTES, "cells", path)
     return [(0, header), *((line, [record.get(key) for key in header]) for line, record in records.items())]
@@ -92,4 +90,4 @@ READERS: dict[str, Callable[[Place, str], _Rows]] = {
     "ndjson": _of_json_lines,
     "xlsx": _of_workbook,
 }
-"""By a file's suffix."""
+"""The reader for each suffix."""

@@ -2,26 +2,25 @@
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
-import numpy as np
 from PIL import Image
 
-from cbm.errors import Damaged, InputError, listed
+from cbm.errors import InputError, listed
 from search_spaces.study_file import limits
 from workloads.datasets.listings import Listing
 from workloads.images.decoding import is_image
 from workloads.parsing.class_names import numbered
-from workloads.parsing.documents import IMAGE_COLUMNS, suffix
+from workloads.parsing.documents import IMAGE_COLUMNS, column_key, suffix
 from workloads.parsing.parquet_files import image_columns, label_names, plain_columns, read_images
 from workloads.parsing.typed_tables import as_cell
-from workloads.sources.external_shards import listing_within
-from workloads.sources.hints import Hints, column_key
-from workloads.sources.labels import Sheet, joined, labelled, only, pointers, sheet_of, with_class_names
-from workloads.sources.table_columns import ImageTable, with_labels
-from workloads.storage import Home, Place, Value, digest, named, storage
+from workloads.sources.external_shards import cached_index, listing_within
+from workloads.sources.hints import Hints, ImageTable, Row
+from workloads.sources.labels import labelled, rows_of
+from workloads.sources.table_columns import with_labels
+from workloads.storage import Home, Place, Value, digest
 
 
 class _Index(Value):
@@ -37,15 +36,12 @@ def list_embedded(home: Home, root: Place, files: Sequence[str], class_list: Pla
     """List the images in Parquet files. A file's own names for its labels win over `class_list`."""
     column = _image_column(root / files[0], hints)
     indexes = {file: _index(home, root / file, column).images for file in files}
-    sheet = joined([_sheet(root, file, column, own, class_list is not None, hints) for file, own in indexes.items()])
-    if not sheet.rows:
+    has_list = class_list is not None
+    if not (rows := [row for file, own in indexes.items() for row in _rows(root, file, column, own, has_list, hints)]):
         raise InputError(f"{root / files[0]} holds no image.")
-    kept, notes = labelled(sheet, class_list, hints)
-    rows, others = only(sheet, kept)
-    rows, first = with_class_names(rows, pointers(rows, class_list), class_list, hints)
-    spans = np.array([(row, size) for own in indexes.values() for row, (size, _) in enumerate(own)])[kept]
-    listing = listing_within(root, Sheet(rows, others), spans, hints)
-    return replace(listing, column=column, signature=digest(listing.signature, column), first_number=first, notes=notes)
+    found = labelled(rows, class_list, hints)
+    listing = listing_within(root, found, [(row.place, indexes[row.holder][row.place][0]) for row in found.rows], hints)
+    return replace(listing, column=column, signature=digest(listing.signature, column))
 
 
 def _image_column(path: Place, hints: Hints) -> str:
@@ -57,22 +53,17 @@ def _image_column(path: Place, hints: Hints) -> str:
 
 
 def _index(home: Home, path: Place, column: str) -> _Index:
-    """The index of a file's images. It is cached in the home, since making it reads the whole file."""
     if column not in image_columns(path):
-        raise InputError(f"{path} has no images under {column!r}, as the other files have. Leave it out.")
-    name, images = f"cache/indexes/{named(path.name, str(path), storage(path).state(), column)}.json", []
-    try:
-        return home.local.read(name, _Index)
-    except Damaged:
-        for row, data in enumerate(read_images(path, column), 1):
-            if not data:
-                raise InputError(
-                    f"{path}, row {row}: its {column!r} has no bytes. Embed every image, or give their paths as text."
-                ) from None
-            limits.within(len(data), limits.MEMBER_BYTES, f"bytes in row {row}", path)
-            images.append((len(data), _format(data)))
-    home.local.write(name, index := _Index(images=images))
-    return index
+        raise InputError(f"{path} has no images under {column!r}, but the other files do. Leave it out.")
+    return cached_index(home, path, column, _Index, lambda: _Index(images=list(_sizes_and_formats(path, column))))
+
+
+def _sizes_and_formats(path: Place, column: str) -> Iterator[tuple[int, str]]:
+    for row, data in enumerate(read_images(path, column), 1):
+        if not data:
+            raise InputError(f"{path}, row {row}: its {column!r} is empty. Embed every image, or give their paths.")
+        limits.within(len(data), limits.MEMBER_BYTES, f"bytes in row {row}", path)
+        yield len(data), _format(data)
 
 
 def _format(data: bytes) -> str:
@@ -82,7 +73,9 @@ def _format(data: bytes) -> str:
         return "unknown"
 
 
-def _sheet(root: Place, file: str, column: str, index: list[tuple[int, str]], has_list: bool, hints: Hints) -> Sheet:
+def _rows(
+    root: Place, file: str, column: str, index: list[tuple[int, str]], has_list: bool, hints: Hints
+) -> Iterator[Row]:
     path, image = root / file, column_key(column)
     table, own_names, cells = plain_columns(path), label_names(path), {}
     for name, values in zip(table.column_names, table.columns, strict=True):
@@ -100,8 +93,8 @@ def _sheet(root: Place, file: str, column: str, index: list[tuple[int, str]], ha
     ]
     wheres = [f"{path}, row {row + 1}" for row in range(len(index))]
     headings = {column_key(name): name for name in (*table.column_names, column)}
-    columns, label = with_labels(ImageTable(path, wheres, cells, image, headings), has_list, hints)
-    if label is None:
-        raise InputError(f"{path} has images, but no column of labels.")
+    found = with_labels(ImageTable(path, wheres, cells, image, headings), has_list, hints)
+    if not found.label:
+        raise InputError(f"{path} has images, but no column of labels. Add one called `label`.")
     # As in shards, a column may have the split that a row had before these files were made.
-    return sheet_of(root, file, wheres, columns, image, label, hints, finds_split=False)
+    return rows_of(found, file, hints, finds_split=False)

@@ -1,25 +1,25 @@
 """Listing WebDataset shards that someone else wrote. They are read where they lie, and packed as any source is."""
 
 import json
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from cbm.errors import Damaged, InputError, listed
-from workloads.datasets.listings import SPLIT_NAMES, SPLITS, ListedImage, Listing, checked_classes, listing_of
+from workloads.datasets.listings import SPLIT_NAMES, SPLITS, ListedImage, Listing, checked_classes
 from workloads.images.decoding import is_image
 from workloads.parsing import tars
-from workloads.parsing.documents import whole_number
+from workloads.parsing.documents import column_key, whole_number
 from workloads.parsing.text_files import decoded, read_text
 from workloads.sources.given_splits import given_splits, marks_a_split, splits_in
-from workloads.sources.hints import Hints, column_key
-from workloads.sources.labels import Sheet, class_column, joined, labelled, only, sheet_of, with_class_names
+from workloads.sources.hints import Hints, ImageTable, Row, pair_up
+from workloads.sources.labels import Labelled, labelled, rows_of
 from workloads.storage import Home, Place, Value, named, scan, storage
-from workloads.storage.places import is_hidden
+from workloads.storage.places import is_hidden, reading
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 CLASS_NAMES = "classnames.txt"
@@ -28,6 +28,7 @@ _MOST_LABEL_BYTES = 2**20
 _INDEX_REVISION = 2
 """Raised when an index keeps more of a sample, so that cached ones are made again."""
 _MEMBER, _CLS = ".member", ".cls"
+_V = TypeVar("_V", bound=Value)
 _Image = tuple[str, int, int]
 """A member's name, and where its bytes start and how many they are."""
 
@@ -47,51 +48,62 @@ def list_shards(home: Home, root: Place, files: Sequence[str], class_list: Place
     indexes = {file: samples for file in files if (samples := _index(home, root / file, hints).samples)}
     if not indexes:
         raise InputError(f"{root / files[0]} holds no image in a format that cbmlab reads.")
-    sheet = joined([_sheet(root, file, samples, hints) for file, samples in indexes.items()])
-    kept, notes = labelled(sheet, class_list, hints)
-    rows, others = only(sheet, kept)
-    numbers = sorted({row.label for row in rows if re.fullmatch(r"-?(0|[1-9]\d{0,8})(\.0+)?", row.label)})
-    rows, first = with_class_names(rows, numbers, class_list, hints)
-    spans = np.array([image[1:] for samples in indexes.values() for image, _ in samples])[kept]
-    return replace(listing_within(root, Sheet(rows, others), spans, hints), first_number=first, notes=notes)
+    rows = [row for file, samples in indexes.items() for row in _rows(root, file, samples, hints)]
+    found = labelled(rows, class_list, hints, needs_list=True)
+    return listing_within(root, found, [indexes[row.holder][row.place][0][1:] for row in found.rows], hints)
 
 
-def listing_within(root: Place, sheet: Sheet, spans: np.ndarray, hints: Hints) -> Listing:
-    """The listing of images that lie inside their rows' holders. `spans` has each one's start and size there."""
-    rows, others = sheet
-    splits, origin = given_splits(root, rows, others, [row.image for row in rows], hints)
+def listing_within(root: Place, found: Labelled, spans: Sequence[tuple[int, int]], hints: Hints) -> Listing:
+    """The listing of images inside shards or Parquet files. `spans` has each one's start and size there."""
+    rows = found.rows
+    splits, origin = given_splits(root, rows, [row.image for row in rows], hints)
     order = sorted(range(len(rows)), key=lambda row: SPLITS.index(splits[row]))
     images = [
         ListedImage(split, row.label, f"{split}/{row.label}/{row.holder}-{row.image}", row.holder)
         for split, row in ((splits[place], rows[place]) for place in order)
     ]
-    listing = listing_of(root, checked_classes(root, images, hints.trains), images)
-    groups = np.array([rows[row].group for row in order]) if rows[0].group else None
-    return replace(listing, sizes=spans[order, 1], starts=spans[order, 0], split_origin=origin, groups=groups)
+    listing = found.listing(root, checked_classes(root, images, hints.trains), images, order, origin)
+    starts, sizes = np.array(spans)[order].T
+    return replace(listing, sizes=sizes, starts=starts)
 
 
-def _sheet(root: Place, file: str, samples: Sequence[tuple[_Image, dict[str, str]]], hints: Hints) -> Sheet:
-    """A shard as a table. A sample's `.cls` is its label, and otherwise its JSON has that."""
+def cached_index(home: Home, path: Place, key: object, kind: type[_V], make: Callable[[], _V]) -> _V:
+    """The index of a shard or Parquet file. It is kept in the home, since making it reads the whole file."""
+    with reading():
+        name = f"cache/indexes/{named(path.name, str(path), storage(path).state(), key)}.json"
+    with suppress(Damaged):
+        return home.local.read(name, kind)
+    home.local.write(name, index := make())
+    return index
+
+
+def _rows(root: Place, file: str, samples: Sequence[tuple[_Image, dict[str, str]]], hints: Hints) -> Iterator[Row]:
+    """A shard's samples as a table's rows."""
     shard, keys = root / file, dict.fromkeys(key for _, facts in samples for key in facts)
     cells = {key: tuple(facts.get(key, "") for _, facts in samples) for key in keys}
-    if not (label := hints.column("class", shard, cells)):
-        label, bare = _CLS, [(image[0], facts) for image, facts in samples if _CLS not in facts]
-        if unlabelled := [name for name, facts in bare if not facts.keys() & _LABEL_KEYS]:
-            raise InputError(
-                f"{shard} has no label for {unlabelled[0]!r}: a .cls, or one name or number under `class` or `label` "
-                "in a .json. Give another key as `columns.class`. If it is an archive of image folders, unpack it."
-            )
-        own = {key: [facts[key] for _, facts in bare] for key in _LABEL_KEYS if all(key in one for _, one in bare)}
-        if bare and own:
-            class_column(shard, own, list(own))
-        cells[label] = tuple(next(facts[key] for key in (_CLS, *_LABEL_KEYS) if key in facts) for _, facts in samples)
+    label = hints.column("class", shard, cells) or _label_key(shard, samples)
     cells[_MEMBER] = tuple(image[0] for image, _ in samples)
-    # A sample's JSON may have the split that it had before someone made these shards, whose names then come first.
     wheres = [f"{name!r} in {shard}" for name in cells[_MEMBER]]
-    return sheet_of(root, file, wheres, cells, _MEMBER, label, hints, finds_split=False)
+    # A sample's JSON may have the split that it had before someone made these shards, whose names then come first.
+    return rows_of(ImageTable(shard, wheres, cells, _MEMBER, {}, label), file, hints, finds_split=False)
+
+
+def _label_key(shard: Place, samples: Sequence[tuple[_Image, dict[str, str]]]) -> str:
+    """The first of the usual keys that a shard has labels under. Every sample must have it."""
+    keys = [key for key in (_CLS, *_LABEL_KEYS) if any(key in facts for _, facts in samples)] or [_CLS]
+    if unlabelled := [image[0] for image, facts in samples if keys[0] not in facts]:
+        raise InputError(
+            f"{shard} has no label for {unlabelled[0]!r}. Give every sample a .cls, or every sample a .json with a "
+            "`class`, a `label` or the key that `columns.class` names. If it is an archive of image folders, unpack it."
+        )
+    labels = [[facts[key] for _, facts in samples] for key in keys if all(key in facts for _, facts in samples)]
+    if keys[0] != _CLS and not all(pair_up(labels[0], own) for own in labels):
+        raise InputError(f"{shard} has different labels under {listed(keys)}. Name one as `columns.class`.")
+    return keys[0]
 
 
 def _check_counts(root: Place, files: Sequence[str]) -> None:
+    """Refuse a folder that has another number of shards than its `nshards.txt` says."""
     counts = Counter(file.rpartition("/")[0] for file in files)
     empty = [
         name
@@ -107,24 +119,19 @@ def _check_counts(root: Place, files: Sequence[str]) -> None:
 
 
 def _index(home: Home, shard: Place, hints: Hints) -> _Index:
-    """The index of a shard's samples. It is cached in the home, since making it reads the whole shard."""
-    try:
-        asked = _INDEX_REVISION, hints.columns.model_dump(), hints.own_splits
-        name = f"cache/indexes/{named(shard.name, str(shard), storage(shard).state(), asked)}.json"
+    def make() -> _Index:
         try:
-            return home.local.read(name, _Index)
-        except Damaged:
             with shard.open("rb") as file:
                 if file.read(4).startswith((b"BZh", b"\xfd7zX")):
-                    raise InputError(f"{shard} is compressed in another way than gzip. Decompress it.") from None
+                    raise InputError(f"{shard} is compressed in another way than gzip. Decompress it.")
                 file.seek(0)
-                index = _Index(samples=list(_samples(shard, file, hints)))
-    except tars.DAMAGE as error:
-        raise InputError(f"the shard {shard} is cut short, or is no tar. Fetch it again.") from error
-    except OSError as error:
-        raise InputError(f"cannot read {shard}: {error.strerror}.") from error
-    home.local.write(name, index)
-    return index
+                return _Index(samples=list(_samples(shard, file, hints)))
+        except tars.DAMAGE as error:
+            raise InputError(f"the shard {shard} is cut short, or is no tar. Fetch it again.") from error
+        except OSError as error:
+            raise InputError(f"cannot read {shard}: {error.strerror}.") from error
+
+    return cached_index(home, shard, (_INDEX_REVISION, hints.columns.model_dump(), hints.own_splits), _Index, make)
 
 
 def _samples(shard: Place, file: IO[bytes], hints: Hints) -> Iterator[tuple[_Image, dict[str, str]]]:
@@ -141,8 +148,8 @@ def _samples(shard: Place, file: IO[bytes], hints: Hints) -> Iterator[tuple[_Ima
             images.append((name, member.offset_data, member.size))
         elif kind.lower() in ("cls", "json") and (found := _facts(shard, name, content, hints)):
             facts[stem] |= found
-    # Names may have dots of their own. So a stem that an image shares with a label is a key, which longer stems
-    # belong to. Any other key ends at the first dot, as in WebDataset.
+    # WebDataset ends a key at its first dot, but names such as `cat.0.jpg` have dots of their own. So a stem that an
+    # image shares with a label is a whole key.
     whole = facts.keys() & {name.rpartition(".")[0] for name, _, _ in images}
     has_class = {_CLS, *_LABEL_KEYS, column_key(hints.columns.class_ or _CLS)}
     whole = {stem for stem in whole if facts[stem].keys() & has_class}
@@ -189,7 +196,7 @@ def _facts(shard: Place, name: str, content: IO[bytes], hints: Hints) -> dict[st
     try:
         found: Any = {_CLS: text} if name.lower().endswith(".cls") else json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{name!r} in {shard} cannot be read as a label.") from error
+        raise InputError(f"{name!r} in {shard} is not JSON. Mend or remove it.") from error
     named = [column_key(one) for one in hints.columns.model_dump().values() if isinstance(one, str)]
     facts = {}
     for given, value in (found if isinstance(found, dict) else {"label": found}).items():

@@ -13,7 +13,7 @@ def classes_of(origin: object, folders: Collection[str], hints: Hints) -> Mappin
     """The class of each folder that holds images. A folder is given by its path from where the classes begin.
 
     Folders inside folders may be finer classes, or one class's patients or sessions, so the study must say which.
-    They are plain only where every class is filed under its initial, as in `h/hangar/indoor`.
+    It need not where every class is filed under its initial, as in `h/hangar/indoor`.
     """
     if hints.class_folders == "top":
         return {folder: folder.partition("/")[0] for folder in folders}

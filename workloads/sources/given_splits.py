@@ -1,8 +1,7 @@
-"""Finding the split that a table, shards or paths give. What looks like one is used or refused, never redrawn."""
+"""Finding the split that a table, shards or paths give. Anything that looks like one is used or refused."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from cbm.errors import InputError, listed
@@ -12,7 +11,7 @@ from workloads.sources.hints import Cells, Hints, Row
 from workloads.storage import Place
 
 _MOST_VALUES = 8
-"""A column or a level of folders with more values is taken for something else, though one of them is `train`."""
+"""A column or a level of folders with more values than this gives no splits, even if one of them is `train`."""
 _NAME_THEM = "Say which is which, as in `splits: {val: dev}`"
 _NAME_COLUMN = "Name the column as `columns.split` and its values as in `splits: {train: [2, 3, 4], val: 1, test: 0}`"
 _MARKS = {"split", "splits", "partition", "partitions", "holdout", "fold", "folds", "kfold", "cv", "trainval"}
@@ -21,6 +20,7 @@ _FOLD = re.compile(r"(?<![a-z])fold[\s_\-]*\d+", re.IGNORECASE)
 _IN_PARTS = (".tar", ".gz", ".tgz", ".parquet")
 _PART_NUMBER = re.compile(r"(?<=\d)-[0-9a-f]{16}|\d+(?!.*/)")
 """What differs between the names of one set's parts, as in `test-00000-of-00002-a09b844aa39f2c71.parquet`."""
+_Found = tuple[list[str], str]
 
 
 def marks_a_split(name: str) -> bool:
@@ -37,7 +37,7 @@ def gives_splits(name: str, values: Sequence[str], hints: Hints) -> bool:
 
 
 def split_column(origin: object, cells: Cells, taken: Sequence[str | None], hints: Hints) -> str | None:
-    """The column that has a usual name for the split, or holds only splits' names. `taken` have other roles."""
+    """The column that has a usual name for the split, or holds only splits' names. The columns `taken` are skipped."""
     if hints.columns.split is False:
         return None
     if name := next((name for name in SPLIT_COLUMNS if name in cells), None):
@@ -55,13 +55,12 @@ def split_in_cell(where: str, cell: str, hints: Hints) -> str:
     raise InputError(f"{where}: the split is {cell!r}, and not train, val or test. {_NAME_THEM}.")
 
 
-def given_splits(
-    root: Place, rows: Sequence[Row], others: Cells, files: Sequence[str], hints: Hints
-) -> tuple[list[str], str]:
-    """Each row's split or `UNSPLIT`, and what gave it. `others` are the columns without a role, over all rows.
+def given_splits(root: Place, rows: Sequence[Row], files: Sequence[str], hints: Hints) -> _Found:
+    """Each row's split or `UNSPLIT`, and what gave it.
 
-    A row's own split comes first, then other columns, the images' paths as they are written and as `files`, and the
-    names of the tables or shards. Where those names give several splits, columns and paths may only divide them.
+    A row's split column comes first, then the other columns, the images' paths, and the names of the tables or shards.
+    If those names differ in their splits, as `train.csv` and `test.csv` do, then a column or a path counts only where
+    it divides one of them further, such as into training and validation.
     """
     if hints.columns.split is False:
         return [UNSPLIT] * len(rows), ""
@@ -69,61 +68,86 @@ def given_splits(
     if not named:
         return [str(row.split) for row in rows], "its split column"
     origin, several = root / next(iter(named)), len({frozenset(own) for own in named.values()}) > 1
-
-    doubt = partial(_doubt, origin, hints)
+    others = {
+        name: [row.others[name][row.place] if name in row.others else "" for row in rows]
+        for name in dict.fromkeys(name for row in rows for name in row.others)
+    }
 
     def candidates() -> Iterator[tuple[str, Sequence[str]]]:
         yield from ((f"its column {name!r}", own) for name, own in others.items())
         yield from _levels([row.image for row in rows], files)
 
-    def checked(splits: list[str], what: str) -> tuple[list[str], str]:
-        _refuse_merging(origin, splits, candidates(), hints)
-        return splits, what
+    def respects_names(splits: Sequence[str]) -> bool:
+        return not several or _divides({(frozenset(named[r.holder]), own) for r, own in zip(rows, splits, strict=True)})
 
+    found = None
     if not any(row.split for row in rows):
-        labels = [row.label for row in rows]
-        for what, values in candidates():
-            if not (splits := _as_splits(values, labels, hints)):
-                continue
-            found = [splits[value] for value in values]
-            if several and not _divides(
-                {(frozenset(named[r.holder]), own) for r, own in zip(rows, found, strict=True)}
-            ):
-                continue
+        found = _first_splits(origin, candidates(), [row.label for row in rows], hints, respects_names)
+        if not found:
+            _refuse_unread_splits(origin, named, several, others, hints)
+    if not found:
+        by_name = _splits_of_holders(root, list(named), hints)
+        found = [row.split or by_name[row.holder] for row in rows], "its files' names"
+    _refuse_merging(origin, found[0], candidates(), hints)
+    return found
+
+
+def splits_of_paths(root: Place, files: Sequence[str], labels: Sequence[str], hints: Hints) -> _Found | None:
+    """Each file's split by its folders or the start of its name, and what gave it. None if the paths give no splits."""
+    if found := _first_splits(root, _levels(files), labels, hints):
+        _refuse_merging(root, found[0], _levels(files), hints)
+    return found
+
+
+def _first_splits(
+    origin: Place,
+    candidates: Iterable[tuple[str, Sequence[str]]],
+    labels: Sequence[str],
+    hints: Hints,
+    counts: Callable[[Sequence[str]], bool] = bool,
+) -> _Found | None:
+    """The splits in the first of the columns or levels of folders that has some and `counts`, and its description."""
+    for what, values in candidates:
+        if (splits := _as_splits(values, labels, hints)) and counts(found := [splits[value] for value in values]):
             if all(found):
-                return checked(found, what)
-            doubt(f"there may be splits in {what}: {listed(sorted(splits))}. {_NAME_THEM}")
-        # Beside files for training and test, a `fold` is one of cross-validation, and divides neither from the other.
-        words = {*SPLIT_NAMES, *(() if several and all(named.values()) else _MARKS)}
-        words = set() if several and {"val"} in named.values() else words
-        if marks := [name for name, own in others.items() if _words(name) & words and len(set(own)) > 1]:
-            doubt(f"its column {marks[0]!r} may be a split. {_NAME_COLUMN}")
-        if not several and len(next(iter(named.values()))) > 1:
-            doubt(f"its name has more than one split in it, and no column gives them. {_NAME_COLUMN}")
-        if (
-            len(folds := sorted({one for holder in named for one in _FOLD.findall(holder)})) > 1
-            and not hints.own_splits
-        ):
-            doubt(f"there may be splits in its files' names: {listed(folds)}. {_NAME_THEM}")
-    by_name = dict(zip(named, splits_by_name(root, list(named), hints), strict=True))
+                return found, what
+            _doubt(origin, hints, f"there may be splits in {what}: {listed(sorted(splits))}. {_NAME_THEM}")
+    return None
+
+
+def _refuse_unread_splits(
+    origin: Place, named: dict[str, set[str]], several: bool, others: Cells, hints: Hints
+) -> None:
+    """Refuse a column or a file whose name speaks of splits that were not found. `named` has each file's splits."""
+    # Beside files for training and test, a `fold` is one of cross-validation, and divides neither from the other.
+    words = {*SPLIT_NAMES, *(() if several and all(named.values()) else _MARKS)}
+    words = set() if several and {"val"} in named.values() else words
+    if marks := [name for name, own in others.items() if _words(name) & words and len(set(own)) > 1]:
+        _doubt(origin, hints, f"its column {marks[0]!r} may be a split. {_NAME_COLUMN}")
+    if not several and len(next(iter(named.values()))) > 1:
+        _doubt(origin, hints, f"its name has more than one split in it, and no column gives them. {_NAME_COLUMN}")
+    if len(folds := sorted({one for holder in named for one in _FOLD.findall(holder)})) > 1 and not hints.own_splits:
+        _doubt(origin, hints, f"there may be splits in its files' names: {listed(folds)}. {_NAME_THEM}")
+
+
+def _splits_of_holders(root: Place, holders: Sequence[str], hints: Hints) -> dict[str, str]:
+    """The split that each table's or shard's path names, or else `root`. Two test or validation sets are refused."""
+    by_name = {}
+    for holder in holders:
+        if len(named := splits_in(holder, hints)) > 1:
+            raise InputError(f"{root}: the name {holder!r} has more than one split in it. Give it one under `splits`.")
+        by_name[holder] = named.pop() if named else UNSPLIT
+    if set(by_name.values()) == {UNSPLIT}:
+        by_name = dict.fromkeys(holders, hints.split_of(root.name) or UNSPLIT)
     if hints.own_splits and set(by_name.values()) == {UNSPLIT}:
-        doubt("no column, folder or name holds the values of `splits`. Name the column as `columns.split`")
+        _doubt(
+            root / holders[0], hints, "nothing in it has the values of `splits`. Name their column as `columns.split`"
+        )
     for split in ("val", "test"):
-        holders = [holder for holder, own in by_name.items() if own == split and not is_named(holder, hints)]
-        sets = {_PART_NUMBER.sub("", one) if one.lower().endswith(_IN_PARTS) else one: one for one in holders}
+        own = [holder for holder in holders if by_name[holder] == split and not is_named(holder, hints)]
+        sets = {_PART_NUMBER.sub("", one) if one.lower().endswith(_IN_PARTS) else one: one for one in own}
         _refuse_several(root, split, "its files' names", sorted(sets.values()), hints.trains)
-    return checked([row.split or by_name[row.holder] for row in rows], "its files' names")
-
-
-def splits_of_paths(root: Place, files: Sequence[str], labels: Sequence[str], hints: Hints) -> tuple[list[str], str]:
-    """Each file's split or `UNSPLIT`, by its folders or the start of its name, and what gave it."""
-    for what, values in _levels(files):
-        if splits := _as_splits(values, labels, hints):
-            if not all(splits.values()):
-                _doubt(root, hints, f"there may be splits in {what}: {listed(sorted(splits))}. {_NAME_THEM}")
-            _refuse_merging(root, found := [splits[value] for value in values], [(what, values)], hints)
-            return found, what
-    return [UNSPLIT] * len(files), ""
+    return by_name
 
 
 def _doubt(origin: object, hints: Hints, cause: str) -> None:
@@ -154,19 +178,9 @@ def _refuse_several(origin: object, split: str, what: str, names: Sequence[str],
 
 
 def _divides(pairs: set[tuple[frozenset[str], str]]) -> bool:
-    """Whether splits only divide those that files are named for, given the pairs of both that occur."""
+    """Whether each file keeps its own split, and no split spans two files. A pair is a file's splits and a row's."""
     kept = all((names, split) in pairs for names, _ in pairs for split in names)
     return kept and len(pairs) == len({split for _, split in pairs})
-
-
-def splits_by_name(root: Place, files: Sequence[str], hints: Hints | None = None) -> list[str]:
-    """The split named by a word in each file's path. The root's name counts only if no path names a split."""
-    hints, splits = hints or Hints(), []
-    for file in files:
-        if len(named := splits_in(file, hints)) > 1:
-            raise InputError(f"{root}: the name {file!r} has more than one split in it. Give it to one under `splits`.")
-        splits.append(named.pop() if named else UNSPLIT)
-    return [hints.split_of(root.name) or UNSPLIT] * len(files) if set(splits) == {UNSPLIT} else splits
 
 
 def splits_in(path: str, hints: Hints) -> set[str]:
@@ -192,7 +206,7 @@ def _words(text: str) -> set[str]:
 def _levels(*forms: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
     """Yield the folders at each depth of the images' paths, from either end, and then each name's first word.
 
-    The paths may come in several forms, of which the last is the files'.
+    The paths may come both as a table writes them and as they are on disk, which must be last.
     """
     for paths in forms:
         folders = [re.split(r"[/\\]", path.removeprefix("./"))[:-1] for path in paths]

@@ -9,10 +9,26 @@ from typing import NamedTuple
 from cbm.errors import InputError, listed
 from search_spaces.study_file.datasets import ClassFolders, Columns, Splits
 from workloads.datasets.listings import SPLIT_NAMES
-from workloads.parsing.documents import whole_number
+from workloads.parsing.documents import column_key, whole_number
+from workloads.storage import Place
 
 Cells = Mapping[str, Sequence[str]]
 """A table's columns, by `column_key`."""
+
+
+class ImageTable(NamedTuple):
+    """A table, shard or Parquet file as columns, with a row for each image."""
+
+    path: Place
+    wheres: Sequence[str]
+    """Each row's place, for errors."""
+    cells: Cells
+    image: str
+    """The key of the images' column."""
+    headings: Mapping[str, str]
+    """Each column's name as it was written. With no header it is empty, and the keys are `column 1` and so on."""
+    label: str = ""
+    """The key of the labels' column, once that is found."""
 
 
 class Row(NamedTuple):
@@ -21,21 +37,27 @@ class Row(NamedTuple):
     where: str
     """Its place, for errors."""
     holder: str
-    """Its table or shard, from the source's folder."""
+    """The path of its table or shard, relative to the source's folder."""
     image: str
     label: str
     split: str | None
     """Its split, if a column gives one."""
     group: str | None
+    others: Cells
+    """The columns of its table that have no role."""
+    place: int
+    """Its place in those columns."""
 
 
 @dataclass(frozen=True)
 class Hints:
+    """The keys of a dataset that say how to read its source."""
+
     columns: Columns = field(default_factory=Columns)
     splits: Splits = field(default_factory=Splits)
     class_folders: ClassFolders = None
     trains: bool = True
-    """If not, the source may have any splits, only some of the classes, and other columns than those named."""
+    """False for an extra test set, which may have any splits, only some of the classes, and other columns."""
     first_number: int | None = None
     """The number that numeric labels count from, if that is known."""
 
@@ -54,11 +76,6 @@ class Hints:
         if column_key(name) not in cells and self.trains:
             raise InputError(f"{origin} has no {name!r}, which `columns.{role}` names. It has {listed(list(cells))}.")
         return column_key(name) if column_key(name) in cells else None
-
-
-def column_key(name: str) -> str:
-    """A column's name as `Table.below` gives it."""
-    return re.sub(r"[\s_\-]+", " ", name.casefold()).strip("#: ")
 
 
 def cell_key(cell: str) -> str:

@@ -37,19 +37,19 @@ def has_split_folders(root: Place, hints: Hints | None = None) -> bool:
 
 
 def subfolders(folder: Place) -> list[str]:
-    """The names of the folders in one that holds splits or classes. A broken link among them is refused."""
+    """The names of the folders directly inside one. A broken link there is refused."""
     with reading():
         entries = _entries(folder)
     check_links(folder, [name for name, is_folder in entries.items() if not is_folder])
     return [name for name, is_folder in entries.items() if is_folder]
 
 
-def list_images(root: Place, trains: bool = True, hints: Hints | None = None) -> Listing:
+def list_images(root: Place, hints: Hints | None = None) -> Listing:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. {_LAYOUTS}")
-    hints = replace(hints or Hints(), trains=trains)
+    hints = hints or Hints()
     tops = _split_folders(root, hints)
-    if trains and not {*tops.values()} & {"train", UNSPLIT}:
+    if hints.trains and not {*tops.values()} & {"train", UNSPLIT}:
         raise InputError(f"{root} has no train folder. {_LAYOUTS}")
     by_folder, strays, empty = defaultdict[tuple[str, str], list[str]](list), list[str](), set[str]()
     for top in tops:
@@ -70,7 +70,7 @@ def list_images(root: Place, trains: bool = True, hints: Hints | None = None) ->
         start = top if SPLIT_NAMES.get(top[:-1].lower(), UNSPLIT) == split else f"{split}/"
         given += [ListedImage(split, names[class_of[folder]], start, file) for file in files]
     images = [image for _, image in as_in_folders(given)]
-    classes, notes = checked_classes(root, images, trains), []
+    classes, notes = checked_classes(root, images, hints.trains), []
     if strays:
         warn_of_others(root, strays)
         notes.append(f"Files that were skipped, as in no format that is read: {len(strays):,} ({listed(strays, 3)}).")
@@ -91,7 +91,7 @@ def list_pool(root: Place) -> Listing:
 
 
 def _split_folders(root: Place, hints: Hints) -> dict[str, str]:
-    """The split of each folder, by its name and a slash; or of the empty name, if the root's folders are classes."""
+    """The split of each folder, as in `{"train/": "train"}`. It is `{"": UNSPLIT}` if the folders are classes."""
     folders = subfolders(root)
     named = {name: split for name in folders if (split := hints.split_of(name))}
     # A class may be called "train", as one of CIFAR-100's is. It holds images, where a split holds folders.

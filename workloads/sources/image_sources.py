@@ -31,7 +31,7 @@ _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 
 def is_no_archive(given: Place) -> bool:
-    """Whether a source is surely tables or shards, and so no publisher's archive even under a catalog name."""
+    """Whether a source is tables, shards or Parquet files, which are read as such even under a catalog name."""
     if not given.is_dir():
         return is_pattern(given) or is_label_table(given)
     return (given / CLASS_NAMES).is_file() or any(embeds_images(given / file) for file in _files_unless_images(given))
@@ -45,7 +45,7 @@ def list_given(
     trains: bool = True,
     hints: Hints | None = None,
 ) -> Listing:
-    """List any kind of source. One that nothing `trains` on may have any splits, and only some of the classes."""
+    """List any kind of source. Without `trains`, it may have any splits and only some of the classes."""
     hints = replace(hints or Hints(), trains=trains)
     if given.is_dir():
         folder, files = given, _files_unless_images(given)
@@ -64,7 +64,7 @@ def list_given(
     elif given.exists() or is_pattern(given):
         raise InputError(f"{given} is not a folder of images, a table of them such as a .csv, or shards in .tar(.gz).")
     else:
-        return list_images(given, trains)
+        return list_images(given, hints)
     return with_listed_splits(listing, folder, hints, [folder / file for file in shards or files])
 
 
@@ -78,16 +78,16 @@ def list_folder(given: Place, class_list: Place | None, hints: Hints) -> Listing
         return with_splits(listing, [UNSPLIT] * len(listing.paths), "") if UNSPLIT not in listing.splits else listing
     if UNSPLIT in listing.splits:
         labels = [listing.classes[label] for label in listing.labels]
-        splits, origin = splits_of_paths(root, listing.files, labels, hints)
-        listing = with_splits(listing, splits, origin) if origin else listing
+        if found := splits_of_paths(root, listing.files, labels, hints):
+            listing = with_splits(listing, *found)
     listing = with_listed_splits(listing, given, hints)
     if hints.own_splits and UNSPLIT in listing.splits:
-        raise InputError(f"{root} has no folder of classes that `splits` names, and no such list of images.")
+        raise InputError(f"{root} has no folder or list with a name that `splits` gives. Mend `splits`, or remove it.")
     return listing
 
 
 def _files_unless_images(root: Place) -> list[str]:
-    """The files under a folder. Empty if a subfolder has images, which were then unpacked from any archives there."""
+    """The files under a folder. Empty if a subfolder has images, since those count before any archive there."""
     found = {}
     for folder, names in walk(root):
         if folder and any(map(is_image, names)):
@@ -129,7 +129,7 @@ def _list_labelled(root: Place, class_list: Place | None, hints: Hints) -> tuple
         if hints.columns != Columns(split=False):
             raise InputError(f"{root} has class folders and no table, so `columns` cannot apply. Give a table.")
     try:
-        listing = list_images(root, hints.trains, hints)
+        listing = list_images(root, hints)
     except InputError:
         if not tables:
             raise

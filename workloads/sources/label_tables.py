@@ -1,23 +1,23 @@
 """Listing images from tables and lists of paths and labels, and from CoOp's split files."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 
-import numpy as np
-
 from cbm.errors import InputError
-from workloads.datasets.listings import UNSPLIT, ListedImage, Listing, as_in_folders, checked_classes, listing_of
+from workloads.datasets.image_names import ImageNames, folders_of, only_file
+from workloads.datasets.listings import ListedImage, Listing, as_in_folders, checked_classes
+from workloads.images.decoding import is_image
 from workloads.parsing.class_names import numbered, squashed
 from workloads.parsing.documents import LIST_SUFFIXES, Table, is_table, parse_nested, read_table, suffix
+from workloads.parsing.file_trees import files_under
 from workloads.parsing.text_files import read_text
 from workloads.sources.folder_classes import classes_of
 from workloads.sources.given_splits import given_splits, splits_in
-from workloads.sources.hints import Hints
-from workloads.sources.labels import Sheet, joined, labelled, only, pointers, sheet_of, with_class_names
+from workloads.sources.hints import Hints, Row
+from workloads.sources.labels import labelled, rows_of
 from workloads.sources.table_columns import LABEL, image_table, with_labels
-from workloads.sources.table_images import TableImages
-from workloads.storage import Place
+from workloads.storage import Place, scan
 
 
 def is_label_table(path: Place) -> bool:
@@ -26,38 +26,56 @@ def is_label_table(path: Place) -> bool:
 
 def list_tables(folder: Place, tables: Sequence[str], root: Place, class_list: Place | None, hints: Hints) -> Listing:
     """List the images under `root` that tables name, in the order and under the names that a folder would give."""
-    sheet = joined(list(_sheets(folder, tables, root, class_list is not None, hints)))
-    if not sheet.rows:
-        raise InputError(f"{folder / tables[0]} lists no image.")
-    kept, notes = labelled(sheet, class_list, hints)
-    rows, others = only(sheet, kept)
-    finder, files = TableImages(root, (row.image for row in rows)), dict[str, None]()
-    for row in rows:
-        if not row.image:
-            raise InputError(f"{row.where}: the image is empty.")
-        if (file := finder.find(row.image, row.where, row.holder.rpartition("/")[0])) in files:
+    if not (rows := list(_rows(folder, tables, root, class_list is not None, hints))):
+        raise InputError(f"{folder / tables[0]} lists no image. Give it a row for each.")
+    found, files = labelled(rows, class_list, hints), dict[str, None]()
+    for row, file in zip(rows := found.rows, _files(root, rows), strict=True):
+        if file in files:
             raise InputError(f"{row.where}: {file} is listed twice. Keep one row for each image.")
         files[file] = None
-    rows, first = with_class_names(rows, pointers(rows, class_list), class_list, hints)
     spellings: dict[str, str] = {}
     for label, where in {row.label: row.where for row in rows}.items():
         if "\0" in label:
             raise InputError(f"{where}: the class {label!a} has a control character. Remove it.")
         if spellings.setdefault(squashed(label), label) != label:
             raise InputError(f"{where}: {label!a} is nearly {spellings[squashed(label)]!a}. Spell each class one way.")
-    splits, origin = given_splits(folder, rows, others, list(files), hints)
-    given = [
-        ListedImage(split, row.label, "" if split == UNSPLIT else f"{split}/", file)
-        for split, row, file in zip(splits, rows, files, strict=True)
-    ]
+    splits, origin = given_splits(folder, rows, list(files), hints)
+    given = [ListedImage.under(split, row.label, file) for split, row, file in zip(splits, rows, files, strict=True)]
     order, images = zip(*as_in_folders(given), strict=True)
-    listing = listing_of(root, checked_classes(folder / tables[0], images, hints.trains), images)
-    groups = np.array([rows[row].group for row in order]) if rows[0].group else None
     origin = "its lists" if suffix(folder / tables[0]) == "json" else origin
-    return replace(listing, groups=groups, split_origin=origin, first_number=first, notes=notes)
+    return found.listing(root, checked_classes(folder / tables[0], images, hints.trains), images, order, origin)
 
 
-def _sheets(folder: Place, names: Sequence[str], root: Place, has_list: bool, hints: Hints) -> Iterator[Sheet]:
+def _files(root: Place, rows: Sequence[Row]) -> Iterator[str]:
+    """Yield each row's file: the one at its path from its table or from `root`, or else one that ends like that."""
+    files = list(filter(is_image, files_under(root)))
+    known, suffixes = set(files), sorted({posixpath.splitext(file)[1] for file in files})
+    with_images = set(map(posixpath.dirname, files))
+    images = ImageNames(zip(files), [name for name, is_folder in scan(root).items() if is_folder])
+    in_any_row = {name for row in rows for name in folders_of(row.image)}
+
+    def is_namesake(file: str, path: str) -> bool:
+        """Whether a file lacks a folder of the path, and lies in one that only other rows name, such as a class's."""
+        written, actual = folders_of(path), folders_of(file)
+        return bool(written - actual and actual & in_any_row - written)
+
+    for row in rows:
+        if not (path := row.image.replace("\\", "/")):
+            raise InputError(f"{row.where}: its image is empty. Name one, or remove the row.")
+        beside, endings = posixpath.join(posixpath.dirname(row.holder), path), [""] if is_image(path) else suffixes
+        exact = (known.intersection(posixpath.normpath(own) + ending for ending in endings) for own in (beside, path))
+        if not (found := sorted(next(filter(None, exact), ()))):
+            near = images.nearest(beside if posixpath.dirname(beside) in with_images else path, not is_image(path))
+            found = [files[place] for place in near if not is_namesake(files[place], path)]
+        if not (file := only_file(root, row.image, found)):
+            raise InputError(
+                f"{row.where}: there is no image {row.image!r} under {root}. Mend the row, or give the images' folder "
+                "as `images`."
+            )
+        yield file
+
+
+def _rows(folder: Place, names: Sequence[str], root: Place, has_list: bool, hints: Hints) -> Iterator[Row]:
     """Yield each table's rows. Where no table has labels, the images' folders give them."""
     tables = [
         image_table(_coop_table(path), root, hints, "entry")
@@ -65,19 +83,20 @@ def _sheets(folder: Place, names: Sequence[str], root: Place, has_list: bool, hi
         else image_table(read_table(path, "table"), root, hints)
         for path in (folder / name for name in names)
     ]
-    found = [with_labels(table, has_list, hints) for table in tables]
-    bare = [table for table, (_, label) in zip(tables, found, strict=True) if label is None]
+    tables = [with_labels(table, has_list, hints) for table in tables]
+    bare = [table for table in tables if not table.label]
     if bare and len(bare) < len(tables):
-        raise InputError(f"{bare[0].path} has no labels, as the other tables have. Add them, or leave it out.")
+        raise InputError(f"{bare[0].path} has no labels, but the other tables do. Add them, or leave it out.")
     class_of = _classes_of_paths(bare[0].path, [p for one in bare for p in one.cells[one.image]], hints) if bare else {}
-    for name, table, (cells, label) in zip(names, tables, found, strict=True):
-        if label is None:
-            cells = {**cells, LABEL: [class_of[path] for path in cells[table.image]]}
-        yield sheet_of(folder, name, table.wheres, cells, table.image, label or LABEL, hints)
+    for name, table in zip(names, tables, strict=True):
+        if bare:
+            labels = [class_of[path] for path in table.cells[table.image]]
+            table = table._replace(cells={**table.cells, LABEL: labels}, label=LABEL)
+        yield from rows_of(table, name, hints)
 
 
 def _classes_of_paths(origin: Place, paths: Sequence[str], hints: Hints) -> dict[str, str]:
-    """Each path's class, from the folders below those that all paths share or that are splits."""
+    """Each path's class, from its folders. The first ones are skipped if all paths share them or they are splits."""
     folders = {path: PurePosixPath(path.replace("\\", "/").lstrip("/")).parent.parts for path in paths}
     distinct, start = set(folders.values()), 0
     if bare := [path for path, own in folders.items() if not own]:

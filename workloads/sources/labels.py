@@ -1,96 +1,87 @@
 """From the labels in tables and shards to class names."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from cbm.errors import InputError, listed
+from workloads.datasets.listings import ListedImage, Listing, listing_of
 from workloads.parsing.class_lists import label_names, read_class_list
 from workloads.parsing.class_names import match_names
 from workloads.parsing.documents import is_missing
 from workloads.parsing.file_trees import plain
 from workloads.sources.given_splits import split_column, split_in_cell
-from workloads.sources.hints import Cells, Hints, Row, cell_key, integer, pair_up
+from workloads.sources.hints import Hints, ImageTable, Row, cell_key, integer
 from workloads.storage import Place
 
+_WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})(\.0+)?")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
 
-class Sheet(NamedTuple):
-    """One table's or shard's rows, and its columns that have no role."""
+class Labelled(NamedTuple):
+    """A source's rows that have a label, with class names for labels."""
 
     rows: list[Row]
-    others: Cells
+    first_number: int | None
+    notes: tuple[str, ...]
+
+    def listing(
+        self, root: Place, classes: tuple[str, ...], images: Iterable[ListedImage], order: Sequence[int], origin: str
+    ) -> Listing:
+        """The listing of `images`, which are these rows in `order`. `origin` says what gave their splits."""
+        groups = np.array([self.rows[row].group for row in order]) if self.rows[0].group else None
+        listing = listing_of(root, classes, images)
+        return replace(listing, groups=groups, split_origin=origin, first_number=self.first_number, notes=self.notes)
 
 
-def class_column(origin: object, cells: Cells, candidates: Sequence[str]) -> str:
-    """The first of the candidates, if all of them divide the images in the same way."""
-    if not all(pair_up(cells[candidates[0]], cells[name]) for name in candidates[1:]):
-        raise two_class_columns(origin, candidates)
-    return candidates[0]
-
-
-def two_class_columns(origin: object, names: Sequence[str]) -> InputError:
-    return InputError(f"{origin} has different labels under {listed(list(names))}. Name one as `columns.class`.")
-
-
-def sheet_of(
-    root: Place,
-    holder: str,
-    wheres: Sequence[str],
-    cells: Cells,
-    image: str,
-    label: str,
-    hints: Hints,
-    finds_split: bool = True,
-) -> Sheet:
-    """The rows of a table or shard, given its columns for the image and the label.
-
-    Without `finds_split`, only a column that the study names gives the rows a split of their own.
-    """
-    group = hints.column("group", root / holder, cells) if hints.trains else None
+def rows_of(table: ImageTable, holder: str, hints: Hints, finds_split: bool = True) -> Iterator[Row]:
+    """A table's rows. Without `finds_split`, only a column that the study names gives them a split of their own."""
+    path, wheres, cells, image, _, label = table
+    group = hints.column("group", path, cells) if hints.trains else None
     taken = [image, group, *(name for name in cells if cells[name] == cells[label])]
-    split = hints.column("split", root / holder, cells)
+    split = hints.column("split", path, cells)
     if not split and finds_split:
-        split = split_column(root / holder, cells, taken, hints)
-    rows, missing = [], set(map(cell_key, hints.columns.missing or ()))
+        split = split_column(path, cells, taken, hints)
+    others = {name: own for name, own in cells.items() if name not in (*taken, split)}
+    missing = set(map(cell_key, hints.columns.missing or ()))
     for row, where in enumerate(wheres):
-        if missing and cell_key(cells[label][row]) in missing:  # It will be left out, and needs no split or group.
-            rows.append(Row(where, holder, cells[image][row], cells[label][row], None, None))
-            continue
-        if group and is_missing(cells[group][row]):
+        stays = not missing or cell_key(cells[label][row]) not in missing  # Otherwise it needs no split or group.
+        if stays and group and is_missing(cells[group][row]):
             raise InputError(f"{where}: its {group!r} is missing, and `columns.group` needs one for every image.")
-        own = split_in_cell(where, cells[split][row], hints) if split else None
-        rows.append(Row(where, holder, cells[image][row], cells[label][row], own, group and cells[group][row]))
-    return Sheet(rows, {name: own for name, own in cells.items() if name not in (*taken, split)})
+        own = split_in_cell(where, cells[split][row], hints) if stays and split else None
+        yield Row(where, holder, cells[image][row], cells[label][row], own, group and cells[group][row], others, row)
 
 
-def joined(sheets: Sequence[Sheet]) -> Sheet:
-    """All the sheets' rows. A column that one of them lacks is empty there."""
-    names = dict.fromkeys(name for sheet in sheets for name in sheet.others)
-    others = {name: [cell for one in sheets for cell in one.others.get(name, [""] * len(one.rows))] for name in names}
-    return Sheet([row for sheet in sheets for row in sheet.rows], others)
+def labelled(rows: Sequence[Row], class_list: Place | None, hints: Hints, needs_list: bool = False) -> Labelled:
+    """Leave out the rows that have no label, and name the others' classes. With `needs_list`, no number is a name."""
+    dropped = _missing_labels(rows, class_list, hints)
+    if not (kept := [row for row in rows if row.label not in dropped]):
+        raise InputError(f"{rows[0].where}: `columns.missing` lists every label, so no image is left. List fewer.")
+    left_out = [row.image for row in rows if row.label in dropped]
+    note = f"Images that were left out, since they have no label: {len(left_out):,} ({listed(left_out, 3)})."
+    return Labelled(*_with_class_names(kept, class_list, hints, needs_list), (note,) if left_out else ())
 
 
-def labelled(sheet: Sheet, class_list: Place | None, hints: Hints) -> tuple[list[int], tuple[str, ...]]:
-    """The places of the rows that have a label, and a note on the others.
+def _missing_labels(rows: Sequence[Row], class_list: Place | None, hints: Hints) -> set[str]:
+    """The labels that `columns.missing` lists.
 
-    What looks like the mark of a missing label is refused unless `columns.missing` is given. It is a class, though, if
-    the class list or its images' folders have that name.
+    Without that key, a label such as `NA` or `-1` is refused, unless the class list or its images' folders have that
+    name.
     """
-    rows, given = sheet.rows, hints.columns.missing
-    counts, missing = Counter(row.label for row in rows), set(map(cell_key, given or ()))
-    numbers = set(map(integer, counts)) - {None}
-    # -1 is a class on a scale that goes lower, and as the opposite of 1.
-    is_class = numbers == {-1, 1} or any(number and number < -1 for number in numbers)
-    marks = {label for label in counts if is_missing(label) or (integer(label) == -1 and not is_class)}
-    marks |= set(filter(_SPREADSHEET_ERROR.fullmatch, counts))
+    given = hints.columns.missing
+    labels, missing = {row.label for row in rows}, set(map(cell_key, given or ()))
+    marks = {label for label in labels if is_missing(label) or _SPREADSHEET_ERROR.fullmatch(label)}
+    if set(map(integer, labels)) - {None} != {-1, 1}:  # As the opposite of 1, -1 is a class.
+        marks |= {label for label in labels if integer(label) == -1}
     if given is not None:
         marks &= {""} - missing
     elif marks - {""}:
         marks -= set(read_class_list(class_list)) if class_list else set()
-        marks = {row.label for row in rows if row.label in marks and row.label not in _folders(row.image)}
+        marks = {row.label for row in rows if row.label in marks and not _in_own_folder(row)}
     if marks:
         row, shown = next(row for row in rows if row.label in marks), ", ".join(f'"{mark}"' for mark in sorted(marks))
         cause = f"is {row.label!r}, which marks a missing label" if row.label else "is empty"
@@ -98,22 +89,11 @@ def labelled(sheet: Sheet, class_list: Place | None, hints: Hints) -> tuple[list
             f"{row.where}: its class {cause}. Set `columns: {{missing: [{shown}]}}` to leave such images out"
             + (", or `missing: []` if they are classes." if row.label else ".")
         )
-    dropped = {label for label in counts if cell_key(label) in missing}
-    kept = [place for place, row in enumerate(rows) if row.label not in dropped]
-    if not kept:
-        raise InputError(f"{rows[0].where}: no image has a label, but for those under `columns.missing`.")
-    left_out = [row.image for row in rows if row.label in dropped]
-    note = f"Images that were left out, since they have no label: {len(left_out):,} ({listed(left_out, 3)})."
-    return kept, (note,) if left_out else ()
+    return {label for label in labels if cell_key(label) in missing}
 
 
-def only(sheet: Sheet, places: Sequence[int]) -> Sheet:
-    others = {name: [own[place] for place in places] for name, own in sheet.others.items()}
-    return Sheet([sheet.rows[place] for place in places], others)
-
-
-def pointers(rows: Sequence[Row], class_list: Place | None) -> list[str]:
-    """The labels, if they are numbers that point into the class list. One odd cell must not make names of them all."""
+def _pointers(rows: Sequence[Row], class_list: Place | None) -> list[str]:
+    """The labels, if they are numbers that point into the class list. A word among such numbers is refused."""
     labels = sorted({row.label for row in rows})
     numbers = [label for label in labels if re.fullmatch(r"-?\d[\d.,]*([eE][+-]\d+)?", label)]
     if not class_list or not numbers:
@@ -131,12 +111,13 @@ def pointers(rows: Sequence[Row], class_list: Place | None) -> list[str]:
     return labels
 
 
-def with_class_names(
-    rows: Sequence[Row], numbers: Iterable[str], class_list: Place | None, hints: Hints
+def _with_class_names(
+    rows: Sequence[Row], class_list: Place | None, hints: Hints, needs_list: bool
 ) -> tuple[list[Row], int | None]:
-    """The rows with class names for labels, and the number that the list counts from. `numbers` point into it."""
+    """The rows with class names for labels, and the number that the class list counts from, if they point into it."""
     first_use = {row.label: row.where for row in reversed(rows)}
     names, first = one_spelling(first_use), None
+    numbers = sorted(filter(_WHOLE_NUMBER.fullmatch, first_use)) if needs_list else _pointers(rows, class_list)
     if pointers := {label: integer(label) or 0 for label in numbers}:
         used = {number: first_use[label] for label, number in pointers.items()}
         by_number = label_names(used, class_list, hints.trains, hints.first_number)
@@ -147,16 +128,16 @@ def with_class_names(
 
 
 def one_spelling(names: Iterable[str]) -> dict[str, str]:
-    """Each name's class. Names that differ only in Unicode form or outer spaces are one. Others stay as they are."""
+    """Each name's class. Names that differ only in Unicode form or in outer spaces get the same one."""
     twins = defaultdict(set)
     for name in names:
         twins[plain(name)].add(name)
     return {name: common if len(own) > 1 else name for common, own in twins.items() for name in own}
 
 
+def _in_own_folder(row: Row) -> bool:
+    return bool(row.label) and row.label in re.split(r"[/\\]", row.image)[:-1]
+
+
 def _without_zeros(label: str) -> str:
     return label if integer(label) is None else cell_key(label)
-
-
-def _folders(path: str) -> list[str]:
-    return [folder for folder in re.split(r"[/\\]", path)[:-1] if folder]

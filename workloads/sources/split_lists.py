@@ -1,4 +1,4 @@
-"""The split that lists beside a source give, such as `train.txt` and `test.txt`. It is used or refused, never lost."""
+"""The split that lists beside a source give, such as `train.txt` and `test.txt`. Such lists are never ignored."""
 
 import re
 from collections import defaultdict
@@ -15,28 +15,28 @@ from workloads.images.decoding import is_image
 from workloads.parsing.documents import is_table, read_table, suffix
 from workloads.parsing.text_files import read_text
 from workloads.sources.given_splits import gives_splits, is_named, marks_a_split, splits_in
-from workloads.sources.hints import Hints, pair_up
+from workloads.sources.hints import Hints, ImageTable, pair_up
 from workloads.sources.label_tables import is_label_table
-from workloads.sources.table_columns import ImageTable, NoImages, image_table, with_labels
+from workloads.sources.table_columns import NoImages, image_table, with_labels
 from workloads.storage import Place, scan
 from workloads.storage.places import reading
 
 LIST_FOLDERS = ("annotations", "imagesets", "labels", "lists", "meta", "partitions", "split", "splits")
 """The folders in which publishers keep such lists."""
 _MOST_FILES = 100
-"""A folder with more has a file for each image, such as its caption or its boxes."""
+"""A folder with more text files than this has one for each image, such as a caption. They are not read."""
 
 
 class _List(NamedTuple):
     path: Place
     splits: set[str]
-    """Those that its name has."""
+    """The splits that its name speaks of. Unless that is exactly one, the list is in doubt."""
     names: Sequence[str]
     labels: Sequence[str] = ()
 
 
 def with_listed_splits(listing: Listing, given: Place, hints: Hints, tables: Sequence[Place] = ()) -> Listing:
-    """The listing with the split of the lists around it. `given` is the source's folder, and `tables` its own."""
+    """The listing with the split of the lists around it. `given` is the source's folder, and `tables` its files."""
     if not hints.trains or hints.columns.split is False or "val" in listing.splits:
         return listing
     try:
@@ -66,14 +66,14 @@ def _applied(listing: Listing, lists: list[_List], compares_labels: bool) -> Lis
         return listing
     names, members = listed([*dict.fromkeys(one.path.name for one, _ in found)]), dict[str, set[int]]()
     if listing.starts is not None:
-        raise InputError(f"{names} give a split, which shards and Parquet files must hold in their names or a column.")
+        raise InputError(f"{names} give a split, but shards and Parquet files need it in their names or a column.")
     for one, own in found:
         (split,), inside = one.splits, set(own[own >= 0].tolist())
         if members.setdefault(split, inside) != inside:
             raise InputError(f"{names} give several {split} splits. Name one, as in `splits: {{{split}: NAME}}`.")
         labels = np.array(one.labels)[own >= 0].tolist() if one.labels and compares_labels else []
         if labels and not pair_up(labels, listing.labels[own[own >= 0]].tolist()):
-            raise InputError(f"{one.path} gives a split, but other classes than the folders do.")
+            raise InputError(f"{one.path} gives a split, but gives the images other classes than the folders do.")
     counts = np.bincount([row for own in members.values() for row in own], minlength=len(listing.paths))
     if len(odd := np.flatnonzero(counts != 1)):
         fault = "in two splits" if counts[odd[0]] else "in none"
@@ -108,7 +108,7 @@ def _lists(listing: Listing, given: Place, hints: Hints, tables: Sequence[Place]
 
 
 def _files(folder: Place, hints: Hints) -> Iterator[Place]:
-    """Yield a folder's tables and lists, but for those of a split whose own list the study names."""
+    """Yield a folder's tables and lists. Where `splits` names the list of a split, its other lists are skipped."""
     entries = scan(folder)
     paths = [folder / name for name, is_folder in entries.items() if not is_folder and not is_image(name)]
     paths = [path for path in paths if is_label_table(path)]
@@ -144,13 +144,12 @@ def _read(path: Place, listing: Listing, hints: Hints) -> list[_List]:
     if len(splits) != 1:
         return _of_columns(table, hints) or [_List(path, splits, table.cells[table.image])]
     with suppress(InputError):  # The source has the classes, so a list needs none.
-        cells, label = with_labels(table, False, Hints())
-        return [_List(path, splits, cells[table.image], cells[label] if label else ())]
-    return [_List(path, splits, table.cells[table.image])]
+        table = with_labels(table, False, Hints())
+    return [_List(path, splits, table.cells[table.image], table.cells[table.label] if table.label else ())]
 
 
 def _of_columns(table: ImageTable, hints: Hints) -> list[_List]:
-    """A list for each split in a table's split column, or one of no split if a column only looks like that."""
+    """A list for each split in a table's split column. A column that only looks like one gives a list in doubt."""
     images = table.cells[table.image]
     columns = [own for name, own in table.cells.items() if gives_splits(name, own, hints)]
     plain = {splits for own in columns if all(splits := tuple(map(hints.split_of, own)))}

@@ -3,8 +3,7 @@
 import itertools
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from cbm.errors import InputError, listed
 from workloads.datasets.listings import SPLIT_NAMES
@@ -16,38 +15,25 @@ from workloads.parsing.documents import (
     NUMBER,
     Table,
     column,
+    column_key,
     flag,
     is_missing,
 )
 from workloads.sources.given_splits import marks_a_split, split_column
-from workloads.sources.hints import Cells, Hints, column_key, integer
-from workloads.sources.labels import class_column, two_class_columns
+from workloads.sources.hints import Cells, Hints, ImageTable, integer, pair_up
 from workloads.storage import Place
 
 LABEL = ".label"
-"""The key of labels that are in no single column."""
+"""The key of the labels where they come from folders, or from a column for each class."""
 _LABEL_COLUMNS = (*(name for name in CLASS_COLUMNS if name != "name"), "label", "target")
-_NAME_THEM = "If it has other names for them, give those as `columns: {image: NAME, class: NAME}`"
 
 
 class NoImages(InputError):
     """A table in which no column is known to name images."""
 
 
-class ImageTable(NamedTuple):
-    """A table that has a row for each image. With no header, its columns are `column 1`, `column 2` and so on."""
-
-    path: Place
-    wheres: Sequence[str]
-    """Each row's place, for errors."""
-    cells: Cells
-    image: str
-    headings: Mapping[str, str]
-    """Each column's name as it was written. Empty if there is no header."""
-
-
 def image_table(table: Table, root: Place, hints: Hints, unit: str = "line") -> ImageTable:
-    """Find a table's header, if it has one, and its column of images. Those are under `root`."""
+    """Find a table's header, if it has one, and its column of images. `root` is the images' folder."""
     path, columns = table.path, hints.columns
     images = (*([column_key(columns.image)] if columns.image else []), *IMAGE_COLUMNS)
     labels = (*([column_key(columns.class_)] if columns.class_ else []), *_LABEL_COLUMNS)
@@ -60,17 +46,18 @@ def image_table(table: Table, root: Place, hints: Hints, unit: str = "line") -> 
     else:
         headed = table.below(lambda own: has_images(own) and column(own, *labels) is not None)
         headed = headed or table.below(has_images)
-    header, table = headed or _without_header(table, root, (columns.image or "").lower().startswith("column"))
-    cells = {key: tuple(own[header.index(key)] for _, own in table.rows) for key in header}
+    table = headed or _without_header(table, root, (columns.image or "").lower().startswith("column"))
+    header = table.keys
+    cells = {key: tuple(table.cells(key)) for key in header}
     if twice := [key for key in header if header.count(key) > 1 and key and column(header, *labels) is None]:
         raise InputError(f"{path} has the column {twice[0]!r} twice. Keep one.")
     image = hints.column("image", path, cells) or header[column(header, *images) or 0]
     wheres = [f"{path}, {unit} {line}" for line, _ in table.rows]
-    return ImageTable(path, wheres, cells, image, dict(zip(header, table.header, strict=False)))
+    return ImageTable(path, wheres, cells, image, dict(zip(header, table.header, strict=True)) if headed else {})
 
 
-def with_labels(table: ImageTable, has_list: bool, hints: Hints) -> tuple[Cells, str | None]:
-    """The table's columns, and the key of its labels. That is None if it gives only images and perhaps splits."""
+def with_labels(table: ImageTable, has_list: bool, hints: Hints) -> ImageTable:
+    """The table with its `label` column found. That stays empty if it gives only images, and perhaps splits."""
     path, cells = table.path, dict(table.cells)
     of_classes = [column_key(name) for name in hints.columns.of_classes]
     if absent := [name for name in of_classes if name not in cells]:
@@ -79,14 +66,14 @@ def with_labels(table: ImageTable, has_list: bool, hints: Hints) -> tuple[Cells,
         of_classes = []
     label = hints.column("class", path, cells)
     if not label and not of_classes and cells.keys() & _LABEL_COLUMNS:
-        label = _class_column(path, cells, has_list)
+        label = _label_column(path, cells, has_list)
     if not label and not of_classes:
         roles = [table.image, *(hints.column(role, path, cells) for role in ("group", "split")), *ASIDE_COLUMNS]
         roles.append(split_column(path, cells, roles, hints))
         # A class may be called "train".
         free = [name for name in cells if name not in roles and (name in SPLIT_NAMES or not marks_a_split(name))]
         if not free:
-            return cells, None
+            return table
         if not table.headings and len(free) > 1:
             raise InputError(
                 f"{path} has no header, and {len(cells)} columns. Say what they hold, as in `columns: "
@@ -105,11 +92,11 @@ def with_labels(table: ImageTable, has_list: bool, hints: Hints) -> tuple[Cells,
         label, cells[LABEL] = LABEL, _marked_classes(table, of_classes, hints)
         cells = {name: own for name, own in cells.items() if name not in of_classes}
     cells[label] = tuple(unicodedata.normalize("NFC", cell) for cell in cells[label])
-    return cells, label
+    return table._replace(cells=cells, label=label)
 
 
-def _without_header(table: Table, root: Place, is_named: bool) -> tuple[list[str], Table]:
-    """A list of images under the header `column 1`, `column 2` and so on. `is_named` if the study places the images."""
+def _without_header(table: Table, root: Place, is_named: bool) -> Table:
+    """A list of images under the header `column 1`, `column 2` and so on. With `is_named`, any may hold the images."""
 
     def is_remark(cells: list[str]) -> bool:
         lone = len(cells) == 1 and (column_key(cells[0]) in IMAGE_COLUMNS or cells[0].isdecimal())
@@ -120,13 +107,14 @@ def _without_header(table: Table, root: Place, is_named: bool) -> tuple[list[str
         rows = [(line, _path_first(cells, (table.path.parent, root))) for line, cells in rows]
     if not rows or not (is_named or is_image(rows[0][1][0]) or "/" in rows[0][1][0]):
         raise NoImages(
-            f"{table.path} needs a header with a `path` or `image_id`, and a `class` or `label`. {_NAME_THEM}. With no "
-            "header, start each line with its image's path, or give `columns: {image: column 1, class: column 2}`."
+            f"{table.path} needs a header with a `path` or `image_id`, and a `class` or `label`. If it has other names "
+            "for them, give those as `columns: {image: NAME, class: NAME}`. With no header, start each line with its "
+            "image's path, or give `columns: {image: column 1, class: column 2}`."
         )
     if table.spaced and len({len(cells) for _, cells in rows}) > 1:
         rows = _with_whole_labels(table.path, rows)
     header = [f"column {number + 1}" for number in range(max(len(cells) for _, cells in rows))]
-    return header, Table(table.path, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows])
+    return Table(table.path, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows], header)
 
 
 def _path_first(words: list[str], folders: Sequence[Place]) -> list[str]:
@@ -147,21 +135,23 @@ def _with_whole_labels(path: Place, rows: list[tuple[int, list[str]]]) -> list[t
             ends_in_splits or all(map(NUMBER.fullmatch, cells[1:])) or any(map(is_image, cells[1:]))
         ):
             raise InputError(
-                f"{path}, line {line}: {' '.join(cells[1:])!r} is not one label. Give each image that is there one "
+                f"{path}, line {line}: {' '.join(cells[1:])!r} is not one label. Give each line one image and one "
                 "class, and put cells that have spaces in quotes."
             )
     return [(line, [cells[0], " ".join(cells[1:])]) for line, cells in rows]
 
 
-def _class_column(path: Place, cells: Cells, has_list: bool) -> str:
-    """The column of labels. Of one with names and one with their numbers, it is the first."""
+def _label_column(path: Place, cells: Cells, has_list: bool) -> str:
+    """The column of labels. Where one has class names and another their numbers, it is the one with the names."""
     present = [name for name in _LABEL_COLUMNS if name in cells]
     present = [name for name in present if not all(map(is_missing, cells[name]))] or present
     worded = [name for name in present if any(integer(c) is None and not is_missing(c) for c in cells[name])]
     rivals = worded or (present if has_list else [])
-    if len({tuple(unicodedata.normalize("NFC", cell) for cell in cells[name]) for name in rivals}) > 1:
-        raise two_class_columns(path, rivals)
-    return class_column(path, cells, list(dict.fromkeys(worded + present)))
+    first, *others = dict.fromkeys(worded + present)
+    differ = len({tuple(unicodedata.normalize("NFC", cell) for cell in cells[name]) for name in rivals}) > 1
+    if differ or not all(pair_up(cells[first], cells[name]) for name in others):
+        raise InputError(f"{path} has different labels under {listed([first, *others])}. Name one as `columns.class`.")
+    return first
 
 
 def _is_flag(cell: str) -> bool:
@@ -169,7 +159,7 @@ def _is_flag(cell: str) -> bool:
 
 
 def _is_of_flags(cells: Sequence[str]) -> bool:
-    """Whether most of a column's cells are flags. An odd one is then refused by its line."""
+    """Whether most of a column's cells are flags. Any other cell is refused later, with its line."""
     return 2 * sum(count for cell, count in Counter(cells).items() if _is_flag(cell)) > len(cells)
 
 

@@ -15,7 +15,7 @@ _LABELS = "attributes/image_attribute_labels.txt"
 _NOT_VISIBLE = 1
 """The certainty that a worker gave when the part could not be seen. The label is then 0, and says nothing."""
 _PARTS = {"bill": "beak", "upper tail": "tail", "under tail": "tail"}
-"""The attributes whose part has another name. Those of the whole bird, as its size or its upperparts, have none."""
+"""The attributes whose part has another name. Those of the whole bird, such as its size, have no part."""
 
 
 def cub_folder(root: Place) -> Place | None:
@@ -36,10 +36,8 @@ def read_cub(folder: Place) -> tuple[LabelTable, PointTable | None]:
     labels_NK = np.full((len(images), len(concepts)), UNKNOWN, np.int8)
     cells = _places(folder / _LABELS, images, image_X), _places(folder / _LABELS, attributes, attribute_X)
     labels_NK[cells] = np.where(certainty_X == _NOT_VISIBLE, UNKNOWN, present_X)
-    has_points = (folder / "parts/part_locs.txt").is_file()
-    return LabelTable(list(images.values()), concepts, labels_NK), _points(
-        folder, images, concepts
-    ) if has_points else None
+    points = _points(folder, images, concepts) if (folder / "parts/part_locs.txt").is_file() else None
+    return LabelTable(list(images.values()), concepts, labels_NK), points
 
 
 def _points(folder: Place, images: dict[int, str], concepts: tuple[str, ...]) -> PointTable:
@@ -58,10 +56,9 @@ def _points(folder: Place, images: dict[int, str], concepts: tuple[str, ...]) ->
 
 
 def _numbered(file: Place) -> dict[int, str]:
+    lines = lines_of(read_text(file, "list"))
     try:
-        return {int(line.split()[0]): line.split(maxsplit=1)[1] for line in lines_of(read_text(file, "list"))}
-    except InputError:
-        raise
+        return {int(line.split()[0]): line.split(maxsplit=1)[1] for line in lines}
     except (ValueError, IndexError) as error:
         raise InputError(f"{file} should have a number and a name on each line.") from error
 

@@ -36,9 +36,9 @@ class ConceptLabels:
     sizes_L2: np.ndarray
     """Each image's width and height. They are filled in when labels with points are stored."""
     signature: str = ""
-    """That of the listing whose rows these are."""
+    """The signature of the listing that the rows belong to."""
     unjoined: tuple[str, ...] = ()
-    """Sentences on what the tables hold that found no place."""
+    """Sentences that name the tables' images, concepts and parts which could not be joined."""
 
     @cached_property
     def name(self) -> str:
@@ -76,8 +76,8 @@ def join_labels(listing: Listing, labels: LabelTable, points: PointTable | None)
     def rows_of(names: Sequence[str], what: str) -> np.ndarray:
         rows = rows_named(listing, names)
         if (rows < 0).all():
-            example = f" Its first is {names[0]!r}, and the dataset's {listing.paths[0]!r}." if names else ""
-            raise InputError(f"the table of {what} names no image of the dataset.{example}")
+            example = f" It has {names[0]!r}, and the dataset has {listing.paths[0]!r}." if names else ""
+            raise InputError(f"the table of {what} names no image of the dataset.{example} Use the images' file names.")
         if strays := list(dict.fromkeys(name for name, row in zip(names, rows, strict=True) if row < 0)):
             unjoined.append(f"{len(strays):,} images with {what} are not in the dataset: {listed(strays, 3)}.")
         return rows
@@ -118,7 +118,10 @@ def _placed(
         else:
             parts_KP[column, parts[concept_key(part)]] = True
     if table.points and not parts_KP.any():
-        raise InputError(f"the table of parts joins no labelled concept to a part with points: {listed([*strays], 3)}.")
+        raise InputError(
+            f"the table of parts has no row whose concept has labels and whose part has points ({listed([*strays], 3)} "
+            "did not match). Spell them as the other tables do."
+        )
     if strays:
         unjoined.append(f"The table of parts names what has no labels or points: {listed(list(strays))}.")
     return parts_KP, points_LP2

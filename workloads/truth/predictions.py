@@ -10,7 +10,7 @@ from workloads.datasets.image_names import rows_named
 from workloads.datasets.listings import Listing
 from workloads.datasets.sampling import Draw
 from workloads.parsing.class_names import match_names
-from workloads.parsing.documents import IMAGE_COLUMNS, column, read_table
+from workloads.parsing.documents import IMAGE_COLUMNS, read_table
 from workloads.storage import Home, Place, named
 
 _PREDICTED = ("predicted", "prediction", "predicted class", "predicted label", "pred", "y pred")
@@ -19,7 +19,7 @@ _CLASS = ("class", "label")
 
 @dataclass(frozen=True, eq=False)
 class GivenPredictions:
-    """In the test split's order, with classes numbered as a fit sees them. S counts the seeds."""
+    """True and predicted classes, in the test split's order and numbered as a fit sees them. S counts the seeds."""
 
     labels_N: np.ndarray
     predictions_SN: np.ndarray
@@ -31,15 +31,9 @@ class GivenPredictions:
 
 def read_given(file: Place, listing: Listing, drawn: Draw) -> GivenPredictions:
     """Read a table of `image` and `predicted`, and perhaps `seed`. Each seed must cover the test split exactly."""
-    headed = read_table(file, "predictions").below(
-        lambda header: None not in (column(header, *IMAGE_COLUMNS), column(header, *_PREDICTED))
-    )
-    if not headed or not headed[1].rows:
+    table = read_table(file, "predictions").under(IMAGE_COLUMNS, _PREDICTED)
+    if not table or not table.rows:
         raise InputError(f"{file} needs a header with `image` and `predicted`, and a row for each test image.")
-    header, table = headed
-
-    def cells(*names: str) -> list[str]:
-        return [] if (place := column(header, *names)) is None else [own[place] for _, own in table.rows]
 
     def labels(names: list[str]) -> np.ndarray:
         classes = {listing.classes[label]: place for place, label in enumerate(drawn.classes)}
@@ -50,15 +44,15 @@ def read_given(file: Place, listing: Listing, drawn: Draw) -> GivenPredictions:
             )
         return np.array([classes[matched[name]] for name in names])
 
-    images, places_by_seed = cells(*IMAGE_COLUMNS), defaultdict(list)
+    images, places_by_seed = table.cells(*IMAGE_COLUMNS), defaultdict(list)
     rows = rows_named(listing, images, preferred=drawn.test)
     if strays := [images[place] for place in np.flatnonzero(~np.isin(rows, drawn.test))]:
         raise InputError(f"{file} has {len(strays):,} images that are not in the test split: {listed(strays, 3)}.")
-    labels_N, predicted = np.searchsorted(drawn.classes, listing.labels[drawn.test]), labels(cells(*_PREDICTED))
-    claimed = cells(*_CLASS)
+    labels_N, predicted = np.searchsorted(drawn.classes, listing.labels[drawn.test]), labels(table.cells(*_PREDICTED))
+    claimed = table.cells(*_CLASS)
     if claimed and len(wrong := np.flatnonzero(labels(claimed) != labels_N[np.searchsorted(drawn.test, rows)])):
         raise InputError(f"{file} gives {images[wrong[0]]!r} another true class than the dataset does.")
-    for place, seed in enumerate(cells("seed") or [""] * len(rows)):
+    for place, seed in enumerate(table.cells("seed") or [""] * len(rows)):
         places_by_seed[seed].append(place)
     for seed, places in places_by_seed.items():
         counts_N = np.bincount(np.searchsorted(drawn.test, rows[places]), minlength=len(drawn.test))

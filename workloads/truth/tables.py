@@ -1,7 +1,6 @@
 """Reading tables of concept labels, of points, and of the parts that concepts are about."""
 
 import logging
-import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -20,9 +19,10 @@ from workloads.parsing.documents import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
     SPLIT_COLUMNS,
-    YES_OR_NO,
     Table,
+    any_number,
     column,
+    flag,
     is_missing,
     read_table,
 )
@@ -32,6 +32,7 @@ from workloads.storage import Place
 log = logging.getLogger(__name__)
 
 _CONCEPT_COLUMNS = ("concept", "attribute", "concept name", "attribute name")
+_PART_COLUMNS = ("part", "part name")
 _VALUE_COLUMNS = ("value", "present", "is present", "label")
 _NOT_CONCEPTS = {"label", "target", "fold", "kfold", *ASIDE_COLUMNS, *IMAGE_COLUMNS, *CLASS_COLUMNS, *SPLIT_COLUMNS}
 _NOT_CONCEPTS |= {
@@ -59,7 +60,7 @@ class PointTable:
 def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str] = ()) -> LabelTable:
     """Read wide or long tables. A column of categories gives a concept for each, named `column: category`.
 
-    No concept comes of a column that holds the names of `classes` or of splits, nor of those named in `others`.
+    A column is left out if `others` names it, or if it holds the names of `classes` or of splits.
     """
     images: dict[str, int] = {}
     columns: dict[str, dict[int, str]] = defaultdict(dict)
@@ -74,9 +75,8 @@ def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str]
         if concept_key(name) not in map(concept_key, others)
         and not _names_classes_or_splits({*cells.values()}, classes)
     }
-    values = {cell.casefold() for cells in columns.values() for cell in {*cells.values()}}
-    # Some tables, as CelebA's, have 1 and -1.
-    absent = 0 if any(YES_OR_NO.get(cell, _number(cell)) == 0 for cell in values) else -1
+    # Where no cell says no, -1 does, as in CelebA's table.
+    absent = 0 if any(flag(cell) is False for cells in columns.values() for cell in {*cells.values()}) else -1
     concepts: dict[str, np.ndarray] = {}
     for name, cells in columns.items():
         for concept, labels in _concepts(given, name, list(cells.values()), absent):
@@ -93,7 +93,7 @@ def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str]
 
 def _names_classes_or_splits(cells: set[str], classes: Sequence[str]) -> bool:
     words = sorted({cell.casefold() for cell in cells})
-    if len(words) < 2 or any(word in YES_OR_NO or _number(word) is not None for word in words):
+    if len(words) < 2 or any(flag(word) is not None or any_number(word) is not None for word in words):
         return False
     # A table may cover more classes than the dataset has.
     matched = len(match_names(words, classes))
@@ -102,7 +102,8 @@ def _names_classes_or_splits(cells: set[str], classes: Sequence[str]) -> bool:
 
 def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
     """Each value of the tables, with its table, line, image and concept."""
-    for header, table in _tables(given, "concept labels", image=IMAGE_COLUMNS):
+    for table in _tables(given, "concept labels", IMAGE_COLUMNS):
+        header = table.keys
         image, concept = column(header, *IMAGE_COLUMNS) or 0, column(header, *_CONCEPT_COLUMNS)
         value = column(header, *_VALUE_COLUMNS)
         if concept is not None and value is None:
@@ -121,14 +122,13 @@ def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
 
 
 def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> Iterator[tuple[str, list[int]]]:
-    """The concepts of one column, each with its label for every cell."""
+    """The concepts of one column, each with its label for every cell. `absent` is the number that means no."""
     spellings = {cell: _plain(cell).casefold() for cell in dict.fromkeys(cells)}
-    numbers: dict[float | None, int] = {1: 1, absent: 0}
-    marks = {cell: YES_OR_NO.get(word, numbers.get(_number(word))) for cell, word in spellings.items()}
+    marks = {cell: False if any_number(word) == absent else flag(word) for cell, word in spellings.items()}
     categories = sorted({*spellings.values()})
     if None not in marks.values():
         yield name, [int(marks[cell] or 0) for cell in cells]
-    elif any(_number(cell) is not None for cell in marks) or {0, 1} <= {*marks.values()}:
+    elif any(any_number(cell) is not None for cell in marks) or {0, 1} <= {*marks.values()}:
         raise InputError(
             f"{origin}: {name!r} holds {listed([cell for cell in marks if marks[cell] is None], 3)}. "
             "Give 1, 0 or blank, or words for its categories, or remove the column."
@@ -142,16 +142,15 @@ def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> It
 
 def read_points(points: Place, parts: Place) -> PointTable:
     found = []
-    wanted = {"image": IMAGE_COLUMNS, "part": ("part", "part name"), "x": ("x",), "y": ("y",)}
-    for header, table in _tables(points, "points", **wanted):
-        places, visible = [column(header, *names) or 0 for names in wanted.values()], column(header, "visible")
+    wanted = IMAGE_COLUMNS, _PART_COLUMNS, ["x"], ["y"]
+    for table in _tables(points, "points", *wanted):
+        places, visible = [column(table.keys, *names) or 0 for names in wanted], column(table.keys, "visible")
         _refuse_doubtful_commas(table, places[2:])
         for line, cells in table.rows:
             image, part, *given = (cells[place] for place in places)
-            hidden = visible is not None and YES_OR_NO.get(cells[visible].casefold(), _number(cells[visible])) == 0
-            if hidden or all(map(is_missing, given)):
+            if (visible is not None and flag(cells[visible]) is False) or all(map(is_missing, given)):
                 continue
-            x, y = map(_number, given)
+            x, y = map(any_number, given)
             if x is None or y is None or not image or not part:
                 raise InputError(
                     f"{table.path}, line {line}: give an image, a part, and its x and y in pixels, "
@@ -159,11 +158,10 @@ def read_points(points: Place, parts: Place) -> PointTable:
                 )
             found.append((image, _plain(part), x, y))
     if not found:
-        raise InputError(f"{points} holds no visible point.")
+        raise InputError(f"{points} holds no visible point. Add the points, or remove `concept_points`.")
+    tables = _tables(parts, "parts", _CONCEPT_COLUMNS, _PART_COLUMNS)
     about = [
-        (cells[column(header, *_CONCEPT_COLUMNS) or 0], cells[column(header, "part", "part name") or 0])
-        for header, table in _tables(parts, "parts", concept=_CONCEPT_COLUMNS, part=wanted["part"])
-        for _, cells in table.rows
+        pair for own in tables for pair in zip(own.cells(*_CONCEPT_COLUMNS), own.cells(*_PART_COLUMNS), strict=True)
     ]
     if unnamed := [part for concept, part in about if not concept and not is_missing(part)]:
         raise InputError(f"{parts} gives the part {unnamed[0]!r} to no concept. Name the concept on every row.")
@@ -180,26 +178,15 @@ def _refuse_doubtful_commas(table: Table, places: Sequence[int]) -> None:
         )
 
 
-def _tables(given: Place, what: str, **columns: Sequence[str]) -> Iterator[tuple[list[str], Table]]:
+def _tables(given: Place, what: str, *columns: Sequence[str]) -> Iterator[Table]:
     """The tables that a path or a pattern names, each under a header that has these columns by any of their names."""
     folder, files = expand(given)
     for file in files:
-        table = read_table(folder / file, f"table of {what}")
-        if not (
-            headed := table.below(lambda header: all(column(header, *own) is not None for own in columns.values()))
-        ):
-            raise InputError(f"{folder / file} needs a header with the columns {listed(list(columns))}.")
-        yield headed
+        if not (table := read_table(folder / file, f"table of {what}").under(*columns)):
+            raise InputError(f"{folder / file} needs a header with the columns {listed([own[0] for own in columns])}.")
+        yield table
 
 
 @lru_cache(maxsize=2**12)
 def _plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
-
-
-def _number(cell: str) -> float | None:
-    try:
-        number = float(cell.replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None

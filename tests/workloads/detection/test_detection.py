@@ -72,7 +72,7 @@ def test_the_authors_annotations_are_joined_by_name_and_never_by_a_bare_number(t
     assert stored() == [[0, 0, 0.75], [0.0625, 0.375, 0], [0, 0, 0], [0.5, 0, 0.75]]
     write_images(tmp_path / "in", {"val": 1})
     listing = list_images(tmp_path / "in")
-    with pytest.raises(InputError, match="no annotation that is surely of 'train/blue/000"):
+    with pytest.raises(InputError, match="no annotation that names 'train/blue/000"):
         stored()
 
 

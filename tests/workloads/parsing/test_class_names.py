@@ -22,6 +22,8 @@ from workloads.parsing.class_names import match_names, spoken, spoken_at_release
         ("crane(bird)", "crane(machine)", False),
         ("crane(bird)", "crane", False),
         ("n02012849", "crane(machine)", False),
+        ("n02012849", "crane(wading)", False),
+        ("n02012849", "Crane (bird)", True),
         ("n02113186", "cardigan(cloth)", False),
         ("3 wood", "wood", False),
         ("A-", "A", False),

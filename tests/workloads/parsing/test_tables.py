@@ -49,6 +49,7 @@ def test_json_lines_may_differ_in_their_keys_and_hold_lists(tmp_path):
         ("t.xlsx", "path,class", "as .xlsx"),
         ("t.jsonl", '{"a": 1}\n{"a": ', "line 2: not JSON"),
         ("t.jsonl", '{"a": 1}\n[1]', "line 2: not an object"),
+        ("t.jsonl", '["a", "b"]\n[1, 2]', "line 1: not an object"),
         ("t.jsonl", '{"a": 1, "a": 2}', "line 1 has a key twice"),
     ],
 )

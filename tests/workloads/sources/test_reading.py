@@ -116,6 +116,7 @@ def test_a_missing_label_is_no_class(tmp_path, mark):
         (["0.0", "1.0"], None, {}, ["0.0", "1.0"]),
         ([707, "A380"], "707\nA380", {}, ["707", "A380"]),
         ([-1, 1], None, {}, ["-1", "1"]),
+        ([-2, -1, 0], None, {"columns": {"missing": []}}, ["-2", "-1", "0"]),
         (["EU", "NA"], None, {"columns": {"missing": []}}, ["EU", "NA"]),
         ([1, 2], "1 robin\n2 wren", {}, ["robin", "wren"]),
         ([0, 1], "1 robin\n2 wren", {}, ["robin", "wren"]),
@@ -132,6 +133,18 @@ def test_labels_become_their_classes(tmp_path, labels, names, keys, classes):
 def test_one_odd_label_does_not_switch_the_class_list_off(tmp_path, odd):
     with pytest.raises(InputError, match=r"line 4: its class is .*, where whole numbers point into"):
         read(tmp_path, "t.csv", **labelled(tmp_path, [0, 1, odd], "robin\nwren"))
+
+
+def test_minus_one_on_a_scale_is_asked_about(tmp_path):
+    with pytest.raises(InputError, match=r"'-1', which marks a missing label.*`missing: \[\]`"):
+        read(tmp_path, "t.csv", **labelled(tmp_path, [-2, -1, 0]))
+
+
+def test_a_path_from_another_machine_that_fits_two_images_is_refused(tmp_path):
+    write(tmp_path, ["0.png", "small/0.png", "1.png"])
+    write(tmp_path, {"t.csv": "path,label\n/data/0.png,a\n/data/1.png,b"})
+    with pytest.raises(InputError, match=r"two versions of /data/0\.png: 0\.png and small/0\.png"):
+        read(tmp_path, "t.csv")
 
 
 def test_a_row_that_is_left_out_needs_no_split(tmp_path):
@@ -152,7 +165,7 @@ def test_an_extra_test_set_counts_its_labels_as_the_dataset_does(tmp_path, label
     assert part.extra_tests[0].listing.classes == (name,)
 
 
-@pytest.mark.parametrize("present", [["images/b/1.png"], []])
+@pytest.mark.parametrize("present", [["images/b/1.png"], ["masks/b/2.png.png"], []])
 def test_a_missing_image_is_not_replaced_by_its_namesake(tmp_path, present):
     write(tmp_path, ["images/a/0.png", "images/a/2.png", *present])
     write(tmp_path, {"t.csv": "path,label\na/0.png,a\nb/2.png,b"})

@@ -10,6 +10,7 @@ import zlib
 
 import pytest
 from generated import TINTS, write_images
+from given_data import read, table
 from scripted import histories_of
 
 from cbm.errors import InputError
@@ -20,7 +21,6 @@ from orchestration.results.leaderboard import leaderboard
 from workloads.datasets.manifests import pack
 from workloads.datasets.shards import read_shard
 from workloads.images.decoding import decode
-from workloads.sources.given_splits import splits_by_name
 
 NAMES = list(TINTS)
 
@@ -188,10 +188,24 @@ def test_a_table_keeps_the_splits_of_its_paths_and_never_shifts_or_shares_a_list
 
 
 def test_a_split_is_read_from_a_name_unless_that_is_ambiguous(tmp_path):
-    names = ["training/0.tar", "testLabels.csv", "valset.csv", "a.tar"]
-    assert splits_by_name(tmp_path / "train_data", names) == ["train", "test", "val", "all"]
-    with pytest.raises(InputError, match="more than one split"):
-        splits_by_name(tmp_path, ["test/train.tar"])
+    names = {"train": "training/0.csv", "val": "valset.csv", "test": "testLabels.csv"}
+    for number, name in enumerate(names.values()):
+        table(
+            tmp_path / "train_data" / name.rpartition("/")[0],
+            "path,label",
+            [(f"{number}{c}.png", c) for c in "xy"],
+            name.rpartition("/")[2],
+        )
+    assert read(tmp_path, "train_data/**/*.csv") == {f"{n}{c}.png": (s, c) for n, s in enumerate(names) for c in "xy"}
+    table(tmp_path / "train_data/test", "path,label", [("3x.png", "x")], "train.csv")
+    with pytest.raises(InputError, match=r"'test/train\.csv' has more than one split"):
+        read(tmp_path, "train_data/**/*.csv")
+
+
+def test_a_shards_samples_have_their_labels_under_one_key(tmp_path, sliced):
+    write_tar(tmp_path / "s.tar", [("0.png", b"0"), ("0.cls", b"a"), ("1.png", b"1"), ("1.json", b'{"label": "b"}')])
+    with pytest.raises(InputError, match=r"no label for '1\.png'\. Give every sample a \.cls"):
+        sliced("s.tar")
 
 
 def test_a_bank_from_images_is_refused_where_they_could_be_test_images(tmp_path, sliced):
