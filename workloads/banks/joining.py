@@ -48,7 +48,7 @@ def read_bank(
         log.warning("%s also lists %s, which the dataset lacks. Those entries are not used.", path, listed(spare))
     bank = bank_of({name: found[matched[name]] for name in classes})
     if not bank.texts:
-        raise InputError(f"{path} holds no concept for any class.")
+        raise InputError(f"{path} holds no concept for any class. Give each class at least one.")
     # Published banks leave a few classes empty, as LF-CBM's does four of ImageNet's.
     if 2 * len(empty := [name for name in classes if not found[matched[name]]]) >= len(classes):
         raise InputError(f"{path} has no concepts for {listed(empty)}. Give each class at least one.")

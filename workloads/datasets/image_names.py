@@ -21,9 +21,10 @@ class ImageNames:
 
     def __init__(self, paths: Iterable[Sequence[str]], empty_folders: Iterable[str] = ()) -> None:
         self._paths = list(paths)
-        self._folders = {*map(squashed, empty_folders)}.union(*{*map(self._folders_of, range(len(self._paths)))})
+        self._folders = set(map(squashed, empty_folders))
         self._by_file, self._by_stem = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
         for row, own in enumerate(self._paths):
+            self._folders |= self._folders_of(row)
             for file in {_backwards(path)[0] for path in own}:
                 self._by_file[file].append(row)
                 self._by_stem[file.rpartition(".")[0]].append(row)
@@ -40,7 +41,7 @@ class ImageNames:
         An image must lie in each of the name's folders that exists here, so a namesake in another class or split is
         never taken for it.
         """
-        file, *above = _backwards(name)
+        file, above = _backwards(name)[0], _backwards(name)[1:]
         required = self._folders & folders_of(name)
 
         def likeness(path: str) -> tuple[bool, int]:
@@ -99,6 +100,7 @@ def _squashed_parts(folder: str) -> frozenset[str]:
     return frozenset(map(squashed, folder.split("/"))) - {""}
 
 
-def _backwards(path: str) -> list[str]:
+@lru_cache(maxsize=2**16)
+def _backwards(path: str) -> tuple[str, ...]:
     """A path's file name, then its folders from the innermost outwards."""
-    return plain(path.replace("\\", "/")).removeprefix("./").split("/")[::-1]
+    return tuple(plain(path.replace("\\", "/")).removeprefix("./").split("/")[::-1])

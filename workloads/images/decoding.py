@@ -35,7 +35,7 @@ _TURNS = {
 """By EXIF orientation. Pillow's `exif_transpose` also rewrites the block, which fails on any odd entry in it."""
 _EXIF, _JPEG = b"Exif\0\0", b"\xff\xd8"
 _LEAST_GROUND, _LEAST_CONTRAST = 0.1, 64
-"""The share of an image that is transparent if it has a ground, and the levels of 255 by which ink stands out."""
+"""The least transparent share of a drawing, and the least difference, of 255, between visible ink and its ground."""
 
 
 def is_image(name: str) -> bool:
@@ -160,7 +160,7 @@ def _sixteen_bits(image: Image.Image, data: bytes | None) -> np.ndarray | None:
 
 
 def _on_a_ground(image: Image.Image) -> Image.Image | None:
-    """A drawing on white, or a light one on black, if most of it has the colour stored under its transparent ground."""
+    """A drawing that would vanish without its transparency, put on white or on black. None for any other image."""
     if not image.has_transparency_data:
         return None
     image = image.convert("RGBA")

@@ -1,7 +1,7 @@
-"""The marks that are packed after an image's last byte, where its bytes alone do not settle its pixels.
+"""The marks that are packed after an image's last byte, to say how to decode it where that is in doubt.
 
-Shards, features, detections and trials are all named by the bytes that are packed. So what was made from one reading
-of an image is never found for another. Other programs' decoders ignore a mark.
+Shards, features, detections and trials are named by the packed bytes. So when an image is decoded in another way, they
+are made again rather than reused. Other programs' decoders ignore a mark.
 """
 
 import hashlib

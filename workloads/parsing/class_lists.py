@@ -48,7 +48,7 @@ def _read(path: Place) -> _List:
     if not names:
         raise InputError(f"the class list {path} is empty. Name the classes in it, one a line.")
     if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
-        raise InputError(f"the class list {path} should hold each class's name, as text.")
+        raise InputError(f"the class list {path} has an entry that is empty or is not text. Give each class a name.")
     if bad := [name for name in names if "\0" in name]:
         raise InputError(f"the class list {path} has {bad[0]!a}, with a control character. Save it as UTF-8 text.")
     limits.within(len(names), limits.CLASSES, "classes", path)

@@ -82,7 +82,7 @@ def parse_nested(path: Place, text: str) -> Any:
     except InputError:
         raise
     except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not JSON: {error.msg} at line {error.lineno}.") from error
+        raise InputError(f"{path} is not JSON: {error.msg} at line {error.lineno}. Mend that line.") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path} is nested too deeply, or holds too long a number.") from error
 
@@ -91,7 +91,7 @@ def parse_nested(path: Place, text: str) -> Any:
 class Table:
     path: Place
     rows: list[tuple[int, list[str]]]
-    """Each line's number and cells. As parsed, no row is empty or ends in an empty cell."""
+    """Each line's number and cells. `below` pads them to the header's width; until then none ends in an empty cell."""
     header: Sequence[str] = ()
     """The header that `below` found, as it was written."""
     spaced: bool = False

@@ -76,8 +76,8 @@ def _applied(listing: Listing, lists: list[_List], compares_labels: bool) -> Lis
             raise InputError(f"{one.path} gives a split, but gives the images other classes than the folders do.")
     counts = np.bincount([row for own in members.values() for row in own], minlength=len(listing.paths))
     if len(odd := np.flatnonzero(counts != 1)):
-        fault = "in two splits" if counts[odd[0]] else "in none"
-        raise InputError(f"{found[0][0].path.parent} has a split in {names}, with {listing.files[odd[0]]} {fault}.")
+        fault = "in two splits" if counts[odd[0]] else "in none of the splits"
+        raise InputError(f"the lists {names} in {found[0][0].path.parent} put {listing.files[odd[0]]} {fault}.")
     side = {row: split for split, own in members.items() for row in own}
     splits = [side[row] for row in range(len(listing.paths))]
     if UNSPLIT not in listing.splits and ((np.array(splits) == "test") != (listing.splits == "test")).any():

@@ -47,7 +47,9 @@ def read_given(file: Place, listing: Listing, drawn: Draw) -> GivenPredictions:
     images, places_by_seed = table.cells(*IMAGE_COLUMNS), defaultdict(list)
     rows = rows_named(listing, images, preferred=drawn.test)
     if strays := [images[place] for place in np.flatnonzero(~np.isin(rows, drawn.test))]:
-        raise InputError(f"{file} has {len(strays):,} images that are not in the test split: {listed(strays, 3)}.")
+        raise InputError(
+            f"{file} has {len(strays):,} images that are not in the test split: {listed(strays, 3)}. Remove them."
+        )
     labels_N, predicted = np.searchsorted(drawn.classes, listing.labels[drawn.test]), labels(table.cells(*_PREDICTED))
     claimed = table.cells(*_CLASS)
     if claimed and len(wrong := np.flatnonzero(labels(claimed) != labels_N[np.searchsorted(drawn.test, rows)])):

@@ -102,7 +102,7 @@ def _names_classes_or_splits(cells: set[str], classes: Sequence[str]) -> bool:
 
 def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
     """Each value of the tables, with its table, line, image and concept."""
-    for table in _tables(given, "concept labels", IMAGE_COLUMNS):
+    for table in _tables(given, "concept labels", image=IMAGE_COLUMNS):
         header = table.keys
         image, concept = column(header, *IMAGE_COLUMNS) or 0, column(header, *_CONCEPT_COLUMNS)
         value = column(header, *_VALUE_COLUMNS)
@@ -114,7 +114,7 @@ def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
             raise InputError(f"{table.path} has the column {repeated!r} twice. Keep one.")
         for line, cells in table.rows:
             if not cells[image] or (concept is not None and not cells[concept]):
-                raise InputError(f"{table.path}, line {line}: the image or its concept is empty.")
+                raise InputError(f"{table.path}, line {line}: the image or its concept is empty. Remove the row.")
             if concept is not None and value is not None:
                 yield table, line, cells[image], cells[concept], cells[value]
             else:
@@ -142,9 +142,9 @@ def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> It
 
 def read_points(points: Place, parts: Place) -> PointTable:
     found = []
-    wanted = IMAGE_COLUMNS, _PART_COLUMNS, ["x"], ["y"]
-    for table in _tables(points, "points", *wanted):
-        places, visible = [column(table.keys, *names) or 0 for names in wanted], column(table.keys, "visible")
+    wanted = {"image": IMAGE_COLUMNS, "part": _PART_COLUMNS, "x": ("x",), "y": ("y",)}
+    for table in _tables(points, "points", **wanted):
+        places, visible = [column(table.keys, *own) or 0 for own in wanted.values()], column(table.keys, "visible")
         _refuse_doubtful_commas(table, places[2:])
         for line, cells in table.rows:
             image, part, *given = (cells[place] for place in places)
@@ -159,7 +159,7 @@ def read_points(points: Place, parts: Place) -> PointTable:
             found.append((image, _plain(part), x, y))
     if not found:
         raise InputError(f"{points} holds no visible point. Add the points, or remove `concept_points`.")
-    tables = _tables(parts, "parts", _CONCEPT_COLUMNS, _PART_COLUMNS)
+    tables = _tables(parts, "parts", concept=_CONCEPT_COLUMNS, part=_PART_COLUMNS)
     about = [
         pair for own in tables for pair in zip(own.cells(*_CONCEPT_COLUMNS), own.cells(*_PART_COLUMNS), strict=True)
     ]
@@ -178,12 +178,12 @@ def _refuse_doubtful_commas(table: Table, places: Sequence[int]) -> None:
         )
 
 
-def _tables(given: Place, what: str, *columns: Sequence[str]) -> Iterator[Table]:
+def _tables(given: Place, what: str, **columns: Sequence[str]) -> Iterator[Table]:
     """The tables that a path or a pattern names, each under a header that has these columns by any of their names."""
     folder, files = expand(given)
     for file in files:
-        if not (table := read_table(folder / file, f"table of {what}").under(*columns)):
-            raise InputError(f"{folder / file} needs a header with the columns {listed([own[0] for own in columns])}.")
+        if not (table := read_table(folder / file, f"table of {what}").under(*columns.values())):
+            raise InputError(f"{folder / file} needs a header with the columns {listed(list(columns))}.")
         yield table
 
 

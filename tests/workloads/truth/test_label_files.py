@@ -67,7 +67,7 @@ def test_a_column_of_categories_gives_a_concept_for_each_over_all_tables(tmp_pat
         ("image,a bill,Bill\nx,1,0\n", "are one concept"),
         ("image,a,a\nx,1,0\n", "the column 'a' twice"),
         ("image,concept\nx,a\n", "no `value`"),
-        ("picture,a\nx,1\n", "needs a header"),
+        ("picture,a\nx,1\n", "needs a header with the columns 'image'"),
         ("image,class\nx,cat\n", "holds no concept label"),
     ],
 )
