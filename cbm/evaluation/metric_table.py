@@ -1,23 +1,32 @@
 """The table of metrics. Trials, the leaderboard, the report, MLflow and the manual are all drawn from it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from cbm.evaluation.outcomes import Outcome
+Reads = Literal["fit", "split", "test", "labels", "predictions", "saved model", "judge"]
+"""What a metric is worked out from. This decides when it is measured, and what its `measure` is given.
 
-Reads = Literal["fit", "split", "test", "labels", "saved model", "judge"]
-"""Each fit; its validation split and, once confirmed, its test split; that test split alone; the dataset's
-concept labels; on request, a saved model's test split; or on request, a language model's verdicts."""
+Three kinds are measured with the fit, and are given an `Outcome`:
+- `fit`: once for each fit.
+- `split`: on the validation images, and for a confirmation on the test images too.
+- `test`: on a confirmation's test images.
+
+The others are exams. They are measured on a confirmed model, so adding one refits nothing:
+- `labels`: wherever the dataset has concept labels. It is given an `Evidence`.
+- `predictions`: if a study asks for it, from the saved predictions. It is given a `Predicted`.
+- `saved model`: if a study asks for it, by running the model on the test images. It is given an `Outcome`.
+- `judge`: if a study asks for it, by a language model. It has no `measure`.
+"""
+ON_REQUEST: tuple[Reads, ...] = ("predictions", "saved model", "judge")
 
 
 @dataclass(frozen=True)
 class Metric:
     heading: str
     definition: str
-    measure: Callable[["Outcome"], float | None] = lambda outcome: None
-    """Gives None where the metric does not apply."""
+    measure: Callable[[Any], Any] = lambda given: None
+    """Returns a number, or None where the metric does not apply. One that reads `labels` may return a `Figure`."""
     _: KW_ONLY
     reads: Reads = "saved model"
     better: Literal["higher", "lower"] = "higher"
@@ -26,7 +35,7 @@ class Metric:
     """A table shows the value times `scale` in this format."""
     bottlenecks_only: bool = False
     asked_as: str | None = None
-    """Its name in a study's `metrics`, if not its own."""
+    """The name that asks for it in a study's `metrics`, where one name asks for several metrics."""
 
 
 # fmt: off
@@ -35,7 +44,7 @@ METRICS: dict[str, Metric] = {
         "Test %", "The share of images classified rightly", lambda outcome: outcome.accuracy, reads="split"),
     "balanced_accuracy": Metric(
         "Balanced %", "The mean recall of the classes that have images",
-        lambda outcome: outcome.balanced_accuracy, reads="split"),
+        lambda outcome: outcome.predicted.balanced_accuracy, reads="split"),
     "cea": Metric(
         "CEA %", "Concept-efficient accuracy: accuracy, discounted by the number of concepts",
         lambda outcome: outcome.cea, reads="split", bottlenecks_only=True),
@@ -60,19 +69,22 @@ METRICS: dict[str, Metric] = {
         lambda out: float(out.precisions_N.double().mean()) if len(out.precisions_N) else None, reads="split"),
     "concept_auroc": Metric(
         "AUROC", "How well a concept's score tells the images that show it from the rest: 0.5 is chance, 1 is perfect",
-        reads="labels", scale=1, format=".3f"),
+        lambda evidence: evidence.auroc, reads="labels", scale=1, format=".3f"),
     "within_class_auroc": Metric(
         "In class", "That AUROC among images of one class. A score that only knows the class gets 0.5",
-        reads="labels", scale=1, format=".3f"),
+        lambda evidence: evidence.within_class_auroc, reads="labels", scale=1, format=".3f"),
     "concept_ap": Metric(
-        "AP", "The mean over concepts of the average precision of their scores", reads="labels", scale=1, format=".3f"),
+        "AP", "The mean over concepts of the average precision of their scores",
+        lambda evidence: evidence.average_precision, reads="labels", scale=1, format=".3f"),
     "concepts_checked": Metric(
-        "Checked", "The number of the model's concepts that have labels", reads="labels", scale=1, format=".0f"),
+        "Checked", "The number of the model's concepts that have labels",
+        lambda evidence: evidence.checked, reads="labels", scale=1, format=".0f"),
     "pointing": Metric(
         "Pointing %", "The share of present concepts whose map peaks within a tenth of the image's side of their part",
-        reads="labels"),
+        lambda evidence: evidence.pointing, reads="labels"),
     "pointing_baseline": Metric(
-        "Fixed guess %", "The same for the part's mean place in the training images", reads="labels"),
+        "Fixed guess %", "The same for the part's mean place in the training images",
+        lambda evidence: evidence.pointing_baseline, reads="labels"),
     "fit_seconds": Metric(
         "Fit s", "The wall time of the fit, without encoding or scoring",
         lambda outcome: outcome.costs["seconds"], reads="fit", better="lower", scale=1),
@@ -104,7 +116,7 @@ def options(*reads: Reads) -> dict[str, list[str]]:
 
 def objectives() -> list[str]:
     """The metrics that a search can aim for, which are those that validation can give."""
-    return [name for name, metric in METRICS.items() if metric.reads in ("fit", "split", "labels")]
+    return [name for name, metric in METRICS.items() if metric.reads in ("fit", "split", "labels", "predictions")]
 
 
 def stored_name(name: str, split: str = "test") -> str:
@@ -112,12 +124,16 @@ def stored_name(name: str, split: str = "test") -> str:
     return name if name in METRICS and METRICS[name].reads == "fit" else f"{split}/{name}"
 
 
-def measure(outcome: "Outcome", split: str, wanted: Collection[str]) -> dict[str, float]:
-    """The values that apply, by stored name. `wanted` holds kinds of `Reads`, or names from a study's `metrics`."""
+def measure(given: Any, wanted: Collection[str], bottleneck: bool) -> dict[str, Any]:
+    """The value of each wanted metric that applies. `wanted` holds kinds of `Reads`, or names from `options`."""
     values = {
-        stored_name(name, split): metric.measure(outcome)
+        name: metric.measure(given)
         for name, metric in METRICS.items()
-        if {metric.reads, metric.asked_as or name} & {*wanted}
-        and (outcome.model.bottleneck or not metric.bottlenecks_only)
+        if {metric.reads, metric.asked_as or name} & {*wanted} and (bottleneck or not metric.bottlenecks_only)
     }
     return {name: value for name, value in values.items() if value is not None}
+
+
+def as_stored(values: Mapping[str, float], split: str) -> dict[str, float]:
+    """The values under their `stored_name`."""
+    return {stored_name(name, split): value for name, value in values.items()}

@@ -11,14 +11,8 @@ from torch import Tensor
 
 from cbm.errors import FitError
 from cbm.evaluation.anec import anec
-from cbm.evaluation.metrics import (
-    accuracy,
-    clip_score,
-    concept_efficient_accuracy,
-    concept_precisions,
-    effective_concepts,
-)
-from cbm.evaluation.recall import balanced_accuracy
+from cbm.evaluation.metrics import clip_score, concept_efficient_accuracy, concept_precisions, effective_concepts
+from cbm.evaluation.predicted import Predicted
 from cbm.interface import Model, Split, stacked
 from cbm.rows.reading import chunks
 
@@ -34,11 +28,11 @@ class Outcome:
     predictions_N: Tensor
     probabilities_N: Tensor
     precisions_N: Tensor
-    """Each image's concept precision. Empty if the model has no concepts, or all classes own them all."""
+    """Each image's concept precision. Empty if the model has no concepts, or if every class owns every concept."""
     association_CM: Tensor
     """Each concept's mean score on each class's images. NaN for a class that has none."""
     top_images_KM: Tensor
-    """The places of each concept's few highest-scoring images."""
+    """For each concept, the indices of the few images that score highest."""
     costs: dict[str, float | None] = field(default_factory=dict)
     """The fit's time and memory, which the trial fills in."""
     train: Split | None = None
@@ -46,12 +40,12 @@ class Outcome:
     scratch: Path | None = None
 
     @property
-    def accuracy(self) -> float:
-        return accuracy(self.predictions_N, self.split.labels_N)
+    def predicted(self) -> Predicted:
+        return Predicted(self.split.labels_N.cpu().numpy(), self.predictions_N.numpy())
 
     @property
-    def balanced_accuracy(self) -> float:
-        return balanced_accuracy(self.predictions_N.numpy(), self.split.labels_N.cpu().numpy())
+    def accuracy(self) -> float:
+        return self.predicted.accuracy
 
     @property
     def cea(self) -> float:
@@ -81,7 +75,7 @@ class Outcome:
 def evaluate(model: Model, split: Split, name: str, **more: Any) -> Outcome:
     """Run the model over the split called `name`. `more` gives the outcome's optional fields."""
     device, classes = model.head.bias.device, len(model.head.bias)
-    has_owners = model.tells_owners_apart  # If all own all, any scores would have a precision of 1.
+    has_owners = model.tells_owners_apart  # If every class owns every concept, any scores have a precision of 1.
     predictions, probabilities, precisions, sums_CM = [], [], [torch.zeros(0)], torch.zeros(model.membership_CM.shape)
     top_KM, top_images_KM = sums_CM[:0], sums_CM[:0].long()
     for index in chunks(split.features, 256):

@@ -5,8 +5,9 @@ rest are a Bayesian bootstrap, the same for every model, and give its uncertaint
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -22,13 +23,82 @@ Pairs = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
-class Truth:
-    figures: dict[str, Tensor]
-    """Each metric under each weighting."""
-    by_pair: dict[str, Tensor]
-    """The same for each checked pair, weightings × pairs. NaN where the labels do not allow one."""
-    checked: int
-    """The number of the model's concepts that have an AUROC."""
+class Figure:
+    """A metric under each weighting: over all concepts, and for each checked pair. NaN where the labels allow none."""
+
+    whole_R: Tensor
+    by_pair_RX: Tensor
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A model's concept scores on a split's labelled images, with the labels: all that a truth metric may read."""
+
+    scores_NX: Tensor
+    classes_N: Tensor
+    marks: Marks
+    pairs: Pairs
+    weights_RN: Tensor
+    peaks_NX2: Tensor | None = None
+    train: Marks | None = None
+    """The peaks of the model's maps, and the training images' marks. None without maps, or without points."""
+
+    def by_concept(self, figure: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]) -> Figure:
+        """The mean over concepts of `figure(scores_N, present_N, weights_RN, classes_N)`.
+
+        It is given the images whose label is known, for each pair that has both labels. A concept with several pairs
+        counts once, with their mean.
+        """
+        values_RX = self.weights_RN.new_full((len(self.weights_RN), len(self.pairs)), torch.nan)
+        for pair, (_, column) in enumerate(self.pairs):
+            known_N = self.marks.labels_NK[:, column] != UNKNOWN
+            scores_N, present_N = self.scores_NX[known_N, pair], self.marks.labels_NK[known_N, column] == 1
+            if present_N.any() and not present_N.all():
+                values_RX[:, pair] = figure(scores_N, present_N, self.weights_RN[:, known_N], self.classes_N[known_N])
+        has_X = values_RX[0].isfinite()
+        concept_X = torch.tensor([concept for concept, _ in self.pairs], dtype=torch.long)[has_X]
+        shares_X = 1 / concept_X.bincount()[concept_X].double()
+        return Figure(values_RX[:, has_X] @ shares_X / shares_X.sum(), values_RX)
+
+    @cached_property
+    def auroc(self) -> Figure:
+        return self.by_concept(lambda scores, present, weights, _: auroc(scores, present, weights))
+
+    @property
+    def within_class_auroc(self) -> Figure:
+        return self.by_concept(auroc)
+
+    @property
+    def average_precision(self) -> Figure:
+        return self.by_concept(lambda scores, present, weights, _: average_precision(scores, present, weights))
+
+    @property
+    def checked(self) -> int:
+        """The number of the model's concepts that have an AUROC."""
+        has_X = self.auroc.by_pair_RX[0].isfinite()
+        return len({concept for (concept, _), has in zip(self.pairs, has_X, strict=True) if has})
+
+    @property
+    def pointing(self) -> Figure | None:
+        return None if self.peaks_NX2 is None else self._near_parts(self.peaks_NX2)
+
+    @property
+    def pointing_baseline(self) -> Figure | None:
+        """The pointing of a fixed guess: the parts' mean place in training, or the centre if they have no point."""
+        if self.train is None:
+            return None
+        points = (self.train.points_NP2[:, self.marks.parts_KP[column]] for _, column in self.pairs)
+        return self._near_parts(torch.stack([own.flatten(0, 1).nanmean(0).nan_to_num(0.5) for own in points])[None])
+
+    def _near_parts(self, places_NX2: Tensor) -> Figure:
+        """How often the place is near one of the concept's parts, where the concept is present and a part in view."""
+        cases_NX, hits_NX = torch.zeros(2, len(self.marks.labels_NK), len(self.pairs), dtype=torch.float64)
+        for pair, (_, column) in enumerate(self.pairs):
+            points_NP2 = self.marks.points_NP2[:, self.marks.parts_KP[column]]
+            cases_NX[:, pair] = (self.marks.labels_NK[:, column] == 1) & points_NP2.isfinite().all(2).any(1)
+            hits_NX[:, pair] = ((points_NP2 - places_NX2[:, pair, None]).norm(dim=2) <= REACH).any(1)
+        cases_RX, hits_RX = self.weights_RN @ cases_NX, self.weights_RN @ (cases_NX * hits_NX)
+        return Figure(hits_RX.sum(1) / cases_RX.sum(1), hits_RX / cases_RX)
 
 
 def weightings(images: int, resamples: int) -> Tensor:
@@ -37,7 +107,7 @@ def weightings(images: int, resamples: int) -> Tensor:
 
 
 def auroc(scores_N: Tensor, present_N: Tensor, weights_RN: Tensor, group_N: Tensor | None = None) -> Tensor:
-    """The chance that an image with the concept outscores one without, ties counting half. With groups, of its own."""
+    """The chance that an image with the concept outscores one without it in the same group. A tie counts half."""
     group_N = torch.zeros_like(present_N, dtype=torch.long) if group_N is None else group_N
     rank_N = scores_N.unique(return_inverse=True)[1]
     keys_L, level_N = (group_N * len(rank_N) + rank_N).unique(return_inverse=True)
@@ -71,26 +141,6 @@ def pair_scores(model: Model, features: Rows, pairs: Pairs) -> Tensor:
     return map_rows(lambda rows: model.concept_scores(model.scores(rows))[:, concepts].cpu(), features, device)
 
 
-def check_scores(scores_NX: Tensor, classes_N: Tensor, marks: Marks, pairs: Pairs, weights_RN: Tensor) -> Truth:
-    """AUROC, within-class AUROC and average precision. A concept's is the mean over its pairs, and all count alike."""
-    names = ("concept_auroc", "within_class_auroc", "concept_ap")
-    by_pair = {name: weights_RN.new_full((len(weights_RN), len(pairs)), torch.nan) for name in names}
-    for pair, (_, column) in enumerate(pairs):
-        known_N = marks.labels_NK[:, column] != UNKNOWN
-        given = scores_NX[known_N, pair], marks.labels_NK[known_N, column] == 1, weights_RN[:, known_N]
-        if given[1].any() and not given[1].all():
-            found = auroc(*given), auroc(*given, classes_N[known_N]), average_precision(*given)
-            for name, values_R in zip(names, found, strict=True):
-                by_pair[name][:, pair] = values_R
-    concept_X = torch.tensor([concept for concept, _ in pairs], dtype=torch.long)
-    figures = {}
-    for name, values_RX in by_pair.items():
-        if (has_X := values_RX[0].isfinite()).any():
-            shares_X = 1 / concept_X[has_X].bincount()[concept_X[has_X]].double()
-            figures[name] = values_RX[:, has_X] @ shares_X / shares_X.sum()
-    return Truth(figures, by_pair, len(concept_X[by_pair["concept_auroc"][0].isfinite()].unique()))
-
-
 @torch.no_grad()
 def peaks(model: Model, features: Rows, pairs: Pairs) -> Tensor | None:
     """The x and y of the centre of each map's highest patch, images × pairs × 2. None without maps on a square grid."""
@@ -103,23 +153,3 @@ def peaks(model: Model, features: Rows, pairs: Pairs) -> Tensor | None:
         patch_BX = maps_BTX[:, 1:].argmax(1).cpu()
         found.append((torch.stack([patch_BX % side, patch_BX // side], 2) + 0.5) / side)
     return torch.cat(found)
-
-
-def check_peaks(peaks_NX2: Tensor, marks: Marks, train: Marks, pairs: Pairs, weights_RN: Tensor) -> Truth:
-    """The share of present concepts whose peak is near one of their parts, and that of their parts' mean place.
-
-    Both count the same cases: those where a part of the concept is in view. With no point in training for a concept's
-    parts, the guess is the image's centre.
-    """
-    cases_NX, hits_NX, guessed_NX = (torch.zeros(peaks_NX2.shape[:2], dtype=torch.float64) for _ in range(3))
-    for pair, (_, column) in enumerate(pairs):
-        own_P = marks.parts_KP[column]
-        points_NP2 = marks.points_NP2[:, own_P]
-        guess_2 = train.points_NP2[:, own_P].flatten(0, 1).nanmean(0).nan_to_num(0.5)
-        cases_NX[:, pair] = (marks.labels_NK[:, column] == 1) & points_NP2.isfinite().all(2).any(1)
-        for near_NX, places in ((hits_NX, peaks_NX2[:, pair, None]), (guessed_NX, guess_2)):
-            near_NX[:, pair] = cases_NX[:, pair] * ((points_NP2 - places).norm(dim=2) <= REACH).any(1)
-    cases_RX = weights_RN @ cases_NX
-    counts = {"pointing": weights_RN @ hits_NX, "pointing_baseline": weights_RN @ guessed_NX}
-    figures = {name: near_RX.sum(1) / cases_RX.sum(1) for name, near_RX in counts.items() if cases_NX.any()}
-    return Truth(figures, {name: near_RX / cases_RX for name, near_RX in counts.items()}, 0)

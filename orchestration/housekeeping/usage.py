@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cbm.errors import Damaged
+from cbm.evaluation.metric_table import options
 from orchestration.search.cells import StoredStudy
 from orchestration.search.history import History, read_histories
 from workloads.datasets.manifests import read_manifest
 from workloads.datasets.shards import shard_file
 from workloads.storage import Home, named, scan
 from workloads.trials.checkpoints import checkpoint_folder
-from workloads.trials.records import bank_file
+from workloads.trials.records import bank_file, table_exams
 from workloads.truth.joined import labels_file
 from workloads.truth.predictions import given_file
 
@@ -28,6 +29,7 @@ def _results(history: History) -> Iterator[str]:
     yield from (f"trials/{trial.record.key}.json" for trial in history.trials)
     for job in history.confirmation_jobs():
         yield from (job.record_file, f"models/{job.key}", checkpoint_folder(job.key), *map(job.exam_file, job.exams))
+        yield from map(job.exam_file, table_exams(options()))  # These may be costly, so they stay even unasked.
 
 
 def _inputs(home: Home, history: History) -> Iterator[str]:

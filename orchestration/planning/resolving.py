@@ -9,7 +9,7 @@ import numpy as np
 
 from cbm.banks import Bank
 from cbm.errors import InputError
-from cbm.evaluation.metric_table import METRICS, options
+from cbm.evaluation.metric_table import options
 from orchestration.planning.missing_features import detector_use
 from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import PlannedCell
@@ -22,7 +22,7 @@ from workloads.datasets.repeats import Repeats
 from workloads.parsing.class_names import spoken, spoken_at_release
 from workloads.storage import Home, digest, named, place
 from workloads.trials.inputs import requires_bank, resolve_inputs
-from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file
+from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file, table_exams
 from workloads.truth.predictions import store_given
 
 _LIBRARIES = (
@@ -106,6 +106,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
     own = {name: Exam(kind="metric", source=one.digest, name=name) for name, one in plan.study.metric_plugins.items()}
     exams += own.values()
     aims = {exam: f"{name} {exam.source}" for name, exam in own.items() if name in plan.study.goals}
+    aims |= {exam: exam.name for exam in table_exams(plan.study.goals, method.model.bottleneck)}
     if part.labels and (cell.banks or method.model.bottleneck):
         exams.append(Exam(kind="labels", source=part.labels.name))
         if method.model.bottleneck and options("labels").keys() & plan.study.goals:
@@ -123,7 +124,6 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         concept_labels=part.labels and part.labels.name,
         plugin=row.plugin,
     )
-    asked = {name: METRICS[own[0]] for name, own in options("saved model").items() if name in plan.study.metrics}
     sizes = np.unique(part.listing.labels[part.whole.test], return_counts=True)[1]
     words = plan.study.datasets[part.dataset].words
     shown_bank = place(words).name if words and cell.banks and not cell.banks[0].texts else part.bank_name
@@ -134,7 +134,6 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         space=row.space,
         first=row.first,
         control=row.control,
-        measures=tuple(name for name, one in asked.items() if method.model.bottleneck or not one.bottlenecks_only),
         classes=len(part.classes),
         val_images=len(part.whole.val),
         bank_name=shown_bank if cell.banks else None,

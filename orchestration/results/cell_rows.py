@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from cbm.evaluation.metric_table import METRICS, stored_name
-from cbm.evaluation.recall import balanced_accuracy
+from cbm.evaluation.metric_table import METRICS, ON_REQUEST, measure, options, stored_name
+from cbm.evaluation.predicted import Predicted
 from orchestration.results.row import Row
 from orchestration.results.row_notes import row_notes
 from orchestration.results.significance import share_interval
@@ -14,6 +14,7 @@ from orchestration.search.cells import Imported
 from orchestration.search.history import History
 from search_spaces.dimensions import searched
 from search_spaces.ready import published_accuracy
+from workloads.language.judgements import model_for, summarise
 from workloads.trials.records import Record
 from workloads.truth.predictions import stored_given
 
@@ -27,13 +28,18 @@ def cell_row(history: History) -> Row:
         whole = status == "complete" and all(stored_name(name) in run.metrics for run in runs)
         # Another study may have measured more on the same models.
         metric = history.study.metric(name)
-        asked = metric.reads != "saved model" or (metric.asked_as or name) in cell.measures
+        asked = metric.reads not in ON_REQUEST or (metric.asked_as or name) in history.study.asked
         return [run.metrics[stored_name(name)] for run in runs] if whole and asked else []
 
     def model(run: Record) -> str | None:
         return str(history.home.path(run.model)) if run.model else None
 
-    sampling, published, judged, accuracies = cell.setup.sampling, None, history.judged(), values("accuracy")
+    sampling, published, judged, accuracies = (
+        cell.setup.sampling,
+        None,
+        _judged(history, runs) if status == "complete" else {},
+        values("accuracy"),
+    )
     means = {
         name: statistics.fmean(values(name)) if values(name) else None
         for name in (*METRICS, *history.study.metric_plugins)
@@ -98,9 +104,18 @@ def cell_row(history: History) -> Row:
 def imported_row(beside: Row, history: History, imported: Imported) -> Row:
     """The row of some imported predictions. `beside` is a row on the same test images."""
     given = stored_given(history.home, imported.stored)
-    accuracies = (given.predictions_SN == given.labels_N).mean(1).tolist()
-    balanced = [balanced_accuracy(own, given.labels_N) for own in given.predictions_SN]
-    means = {"accuracy": statistics.fmean(accuracies), "balanced_accuracy": statistics.fmean(balanced)}
+    seeds = [Predicted(given.labels_N, own) for own in given.predictions_SN]
+    asked = [name for name in options("predictions") if name in history.study.asked]
+    figures = [
+        {"accuracy": one.accuracy, "balanced_accuracy": one.balanced_accuracy, **measure(one, asked, bottleneck=False)}
+        for one in seeds
+    ]
+    means = {
+        name: statistics.fmean(own[name] for own in figures)
+        for name in figures[0]
+        if all(name in own for own in figures)
+    }
+    accuracies = [one.accuracy for one in seeds]
     lacking: dict[str, Any] = dict.fromkeys(
         ("scorer", "bank", "detector", "control", "published", "judged", "val_accuracy")
     )
@@ -133,6 +148,15 @@ def _standing(history: History, runs: Sequence[Record]) -> tuple[str, str | None
     if failed := [run for run in runs if run.status != "complete"]:
         return "failed", f"{len(failed)} of {seeds} seeds gave no model: {failed[0].reason}"
     return "complete", "; ".join(row_notes(history, runs)) or None
+
+
+def _judged(history: History, runs: Sequence[Record]) -> dict[str, dict[str, Any]]:
+    """A summary of the judge's verdicts, for each metric on which every seed's model has been judged."""
+    judge, found = history.study.judge, {}
+    for exam in (exam for exam in runs[0].exams if exam.kind == "judge" and all(exam in run.exams for run in runs)):
+        if judge and (summary := summarise([run.exams[exam] for run in runs])):
+            found[exam.name] = {"judge": model_for(judge, exam.name), **summary}
+    return found
 
 
 def _front(history: History) -> list[dict[str, Any]]:

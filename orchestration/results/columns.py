@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from cbm.evaluation.metric_table import METRICS, Metric, options, plugin_metric
 from orchestration.results.row import Row
 
-_TRUTH = ("concept_auroc", "within_class_auroc", "concept_ap", "concepts_checked", "pointing", "pointing_baseline")
 _EXTRA = "extra test "
 _OTHER_COLUMNS = {
     "over_control": Metric(
@@ -25,7 +24,8 @@ def asked_fields(rows: Sequence[Row]) -> list[str]:
 
 def truth_fields(rows: Sequence[Row]) -> list[str]:
     """The metrics by concept labels that any of the rows has. They are shown unasked."""
-    return [name for name in _TRUTH if any(row[name] is not None for row in rows)]
+    names = (name for name, metric in METRICS.items() if metric.reads == "labels")
+    return [name for name in names if any(row[name] is not None for row in rows)]
 
 
 def result_fields(rows: Sequence[Row]) -> list[str]:

@@ -12,7 +12,7 @@ from orchestration.results.row import Comparison, Lead, Row
 from orchestration.results.significance import holm, paired_test, signed_rank
 from orchestration.search.cells import Imported
 from orchestration.search.history import History
-from workloads.trials.model_files import has_model, right_answers
+from workloads.trials.model_files import has_model, read_predicted
 from workloads.truth.predictions import stored_given
 
 LEVEL = 0.05
@@ -36,7 +36,7 @@ class Entry:
             return given.predictions_SN == given.labels_N
         if self.row["accuracy"] is None or not all(has_model(home, folder) for folder in folders):
             return None
-        return np.stack([right_answers(home, folder) for folder in folders])
+        return np.stack([read_predicted(home, folder).right_N for folder in folders])
 
 
 def lead(first: Entry, second: Entry) -> Lead | None:

@@ -1,9 +1,10 @@
 """A study as it is kept in the home: its cells, with their data fingerprinted and their spaces resolved."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
 from cbm.errors import InputError, suggestion
 from cbm.evaluation.metric_table import METRICS, Metric, plugin_metric
@@ -11,12 +12,14 @@ from cbm.inputs import Input
 from cbm.late import key_fields
 from orchestration.search.run_state import read_state, study_folder
 from search_spaces.dimensions import Choice, Settings, Space
-from search_spaces.objectives import Objective, Pruning
+from search_spaces.objectives import Objective, Pruning, goals_of
 from search_spaces.plugins import Plugin, code_of
 from search_spaces.study_file.sections import Control, Judge
 from workloads.datasets.repeats import Repeats
+from workloads.language.judgements import judge_exams
 from workloads.storage import Home, Value, named
-from workloads.trials.records import Exam, Fold, Job, Setup, context
+from workloads.trials.older_results import without_measures
+from workloads.trials.records import Exam, Fold, Job, Setup, context, table_exams
 
 
 class Imported(Value):
@@ -36,7 +39,6 @@ class Cell(Value):
     space: Space
     first: Settings
     control: Control | None
-    measures: tuple[str, ...]
     classes: int
     val_images: int
     bank_name: str | None
@@ -48,8 +50,9 @@ class Cell(Value):
     notes: tuple[str, ...] = ()
     """Sentences on its data, which the cells on the same data share."""
     exams: tuple[Exam, ...] = ()
+    """The exams of its confirmed models that read labels, a test set or a plug-in. The study's `metrics` add more."""
     search_exams: tuple[Exam, ...] = ()
-    """What its confirmed models are scored on, and what its trials are, for the objective."""
+    """The exams that its trials sit on validation, because the objective needs them."""
     imports: tuple[Imported, ...] = ()
     images: dict[str, int] | None = None
     """The size of each split, with the shots drawn."""
@@ -62,6 +65,8 @@ class Cell(Value):
     """A hash of the training, validation and test images, before any shots are drawn."""
     search: Fold
     confirmations: tuple[Fold, ...]
+
+    _from_older = model_validator(mode="before")(without_measures)
 
     @field_validator("space")
     @classmethod
@@ -76,21 +81,14 @@ class Cell(Value):
         sampling = key_fields(self.setup.sampling)
         return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
 
-    def job(self, settings: Settings, fold: Fold) -> Job:
-        own = [self.setup.plugin.digest] if self.setup.plugin else []
-        exams = (
-            self.search_exams
-            if not fold.confirms
-            else tuple(one for one in self.exams if fold.test or one.kind == "extra test")
-        )
-        return Job(
-            setup=self.setup,
-            fold=fold,
-            settings=settings,
-            measures=self.measures if fold.test else (),
-            exams=exams,
-            code=code_of([*own, *(exam.source for exam in exams)]),
-        )
+    def job(self, settings: Settings, fold: Fold, requested: Sequence[Exam] = ()) -> Job:
+        """The job that fits a setting on a fold. `requested` holds more exams for a confirmation."""
+        exams = self.search_exams
+        if fold.confirms:
+            exams = tuple(exam for exam in (*self.exams, *requested) if fold.test or exam.kind == "extra test")
+        sources = [self.setup.plugin.digest] if self.setup.plugin else []
+        code = code_of([*sources, *(exam.source for exam in exams)])
+        return Job(setup=self.setup, fold=fold, settings=settings, exams=exams, code=code)
 
 
 class StoredStudy(Value):
@@ -121,6 +119,16 @@ class StoredStudy(Value):
         if plugin := self.metric_plugins.get(name):
             return plugin_metric(name, plugin.definition, plugin.better)
         return METRICS[name]
+
+    @property
+    def asked(self) -> set[str]:
+        """The names in its `metrics` and its `objective`."""
+        return {*self.metrics, *goals_of(self.objective)}
+
+    def requested_exams(self, cell: Cell) -> list[Exam]:
+        """A cell's exams for the metrics of the table that are only measured on request."""
+        judged = judge_exams(self.judge, self.asked) if self.judge and cell.search.bank else []
+        return table_exams(self.asked, cell.setup.bottleneck) + judged
 
     @property
     def folder(self) -> str:

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from cbm.evaluation.metric_table import Metric, stored_name
 from cbm.late import late_values
@@ -10,9 +9,8 @@ from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
 from search_spaces.objectives import goals_of, objective_of
-from workloads.language.judgements import JUDGED, Judgement, judgement_file, model_for, summarise
 from workloads.storage import Home, Value, digest
-from workloads.trials.records import Job, Point, Record
+from workloads.trials.records import Exam, ExamResult, Job, Point, Record
 
 _LACKING = -1e9
 
@@ -132,40 +130,26 @@ class History:
     def confirmation_jobs(self) -> list[Job]:
         """The jobs that refit the best setting. Empty until the search ends, so test data never sways the choice."""
         best = self.best() if self.searched else None
-        return [self.cell.job(best.settings, fold) for fold in self.cell.confirmations] if best else []
+        requested = self.study.requested_exams(self.cell)
+        return [self.cell.job(best.settings, fold, requested) for fold in self.cell.confirmations] if best else []
 
     def confirmations(self) -> list[Record]:
         jobs = {job.key: job for job in self.confirmation_jobs()}
         self._confirmed = {key: self._confirmed.get(key) or job.stored(self.home) for key, job in jobs.items()}
         return [record for record in self._confirmed.values() if record]
 
-    def unjudged(self) -> list[tuple[Job, str, list[str]]]:
-        """Each confirmed model that still lacks a judgement: its job, its folder and the metrics."""
-        lacking = [
-            (job, folder, [m for m, file in files.items() if not self.home.exists(file)])
-            for job, folder, files in self._judged()
-        ]
-        return [(job, folder, metrics) for job, folder, metrics in lacking if metrics and self.home.exists(folder)]
+    def unjudged(self) -> list[tuple[Job, Record]]:
+        """The confirmations that lack a judge's exam and still have their saved model."""
+        jobs = {job.key: job for job in self.confirmation_jobs()}
+        runs = (run for run in self.confirmations() if jobs[run.key].lacking(run))
+        return [(jobs[run.key], run) for run in runs if self.home.exists(str(run.model))]
 
-    def judged(self) -> dict[str, dict[str, Any]]:
-        """A summary of the judge's verdicts for each metric on which every seed's model has been judged."""
-        models, found = self._judged(), {}
-        for metric in models[0][2] if len(models) == len(self.cell.confirmations) else ():
-            judgements = [one for _, _, files in models if (one := self.home.find(files[metric], Judgement))]
-            if self.study.judge and len(judgements) == len(models) and (summary := summarise(judgements)):
-                found[metric] = {"judge": model_for(self.study.judge, metric), **summary}
-        return found
-
-    def _judged(self) -> list[tuple[Job, str, dict[str, str]]]:
-        judge, metrics = self.study.judge, [metric for metric in JUDGED if metric in self.study.metrics]
-        if judge is None or not self.cell.search.bank:
-            return []
-        folders = {record.key: record.model for record in self.confirmations()}
-        return [
-            (job, folder, {metric: judgement_file(job, judge, metric) for metric in metrics})
-            for job in self.confirmation_jobs()
-            if job.fold.test and (folder := folders.get(job.key))
-        ]
+    def add_result(self, job: Job, exam: Exam, result: ExamResult) -> None:
+        """Store a result for one of `confirmations`."""
+        record = self._confirmed[job.key]
+        assert record is not None
+        job.store_result(self.home, record, exam, result)
+        self._confirmed[job.key] = job.stored(self.home)
 
     def fits_left(self) -> tuple[int, int]:
         """How many trials and confirmations are left. While trials are, the best may change, so all of those count."""

@@ -7,29 +7,33 @@ from orchestration.planning.planned_cells import PlannedCell
 from orchestration.progress import progress
 from orchestration.search.history import History
 from search_spaces.study_file.study import Study
+from workloads.language.answers import verdict
 from workloads.language.client import LanguageModel, Question
-from workloads.language.judgements import JUDGED
-from workloads.language.judges import ModelQuestions, model_questions
+from workloads.language.judgements import JUDGED, model_for
+from workloads.language.judges import model_questions
 from workloads.storage import Home
+from workloads.trials.records import ExamResult
 
 
 def judge_models(home: Home, study: Study, histories: Sequence[History]) -> None:
     if study.judge is None:
         return
-    waiting: list[ModelQuestions] = []
-    for history in histories:
-        for job, folder, metrics in history.unjudged():
-            waiting += model_questions(home, job, folder, study.judge, metrics)
+    waiting = []
     questions: dict[str, list[Question]] = defaultdict(list)
-    for one in waiting:
-        questions[one.model] += [question for own in one.questions for question in own]
+    for history in histories:
+        for job, record in history.unjudged():
+            asked = model_questions(home, job, str(record.model), study.judge)
+            for exam in job.lacking(record):
+                waiting.append((history, job, exam, asked[exam.name]))
+                questions[model_for(study.judge, exam.name)] += [one for own in asked[exam.name] for one in own]
     judge, answers = LanguageModel(home, study.judge, "judge"), {}
     judge.afford(sum(len(judge.unanswered(own, model)) for model, own in questions.items()))
     for model, own in questions.items():
         with progress(f"Judging with {model}", len(judge.unanswered(own, model)), "requests") as advance:
             answers[model] = judge.ask(own, advance, model)
-    for one in waiting:
-        home.write(one.file, one.judgement(answers[one.model]))
+    for history, job, exam, by_image in waiting:
+        said = answers[model_for(study.judge, exam.name)]
+        history.add_result(job, exam, ExamResult(verdicts=[[verdict(said[one]) for one in own] for own in by_image]))
 
 
 def most_requests(study: Study, cell: PlannedCell, history: History | None) -> int:
@@ -39,6 +43,6 @@ def most_requests(study: Study, cell: PlannedCell, history: History | None) -> i
         return 0
     left = metrics * study.seeds
     if history and not any(history.fits_left()):
-        left = sum(len(lacking) for _, _, lacking in history.unjudged())
+        left = sum(len(job.lacking(record)) for job, record in history.unjudged())
     each = len(cell.banks[0].owners) / len(part.classes) or cell.row.first.get("per_class", 0)
     return round(left * min(study.judge.images, len(part.whole.test)) * each)

@@ -228,7 +228,9 @@ class Tracker:
     def _sync_fit(self, cell: Cell, row: Row, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
         """Log one fit as a nested run, and return its name. `standing` holds the tags that can change later."""
         name = f"{cell.id}/{record.key}/{record.started}/{'+'.join(record.measures)}"
-        name += "".join(f"+{digest(key_fields(exam))[:8]}" for exam in record.exams)
+        # A judge adds no figure to a seed's run, and an older record's measures are in the name already.
+        exams = (exam for exam in record.exams if exam.kind != "judge" and exam.name not in record.measures)
+        name += "".join(f"+{digest(key_fields(exam))[:8]}" for exam in exams)
         run = self._runs.get(name)
         if run is None:
             tags = {

@@ -194,8 +194,8 @@ def test_ps_cbm_merges_on_a_share_of_every_class():
 def test_each_metric_is_given_only_where_it_applies():
     def metrics(name, **settings):
         config, task, held_out = planted(name, **settings)
-        found = measure(evaluate(fitted(name, config, task), held_out, "t"), "t", ["split"])
-        return {key.removeprefix("t/"): value for key, value in found.items()}
+        model = fitted(name, config, task)
+        return measure(evaluate(model, held_out, "t"), ["split"], model.bottleneck)
 
     always = {"accuracy", "balanced_accuracy"}
     assert metrics("majority") == {"accuracy": 0.4, "balanced_accuracy": 0.25}

@@ -7,7 +7,7 @@ from torch.nn.functional import cosine_similarity
 from cbm import concept_efficient_accuracy, fit_elastic_net
 from cbm.evaluation.anec import anec, sparse_heads
 from cbm.evaluation.metrics import clip_score, concept_precisions, effective_concepts
-from cbm.evaluation.recall import balanced_accuracy
+from cbm.evaluation.predicted import Predicted
 from cbm.interface import Model, Split
 
 
@@ -35,7 +35,7 @@ def test_cea_refuses_a_percentage():
 def test_balanced_accuracy_equals_scikit_learns_when_a_class_has_no_image():
     chance = np.random.RandomState(0)
     labels, predictions = chance.choice([0, 1, 3], 200, p=[0.7, 0.2, 0.1]), chance.randint(5, size=200)
-    ours = balanced_accuracy(np.array(predictions), np.array(labels))
+    ours = Predicted(np.array(labels), np.array(predictions)).balanced_accuracy
     assert ours == pytest.approx(balanced_accuracy_score(labels, predictions))
 
 

@@ -13,6 +13,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from cbm.evaluation import interventions, truth
 from cbm.evaluation.concept_labels import Marks, checked_pairs, label_columns
 from cbm.evaluation.explanations import Levels, concept_levels, presence_share
+from cbm.evaluation.metric_table import measure
 from cbm.interface import Model, Split
 from cbm.methods.grounded_cbm.wording import Wording
 
@@ -21,6 +22,10 @@ def marks_of(labels, parts=None, points=None):
     labels = torch.as_tensor(labels, dtype=torch.int8)
     parts = torch.zeros(labels.shape[1], 0, dtype=torch.bool) if parts is None else parts
     return Marks(tuple(map(str, range(labels.shape[1]))), labels, parts, points)
+
+
+def measured(*evidence):
+    return measure(truth.Evidence(*evidence), ["labels"], bottleneck=True)
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def drawn():
 
 def test_auroc_and_average_precision_are_scikit_learns_under_every_weighting(drawn):
     scores, labels, classes, weights = drawn
-    found = truth.check_scores(scores, classes, marks_of(labels), [(n, n) for n in range(3)], weights)
+    found = measured(scores, classes, marks_of(labels), [(n, n) for n in range(3)], weights)
     for name, theirs in (("concept_auroc", roc_auc_score), ("concept_ap", average_precision_score)):
         expected = [
             [
@@ -42,38 +47,38 @@ def test_auroc_and_average_precision_are_scikit_learns_under_every_weighting(dra
             ]
             for own in weights
         ]
-        np.testing.assert_allclose(found.by_pair[name], expected)
-        np.testing.assert_allclose(found.figures[name], np.mean(expected, 1))
-    assert found.checked == 3
+        np.testing.assert_allclose(found[name].by_pair_RX, expected)
+        np.testing.assert_allclose(found[name].whole_R, np.mean(expected, 1))
+    assert found["concepts_checked"] == 3
 
 
 def test_within_class_auroc_counts_the_pairs_of_one_class(drawn):
     scores, labels, classes, weights = drawn
-    found = truth.check_scores(scores, classes, marks_of(labels), [(n, n) for n in range(3)], weights)
+    found = measured(scores, classes, marks_of(labels), [(n, n) for n in range(3)], weights)
     for r, n in itertools.product(range(3), range(3)):
         wins = total = 0
         for i, j in itertools.product(range(90), repeat=2):
             if classes[i] == classes[j] and labels[i, n] == 1 and labels[j, n] == 0:
                 total += (weight := float(weights[r, i] * weights[r, j]))
                 wins += weight * (0.5 if scores[i, n] == scores[j, n] else float(scores[i, n] > scores[j, n]))
-        assert float(found.by_pair["within_class_auroc"][r, n]) == pytest.approx(wins / total)
+        assert float(found["within_class_auroc"].by_pair_RX[r, n]) == pytest.approx(wins / total)
 
 
 def test_a_score_that_only_knows_the_class_gets_a_half_within_it(drawn):
     _, _, classes, weights = drawn
     labels = torch.rand(90, 1, generator=torch.Generator().manual_seed(1)) < (0.1 + classes[:, None] / 4)
-    found = truth.check_scores(classes[:, None].float(), classes, marks_of(labels), [(0, 0)], weights)
-    assert found.figures["concept_auroc"][0] > 0.7
-    np.testing.assert_allclose(found.figures["within_class_auroc"], 0.5)
+    found = measured(classes[:, None].float(), classes, marks_of(labels), [(0, 0)], weights)
+    assert found["concept_auroc"].whole_R[0] > 0.7
+    np.testing.assert_allclose(found["within_class_auroc"].whole_R, 0.5)
 
 
 def test_a_merged_concept_counts_once_and_one_without_both_labels_not_at_all():
     labels = [[1, 1, 0, 1], [0, 0, 1, 1]]
     pairs = checked_pairs([["0"], ["1", "2", "unlabelled"], ["3"]], ("0", "1", "2", "3"))
     scores = torch.tensor([[1.0] * 4, [0.0] * 4])
-    found = truth.check_scores(scores, torch.zeros(2).long(), marks_of(labels), pairs, truth.weightings(2, 0))
+    found = measured(scores, torch.zeros(2).long(), marks_of(labels), pairs, truth.weightings(2, 0))
     assert pairs == [(0, 0), (1, 1), (1, 2), (2, 3)]
-    assert (found.checked, float(found.figures["concept_auroc"])) == (2, (1 + (1 + 0) / 2) / 2)
+    assert (found["concepts_checked"], float(found["concept_auroc"].whole_R)) == (2, (1 + (1 + 0) / 2) / 2)
 
 
 def test_names_join_whatever_their_spelling_but_not_in_another_order():
@@ -89,8 +94,9 @@ def test_pointing_and_its_baseline_are_a_literal_count():
     labels, peaks = torch.randint(-1, 2, (60, 3), generator=chance), 0.3 + 0.4 * torch.rand(60, 3, 2, generator=chance)
     parts = torch.tensor([[1, 1, 0], [0, 0, 1], [0, 0, 0]]).bool()
     marks = marks_of(labels, parts, points)
-    found = truth.check_peaks(
-        peaks, marks, replace(marks, points_NP2=train), [(n, n) for n in range(3)], truth.weightings(60, 0)
+    pairs, weights = [(n, n) for n in range(3)], truth.weightings(60, 0)
+    found = measured(
+        peaks[..., 0], torch.zeros(60).long(), marks, pairs, weights, peaks, replace(marks, points_NP2=train)
     )
     hits, guesses = [], []
     for image, concept in itertools.product(range(60), range(3)):
@@ -101,7 +107,7 @@ def test_pointing_and_its_baseline_are_a_literal_count():
                 min(math.dist(point, train[:, parts[concept]].mean((0, 1)).tolist()) for point in own) <= 0.1
             )
     assert 0 < np.mean(hits) != np.mean(guesses) > 0
-    assert {name: float(value) for name, value in found.figures.items()} == pytest.approx(
+    assert {name: float(found[name].whole_R) for name in ("pointing", "pointing_baseline")} == pytest.approx(
         {"pointing": np.mean(hits), "pointing_baseline": np.mean(guesses)}
     )
 

@@ -33,13 +33,15 @@ def complete(job, accuracy, concepts=None, test=0.5, **more):
 
 
 def play(histories, outcome, most=math.inf):
-    """Run fits one at a time, as workers would. Returns the jobs that ran."""
+    """Run fits one at a time, as workers would. Returns the jobs that ran. An outcome may hold `exams` results."""
     schedule, jobs = Schedule(histories, "cpu"), []
     while len(jobs) < most and (fit := schedule.next()):
         jobs.append(fit.job)
         record = new_record(fit.job, time.time(), "cpu", **outcome(fit.job))
         if fit.job.fold.confirms or not any(schedule.report(fit, point) for point in record.curve):
             histories[0].home.write(fit.job.record_file, record)
+            for exam, result in record.exams.items():
+                fit.job.store_result(histories[0].home, record, exam, result)
             schedule.finish(fit, record)
     return jobs
 

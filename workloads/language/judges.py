@@ -1,7 +1,5 @@
 """CDR and CC, CoAt-CBM's Equations 4 and 5: how many of an image's top concepts a language model agrees with."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,29 +9,16 @@ import torch
 from cbm.rows.reading import chunks
 from search_spaces.study_file.sections import Judge
 from workloads.datasets.shard_rows import read_images
-from workloads.language.answers import verdict
-from workloads.language.client import Answer, Question, filled
-from workloads.language.judgements import JUDGED, Judgement, judgement_file, model_for
+from workloads.language.client import Question, filled
+from workloads.language.judgements import JUDGED
 from workloads.storage import Home, derive_seed
 from workloads.trials.job_data import JobData
 from workloads.trials.records import Job
 
 
-@dataclass(frozen=True)
-class ModelQuestions:
-    """One model's questions for one metric."""
-
-    file: str
-    model: str
-    questions: list[list[Question]]
-
-    def judgement(self, answers: Mapping[Question, Answer]) -> Judgement:
-        return Judgement(verdicts=[[verdict(answers[question]) for question in own] for own in self.questions])
-
-
 @torch.no_grad()
-def model_questions(home: Home, job: Job, folder: str, judge: Judge, metrics: Sequence[str]) -> list[ModelQuestions]:
-    """The judge's questions about a saved model, for each metric.
+def model_questions(home: Home, job: Job, folder: str, judge: Judge) -> dict[str, list[list[Question]]]:
+    """The judge's questions about a saved model: for each metric, a list of questions for each image.
 
     Every model of a study is judged on the same images. One whose classes own no concepts has no questions.
     """
@@ -56,4 +41,4 @@ def model_questions(home: Home, job: Job, folder: str, judge: Judge, metrics: Se
             asked["cc"].append(
                 [Question(filled(judge.cc_prompt, one | {"class": data.spoken[answer]})) for one in values]
             )
-    return [ModelQuestions(judgement_file(job, judge, name), model_for(judge, name), asked[name]) for name in metrics]
+    return asked

@@ -1,6 +1,7 @@
-"""Scoring a fitted model on what its fit never saw: concept labels and points, extra test sets, plug-in metrics."""
+"""Scoring a fitted model after its fit: on concept labels, extra test sets and the metrics that a study asks for."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 from cbm.evaluation import interventions, truth
 from cbm.evaluation.concept_labels import checked_pairs
 from cbm.evaluation.explanations import Levels, concept_levels, presence_share
+from cbm.evaluation.metric_table import as_stored, measure
 from cbm.evaluation.outcomes import evaluate, outputs
+from cbm.evaluation.predicted import Predicted
 from cbm.interface import Model
 from search_spaces.plugins import metric_named
 from workloads.trials.job_data import JobData
@@ -18,18 +21,19 @@ from workloads.trials.records import Exam, ExamResult
 _RESAMPLES, _MOST_TRAINING_IMAGES = 200, 2**14
 
 
-def sit(exam: Exam, data: JobData, model: Model, split: str) -> ExamResult:
+def sit(exam: Exam, data: JobData, model: Model, split: str, predicted: Callable[[], Predicted]) -> ExamResult:
     """The model's result on an exam. A trial sits it on `val`, and a confirmed model on `test`."""
+    if exam.kind == "labels":
+        return _against_labels(data, model, split)
     if exam.kind == "extra test":
-        outcome = evaluate(model, data.extra_test(exam), exam.name)
-        return ExamResult(metrics={exam.metric: outcome.accuracy})
+        return ExamResult(metrics={exam.metric: evaluate(model, data.extra_test(exam), exam.name).accuracy})
     if exam.kind == "metric":
-        given = outputs(model, data.split(split), data.classes)
-        value = metric_named(exam.source)(given)
+        value = metric_named(exam.source)(outputs(model, data.split(split), data.classes))
         if value is not None and not math.isfinite(value := float(value)):
             raise ArithmeticError(f"{exam.name} gave {value}. Return None where it does not apply")
         return ExamResult(metrics={} if value is None else {f"{split}/{exam.name}": value})
-    return _against_labels(data, model, split)
+    given = predicted() if exam.kind == "predictions" else data.test_outcome(model)
+    return ExamResult(metrics=as_stored(measure(given, [exam.name], model.bottleneck), split))
 
 
 def _against_labels(data: JobData, model: Model, name: str) -> ExamResult:
@@ -37,19 +41,11 @@ def _against_labels(data: JobData, model: Model, name: str) -> ExamResult:
     rows, pairs = labels.labelled(getattr(data.rows, name)), checked_pairs(members, labels.concepts)
     if not len(rows) or not pairs:
         return ExamResult(metrics={f"{name}/concepts_checked": 0} if model.concepts else {})
-    split, marks = data.split(name, rows), labels.marks(rows)
-    weights_RN = truth.weightings(len(rows), _RESAMPLES if name == "test" else 0)
-    scores_NX = truth.pair_scores(model, split.features, pairs)
-    found = truth.check_scores(scores_NX, split.labels_N, marks, pairs, weights_RN)
-    figures, by_pair = found.figures, found.by_pair
-    if labels.parts_KP.any() and (peaks_NX2 := truth.peaks(model, split.features, pairs)) is not None:
-        placed, train = (
-            labels.marks(own, data.to_crop) for own in (rows, np.intersect1d(data.rows.train, labels.rows_L))
-        )
-        pointed = truth.check_peaks(peaks_NX2, placed, train, pairs, weights_RN)
-        figures, by_pair = figures | pointed.figures, by_pair | pointed.by_pair
-    metrics = {f"{name}/{metric}": float(values_R[0]) for metric, values_R in figures.items()}
-    metrics[f"{name}/concepts_checked"] = found.checked
+    evidence = _evidence(data, model, name, rows, pairs)
+    values = measure(evidence, ["labels"], model.bottleneck)
+    figures = {metric: value for metric, value in values.items() if isinstance(value, truth.Figure)}
+    values |= {metric: float(figure.whole_R[0]) for metric, figure in figures.items()}
+    metrics = as_stored({metric: value for metric, value in values.items() if not math.isnan(value)}, name)
     if name != "test":
         return ExamResult(metrics=metrics)
     assert model.concepts is not None
@@ -57,8 +53,8 @@ def _against_labels(data: JobData, model: Model, name: str) -> ExamResult:
         {
             "concept": model.concepts[concept],
             "label": labels.concepts[column],
-            "present": int((marks.labels_NK[:, column] == 1).sum()),
-            **{metric: _with_interval(values_RX[:, pair]) for metric, values_RX in by_pair.items()},
+            "present": int((evidence.marks.labels_NK[:, column] == 1).sum()),
+            **{metric: _with_interval(figure.by_pair_RX[:, pair]) for metric, figure in figures.items()},
         }
         for pair, (concept, column) in enumerate(pairs)
     ]
@@ -73,8 +69,27 @@ def _against_labels(data: JobData, model: Model, name: str) -> ExamResult:
         curves = _corrections(data, model, levels, pairs, rows)
         if model.tells_owners_apart:
             facts["presence_share"] = presence_share(model, levels, data.split("train"))
-    resampled = {metric: [round(value, 6) for value in values_R[1:].tolist()] for metric, values_R in figures.items()}
+    resampled = {
+        metric: [round(value, 6) for value in figure.whole_R[1:].tolist()]
+        for metric, figure in figures.items()
+        if not math.isnan(values[metric])
+    }
     return ExamResult(metrics=metrics, resampled=resampled, concepts=concepts, curves=curves, facts=facts)
+
+
+def _evidence(data: JobData, model: Model, name: str, rows: np.ndarray, pairs: truth.Pairs) -> truth.Evidence:
+    labels, split = data.concept_labels, data.split(name, rows)
+    peaks_NX2 = truth.peaks(model, split.features, pairs) if labels.parts_KP.any() else None
+    to_crop = None if peaks_NX2 is None else data.to_crop  # Placing the points loads the encoder.
+    return truth.Evidence(
+        truth.pair_scores(model, split.features, pairs),
+        split.labels_N,
+        labels.marks(rows, to_crop),
+        pairs,
+        truth.weightings(len(rows), _RESAMPLES if name == "test" else 0),
+        peaks_NX2,
+        labels.marks(np.intersect1d(data.rows.train, labels.rows_L), to_crop) if to_crop else None,
+    )
 
 
 def _corrections(

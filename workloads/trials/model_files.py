@@ -1,7 +1,6 @@
 """What can be read of a saved model's folder without torch."""
 
-import numpy as np
-
+from cbm.evaluation.predicted import Predicted
 from workloads.storage import Home
 
 
@@ -13,7 +12,7 @@ def predictions_file(folder: str) -> str:
     return f"{folder}/test.safetensors"
 
 
-def right_answers(home: Home, folder: str) -> np.ndarray:
-    """Whether the model got each test image right."""
+def read_predicted(home: Home, folder: str) -> Predicted:
+    """The true and the predicted class of each test image."""
     saved = home.read_arrays(predictions_file(folder), "model")
-    return saved["predictions_N"] == saved["labels_N"]
+    return Predicted(saved["labels_N"], saved["predictions_N"])

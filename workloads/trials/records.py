@@ -1,18 +1,20 @@
 """What a fit is given, and the record that it leaves."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from cbm.config import Config
 from cbm.configs import BLACK_BOXES, CONFIGS
+from cbm.evaluation.metric_table import METRICS, options
 from cbm.late import Late, for_key, key_fields, late_values
 from search_spaces.plugin_code import Code
 from search_spaces.plugins import Plugin
 from workloads.datasets.sampling import Sampling
 from workloads.encoders.info import EncoderInfo, EncoderRef
 from workloads.storage import VERSIONS, Home, Value, digest, named
+from workloads.trials.older_results import older_result
 
 Status = Literal["complete", "pruned", "failed"]
 Point = tuple[int, dict[str, float]]
@@ -82,15 +84,16 @@ class Fold(Value):
     prompts: Annotated[str | None, Late(None)] = None
     """A hash of the texts that name the classes, where they are not those that version 0.1.0 made of the names."""
     objective: Annotated[str | None, Late(None)] = None
-    """The fingerprint of what a trial's exams read."""
+    """The fingerprint of the labels or code that a trial's exams read, where the objective needs an exam."""
 
 
 class Exam(Value):
-    """Something that a fitted model is scored on. A confirmed model's result is stored apart, so it needs no refit."""
+    """Something that a model is scored on after its fit. The result is stored apart, so a new exam needs no refit."""
 
-    kind: Literal["labels", "extra test", "metric"]
-    source: str
-    """The name of the stored labels or of the test set's manifest, or the hash of a plug-in metric's source."""
+    kind: Literal["labels", "predictions", "saved model", "judge", "extra test", "metric"]
+    """What its metrics in the table read, or else an extra test set or a plug-in metric."""
+    source: str = ""
+    """The name of the stored labels or of the test set's manifest, or a hash of the judge or of a plug-in's source."""
     name: str = ""
     classes: tuple[int, ...] = ()
     """For a test set, the dataset's label for each of its classes."""
@@ -99,15 +102,25 @@ class Exam(Value):
 
     @property
     def metric(self) -> str:
-        """A test set's accuracy among a record's metrics."""
+        """The name of an extra test set's accuracy among a record's metrics."""
         return f"extra/{self.name}"
+
+
+def table_exams(asked: Collection[str], bottleneck: bool = True) -> list[Exam]:
+    """An exam for each of these names whose metrics need only the saved model or its predictions."""
+    return [
+        Exam(kind=kind, name=name)
+        for kind in ("predictions", "saved model")
+        for name, own in options(kind).items()
+        if name in asked and (bottleneck or not all(METRICS[one].bottlenecks_only for one in own))
+    ]
 
 
 class ExamResult(Value):
     FORMAT = "exam"
     fitted: float = 0
     """When its model's fit started. The result of a model that has since been fitted again does not count."""
-    metrics: dict[str, float]
+    metrics: dict[str, float] = {}
     resampled: dict[str, list[float]] = {}
     """Each metric's values on the same resamples of the images for every model."""
     concepts: list[dict[str, Any]] = []
@@ -115,6 +128,8 @@ class ExamResult(Value):
     curves: dict[str, list[tuple[int, float]]] = {}
     """For each order, accuracy by the number of concepts that are corrected to the image's labels."""
     facts: dict[str, float] = {}
+    verdicts: list[list[bool | None]] = []
+    """A judge's verdict on each top concept of each sampled image. None is an answer that was neither yes nor no."""
     traceback: str | None = None
     """Set if the exam ended in an exception. The next run tries again."""
 
@@ -123,9 +138,8 @@ class Job(Value):
     setup: Setup
     fold: Fold
     settings: dict[str, Any]
-    measures: tuple[str, ...] = ()
-    """Costly metrics that a confirmation is asked for. They are no part of its key, and are added to its record."""
     exams: tuple[Exam, ...] = ()
+    """What its model is scored on. They are no part of its key."""
     code: tuple[Code, ...] = ()
     """The source of its plug-ins. It travels with the job, and is never stored."""
 
@@ -144,23 +158,35 @@ class Job(Value):
         return f"{'confirmations' if self.fold.confirms else 'trials'}/{self.key}.json"
 
     def exam_file(self, exam: Exam) -> str:
-        return f"exams/{self.key}-{digest(VERSIONS['exam'], key_fields(exam))}.json"
+        folder = "judgements" if exam.kind == "judge" else "exams"  # `gc` leaves alone what a paid judge said.
+        return f"{folder}/{self.key}-{digest(VERSIONS['exam'], key_fields(exam))}.json"
 
-    def exam_result(self, home: Home, exam: Exam, record: "Record") -> ExamResult | None:
+    def store_result(self, home: Home, record: "Record", exam: Exam, result: ExamResult) -> None:
+        home.write(self.exam_file(exam), result.model_copy(update={"fitted": record.started}))
+
+    def find_result(self, home: Home, record: "Record", exam: Exam) -> ExamResult | None:
         result = home.find(self.exam_file(exam), ExamResult)
-        return result if result and result.fitted == record.started else None
+        if result and result.fitted == record.started:
+            return result
+        older = older_result(home, dict(exam), dict(record))
+        return ExamResult(**older) if older else None
+
+    def find_record(self, home: Home) -> "Record | None":
+        """The job's stored record, with the results of those of its exams that have been sat."""
+        if (record := home.find(self.record_file, Record)) is None:
+            return None
+        results = {exam: one for exam in self.lacking(record) if (one := self.find_result(home, record, exam))}
+        metrics = record.metrics | {name: value for one in results.values() for name, value in one.metrics.items()}
+        return record.model_copy(update={"metrics": metrics, "exams": results}).completed(self.setup)
+
+    def lacking(self, record: "Record") -> list[Exam]:
+        """The exams that a record's saved model has yet to sit."""
+        return [exam for exam in self.exams if record.model and exam not in record.exams]
 
     def stored(self, home: Home) -> "Record | None":
-        """The job's stored record with its exams' results, or None if it or anything that is asked of it is lacking."""
-        record = home.find(self.record_file, Record)
-        if record is None or (record.status == "complete" and not {*self.measures} <= {*record.measures}):
-            return None
-        for exam in self.exams if record.model else ():
-            if (result := self.exam_result(home, exam, record)) is None:
-                return None
-            more = {"metrics": record.metrics | result.metrics, "exams": record.exams | {exam: result}}
-            record = record.model_copy(update=more)
-        return record.completed(self.setup)
+        """The job's record, or None while a worker has a fit or an exam to do. The driver asks a judge later."""
+        record = self.find_record(home)
+        return record if record and all(exam.kind == "judge" for exam in self.lacking(record)) else None
 
 
 class Record(Value):
@@ -175,6 +201,7 @@ class Record(Value):
     metrics: dict[str, float] = {}
     """The metrics by which fits are compared. Only a complete fit has any."""
     measures: tuple[str, ...] = ()
+    """Only earlier releases filled this in. `older_results` reads it."""
     facts: dict[str, float] = {}
     caveat: str | None = None
     curve: list[Point] = []
@@ -183,7 +210,7 @@ class Record(Value):
     model: str | None = None
     """A confirmed model's folder, within the home."""
     exams: dict[Exam, ExamResult] = Field(default={}, exclude=True)
-    """What `Job.stored` has added to it."""
+    """The results of its exams. They are stored apart, and `Job.find_record` adds them."""
     started: float
     ended: float
     device: str

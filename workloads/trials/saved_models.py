@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from pydantic import model_validator
 from torch import Tensor
 
 from cbm.errors import InputError
 from cbm.evaluation.explanations import Levels
+from cbm.evaluation.outcomes import Outcome
 from cbm.inputs import Input
 from cbm.interface import Model
 from cbm.methods import METHODS
+from cbm.rows.reading import Mapped
 from search_spaces.plugins import Plugin, method_for
 from workloads.datasets.manifests import read_manifest
 from workloads.encoders.info import EncoderRef
@@ -19,6 +22,8 @@ from workloads.images.depths import MOST_BITS, Depth
 from workloads.storage import Home, Value
 from workloads.trials.model_files import predictions_file
 from workloads.trials.records import Job
+
+_EXAMPLES_OF_EACH = 3
 
 
 class ModelInfo(Value):
@@ -125,8 +130,22 @@ def read_levels(home: Home, folder: str) -> Levels:
     return Levels(**home.read_tensors(f"{folder}/levels.safetensors", "model")[0])
 
 
-def save_predictions(home: Home, folder: str, outcomes: Predictions) -> None:
-    home.write_tensors(predictions_file(folder), vars(outcomes), "model")
+def save_predictions(home: Home, folder: str, outcome: Outcome, seed: int) -> None:
+    """Save a model's test predictions. Its right and wrong examples are drawn at random, so none is hand-picked."""
+    model, test = outcome.model, outcome.split
+    order = torch.randperm(len(test.labels_N), generator=torch.Generator().manual_seed(seed))
+    right = (outcome.predictions_N == test.labels_N)[order]
+    examples_B = torch.cat([order[right][:_EXAMPLES_OF_EACH], order[~right][:_EXAMPLES_OF_EACH]])
+    predictions = Predictions(
+        test.labels_N,
+        outcome.predictions_N,
+        outcome.association_CM,
+        examples_B,
+        Mapped(model.scores, test.features, model.head.bias.device)[examples_B],
+        outcome.probabilities_N,
+        outcome.top_images_KM,
+    )
+    home.write_tensors(predictions_file(folder), vars(predictions), "model")
 
 
 def read_predictions(home: Home, folder: str) -> Predictions:

@@ -14,20 +14,23 @@ import torch
 
 from cbm.contract import check_fitted
 from cbm.errors import FitError, InputError, Unavailable
-from cbm.evaluation.metric_table import measure
+from cbm.evaluation.explanations import concept_levels, corrected_accuracies, presence_share
+from cbm.evaluation.metric_table import as_stored, measure
 from cbm.evaluation.outcomes import evaluate
-from cbm.interface import NoStages
+from cbm.interface import Model, NoStages
 from cbm.rows.reading import frugally
 from workloads.storage import Home
 from workloads.trials.checkpoints import StoredCheckpoints
-from workloads.trials.confirmation import confirm
 from workloads.trials.exams import sit
 from workloads.trials.job_data import JobData
+from workloads.trials.model_files import read_predicted
 from workloads.trials.peak_memory import watch_memory
 from workloads.trials.records import ExamResult, Job, Point, Record, context
+from workloads.trials.saved_models import save_model, save_predictions
 from workloads.trials.stage_cache import StageCache
 
 _NOT_THE_FITS = (InputError, Unavailable, torch.OutOfMemoryError)
+"""Faults of the home or the machine. They say nothing of a setting, so they are raised and not recorded."""
 
 
 def run_trial(
@@ -66,37 +69,29 @@ def _run(
     home: Home, job: Job, device: str, on_report: Callable[[Point], None], checkpoints: StoredCheckpoints
 ) -> Record:
     data = JobData(home, job)
-    # A confirmed model that only lacks a measure or an exam is not fitted again.
-    record = home.find(job.record_file, Record) if job.fold.confirms and (job.measures or job.exams) else None
+    # A confirmed model that only lacks an exam is not fitted again.
+    record = job.find_record(home) if job.fold.confirms and job.exams else None
     if record is None:
         record = _fit(home, job, data, device, on_report, checkpoints)
         home.write(job.record_file, record)
         checkpoints.clear()
-    if record.model:
-        _examine(home, job, data, record, device)
+    _examine(home, job, data, record, device)
     return job.stored(home) or record
 
 
 def _examine(home: Home, job: Job, data: JobData, record: Record, device: str) -> None:
-    """Store the measures and exams that a confirmed model lacks."""
-    measures = [name for name in job.measures if name not in record.measures]
-    exams = [exam for exam in job.exams if not job.exam_result(home, exam, record)]
-    if not measures and not exams:
+    """Sit and store each exam that a confirmed model lacks, except a judge's."""
+    if not (exams := [exam for exam in job.lacking(record) if exam.kind != "judge"]):
         return
-    model = data.saved_model(str(record.model)).to(device)
+    model = data.saved_model(folder := str(record.model)).to(device)
     for exam in exams:
         try:
-            result = sit(exam, data, model, "test")
+            result = sit(exam, data, model, "test", lambda: read_predicted(home, folder))
         except _NOT_THE_FITS:
             raise
         except Exception:
-            result = ExamResult(metrics={}, traceback=traceback.format_exc())
-        home.write(job.exam_file(exam), result.model_copy(update={"fitted": record.started}))
-    if measures:
-        metrics = record.metrics | measure(data.test_outcome(model), "test", measures)
-        home.write(
-            job.record_file, record.model_copy(update={"metrics": metrics, "measures": (*record.measures, *measures)})
-        )
+            result = ExamResult(traceback=traceback.format_exc())
+        job.store_result(home, record, exam, result)
 
 
 def _fit(
@@ -121,10 +116,10 @@ def _fit(
             check_fitted(data.method, model, task)
         on_val = evaluate(model.eval(), task.val, "val")
         on_val.costs.update(seconds=seconds, bytes=peak_memory())
-        metrics = measure(on_val, "val", ("fit", "split"))
+        metrics = as_stored(measure(on_val, ("fit", "split"), model.bottleneck), "val")
         for exam in () if job.fold.confirms else job.exams:
-            metrics |= sit(exam, data, model, "val").metrics
-        confirmed = confirm(home, job, data, model) if job.fold.confirms else {"metrics": {}}
+            metrics |= sit(exam, data, model, "val", lambda: on_val.predicted).metrics
+        confirmed = _confirm(home, job, data, model) if job.fold.confirms else {"metrics": {}}
         model.facts |= {"resumed": 1} if checkpoints.resumed else {}
         facts = {name: float(value) for name, value in model.facts.items() if math.isfinite(value)}
         outcome = confirmed | {"status": "complete", "metrics": metrics | confirmed["metrics"], "facts": facts}
@@ -137,6 +132,21 @@ def _fit(
         reason = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         outcome = {"status": "failed", "reason": reason, "traceback": traceback.format_exc()}
     return new_record(job, checkpoints.started, device, curve=curve, **outcome)
+
+
+def _confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]:
+    """Save the model and test it. Returns the record's `model`, test `metrics` and `corrections`."""
+    levels = concept_levels(model, data.split("train")) if model.bottleneck else None
+    folder = save_model(home, job, model, levels, data.classes, data.kind)
+    if job.fold.test is None:
+        return {"model": folder, "metrics": {}}
+    outcome, corrections = data.test_outcome(model), []
+    save_predictions(home, folder, outcome, job.fold.seed)
+    if levels and model.tells_owners_apart:
+        corrections = corrected_accuracies(model, levels, outcome.split)
+        model.facts["presence_share"] = presence_share(model, levels, data.split("train"))
+    metrics = as_stored(measure(outcome, ("split", "test"), model.bottleneck), "test")
+    return {"model": folder, "metrics": metrics, "corrections": corrections}
 
 
 def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:

@@ -12,6 +12,7 @@ from orchestration.results.formats import FORMATS, print_table
 from orchestration.results.leaderboard import leaderboard
 from orchestration.results.significance import paired_test
 from orchestration.results.tables import overviews
+from workloads.trials.records import ExamResult
 
 FAILED = {"status": "failed", "reason": "it diverged"}
 
@@ -89,12 +90,11 @@ def test_the_mean_over_datasets_waits_for_every_one(home, dataset, tmp_path):
 
 def test_anec_is_asked_of_confirmed_bottlenecks_alone_and_gets_its_columns(cells):
     def outcome(job):
-        found = complete(job, 0.9, measures=job.measures)
-        found["metrics"] |= {"test/anec_5": 0.25, "test/anec_avg": 0.375} if job.measures else {}
-        return found
+        result = ExamResult(metrics={"test/anec_5": 0.25, "test/anec_avg": 0.375})
+        return complete(job, 0.9, exams=dict.fromkeys(job.exams, result))
 
     methods = {"ps-cbm": {}, "zero-shot": {}}
-    assert not any(job.measures for job in play(cells(methods, trials=1), outcome))
+    assert not any(job.exams for job in play(cells(methods, trials=1), outcome))
     histories = cells(methods, trials=1, metrics=["anec"])
     assert [(job.setup.method, job.fold.confirms) for job in play(histories, outcome)] == [("ps-cbm", True)] * 2
     table = FORMATS["markdown"](leaderboard(histories))

@@ -1,5 +1,4 @@
 import threading
-from types import SimpleNamespace
 
 import pytest
 from chat import chat_server
@@ -11,7 +10,7 @@ from search_spaces.study_file.sections import Endpoint, Judge
 from workloads.language.answers import concepts_in, verdict
 from workloads.language.api_keys import api_key
 from workloads.language.client import Answer, LanguageModel, Question
-from workloads.language.judgements import judgement_file
+from workloads.language.judgements import judge_exams
 from workloads.storage import digest
 
 
@@ -79,7 +78,7 @@ def test_judgements_keep_their_names():
     judge = Judge(endpoint="http://127.0.0.1:1/v1", model="m", text_model="t", retries=1)
     asked = {"endpoint": judge.endpoint, "images": 100, "max_tokens": 16, "temperature": 0.0}
     expected = digest(asked | {"cc_prompt": judge.cc_prompt}, "t")
-    assert judgement_file(SimpleNamespace(key="k"), judge, "cc") == f"judgements/k-cc-{expected}.json"
+    assert [(exam.name, exam.source) for exam in judge_exams(judge, ["cc"])] == [("cc", expected)]
 
 
 def ollama(body):
