@@ -13,7 +13,7 @@ def narrowed(entries: Sequence[Entry], **wanted: Any) -> list[Entry]:
     """The entries that have the wanted values. None stands for any."""
     for key, value in wanted.items():
         if key not in _KEYS:
-            raise InputError(f"{key!r} does not choose a cell. {suggestion(key, _KEYS)}")
+            raise InputError(f"a cell cannot be chosen by {key!r}. {suggestion(key, _KEYS)}")
         known = {str(entry.row[key]) for entry in entries}
         if value is not None and str(value) not in known:
             raise InputError(f"the study has no {key} {value!r}. {suggestion(str(value), known)}")
@@ -28,12 +28,14 @@ def choose(entries: Sequence[Entry], ignoring: Collection[str] = (), **wanted: A
     entries = narrowed(entries, **wanted)
     for key in (key for key in _KEYS if key not in ignoring):
         if len(values := dict.fromkeys(entry.row[key] for entry in entries)) > 1:
-            raise InputError(f"that fits several cells. Choose one with {key}=: {', '.join(map(repr, values))}.")
+            raise InputError(
+                f"several cells of the study match. Choose one with {key}=: {', '.join(map(repr, values))}."
+            )
     return entries[0]
 
 
 def chosen_seed(seeds: Sequence[int | None], seed: int) -> int:
-    """The place of a confirmation, which is given by that place or by its own seed."""
+    """The index of a confirmation in `seeds`. `seed` is either that index or the seed itself."""
     if seed not in range(len(seeds)) and seed not in seeds:
         raise InputError(f"seed is {seed!r}. It should be from 0 to {len(seeds) - 1}, or one of {list(seeds)}.")
     return seed if seed in range(len(seeds)) else seeds.index(seed)

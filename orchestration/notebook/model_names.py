@@ -10,7 +10,7 @@ from workloads.storage import Home, place
 
 
 def model_folder(model: str, home: str | None, encoder: str | None, **cell: Any) -> tuple[str, str | None]:
-    """The folder of a model that is given by it or as STUDY/ROW, and `encoder` unless that only chose the cell."""
+    """The folder that `model` names, directly or as STUDY/ROW. Also returns `encoder`, unless it chose the cell."""
     if "/" not in model or "://" in model or place(model).exists() or place(model).parent.name == "models":
         return model, encoder
     studies = {study.name: study for study in stored_studies(Home.locate(home))}

@@ -20,7 +20,7 @@ from workloads.datasets.sampling import Draw, draw
 from workloads.features.stored_rows import StoredRows
 from workloads.storage import Home
 from workloads.trials.job_data import JobData
-from workloads.trials.records import Job, Record
+from workloads.trials.records import Job
 from workloads.trials.saved_models import read_predictions
 from workloads.truth.predictions import stored_given
 
@@ -33,8 +33,8 @@ _SPLITS = ("train", "val", "test")
 class StudyResults:
     """A stored study. Each call reads the home afresh, so it follows a study that is still running.
 
-    Where a call fits several cells, `dataset=`, `shots=`, `encoder=` and `classes=` choose among them. `seed=` is a
-    confirmation's place, from 0, or its own seed.
+    Where several cells match a call, `dataset=`, `shots=`, `encoder=` and `classes=` choose among them. `seed=` is
+    a confirmation's index, from 0, or its own seed.
     """
 
     def __init__(self, name: str, home: Home, plugins: str | Sequence[str] | None = None) -> None:
@@ -116,19 +116,16 @@ class StudyResults:
             raise InputError(f"{entry.row.dataset} has no test split, so {entry.row.row} has no test predictions.")
         classes, images = np.array(manifest.classes)[drawn.classes], read_paths(self._home, manifest.name)[drawn.test]
         shared, frames = {"image": images, "class": np.array(manifest.classes)[manifest.labels[drawn.test]]}, []
-        for place in (
-            range(entry.row.seeds) if seed is None else [chosen_seed([run["seed"] for run in entry.row.runs], seed)]
-        ):
+        for place in range(entry.row.seeds) if seed is None else [_place(entry, seed)]:
             predicted_N, probabilities_N = self._predicted(entry, place)
-            frames.append(
-                DataFrame(shared | {"predicted": classes[predicted_N], "probability": probabilities_N, "seed": place})
-            )
+            own = {"predicted": classes[predicted_N], "probability": probabilities_N, "seed": place}
+            frames.append(DataFrame(shared | own))
         return concat(frames, ignore_index=True)
 
     def concept_scores(self, row: str, split: str = "test", *, seed: int = 0, **cell: Any) -> DataFrame:
         """One seed's concept scores, as images by concepts."""
         entry = self._finished(row, cell)
-        found, data = self._outputs(entry, chosen_seed([run["seed"] for run in entry.row.runs], seed), split)
+        found, data = self._outputs(entry, _place(entry, seed), split)
         if found.concept_scores is None:
             raise InputError(f"{row} has no concepts.")
         images = Index(read_paths(self._home, data.manifest.name)[_rows(data.rows, split)], name="image")
@@ -142,9 +139,7 @@ class StudyResults:
 
     def model_folder(self, row: str, *, seed: int = 0, **cell: Any) -> str:
         entry = self._finished(row, cell)
-        return str(
-            self._home.path(str(self._fit(entry, chosen_seed([run["seed"] for run in entry.row.runs], seed))[1].model))
-        )
+        return str(self._home.path(self._saved(entry, _place(entry, seed))[1]))
 
     def compare(self, first: str, second: str, **cell: Any) -> dict[str, Any]:
         """By how much the first row's test accuracy exceeds the second's, with a paired interval and test.
@@ -180,25 +175,30 @@ class StudyResults:
         seeds = [fold.seed for fold in cell.confirmations]
         return manifest, draw(manifest, cell.setup.sampling, seeds[chosen_seed(seeds, seed)])
 
-    def _fit(self, entry: Entry, place: int) -> tuple[Job, Record]:
+    def _saved(self, entry: Entry, place: int) -> tuple[Job, str]:
+        """The job and the folder of one seed's model."""
         if entry.imported:
             raise InputError(f"{entry.row.row} was not run here, so the home has only its predictions.")
-        return entry.history.confirmation_jobs()[place], entry.history.confirmations()[place]
+        return entry.history.confirmation_jobs()[place], entry.history.model_folders()[place]
 
     def _outputs(self, entry: Entry, place: int, split: str) -> tuple[Any, JobData]:
-        job, record = self._fit(entry, place)
-        _rows(self._drawn(entry, place)[1], split)
+        job, folder = self._saved(entry, place)
         data = JobData(self._home, job, self._plugins)
-        return outputs(data.saved_model(str(record.model)), data.split(split), data.classes), data
+        _rows(data.rows, split)  # Refuses an unknown split.
+        return outputs(data.saved_model(folder), data.split(split), data.classes), data
 
     def _predicted(self, entry: Entry, place: int) -> tuple[np.ndarray, Any]:
         if entry.imported:
             return stored_given(self._home, entry.imported.stored).predictions_SN[place], np.nan
-        stored = read_predictions(self._home, str(self._fit(entry, place)[1].model))
+        stored = read_predictions(self._home, self._saved(entry, place)[1])
         probabilities_N = stored.probabilities_N
         if probabilities_N is None:
             probabilities_N = self._outputs(entry, place, "test")[0].logits.softmax(1).amax(1)
         return stored.predictions_N.numpy(), probabilities_N.numpy()
+
+
+def _place(entry: Entry, seed: int) -> int:
+    return chosen_seed([run["seed"] for run in entry.row.runs], seed)
 
 
 def _rows(drawn: Draw, split: str | None) -> np.ndarray:

@@ -14,7 +14,7 @@ _MOST_CLASSES, _MOST_PAIRS = 25, 8
 
 
 def by_class(classes: Sequence[str], seeds: Mapping[str, Sequence[Predictions]], looks: Mapping[str, Look]) -> Chart:
-    """A chart of some rows' accuracy on each class, or of many classes on those that the first row finds hardest."""
+    """A chart of some rows' accuracy on each class. Of many classes, it shows the first row's hardest."""
     shares, images_C = {}, next(iter(seeds.values()))[0].labels_N.bincount(minlength=len(classes))
     for name, own in seeds.items():
         right_N = torch.stack([one.predictions_N == one.labels_N for one in own]).double().mean(0)
@@ -51,7 +51,5 @@ def confusions(name: str, classes: Sequence[str], seeds: Sequence[Predictions]) 
         [classes[truth], classes[answer], f"{count / len(seeds):.1f} of {images_C[truth]:,}"]
         for (truth, answer), count in pairs.most_common(_MOST_PAIRS)
     ]
-    headings, note = ["True class", "Taken for", "Test images"], "Counts are means over the seeds."
-    return (
-        Table(f"The classes that {name} confuses most", headings, range(2, 3), lines, {}, {}, [note]) if lines else None
-    )
+    headings, notes = ["True class", "Taken for", "Test images"], ["Counts are means over the seeds."]
+    return Table(f"The classes that {name} confuses most", headings, range(2, 3), lines, notes) if lines else None

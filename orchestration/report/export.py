@@ -57,9 +57,9 @@ def export_study(home: Home, name: str, folder: Path) -> dict[str, str]:
     if study.given is None:
         raise InputError(f"{name} was stored without its study file. Run it once more, which repeats no finished work.")
     if waiting := [entry.row.row for entry in entries if entry.row.status == "unfinished"]:
-        raise InputError(f"{name} is not finished: {waiting[0]} still has fits to run.")
+        raise InputError(f"{name} is not finished: {waiting[0]} still has fits to run. Run the study again.")
     public = PublicPaths(study.given, home, folder)
-    rows = [_public_row(entry.row, public) for entry in entries]
+    rows = [Row(**public(vars(entry.row))) for entry in entries]
     histories = [_public_history(entry.history, public) for entry in entries if not entry.imported]
     texts = {
         "README.md": _README.format(name=formats.markdown_line(name)),
@@ -83,10 +83,6 @@ def export_study(home: Home, name: str, folder: Path) -> dict[str, str]:
             stem = re.sub(r"[^a-z0-9]+", "-", f"{number:02d} {title} {chart.title}".lower())[:90].strip("-")
             _write_chart(chart, partial / "figures", stem)
     return public.stand_ins
-
-
-def _public_row(row: Row, public: PublicPaths) -> Row:
-    return Row(**public(vars(row)))
 
 
 def _public_history(history: History, public: PublicPaths) -> History:
@@ -134,9 +130,8 @@ def _splits(results: StudyResults, entries: Sequence[Entry]) -> DataFrame:
     for dataset, shots, classes in dict.fromkeys((e.row.dataset, e.row.shots, e.row.classes) for e in entries):
         for seed in [0] if shots == "all" else range(len(entries[0].history.cell.confirmations)):
             images = results.images(dataset, shots=shots, classes=classes, seed=seed)
-            frames.append(
-                images.assign(dataset=dataset, shots=shots, classes=classes, seed="all" if shots == "all" else seed)
-            )
+            drawn_for = "all" if shots == "all" else seed
+            frames.append(images.assign(dataset=dataset, shots=shots, classes=classes, seed=drawn_for))
     return concat(frames)
 
 
@@ -147,14 +142,10 @@ def _provenance(study: StoredStudy, entries: Sequence[Entry]) -> dict[str, Any]:
         weights |= {one.name: one.info.fingerprint for one in (cell.setup.encoder, cell.setup.scorer) if one}
         weights |= {str(cell.detector): cell.search.detections.fingerprint} if cell.search.detections else {}
         machines += [(run.device, run.hardware, run.version) for run in (*entry.history.counted, *runs)]
-        cells.append(
-            {key: entry.row[key] for key in (*_CELL, "row", "method", "fingerprint", "params")}
-            | {"revision": cell.setup.revision, "plugin_source": cell.setup.plugin and cell.setup.plugin.digest}
-            | {
-                "space": {name: part.model_dump() for name, part in cell.space.items()},
-                "seeds": [run.seed for run in runs],
-            }
-        )
+        own = {key: entry.row[key] for key in (*_CELL, "row", "method", "fingerprint", "params")}
+        own |= {"revision": cell.setup.revision, "plugin_source": cell.setup.plugin and cell.setup.plugin.digest}
+        space = {name: part.model_dump() for name, part in cell.space.items()}
+        cells.append(own | {"space": space, "seeds": [run.seed for run in runs]})
     hardware = [dict(zip(("device", "hardware", "cbmlab"), one, strict=True)) for one in dict.fromkeys(machines)]
     return {"versions": study.versions, "weights": weights, "hardware": hardware, "cells": cells}
 

@@ -72,8 +72,6 @@ def top_images(
     if outcomes.top_images_KM is None or model.concepts is None:
         return []
     order = (model.head.weight * levels.deviation_M).abs().sum(0).argsort(descending=True, stable=True)[:_MOST_CONCEPTS]
-    names, each = (
-        thumbnails.of(history, outcomes.top_images_KM.T[order].flatten().tolist()),
-        len(outcomes.top_images_KM),
-    )
+    names = thumbnails.of(history, outcomes.top_images_KM.T[order].flatten().tolist())
+    each = len(outcomes.top_images_KM)
     return [(model.concepts[m], names[n * each : (n + 1) * each]) for n, m in enumerate(order.tolist())]

@@ -19,7 +19,7 @@ from workloads.inference.drawing import wrapped
 _NAMED_CLASSES, _NAMED_CONCEPTS, _MOST_CELLS = 14, 40, (250, 400)
 _OWNERS, _WEIGHTS, _MEANS = "Owners", "Classifier weights", "Mean score on test"
 _SCALES = {_MEANS: "Deviations from the mean", _WEIGHTS: "Logits for one deviation"}
-_DOTS = "A filled dot marks a concept that is one class's own in the bank, and a ring one that classes share."
+_DOTS = "A filled dot marks a concept that only this class owns. A ring marks one that several classes own."
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Maps:
             return _DOTS
         pooled = len(self.classes) > _MOST_CELLS[0] or len(self.concepts) > _MOST_CELLS[1]
         order = "Concepts are in the order of the first class that owns each."
-        return order + " Where several share a pixel, the largest shows." * pooled
+        return order + " Where several values share a pixel, the largest is shown." * pooled
 
     def part(self, classes: int, concepts: list[int], title: str) -> "Maps":
         """One table, for the first classes and the given concepts."""

@@ -59,16 +59,10 @@ def _along(name: str, label: str, lines: Lines, looks: Mapping[str, Look], by_sh
             # Lines of one method share its colour, so their markers must differ.
             look = looks[line[0][1].row] | {"marker": "os^Dv*PX"[of_method[line[0][1].method] % 8]}
             of_method[line[0][1].method] += 1
-            if points := [(x, row) for x, row in line if row[field] is not None]:
-                spread = {"yerr": [100 * (row.accuracy_std or 0) for _, row in points]} if field == "accuracy" else {}
-                chart.plot(
-                    axes,
-                    key,
-                    look,
-                    [x for x, _ in points],
-                    [column(field).scale * row[field] for _, row in points],
-                    **spread,
-                )
+            if own := [(x, row) for x, row in line if row[field] is not None]:
+                spread = {"yerr": [100 * (row.accuracy_std or 0) for _, row in own]} if field == "accuracy" else {}
+                values = [column(field).scale * row[field] for _, row in own]
+                chart.plot(axes, key, look, [x for x, _ in own], values, **spread)
         if by_shots:
             labels = {x: str(row.shots) for line in lines.values() for x, row in line}
             axes.set_xticks(list(labels), list(labels.values()))

@@ -26,9 +26,8 @@ def trade_off(histories: Sequence[History], looks: Mapping[str, Look]) -> Iterat
     everyone = sorted(itertools.chain(*points.values()), key=lambda point: (point[0], -point[1]))
     if len({concepts for concepts, _ in everyone}) < 2:
         return
-    chart = Chart(
-        "Accuracy against concepts", "Each point is a trial. The line is the best with so many concepts or fewer."
-    )
+    caption = "Each point is a trial. The line is the best accuracy with that many concepts or fewer."
+    chart = Chart("Accuracy against concepts", caption)
     number_axis(axes := chart.panel(), "Concepts", [concepts for concepts, _ in everyone])
     axes.set_ylabel("Validation accuracy (%)")
     for name, own in points.items():
@@ -43,10 +42,8 @@ def search(history: History, look: Look) -> Chart:
     goal = history.goals[0] if stored_name(history.goals[0], "val") in records[0].metrics else "accuracy"
     ranked = len(names) > 1 and len(records) >= _FEWEST_FOR_IMPORTANCE
     left_out = len(history.counted) - len(records)
-    caption = (
-        f"The ring is the trial that was chosen, by {goal}."
-        + f" {left_out} pruned or failed trials have no point." * bool(left_out)
-    )
+    caption = f"The ring marks the trial that was chosen, by {goal}."
+    caption += f" {left_out} pruned or failed trials are not shown." * bool(left_out)
     chart, colour = Chart(f"The search of {history.cell.row}", caption), look["color"]
     first, *others = (chart.panel(2.4) for _ in range(1 + len(names) + ranked))
     numbers = [number for number, record in enumerate(history.counted, 1) if record.status == "complete"]
@@ -71,19 +68,14 @@ def search(history: History, look: Look) -> Chart:
         axes.scatter(values[chosen], accuracies[chosen], s=90, facecolors="none", edgecolors="black")
     for axes in [first, *others[: len(names)]]:
         axes.set_ylabel("Validation accuracy (%)")
+    for number, record, accuracy in zip(numbers, records, accuracies, strict=True):
+        tried = {name: spell(record.settings[name]) for name in names}
+        chart.data.append({"trial": number, "Validation accuracy (%)": accuracy, **tried})
     if ranked:
         shares = _importance(history)
         others[-1].barh(list(shares)[::-1], list(shares.values())[::-1], color=colour)
         others[-1].set_xlabel(f"Importance for {goal} (PED-ANOVA)")
-    for number, record, accuracy in zip(numbers, records, accuracies, strict=True):
-        chart.data.append(
-            {
-                "trial": number,
-                "Validation accuracy (%)": accuracy,
-                **{name: spell(record.settings[name]) for name in names},
-            }
-        )
-    chart.data += [{"setting": name, "importance": share} for name, share in shares.items()] if ranked else []
+        chart.data += [{"setting": name, "importance": share} for name, share in shares.items()]
     return chart
 
 

@@ -46,7 +46,7 @@ class Section:
 
 
 def sections(histories: Sequence[History], rows: Sequence[Row], thumbnails: Thumbnails) -> Iterator[Section]:
-    """They must be made, and their figures saved, within `drawing.style`."""
+    """A section for each dataset and encoder. Make them, and save their figures, within `drawing.style`."""
     parts: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         parts.setdefault((row.dataset, row.encoder), []).append(row)
@@ -60,24 +60,18 @@ def _section(
 ) -> Section:
     # Searches and models are shown for the most classes and shots alone, or a page would hold hundreds.
     group = max(comparable(rows), key=lambda g: (g[0].classes, g[0].shots == "all", g[0].shots))
-    place = tuple(group[0][key] for key in ("dataset", "fingerprint", "shots", "encoder"))
-    by_name = {
-        h.cell.row: h
-        for h in histories
-        if (h.cell.dataset, h.cell.fingerprint, h.cell.setup.sampling.shots or "all", h.cell.setup.encoder.name)
-        == place
-    }
+    by_name = {history.cell.row: history for history in histories if history.cell.conditions == group[0].conditions}
     cells = [by_name[row.row] for row in group if row.row in by_name]
     complete = [by_name[row.row] for row in group if row.model and not row.control]
-    complete = [one for one in complete if all(has_model(one.home, folder) for folder in _folders(one))]
+    complete = [one for one in complete if all(has_model(one.home, folder) for folder in one.model_folders())]
     bottlenecks = [one for one in complete if one.cell.setup.bottleneck]
     charts = [*truth_charts.truth_against_accuracy(group, looks), *result_charts.along_sizes(rows, looks)]
     charts += [*result_charts.along_settings(group, looks), *search_charts.trade_off(cells, looks)]
     charts += truth_charts.corrections(bottlenecks, looks)
     if complete and complete[0].cell.confirmations[0].test:
         shown = bottlenecks[:_ROWS_BY_CLASS] + [one for one in complete if one not in bottlenecks][:1]
-        seeds = {one.cell.row: [read_predictions(one.home, folder) for folder in _folders(one)] for one in shown}
-        classes = read_head(shown[0].home, _folders(shown[0])[0])[0].classes
+        seeds = {one.cell.row: [read_predictions(one.home, folder) for folder in one.model_folders()] for one in shown}
+        classes = read_head(shown[0].home, shown[0].model_folders()[0])[0].classes
         charts.append(class_charts.by_class(classes, seeds, looks))
     charts += _cco_ablation(bottlenecks)
     concepts = list(filter(None, map(truth_charts.concept_table, cells)))
@@ -89,12 +83,8 @@ def _section(
     return Section(title, results(rows), charts, concepts, bool(bottlenecks) and not concepts, models, searches)
 
 
-def _folders(history: History) -> list[str]:
-    return [str(run.model) for run in history.confirmations()]
-
-
 def _maps(history: History) -> model_charts.Maps:
-    home, folder = history.home, _folders(history)[0]
+    home, folder = history.home, history.model_folders()[0]
     info, model = read_head(home, folder)
     association_CM = read_predictions(home, folder).association_CM if history.cell.confirmations[0].test else None
     return model_charts.Maps.of(history.cell.row, model, read_levels(home, folder), info.classes, association_CM)
@@ -111,20 +101,17 @@ def _cco_ablation(bottlenecks: Sequence[History]) -> list[Chart]:
 
 
 def _inside(history: History, thumbnails: Thumbnails) -> Inside:
-    home, folders, name = history.home, _folders(history), history.cell.row
+    home, folders, name = history.home, history.model_folders(), history.cell.row
     (info, model), levels = read_head(home, folders[0]), read_levels(home, folders[0])
     seeds = [read_predictions(home, folder) for folder in folders if history.cell.confirmations[0].test]
     charts = list(model_charts.of_one_model(_maps(history)))
     lines = [[texts[0], "; ".join(texts[1:])] for texts in model.members or () if len(texts) > 1]
     notes = [f"These are the first {_MOST_MERGED} of {len(lines):,}."] * (len(lines) > _MOST_MERGED)
-    merged = Table(
-        f"The merged concepts of {name}", ["Concept", "Also stands for"], range(0), lines[:_MOST_MERGED], {}, {}, notes
-    )
-    inside = Inside(name, charts, merged if lines else None)
+    title, headings = f"The merged concepts of {name}", ["Concept", "Also stands for"]
+    inside = Inside(name, charts, Table(title, headings, range(0), lines[:_MOST_MERGED], notes) if lines else None)
     if seeds:
         inside.confusions = class_charts.confusions(name, info.classes, seeds)
-        inside.examples = examples(
-            thumbnails.of(history, seeds[0].examples_B.tolist()), model, levels, info.classes, seeds[0]
-        )
+        images = thumbnails.of(history, seeds[0].examples_B.tolist())
+        inside.examples = examples(images, model, levels, info.classes, seeds[0])
         inside.top_images = top_images(thumbnails, history, model, levels, seeds[0])
     return inside

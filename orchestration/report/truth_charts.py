@@ -17,7 +17,6 @@ _ORDERS = {"random": "In random order", "least_certain": "Least certain first"}
 
 def truth_against_accuracy(rows: Sequence[Row], looks: Mapping[str, Look]) -> Iterator[Chart]:
     """A chart of each row's agreement with the concept labels against its accuracy."""
-    checked = {row.row: row for row in rows if row.intervals}
     fields = [f for f in _AXES if any(f in row.intervals for row in rows)]
     if not fields:
         return
@@ -26,12 +25,10 @@ def truth_against_accuracy(rows: Sequence[Row], looks: Mapping[str, Look]) -> It
     for field in fields:
         axes, scale = chart.panel(), column(field).scale
         axes.set(xlabel="Test accuracy (%)", ylabel=_AXES[field])
-        for name, row in checked.items():
-            if field in row.intervals:
-                reach = [[scale * abs(end - row[field])] for end in row.intervals[field]]
-                chart.plot(
-                    axes, name, looks[name], [100 * row["accuracy"]], [scale * row[field]], yerr=reach, markersize=6
-                )
+        for row in (row for row in rows if field in row.intervals):
+            x, y = [100 * row["accuracy"]], [scale * row[field]]
+            reach = [[scale * abs(end - row[field])] for end in row.intervals[field]]
+            chart.plot(axes, row.row, looks[row.row], x, y, yerr=reach, markersize=6)
         guesses = [row["pointing_baseline"] for row in rows if "pointing" in row.intervals]
         axes.axhline(scale * (statistics.fmean(guesses) if field == "pointing" else _CHANCE), color="grey", ls="--")
     yield chart
@@ -47,14 +44,14 @@ def corrections(histories: Sequence[History], looks: Mapping[str, Look]) -> Iter
             for order, title in _ORDERS.items()
         }
         caption = (
-            "On the test images with labels, concepts are set to the typical score of that image's own label. Noisy "
-            "labels can lower accuracy, since the model's own scores may follow the class more closely than they do."
+            "On the labelled test images, a corrected concept gets the score that is typical of the image's own label. "
+            "Noisy labels can lower accuracy, because the model's scores may fit the class better than the labels do."
         )
         yield _curves(curves, looks, caption, {name: own[0].facts for name, own in truths.items()})
     elif by_class := {name: [run.corrections for run in own] for name, own in runs.items() if own[0].corrections}:
         caption = (
-            "With no concept labels, each image's most wrong concepts are set to those of its true class. That hands "
-            "the model the answer, so it shows only whether the head heeds its concepts."
+            "The dataset has no concept labels, so concepts are set to those of the true class, the most wrong first. "
+            "That gives the answer away, so this only shows whether the model's prediction follows its concepts."
         )
         yield _curves({"": by_class}, looks, caption, {name: runs[name][0].facts for name in by_class})
 
@@ -68,9 +65,9 @@ def _curves(
     shares = {name: own.get("presence_share", 1) for name, own in facts.items()}
     if leaky := [f"{name} ({share:z.0%})" for name, share in shares.items() if share < _SMALL_SHARE]:
         caption += (
-            " Some heads read the class from how scores vary among images that all have a concept, or all lack it. "
-            "Correcting erases that, so their curves fall. The share of the true class's lead that they draw from "
-            f"which concepts are present: {', '.join(leaky)}."
+            " A curve can fall if the model relies on a score's exact value, and not only on whether the concept is "
+            "present, because correcting erases that value. These rows get less than half of the true class's lead "
+            f"from which concepts are present: {', '.join(leaky)}."
         )
     chart = Chart("Correcting concepts", caption)
     for title, own in curves.items():
@@ -78,7 +75,7 @@ def _curves(
         axes.set(title=title, xlabel="Concepts corrected", ylabel="Test accuracy (%)")
         for name, by_seed in own.items():
             seeds = [dict(curve) for curve in by_seed if curve]
-            # Seeds may keep different numbers of concepts. Past its own, a seed has corrected them all.
+            # Seeds may keep different numbers of concepts. Beyond its own number, a seed has corrected all.
             counts = sorted(max(seeds, key=max))
             means = [100 * statistics.fmean(seed.get(count, seed[max(seed)]) for seed in seeds) for count in counts]
             chart.plot(axes, name, looks[name], counts, means)
@@ -110,4 +107,4 @@ def concept_table(history: History) -> Table | None:
     ]
     headings = ["Concept", "Images with it", *(column(field).heading for field in fields)]
     note = "The first seed's model on test, with 95% intervals. A dash means that the labels allow no figure."
-    return Table(f"Each concept of {history.cell.row}", headings, range(1, len(headings)), lines, {}, {}, [note])
+    return Table(f"Each concept of {history.cell.row}", headings, range(1, len(headings)), lines, [note])

@@ -11,7 +11,9 @@ _OTHER_COLUMNS = {
     "over_control": Metric(
         "Over control", "The points of test accuracy by which it beats its method's best control", format="+.1f"
     ),
-    "accuracy_without_repeats": Metric("No repeats %", "The accuracy on the test images that repeat no earlier image"),
+    "accuracy_without_repeats": Metric(
+        "No repeats %", "The accuracy on the test images that are not in training or validation"
+    ),
     "val_accuracy": Metric("Val %", "The chosen setting's accuracy on the validation images"),
     "trials": Metric("Trials", "The number of settings that were tried", scale=1, format=".0f"),
 }
@@ -40,7 +42,9 @@ def result_fields(rows: Sequence[Row]) -> list[str]:
 def column(field: str) -> Metric:
     if field.startswith(_EXTRA):
         name = field.removeprefix(_EXTRA)
-        return Metric(f"{name} %", f"The accuracy on the extra test set {name}, which no choice has seen")
+        return Metric(
+            f"{name} %", f"The accuracy on the extra test set {name}, which played no part in choosing settings"
+        )
     return METRICS.get(field) or _OTHER_COLUMNS.get(field) or plugin_metric(field)
 
 
@@ -55,6 +59,6 @@ def figure(row: Row, field: str) -> float | None:
 
 def shown(value: float | None, field: str) -> str:
     """A number as its column shows it."""
-    return (
-        "-" if value is None else format(column(field).scale * value, re.sub(r"^\+?", r"\g<0>z", column(field).format))
-    )
+    if value is None:
+        return "-"
+    return format(column(field).scale * value, re.sub(r"^\+?", r"\g<0>z", column(field).format))  # z: never "-0.0".

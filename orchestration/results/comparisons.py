@@ -24,13 +24,13 @@ class Entry:
 
     row: Row
     history: History
-    """Its cell's or, if it is `imported`, that of a cell with the same test images."""
+    """The history of its cell. An imported row has that of a cell with the same test images."""
     imported: Imported | None = None
 
     @cached_property
     def right_SN(self) -> np.ndarray | None:
         """Whether each seed got each test image right. None without a test score, or if the models were deleted."""
-        home, folders = self.history.home, [str(run.model) for run in self.history.confirmations()]
+        home, folders = self.history.home, self.history.model_folders()
         if self.imported:
             given = stored_given(home, self.imported.stored)
             return given.predictions_SN == given.labels_N
@@ -53,25 +53,25 @@ def _verdict(beyond_noise: bool, *entries: Entry) -> bool | None:
 
 
 def compare(entries: Sequence[Entry], pairs: Sequence[tuple[str, str]]) -> list[tuple[Entry, Comparison]]:
-    """Each pair's comparison wherever both rows have a test score, with its first row. Holm's correction covers all.
+    """Compare each pair of rows in every table where both have a test score. Returns each result with its first row.
 
-    Where a pair meets on several datasets, each of its comparisons also has a signed-rank test over those.
+    Holm's correction covers all of them. A pair that meets on several datasets also gets a signed-rank test over those.
     """
     by_place = {(entry.row.conditions, entry.row.row): entry for entry in entries}
     met = [
-        (first, second, found, paired_test(first.right_SN, second.right_SN)[2])  # type: ignore[arg-type]
+        (first, second, found)
         for name, other in dict.fromkeys(pairs)
         for first in entries
         if first.row.row == name
         and (second := by_place.get((first.row.conditions, other)))
         and (found := lead(first, second))
     ]
+    p_values = [paired_test(first.right_SN, second.right_SN)[2] for first, second, _ in met]  # type: ignore[arg-type]
     results: list[tuple[Entry, Comparison]] = []
     series = defaultdict[tuple, list[Comparison]](list)
-    for (first, second, found, p), adjusted in zip(met, holm([p for *_, p in met]), strict=True):
-        verdict = _verdict(adjusted < LEVEL, first, second)
+    for (first, second, found), p, adjusted in zip(met, p_values, holm(p_values), strict=True):
+        verdict, row = _verdict(adjusted < LEVEL, first, second), first.row
         results.append((first, {**found, "significant": verdict, "p": p, "p_holm": adjusted, "across_datasets": None}))
-        row = first.row
         series[row.row, found["over"], row.class_count, row.shots, row.encoder].append(results[-1][1])
     several = [own for own in series.values() if len(own) > 1]
     p_values = [signed_rank([one["by"] for one in own]) for own in several]

@@ -61,9 +61,7 @@ def inert(value: Any) -> Any:
 
 def as_csv(rows: Sequence[Row]) -> str:
     def field(value: Any) -> Any:
-        if isinstance(value, list | dict):
-            return json.dumps(value, ensure_ascii=False)
-        return inert(value)
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else inert(value)
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -108,39 +106,24 @@ def _marked(table: Table, escaped: Callable[[str], str], best: str, second: str)
 
 def as_latex(rows: Sequence[Row]) -> str:
     """The leaderboard as LaTeX tables, which need the booktabs package."""
+    return "\n\n".join(map(_latex, tables(rows)))
 
-    def escaped(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in text)
 
-    texts = []
-    for table in tables(rows):
-        caption, notes = escaped(f"{table.title}."), escaped(" ".join(table.notes))
-        head = [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{caption}}}",
-            rf"\begin{{tabular}}{{l{'r' * len(table.figures)}}}",
-            r"\toprule",
-        ]
-        marked, width = _marked(table, escaped, r"\textbf{{{}}}", r"\underline{{{}}}"), table.figures.stop
-        body = [" & ".join(map(escaped, table.headings[:width])) + r" \\", r"\midrule"]
-        for line, cells in enumerate(marked):
-            if line in table.sections:
-                body += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{table.sections[line]}}}}} \\"]
-            body.append(" & ".join(cells[:width]) + r" \\")
-        texts.append(
-            "\n".join(
-                [
-                    *head,
-                    *body,
-                    r"\bottomrule",
-                    r"\end{tabular}",
-                    rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {notes}}}",
-                    r"\end{table}",
-                ]
-            )
-        )
-    return "\n\n".join(texts)
+def _latex(table: Table) -> str:
+    width = table.figures.stop
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{_as_latex(table.title)}.}}"]
+    lines += [rf"\begin{{tabular}}{{l{'r' * len(table.figures)}}}", r"\toprule"]
+    lines += [" & ".join(map(_as_latex, table.headings[:width])) + r" \\", r"\midrule"]
+    for line, cells in enumerate(_marked(table, _as_latex, r"\textbf{{{}}}", r"\underline{{{}}}")):
+        if line in table.sections:
+            lines += [r"\midrule", rf"\multicolumn{{{width}}}{{l}}{{\emph{{{table.sections[line]}}}}} \\"]
+        lines.append(" & ".join(cells[:width]) + r" \\")
+    notes = rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {_as_latex(' '.join(table.notes))}}}"
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", notes, r"\end{table}"])
+
+
+def _as_latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in text)
 
 
 FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {

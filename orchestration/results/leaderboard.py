@@ -26,22 +26,18 @@ def leaderboard(histories: Sequence[History]) -> list[Row]:
 
 
 def ranked_entries(histories: Sequence[History]) -> list[Entry]:
-    """The rows, with comparable ones together in the studies' order: bottlenecks, black boxes, then controls.
+    """The rows in groups that can be compared. Each group has its bottlenecks, its black boxes, then its controls.
 
-    Each of the first two is ranked by test accuracy. The winner says how far it leads the runner-up.
+    Bottlenecks and black boxes are each ranked by test accuracy. The winner's `lead` is over the runner-up.
     """
     entries = [Entry(cell_row(history), history) for history in histories]
     entries += [
-        Entry(imported_row(entry.row, entry.history, one), entry.history, one)
-        for entry in entries
-        for one in entry.history.cell.imports
+        Entry(imported_row(history, one), history, one) for history in histories for one in history.cell.imports
     ]
-    for entry in (entry for entry in entries if entry.row.repeats):
-        if (
-            entry.right_SN is not None
-            and (rest_SN := np.delete(entry.right_SN, entry.history.cell.repeats.places, 1)).size
-        ):
-            entry.row.accuracy_without_repeats = float(rest_SN.mean())
+    for entry in entries:
+        if entry.row.repeats and entry.right_SN is not None:
+            rest_SN = np.delete(entry.right_SN, entry.history.cell.repeats.places, 1)
+            entry.row.accuracy_without_repeats = float(rest_SN.mean()) if rest_SN.size else None
     for study in {history.study.name: history.study for history in histories}.values():
         for entry, comparison in compare([one for one in entries if one.row.study == study.name], study.compare):
             entry.row.comparisons.append(comparison)
@@ -64,12 +60,12 @@ def ranked_entries(histories: Sequence[History]) -> list[Entry]:
 
 
 def contenders(rows: Sequence[Row]) -> list[Row]:
-    """The rows of a sorted group that compete to win: its ranked bottlenecks, or without any its black boxes."""
+    """The rows of a sorted group that compete to win: its ranked bottlenecks, or its black boxes if it has none."""
     return [row for row in rows if row.role == rows[0].role and row.rank]
 
 
 def _control_of(row: Row, rows: Sequence[Row]) -> Row | None:
-    """The most accurate control of the row's method: of those that are named after the row, if there are any."""
+    """The most accurate control of the row's method. Controls that are named after the row come before the others."""
     controls = [one for one in rows if one.control and one.method == row.method and one["accuracy"] is not None]
     own = [one for one in controls if one.row.startswith(f"{row.row} control=")]
     return max(own or controls, key=lambda one: one["accuracy"], default=None) if row.rank else None

@@ -10,17 +10,18 @@ Role = Literal["bottleneck", "black box", "control"]
 
 
 class Lead(TypedDict):
-    """A row's margin in accuracy over another, with its 95% interval."""
+    """How far a row's test accuracy is above another's, with the 95% interval of that difference."""
 
     over: str
     by: float
     low: float
     high: float
     significant: bool | None
+    """None if the difference passes the test but a row has only one seed, so it could be the luck of training."""
 
 
 class Comparison(Lead):
-    """A lead that a user asked for. It is `significant` by `p_holm`, which allows for all that were asked for."""
+    """A lead that a user asked for. `significant` goes by `p_holm`, the p-value corrected for all such pairs."""
 
     p: float
     p_holm: float
@@ -37,11 +38,11 @@ class Row:
     method: str
     encoder: str
     encoder_fingerprint: str
-    scorer: str | None
-    bank: str | None
-    detector: str | None
+    scorer: str | None = None
+    bank: str | None = None
+    detector: str | None = None
     role: Role
-    control: Control | None
+    control: Control | None = None
     split: str | None
     skipped_images: list[str]
     shots: int | Literal["all"]
@@ -49,31 +50,31 @@ class Row:
     class_count: int | None
     rank: int | None = None
     lead: Lead | None = None
-    published: dict[str, Any] | None
+    published: dict[str, Any] | None = None
     means: dict[str, float | None]
     """Each metric of the table, as a mean over the confirmation seeds. In JSON these are fields of the row."""
-    judged: dict[str, dict[str, Any]] | None
+    judged: dict[str, dict[str, Any]] | None = None
     accuracy_std: float | None
-    val_accuracy: float | None
+    val_accuracy: float | None = None
     seeds: int
-    trials: int
+    trials: int = 0
     budget: int
     status: str
     note: str | None
     fingerprint: str
-    params: Settings | None
-    searched: list[str]
+    params: Settings | None = None
+    searched: list[str] = field(default_factory=list)
     metrics: list[str]
-    model: str | None
+    model: str | None = None
     runs: list[dict[str, Any]]
-    front: list[dict[str, Any]] | None
-    objective: list[str]
-    intervals: dict[str, tuple[float, float]]
-    extra_tests: dict[str, float]
+    front: list[dict[str, Any]] | None = None
+    objective: list[str] = field(default_factory=list)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    extra_tests: dict[str, float] = field(default_factory=dict)
     over_control: Lead | None = None
     data_notes: list[str]
     comparisons: list[Comparison] = field(default_factory=list)
-    traceback: str | None
+    traceback: str | None = None
     images: dict[str, int] | None
     repeats: dict[str, int] | None
     accuracy_without_repeats: float | None = None

@@ -9,8 +9,8 @@ from workloads.trials.records import Record
 
 _NEAR_CHANCE = 0.05
 _CONTROLS = {
-    "shuffled": "a control, in which every class has another's concepts",
-    "random-words": "a control, with random words for concepts",
+    "shuffled": "it is a control, in which each class is given the concepts of another class",
+    "random-words": "it is a control, whose concepts are random words",
 }
 
 
@@ -23,35 +23,34 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
     yield from filter(None, dict.fromkeys([given, runs[0].caveat, *cell.caveats]))
     if truth := runs[0].truth:
         if truth.facts.get("near"):
-            yield "its vectors without a text of their own are checked against their nearest text"
+            yield "its learned concepts have no names, so each is checked against the labels of the nearest text"
         if truth.facts.get("merged"):
-            yield "its merged concepts are checked against each of their members"
+            yield "it merged some concepts, and those are checked against the labels of each of their members"
         if truth.metrics.get("test/concepts_checked") == 0 and not cell.control:
-            yield "none of its concepts has labels, so they are unchecked"
+            yield "none of its concepts has labels, so none could be checked"
     if best and (lacking := [goal for goal in history.goals if stored_name(goal, "val") not in best.metrics]):
-        yield f"its setting has no {' or '.join(lacking)}, so accuracy stood in for that in the search"
+        yield f"its chosen trial gave no {' or '.join(lacking)}, so the search used accuracy instead"
     if crashed := [record for record in history.counted if record.traceback]:
         yield f"{len(crashed)} of its trials ended in an exception ({crashed[0].reason})"
-    for name, text in {
-        exam.name or exam.kind: one.traceback for run in runs for exam, one in run.exams.items() if one.traceback
-    }.items():
-        yield f"its figure for {name} ended in an exception ({text.splitlines()[-1]})"
+    ends = {exam.name or exam.kind: one.traceback for run in runs for exam, one in run.exams.items() if one.traceback}
+    for name, text in ends.items():
+        yield f"measuring {name} ended in an exception ({text.splitlines()[-1]})"
     if cell.confirmations[0].test is None:
-        yield "no test score, because the dataset has no test split"
+        yield "it has no test score, because the dataset has no test split"
     if near := sum(_is_near_chance(run, cell.classes) for run in runs):
         seeds = "" if near == len(runs) else f" with {near} of {len(runs)} seeds"
-        yield f"it is near chance{seeds}, which is {1 / cell.classes:.1%} for {cell.classes} classes"
+        yield f"it is near chance{seeds} (guessing among {cell.classes} classes gives {1 / cell.classes:.1%})"
     if any(run.facts.get("converged") == 0 for run in runs):
         yield "its solver stopped before it converged"
     if best and len(history.counted) > 1 and (found := edges(cell.setup.config, cell.space, best.settings)):
         names = " and ".join(f"{name} ({edge})" for name, edge in found.items())
-        yield f"its search ended at the edge of the range of {names}, so a wider one may do better"
+        yield f"its best setting is at the edge of the range of {names}, so a wider range may do better"
     if history.study.pruning == "eager" and (pruned := sum(one.status == "pruned" for one in history.counted)):
-        yield f"its pruning was eager and {pruned} of its trials were stopped, so a better setting may have been missed"
+        yield f"eager pruning stopped {pruned} of its trials early, and one of them might have won"
     if inherited := history.inherited():
         yield (
-            f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective; "
-            "run the study again to search afresh"
+            f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective "
+            "(run the study again to repeat the search)"
         )
 
 

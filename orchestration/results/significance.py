@@ -11,14 +11,12 @@ def paired_test(ahead_SN: np.ndarray, behind_SN: np.ndarray) -> tuple[float, flo
 
     Its variance is that of the paired differences over the images, plus that of each row's accuracy over its
     seeds, with Welch's degrees of freedom. A bootstrap over so few seeds would call their noise significant.
-    A row of one seed adds nothing for them.
+    A row with one seed adds no variance over seeds.
     """
     differences_N = ahead_SN.mean(0) - behind_SN.mean(0)
     samples = [sample for sample in (differences_N, ahead_SN.mean(1), behind_SN.mean(1)) if len(sample) > 1]
-    lead, (error, freedom) = (
-        float(differences_N.mean()),
-        _welch([(one.var(ddof=1) / len(one), len(one) - 1) for one in samples]),
-    )
+    lead = float(differences_N.mean())
+    error, freedom = _welch([(one.var(ddof=1) / len(one), len(one) - 1) for one in samples])
     reach = error * float(stdtrit(freedom, 0.975))
     p = 2 * float(stdtr(freedom, -abs(lead) / error)) if error else float(lead == 0)
     return max(-1.0, lead - reach), min(1.0, lead + reach), p
@@ -32,7 +30,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def signed_rank(differences: Sequence[float]) -> float:
-    """The two-sided p-value of Wilcoxon's signed-rank test. Differences that are equal but for rounding tie."""
+    """The two-sided p-value of Wilcoxon's signed-rank test. Differences within rounding error count as ties."""
     from scipy.stats import wilcoxon  # It takes a second to import.
 
     rounded = np.round(differences, 12)
@@ -50,7 +48,7 @@ def share_interval(values_S: Sequence[float], resampled_SR: Sequence[Sequence[fl
 
 
 def _welch(parts: Sequence[tuple[float, int]]) -> tuple[float, float]:
-    """A standard error and its degrees of freedom, from independent variances with theirs."""
+    """A standard error and its degrees of freedom, from independent variances and their degrees of freedom."""
     if not (variance := sum(own for own, _ in parts)):
         return 0.0, 1.0
     return float(np.sqrt(variance)), variance**2 / sum(own**2 / freedom for own, freedom in parts)

@@ -10,11 +10,15 @@ from orchestration.results.columns import column, shown
 from orchestration.results.leaderboard import comparable, contenders
 from orchestration.results.row import Lead, Row
 
-_VERDICTS = {True: "significant", False: "not significant", None: "beyond the test set's noise, but rests on one seed"}
+_SIGNIFICANCE = {
+    True: "which is significant",
+    False: "which is not significant",
+    None: "which is more than the test set's noise, but a row has only one seed, so it may be luck",
+}
 
 
 def verdicts(rows: Sequence[Row]) -> list[str]:
-    """The verdict of each of a study's tables, after what tells that table from the others."""
+    """The verdict of each of a study's tables. Each starts with its dataset, and whatever else sets it apart."""
     groups, sentences = comparable(rows), []
     for group in groups:
         row = group[0]
@@ -36,7 +40,7 @@ def verdict(group: Sequence[Row]) -> str:
     standing = f"most accurate {kind}" if len(rivals) > 1 else f"only {kind} with a result"
     told = f"{_named(first)} is the {standing}{waiting}, at {first['accuracy']:.1%} on test."
     if lead := first.lead:
-        told += f" It leads {lead['over']} by {_points(lead)}, which is {_VERDICTS[lead['significant']]}."
+        told += f" It leads {lead['over']} by {_points(lead)}, {_SIGNIFICANCE[lead['significant']]}."
     if box := next((row for row in group if row.rank and row["accuracy"] > first["accuracy"] + 1e-12), None):
         told += f" The black box {box.row} is more accurate, at {box['accuracy']:.1%}."
     return told
@@ -53,7 +57,7 @@ def notes_under(group: Sequence[Row]) -> list[str]:
 def _compared(group: Sequence[Row]) -> list[str]:
     return [
         f"{row.row} against {one['over']}: {_points(one, '+')}, p = {one['p_holm']:.2g} after Holm's correction, "
-        f"which is {_VERDICTS[one['significant']]}."
+        f"{_SIGNIFICANCE[one['significant']]}."
         for row in group
         for one in row.comparisons
     ]
@@ -66,7 +70,7 @@ def across_datasets(rows: Sequence[Row]) -> list[str]:
     return [
         f"{first} against {second} on {across['datasets']} datasets: {100 * across['by']:+.1f} points on average, "
         f"p = {across['p_holm']:.2g} by a signed-rank test after Holm's correction."
-        + " It takes 6 datasets to reach 0.05."
+        + " With fewer than 6 datasets, this test cannot give p < 0.05."
         * (across["datasets"] < 6)
         for (first, second), across in tests.items()
     ]
@@ -99,9 +103,11 @@ def _truest(group: Sequence[Row]) -> list[str]:
     among = f" of the rows with at least {math.ceil(fewest)} concepts checked" * narrow
     sentences = [f"{_named(best)} has the highest concept AUROC{among}: {told(best)}."]
     if unaided and unaided is not best:
-        sentences.append(f"Without concept labels, {unaided.row} has the highest: {told(unaided)}.")
+        sentences.append(
+            f"Of the rows that were not given concept labels, {unaided.row} has the highest: {told(unaided)}."
+        )
     if group[0] in checked and group[0] not in (best, unaided):
-        sentences.append(f"The most accurate, {group[0].row}, has {told(group[0])}.")
+        sentences.append(f"The most accurate bottleneck, {group[0].row}, has {told(group[0])}.")
     return [" ".join(sentences)]
 
 
@@ -114,7 +120,7 @@ def _notes(group: Sequence[Row]) -> list[str]:
     for row in group:
         if row.front:
             front = ", ".join(" with ".join(_on_front(point, goal) for goal in row.objective) for point in row.front)
-            notes.append(f"Front of {row.row}, validation {' with '.join(row.objective)}: {front}.")
+            notes.append(f"Pareto front of {row.row} on validation ({' with '.join(row.objective)}): {front}.")
     return notes + caveats(group)
 
 
@@ -133,23 +139,25 @@ def caveats(group: Sequence[Row]) -> list[str]:
     if len({row.budget for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
     if aims := dict.fromkeys(row.objective[0] for row in group if row.objective[:1] not in ([], ["accuracy"])):
-        notes.append(f"Settings were chosen by validation {' or '.join(aims)}, where a row has that.")
+        notes.append(f"Settings were chosen by {' or '.join(aims)} on validation, in the rows that have that metric.")
     if images := group[0].images:
         notes.append("Images: {train:,} for training, {val:,} for validation and {test:,} for test.".format(**images))
     if repeats := next((row.repeats for row in group if row.repeats), None):
         notes.append(
-            f"Test images that repeat one of training or validation: {repeats['exact']:,} exactly, and "
-            f'{repeats["near"]:,} nearly. "No repeats" is the accuracy on the rest.'
+            f"Some test images are also in training or validation: {repeats['exact']:,} as exact copies, and "
+            f'{repeats["near"]:,} as near copies. "No repeats" is the accuracy on the other test images.'
         )
     notes += dict.fromkeys(note for row in group for note in row.data_notes)
     if group[0].split:
-        notes.append("Split: the papers'." if group[0].split == "papers" else f"Split: {group[0].split}.")
+        notes.append(
+            "Split: the one that the papers use." if group[0].split == "papers" else f"Split: {group[0].split}."
+        )
     if skipped := group[0].skipped_images:
         notes.append(
-            f"Images that were skipped, since they cannot be decoded: {len(skipped):,} ({listed(skipped, 3)})."
+            f"Images that were skipped because they cannot be decoded: {len(skipped):,} ({listed(skipped, 3)})."
         )
     if group[0].shots != "all":
-        notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
+        notes.append("Only the training images are few-shot. Settings were chosen on the whole validation split.")
     notes += [_judged(row.row, metric, found) for row in group for metric, found in (row.judged or {}).items()]
     return notes + [f"Note on {_rows_with(group, 'note', note)}: {note}." for note in distinct(group, "note")]
 
@@ -159,11 +167,10 @@ def _rows_with(group: Sequence[Row], key: str, value: str) -> str:
 
 
 def _judged(name: str, metric: str, found: dict[str, Any]) -> str:
-    interval = "" if found["mean"] is None else f", 95% interval {100 * found['low']:.1f} to {100 * found['high']:.1f}"
-    return (
-        f"{metric.upper()} of {name}: model-labelled by {found['judge']} on {found['images']:,} images{interval}; "
-        f"{found['unparsed']:,} of {found['answers']:,} answers were neither yes nor no."
-    )
+    told = f"{metric.upper()} of {name} is model-labelled by {found['judge']}, on {found['images']:,} images."
+    if found["mean"] is not None:
+        told += f" Its 95% interval is {100 * found['low']:.1f} to {100 * found['high']:.1f}."
+    return told + f" {found['unparsed']:,} of the {found['answers']:,} answers were neither yes nor no."
 
 
 def distinct(group: Sequence[Row], key: str) -> list[str]:

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestration.results.columns import asked_fields, column, figure, result_fields, shown, truth_fields
@@ -12,7 +12,7 @@ from orchestration.results.row import Row
 from orchestration.results.table_notes import across_datasets, caveats, distinct, notes_under, verdict
 from search_spaces.dimensions import spell
 
-MARKS = "By test accuracy, the best bottleneck is bold and the second {}. With no bottleneck, the best of the rest is."
+MARKS = "The most accurate bottleneck is bold, and the second is {}. If none has a score, black boxes are marked."
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,11 @@ class Table:
     figures: range
     """The columns that hold numbers. The row's name comes before them, and its setting may come after."""
     lines: list[list[str]]
-    marks: dict[tuple[int, int], int]
-    """The highlighted cells, by line and column: 1 for the best, and 2 for the second."""
-    sections: dict[int, str]
-    """The section headings, by the line at which each starts."""
     notes: list[str]
+    marks: dict[tuple[int, int], int] = field(default_factory=dict)
+    """The highlighted cells, by line and column: 1 for the best, and 2 for the second."""
+    sections: dict[int, str] = field(default_factory=dict)
+    """The section headings, by the line at which each starts."""
 
 
 def tables(rows: Sequence[Row], wide: bool = True) -> list[Table]:
@@ -48,7 +48,7 @@ def overviews(rows: Sequence[Row]) -> list[Table]:
 
 
 def _alike(rows: Sequence[Row]) -> list[list[list[Row]]]:
-    """The groups of rows for each overview. Joined studies may split a dataset differently; none holds it twice."""
+    """The groups of rows for each overview. A dataset that joined studies split differently goes into two."""
     alike: dict[tuple[Any, ...], list[list[Row]]] = {}
     seen = Counter[tuple[Any, ...]]()
     for group in comparable(rows):
@@ -64,8 +64,9 @@ def _results(group: Sequence[Row]) -> Table:
     for row in group:
         paper = f"{100 * row.published['accuracy']:.2f}".removesuffix("0") if row.published else "-"
         chosen = [f"{name}: {spell(_rounded(row.params[name]))}" for name in row.searched if row.params]
-        lines.append([row.row, _accuracy(row), *[paper] * published, *_figures(row, fields), ", ".join(chosen)])
-    headings = ["Test %", *["Published %"] * published, *(column(field).heading for field in fields)]
+        figures = [shown(figure(row, name), name) for name in fields]
+        lines.append([row.row, _accuracy(row), *[paper] * published, *figures, ", ".join(chosen)])
+    headings = ["Test %", *["Published %"] * published, *(column(name).heading for name in fields)]
     return Table(
         title=f"{group[0].dataset}: {group[0].classes} classes, {_conditions(group)}",
         headings=["Method", *headings, "Chosen setting"],
@@ -78,57 +79,35 @@ def _results(group: Sequence[Row]) -> Table:
 
 
 def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
-    """A table of means over datasets, and if `wide` each one's accuracy. A figure that any lacks has no mean."""
-    rows = [row for group in groups for row in group]
-    fields = ["accuracy"] * (len(groups) > 1) + ["accuracy_without_repeats"] * any(row.repeats for row in rows)
-    fields += [*truth_fields(rows), "concepts", "cea", *asked_fields(rows)]
-    fields = list(dict.fromkeys(fields))
-    cells = [{row.row: row for row in group} for group in groups]
-
-    def means(name: str) -> dict[str, Any]:
-        rows, wanted = [cell.get(name) for cell in cells], (*fields, "accuracy", "rank")
-        values: dict[str, list[Any]] = {field: [row and figure(row, field) for row in rows] for field in wanted}
-        return {field: None if None in found else statistics.fmean(found) for field, found in values.items()}
-
-    roles = {row.row: row.role for row in rows}
-    names = sorted(roles, key=lambda name: (ROLES.index(roles[name]), -(means(name)["accuracy"] or 0)))
-    lines, marks, listed_cells = [], {}, cells if wide else []
+    """A table of each row's means over the datasets. If `wide`, each dataset's accuracy has a column too."""
+    rows, several = [row for group in groups for row in group], len(groups) > 1
+    fields = ["accuracy"] * several + ["accuracy_without_repeats"] * any(row.repeats for row in rows)
+    fields = list(dict.fromkeys([*fields, *truth_fields(rows), "concepts", "cea", *asked_fields(rows)]))
+    roles, listed = {row.row: row.role for row in rows}, groups if wide else []
+    means = {name: {one: _mean(groups, name, one) for one in (*fields, "accuracy", "rank")} for name in roles}
+    names = sorted(roles, key=lambda name: (ROLES.index(roles[name]), -(means[name]["accuracy"] or 0)))
+    rivals = {name: means[name]["accuracy"] for name in names if roles[name] == roles[names[0]]}
+    lines, marks = [], {}
     for line, name in enumerate(names):
-        mean = means(name)
-        rank = f"{mean['rank']:.1f}" if mean["rank"] and roles[name] == roles[names[0]] else "-"
-        lines.append(
-            [
-                name,
-                *(_accuracy(cell[name]) if name in cell else "-" for cell in listed_cells),
-                *_figures(mean, fields),
-                rank,
-            ]
-        )
-        for place, (cell, group) in enumerate(zip(listed_cells, groups, strict=False), 1):
-            if name in cell and (mark := _mark(cell[name], group)):
-                marks[line, place] = mark
-    averages = [means(name)["accuracy"] if roles[name] == roles[names[0]] else None for name in names]
-    for line, average in enumerate(averages if len(groups) > 1 else ()):
-        if average is not None and (place := 1 + sum((other or 0) > average + 1e-12 for other in averages)) <= 2:
-            marks[line, 1 + len(listed_cells)] = place
-    headings = [*(group[0].dataset for group in groups if wide), *(column(field).heading for field in fields), "Rank"]
+        own, mean = [_row_named(name, group) for group in listed], means[name]
+        figures = [*(_accuracy(row) if row else "-" for row in own), *(shown(mean[one], one) for one in fields)]
+        lines.append([name, *figures, f"{mean['rank']:.1f}" if mean["rank"] and name in rivals else "-"])
+        places = [row and _mark(row, group) for row, group in zip(own, listed, strict=True)]
+        if several and (accuracy := rivals.get(name)) is not None:
+            places.append(1 + sum((other or 0) > accuracy + 1e-12 for other in rivals.values()))
+        marks |= {(line, number): place for number, place in enumerate(places, 1) if place in (1, 2)}
+    notes = [*(f"{group[0].dataset}: {verdict(group)}" for group in listed), *across_datasets(rows), *_caveats(listed)]
+    if several:
+        told = f"{'The columns from Mean % on' if wide else 'These figures'} are means over the datasets."
+        lacking = any(mean["accuracy"] is None for mean in means.values())
+        notes.append(told + " A row has no mean unless it has a result on every dataset." * lacking)
+    headings = [group[0].dataset for group in listed]
+    headings += ["Mean %" if name == "accuracy" else column(name).heading for name in fields]
     classes = f"{rows[0].class_count} classes, " if rows[0].class_count else ""
-    notes = [f"{group[0].dataset}: {verdict(group)}" for group in groups if wide]
-    notes += across_datasets(rows)
-    # A wide overview may be read, or printed in a paper, without the tables that it sums up.
-    datasets_of: dict[str, list[str]] = {}
-    for group in groups if wide else []:
-        for note in caveats(group):
-            datasets_of.setdefault(note, []).append(group[0].dataset)
-    notes += [note if len(some) == len(groups) else f"{', '.join(some)}: {note}" for note, some in datasets_of.items()]
-    if len(groups) > 1:
-        headings = ["Mean %" if heading == "Test %" else heading for heading in headings]
-        missing = " A row that lacks a result on any has none." if any(not means(n)["accuracy"] for n in names) else ""
-        notes.append(f"{'The columns from Mean % on' if wide else 'These'} are means over the datasets.{missing}")
     return Table(
-        title=f"Test accuracy (%) on {len(groups)} dataset{'s' * (len(groups) > 1)}: {classes}{_conditions(rows)}",
-        headings=["Method", *headings],
-        figures=range(1, len(headings) + 1),
+        title=f"Test accuracy (%) on {len(groups)} dataset{'s' * several}: {classes}{_conditions(rows)}",
+        headings=["Method", *headings, "Rank"],
+        figures=range(1, len(headings) + 2),
         lines=lines,
         marks=marks,
         sections=_sections([roles[name] for name in names]),
@@ -136,8 +115,27 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
     )
 
 
+def _row_named(name: str, group: Sequence[Row]) -> Row | None:
+    return next((row for row in group if row.row == name), None)
+
+
+def _mean(groups: Sequence[Sequence[Row]], name: str, column_name: str) -> float | None:
+    """A row's mean in a column over the datasets, or None if it lacks the figure on any of them."""
+    values: list[Any] = [figure(row, column_name) if (row := _row_named(name, group)) else None for group in groups]
+    return None if None in values else statistics.fmean(values)
+
+
+def _caveats(groups: Sequence[Sequence[Row]]) -> list[str]:
+    """The caveats of all of an overview's datasets, since it may be read without their own tables."""
+    datasets_of: dict[str, list[str]] = {}
+    for group in groups:
+        for note in caveats(group):
+            datasets_of.setdefault(note, []).append(group[0].dataset)
+    return [note if len(some) == len(groups) else f"{', '.join(some)}: {note}" for note, some in datasets_of.items()]
+
+
 def _accuracy(row: Row) -> str:
-    return _figures(row, ["accuracy"])[0] + ("" if row.accuracy_std is None else f" ± {100 * row.accuracy_std:.1f}")
+    return shown(row["accuracy"], "accuracy") + ("" if row.accuracy_std is None else f" ± {100 * row.accuracy_std:.1f}")
 
 
 def _mark(row: Row, group: Sequence[Row]) -> int | None:
@@ -150,15 +148,9 @@ def _sections(roles: Sequence[str]) -> dict[int, str]:
 
 
 def _conditions(rows: Sequence[Row]) -> str:
-    shots, seeds = (
-        "" if rows[0].shots == "all" else f"{rows[0].shots}-shot, ",
-        sorted({r.seeds for r in rows if r.objective}),
-    )
+    shots = "" if rows[0].shots == "all" else f"{rows[0].shots}-shot, "
+    seeds = sorted({row.seeds for row in rows if row.objective})
     return f"{shots}encoder {rows[0].encoder}, {' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}"
-
-
-def _figures(row: Row | dict[str, Any], fields: Sequence[str]) -> list[str]:
-    return [shown(figure(row, field) if isinstance(row, Row) else row[field], field) for field in fields]
 
 
 def _rounded(value: Any) -> Any:

@@ -46,18 +46,18 @@ class Cell(Value):
     split: str | None
     skipped: tuple[str, ...]
     caveats: tuple[str, ...] = ()
-    """Notes on what its bank or pool knows beyond its training images."""
+    """Warnings that its bank or pool was made from more than its training images."""
     notes: tuple[str, ...] = ()
-    """Sentences on its data, which the cells on the same data share."""
+    """Sentences about its data. All cells on the same data have the same ones."""
     exams: tuple[Exam, ...] = ()
     """The exams of its confirmed models that read labels, a test set or a plug-in. The study's `metrics` add more."""
     search_exams: tuple[Exam, ...] = ()
     """The exams that its trials sit on validation, because the objective needs them."""
     imports: tuple[Imported, ...] = ()
     images: dict[str, int] | None = None
-    """The size of each split, with the shots drawn."""
+    """The number of images in each split. In a few-shot cell, `train` counts only the shots."""
     uneven: bool = False
-    """Whether the test split's classes are far from even."""
+    """Whether the test split's classes differ greatly in size."""
     repeats: Repeats = Repeats()
     kinds: tuple[Input, ...] | None = None
     """The encoder's features that it reads. None where the stored study does not say."""
@@ -80,6 +80,12 @@ class Cell(Value):
         """The cell's stored name. It leaves out the space and the test images, so its folder outlives either."""
         sampling = key_fields(self.setup.sampling)
         return named(f"{self.dataset} {self.row}", self.dataset, self.row, sampling, context(self.setup, self.search))
+
+    @property
+    def conditions(self) -> tuple[Any, ...]:
+        """The `conditions` of its row on the leaderboard."""
+        shots, encoder = self.setup.sampling.shots or "all", self.setup.encoder
+        return self.dataset, self.fingerprint, shots, encoder.name, encoder.info.fingerprint
 
     def job(self, settings: Settings, fold: Fold, requested: Sequence[Exam] = ()) -> Job:
         """The job that fits a setting on a fold. `requested` holds more exams for a confirmation."""

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 
-from cbm.evaluation.metric_table import Metric, stored_name
+from cbm.evaluation.metric_table import stored_name
 from cbm.late import late_values
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
@@ -21,7 +21,7 @@ class Trial(Value):
     FORMAT = "record"
     number: int
     aim: str
-    """A hash of the space and the objective that it was drawn for. It counts for no other."""
+    """A hash of the space and the objective that it was drawn for. It counts only in a search with that hash."""
     record: Record
 
 
@@ -35,11 +35,9 @@ class History:
             file: trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for file, trial in stored
         }
         self.budget = int(min(study.trials, size(cell.space)))
-        wanted, bottleneck = goals_of(study.objective), cell.setup.bottleneck
-        self.goals = tuple(goal for goal in wanted if bottleneck or not _of_concepts(study.metric(goal))) or (
-            "accuracy",
-        )
-        """The metrics that the search aims for. A black box has none of concepts, and failing others has accuracy."""
+        own = [goal for goal in goals_of(study.objective) if cell.setup.bottleneck or not _of_concepts(study, goal)]
+        self.goals = tuple(own or ["accuracy"])
+        """The metrics that the search aims for. A black box skips those about concepts, or else uses accuracy."""
         self.pareto = len(self.goals) > 1
         as_before = {name: Choice(values=(value,)) for name, value in late_values(cell.setup.config).items()}
         space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
@@ -89,12 +87,12 @@ class History:
         return found
 
     def prune_reason(self, curve: Sequence[Point]) -> str | None:
-        """Why to prune a trial, if at all. Only where accuracy alone counts, or a less accurate one may be better."""
+        """Why to prune a trial, if at all. Only a search for accuracy alone prunes, as the rules read no other goal."""
         pruning = self.study.pruning if self.goals == ("accuracy",) else "none"
         return prune_reason(pruning, curve, self.complete, self.cell.val_images)
 
     def inherited(self) -> int:
-        """With `mixes_searches`, how many counted trials are of another search. 0 if all points were tried."""
+        """How many counted trials were drawn for another space or objective. 0 if the whole space was tried."""
         if len(self.counted) == size(self.cell.space):
             return 0
         return sum(self._stored[self._files[record.key]].aim not in self._aims for record in self.counted)
@@ -120,7 +118,7 @@ class History:
         return max(self.complete, key=lambda r: (self.values(r), -r.metrics.get("concepts", 0)), default=None)
 
     def front(self) -> list[Record]:
-        """The Pareto front, from its worst in the first goal: the trials that no other is as good as in every goal."""
+        """The trials that no other equals or beats in every goal, in rising order of the first goal."""
         front: list[Record] = []
         for record in sorted(self.complete, key=self.values, reverse=True):
             if not any(all(map(operator.ge, self.values(other), self.values(record))) for other in front):
@@ -138,6 +136,10 @@ class History:
         self._confirmed = {key: self._confirmed.get(key) or job.stored(self.home) for key, job in jobs.items()}
         return [record for record in self._confirmed.values() if record]
 
+    def model_folders(self) -> list[str]:
+        """The folder of each seed's model, for a cell whose confirmations are all complete."""
+        return [str(run.model) for run in self.confirmations()]
+
     def unjudged(self) -> list[tuple[Job, Record]]:
         """The confirmations that lack a judge's exam and still have their saved model."""
         jobs = {job.key: job for job in self.confirmation_jobs()}
@@ -152,14 +154,14 @@ class History:
         self._confirmed[job.key] = job.stored(self.home)
 
     def fits_left(self) -> tuple[int, int]:
-        """How many trials and confirmations are left. While trials are, the best may change, so all of those count."""
+        """How many trials and confirmations are left. Until the search ends, every confirmation is still to run."""
         if not self.searched:
             return self.budget - len(self.counted), len(self.cell.confirmations)
         return 0, len(self.confirmation_jobs()) - len(self.confirmations())
 
 
-def _of_concepts(metric: Metric) -> bool:
-    return metric.bottlenecks_only or metric.reads == "labels"
+def _of_concepts(study: StoredStudy, name: str) -> bool:
+    return study.metric(name).bottlenecks_only or study.metric(name).reads == "labels"
 
 
 def read_histories(home: Home, study: StoredStudy) -> list[History]:

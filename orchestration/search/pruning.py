@@ -9,7 +9,7 @@ from workloads.trials.records import Point, Record
 
 _MEDIAN_CHECKS, _MEDIAN_PEERS = 3, 2
 _EAGER_CHECKS, _EAGER_PEERS = 2, 3
-"""The fewest checks of its own, and the fewest complete trials, by which each rule judges a trial."""
+"""Each rule waits until a trial has this many validation checks, and its cell this many complete trials."""
 
 
 def prune_reason(pruning: Pruning, curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
@@ -19,7 +19,7 @@ def prune_reason(pruning: Pruning, curve: Sequence[Point], peers: Sequence[Recor
 
 
 def _trails_the_median(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
-    """Whether its best trails the median of its peers' at that step by more than a standard error.
+    """Prune a trial whose best accuracy is over a standard error below its peers' median at the same step.
 
     Optuna's median rule has no such margin, and so prunes on noise.
     """
@@ -34,7 +34,7 @@ def _trails_the_median(curve: Sequence[Point], peers: Sequence[Record], val_imag
 
 
 def _cannot_lead(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
-    """Whether it is not ahead of the best peer, and would not be by a standard error even with any peer's late gain."""
+    """Prune a trial that would not clearly lead even if it still gained as much as any peer did from this step."""
     step, own = curve[-1][0], _accuracies(curve)
     bests = _bests_then_and_finally(peers, step)
     if len(own) < _EAGER_CHECKS or len(bests) < _EAGER_PEERS:

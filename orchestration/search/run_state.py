@@ -17,7 +17,7 @@ def study_folder(name: str) -> str:
 
 
 class RunState(Value):
-    """Where a run was when it last said. It is removed when the run ends well."""
+    """The progress that a run last reported. It is removed when the run succeeds."""
 
     name: str
     progress: str

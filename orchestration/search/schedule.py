@@ -28,7 +28,7 @@ class Fit:
 
 
 class Schedule:
-    """Hands out a study's fits, without Ray. Each from `next` must end in `finish`, `lose` or a pruning `report`."""
+    """Hands out a study's fits, without Ray. End each one with `finish`, `lose`, or a `report` that prunes it."""
 
     def __init__(self, histories: Sequence[History], device: str) -> None:
         self.on_change: Callable[[History], None] = lambda history: None

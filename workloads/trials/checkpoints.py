@@ -22,11 +22,11 @@ class StoredCheckpoints(Checkpoints):
         self._home, self._folder = home, checkpoint_folder(key)
         self._seconds = _DEFAULT_SECONDS if seconds is None else seconds
         self.started = self._saved = time.time()
-        """When the fit began, moved back by the time that a loaded checkpoint took, so that all its seconds count."""
+        """When the fit began. Loading a checkpoint moves this back by the seconds that were spent before it."""
         self.resumed = self._used = self._stepped = False
 
     def due(self) -> bool:
-        # Never before a step is taken, or a fit that always dies at one step would seem to get on.
+        # Save only after a step. Otherwise a fit that always dies at the same step would seem to make progress.
         stepped, self._stepped = self._stepped, True
         return stepped and time.time() - self._saved >= self._seconds
 

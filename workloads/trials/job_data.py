@@ -116,9 +116,8 @@ class JobData:
     def saved_model(self, folder: str) -> Model:
         info, model = read_model(self._home, folder, self._plugins)
         if self.method.members and model.members is None:
-            members = self.method.members(
-                self.method.config.model_validate(self._setup.completed(info.settings)), self.task()
-            )
+            config = self.method.config.model_validate(self._setup.completed(info.settings))
+            members = self.method.members(config, self.task())
             if tuple(texts[0] for texts in members) != model.concepts:
                 raise self._home.damaged(f"{folder}/model.json", "it does not say which concepts were merged")
             model.members = members

@@ -10,9 +10,9 @@ import torch
 
 
 def watch_memory(device: torch.device) -> Callable[[], int | None]:
-    """Gives a function for the peak in bytes since this call: of tensors on a GPU, and else of the whole process.
+    """Returns a function that gives the peak memory in bytes since this call.
 
-    The second is None where the system cannot reset its count.
+    On a GPU it counts tensors. On a CPU it counts the whole process, and gives None if the system cannot measure that.
     """
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)

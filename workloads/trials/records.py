@@ -77,12 +77,12 @@ class Fold(Value):
     test: str | None = None
     confirms: bool = False
     bank: str | None = None
-    """The name of a stored bank. One that is generated from a seed's shots is that seed's own."""
+    """The name of a stored bank. A bank that is generated from few-shot images differs from seed to seed."""
     detections: EncoderInfo | None = None
     concept_labels: Annotated[str | None, Late(None)] = None
     """The fingerprint of the training and validation images' concept labels, if the fit learns from them."""
     prompts: Annotated[str | None, Late(None)] = None
-    """A hash of the texts that name the classes, where they are not those that version 0.1.0 made of the names."""
+    """A hash of the classes' names in plain words. It is set only where version 0.1.0 worded them differently."""
     objective: Annotated[str | None, Late(None)] = None
     """The fingerprint of the labels or code that a trial's exams read, where the objective needs an exam."""
 

@@ -39,9 +39,9 @@ class ModelInfo(Value):
     members: Sequence[Sequence[str]] | None = None
     plugin: Plugin | None = None
     concepts: tuple[str, ...] | None = None
-    """A plug-in's concepts, since its arguments are its own affair."""
+    """A plug-in's concepts, since they cannot be read from its arguments."""
     depth: Depth
-    """How it reads a 16-bit image, which is as it read those of its dataset."""
+    """How it scales a 16-bit image, which is how its dataset's images were scaled."""
 
     @model_validator(mode="before")
     @classmethod
@@ -97,23 +97,20 @@ def read_model(home: Home, folder: str, plugins: str | Sequence[str] | None = No
             f"{home.path(folder)} is a model of {info.method!r} at revision {info.revision}, which this cbmlab lacks. "
             "Upgrade it."
         )
-    kind, weights = (
-        (method_for(info.plugin, plugins) if info.plugin else METHODS[info.method]).model,
-        _weights(home, folder),
-    )
+    kind = (method_for(info.plugin, plugins) if info.plugin else METHODS[info.method]).model
+    weights = _weights(home, folder)
     try:
         model = kind(**info.arguments)
         model.load_state_dict(weights)
     except (TypeError, RuntimeError) as error:
-        raise InputError(
-            f"{home.path(folder)} does not fit its method's code: {' '.join(str(error).split())}"
-        ) from error
+        cause = " ".join(str(error).split())
+        raise InputError(f"{home.path(folder)} does not fit its method's code: {cause}") from error
     model.members = info.members
     return info, model.eval().requires_grad_(False)
 
 
 def read_head(home: Home, folder: str) -> tuple[ModelInfo, Model]:
-    """A saved model's head, concepts and owners, which need none of its method's code. It reads scores."""
+    """A model with only the saved head, concepts and owners. It takes scores, and needs no method's code."""
     info, weights = home.read(f"{folder}/model.json", ModelInfo), _weights(home, folder)
     classes, width = weights["head.weight"].shape
     model = Model(width, classes, info.concepts or info.arguments.get("concepts"))

@@ -104,7 +104,7 @@ def _fit(
         curve.append((int(step), {name: float(value) for name, value in metrics.items() if math.isfinite(value)}))
         on_report(curve[-1])
 
-    # A published figure starts from cold, so that it owes nothing to what ran before.
+    # A confirmation shares no cached stage, so that a published figure does not depend on what ran before.
     stages = NoStages() if job.fold.confirms else StageCache(home, context(job.setup, job.fold))
     task = data.task(device=torch.device(device), report=report, stages=stages, checkpoints=checkpoints)
     outcome: dict[str, Any]
@@ -150,6 +150,7 @@ def _confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any
 
 
 def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:
+    on_gpu = device == "cuda" and torch.cuda.is_initialized()
     return Record(
         key=job.key,
         settings=job.settings,
@@ -157,9 +158,7 @@ def new_record(job: Job, started: float, device: str, **outcome: Any) -> Record:
         started=started,
         ended=time.time(),
         device=device,
-        hardware=torch.cuda.get_device_name()
-        if device == "cuda" and torch.cuda.is_initialized()
-        else platform.platform(),
+        hardware=torch.cuda.get_device_name() if on_gpu else platform.platform(),
         node=socket.gethostname(),
         version=version("cbmlab"),
         **outcome,

@@ -41,7 +41,7 @@ def test_a_control_says_what_it_is_and_takes_no_rank(cells):
         ("coat-cbm control=random-words", None, "random-words"),
         ("ps-cbm control=shuffled", None, "shuffled"),
     ]
-    assert all(row["note"].startswith("a control") for row in rows[1:])
+    assert all(row["note"].startswith("it is a control") for row in rows[1:])
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def test_repeats_and_uneven_classes_stay_with_the_result(finished):
     assert row["repeats"] == {"exact": 2, "near": 1}
     assert row["accuracy_without_repeats"] == pytest.approx((rest["predicted"] == rest["class"]).mean())
     table = as_markdown(stored_leaderboard(home, "s"))
-    assert all(part in table for part in ("No repeats %", "Balanced %", "2 exactly, and 1 nearly"))
+    assert all(part in table for part in ("No repeats %", "Balanced %", "2 as exact copies, and 1 as near"))
 
 
 def test_the_report_opens_with_the_verdict_and_defines_its_terms_before_it_uses_them(finished):

@@ -41,7 +41,7 @@ def test_rows_are_ranked_only_beside_comparable_ones(cells):
     [
         ([], "unfinished", "0 of 1 trials"),
         ([None, None], "unfinished", "1 of 2 seeds"),
-        ([FAILED], "failed", "no trial gave a model; the last: it diverged"),
+        ([FAILED], "failed", "no trial gave a model, and the last one ended with: it diverged"),
         ([None, None, FAILED], "failed", "1 of 2 seeds gave no model: it diverged"),
     ],
 )
@@ -204,11 +204,6 @@ def test_an_overview_keeps_the_caveats_of_its_rows(cells):
     histories = cells({"majority": {}}, shots=2)
     play(histories, lambda job: complete(job, 0.9, facts={"converged": 0}))
     (sheet,) = overviews(leaderboard(histories))
-    assert [note.split(":")[0] for note in sheet.notes] == [
-        "d",
-        "Images",
-        "Split",
-        "Only training is few-shot",
-        "Note on majority",
-    ]
+    starts = ["d: ", "Images: ", "Split: ", "Only the training images are few-shot. ", "Note on majority: "]
+    assert [note[: len(start)] for note, start in zip(sheet.notes, starts, strict=True)] == starts
     assert "its solver stopped" in sheet.notes[-1]

@@ -46,10 +46,10 @@ def test_a_row_says_when_any_seed_is_near_chance(cells):
     histories = cells({"linear-probe": {}}, trials=1)
     chance, unlucky = 1 / histories[0].cell.classes, histories[0].cell.confirmations[0]
     note = note_of(histories, lambda job: complete(job, 0.9, test=chance + 0.02 if job.fold == unlucky else 0.9))
-    assert note.startswith(f"it is near chance with 1 of 2 seeds, which is {chance:.1%}")
+    assert note.startswith(f"it is near chance with 1 of 2 seeds (guessing among 4 classes gives {chance:.1%})")
 
 
 def test_always_answering_the_largest_class_is_near_chance(cells):
     histories = cells({"majority": {}})
     scores = {"val/accuracy": 0.8, "test/accuracy": 0.8, "test/balanced_accuracy": 1 / histories[0].cell.classes}
-    assert "near chance, which" in note_of(histories, lambda job: {"status": "complete", "metrics": scores})
+    assert "near chance (guessing" in note_of(histories, lambda job: {"status": "complete", "metrics": scores})

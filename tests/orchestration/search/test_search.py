@@ -132,7 +132,7 @@ def test_eager_pruning_stops_the_trials_that_only_tie_and_says_so(cells):
     (history,) = histories = cells(COAT, trials=12, pruning="eager")
     play(histories, lambda job: rising(job, 0.8, 0.01))
     assert [len(record.curve) for record in history.counted] == [6] * 3 + [2] * 9
-    assert "its pruning was eager and 9 of its trials were stopped" in leaderboard(histories)[0]["note"]
+    assert "eager pruning stopped 9 of its trials" in leaderboard(histories)[0]["note"]
     play(by_default := cells(COAT, trials=12), lambda job: rising(job, 0.8, 0.01))
     assert len(by_default[0].complete) == 12
     assert "eager" not in (leaderboard(by_default)[0]["note"] or "")

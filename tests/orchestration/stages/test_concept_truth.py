@@ -187,4 +187,4 @@ def test_the_verdict_names_a_row_that_was_given_labels_apart_and_none_with_few_c
         "supervised-cbm, which was given concept labels, has the highest concept AUROC of the rows with at least 4"
         in told
     )
-    assert "Without concept labels, grounded-cbm has the highest: 0.700" in told
+    assert "Of the rows that were not given concept labels, grounded-cbm has the highest: 0.700" in told

@@ -236,7 +236,7 @@ def test_a_metric_that_is_added_later_is_measured_on_the_saved_models(copied):
     assert fits(home) == before
     assert rows["right"].tolist() == pytest.approx(rows["accuracy"].tolist())
     assert (rows.loc["mine", "width"], rows["width"].isna()["majority"]) == (8, True)
-    assert "its figure for width ended in an exception (AttributeError" in rows.loc["majority", "note"]
+    assert "measuring width ended in an exception (AttributeError" in rows.loc["majority", "note"]
     assert " right " in CliRunner().invoke(app, ["leaderboard", "s", "--home", str(home.root)]).stdout
 
 
