@@ -26,10 +26,7 @@ def leaderboard(histories: Sequence[History]) -> list[Row]:
 
 
 def ranked_entries(histories: Sequence[History]) -> list[Entry]:
-    """The rows in groups that can be compared. Each group has its bottlenecks, its black boxes, then its controls.
-
-    Bottlenecks and black boxes are each ranked by test accuracy. The winner's `lead` is over the runner-up.
-    """
+    """The rows of these cells and of their imported predictions, compared and then `ranked`."""
     entries = [Entry(cell_row(history), history) for history in histories]
     entries += [
         Entry(imported_row(history, one), history, one) for history in histories for one in history.cell.imports
@@ -41,6 +38,14 @@ def ranked_entries(histories: Sequence[History]) -> list[Entry]:
     for study in {history.study.name: history.study for history in histories}.values():
         for entry, comparison in compare([one for one in entries if one.row.study == study.name], study.compare):
             entry.row.comparisons.append(comparison)
+    return ranked(entries)
+
+
+def ranked(entries: Sequence[Entry]) -> list[Entry]:
+    """The rows in groups that can be compared. Each group has its bottlenecks, its black boxes, then its controls.
+
+    Bottlenecks and black boxes are each ranked by test accuracy. The winner's `lead` is over the runner-up.
+    """
     entry_of, groups = {id(entry.row): entry for entry in entries}, comparable([entry.row for entry in entries])
     counts = Counter((place, row.row) for place, rows in enumerate(groups) for row in rows)
     clashing = {name for (_, name), count in counts.items() if count > 1}
@@ -61,7 +66,8 @@ def ranked_entries(histories: Sequence[History]) -> list[Entry]:
 
 def contenders(rows: Sequence[Row]) -> list[Row]:
     """The rows of a sorted group that compete to win: its ranked bottlenecks, or its black boxes if it has none."""
-    return [row for row in rows if row.role == rows[0].role and row.rank]
+    scored = [row for row in rows if row.rank]
+    return [row for row in scored if row.role == scored[0].role]
 
 
 def _control_of(row: Row, rows: Sequence[Row]) -> Row | None:

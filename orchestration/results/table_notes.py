@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cbm.errors import listed
@@ -29,21 +29,42 @@ def verdicts(rows: Sequence[Row]) -> list[str]:
 
 
 def verdict(group: Sequence[Row]) -> str:
-    """Who won a sorted group of comparable rows, by how much, and whether that is more than noise."""
+    """Who won a sorted group of comparable rows, whether by more than noise, and which rows failed."""
+    failed = [row.row for row in group if row.status == "failed"]
+    if len(failed) == len(group):
+        return "No row has a test score: every one failed."
+    sentences = [*_without_scores(group), *_winner(group)]
+    if failed:
+        sentences.append(f"{len(failed)} row{'s' * (len(failed) > 1)} failed: {listed(failed, 3)}.")
+    return " ".join(sentences)
+
+
+def _without_scores(group: Sequence[Row]) -> Iterator[str]:
+    """What a reader must be told first if the rows that they expect to win have no score."""
+    scored = {row.role for row in group if row["accuracy"] is not None}
+    waiting = {row.role for row in group if row.status == "unfinished"}
+    if group[0].images and not group[0].images["test"]:
+        yield "No row has a test score, because the dataset has no test split."
+    elif not scored:
+        yield f"No row has a test score{' yet' * bool(waiting)}."
+    elif scored == {"control"}:
+        yield f"Only controls have a test score{' so far' * bool(waiting)}."
+    elif "bottleneck" in {row.role for row in group} - scored:
+        yield f"No bottleneck has a test score{' yet' * ('bottleneck' in waiting)}."
+
+
+def _winner(group: Sequence[Row]) -> Iterator[str]:
     if not (rivals := contenders(group)):
-        states = {row.status for row in group}
-        return "No row has a test score" + (
-            " yet." if "unfinished" in states else ": every one failed." if states == {"failed"} else "."
-        )
-    first, kind = rivals[0], "bottleneck" if rivals[0].role == "bottleneck" else "row"
-    waiting = " so far" * any(row.status == "unfinished" for row in group)
-    standing = f"most accurate {kind}" if len(rivals) > 1 else f"only {kind} with a result"
-    told = f"{_named(first)} is the {standing}{waiting}, at {first['accuracy']:.1%} on test."
-    if lead := first.lead:
-        told += f" It leads {lead['over']} by {_points(lead)}, {_SIGNIFICANCE[lead['significant']]}."
+        return
+    first, tied = rivals[0], [row.row for row in rivals[1:] if row.rank == 1]
+    so_far = " so far" * any(row.status == "unfinished" and row.role == first.role for row in group)
+    standing = f"the most accurate {first.role}" if len(rivals) > 1 else f"the only {first.role} with a result"
+    verb = f"ties with {' and '.join(tied)} as" if tied else "is"
+    yield f"{_named(first)} {verb} {standing}{so_far}, at {first['accuracy']:.1%} on test."
+    if (lead := first.lead) and not tied:
+        yield f"It leads {lead['over']} by {_points(lead)}, {_SIGNIFICANCE[lead['significant']]}."
     if box := next((row for row in group if row.rank and row["accuracy"] > first["accuracy"] + 1e-12), None):
-        told += f" The black box {box.row} is more accurate, at {box['accuracy']:.1%}."
-    return told
+        yield f"The black box {box.row} is more accurate, at {box['accuracy']:.1%}."
 
 
 def _named(row: Row) -> str:
@@ -96,18 +117,20 @@ def _truest(group: Sequence[Row]) -> list[str]:
         value, count = row["concept_auroc"], row["concepts_checked"]
         return f"{value:.3f} (95% interval {low:.3f} to {high:.3f}) on {count:.0f} concepts"
 
-    fewest = statistics.median(row["concepts_checked"] for row in checked) / 2
+    def highest(row: Row, rivals: Sequence[Row], which: str) -> str:
+        narrow = any(rival["concept_auroc"] > row["concept_auroc"] for rival in rivals)
+        among = f"bottlenecks{f' with at least {fewest} concepts checked' * narrow}{which}"
+        return f"Of the {among}, {_named(row)} has the highest concept AUROC: {told(row)}."
+
+    fewest = math.ceil(statistics.median(row["concepts_checked"] for row in checked) / 2)
     broad = sorted((row for row in checked if row["concepts_checked"] >= fewest), key=lambda row: -row["concept_auroc"])
     best, unaided = broad[0], next((row for row in broad if not row.given_concept_labels), None)
-    narrow = any(row["concept_auroc"] > best["concept_auroc"] for row in checked)
-    among = f" of the rows with at least {math.ceil(fewest)} concepts checked" * narrow
-    sentences = [f"{_named(best)} has the highest concept AUROC{among}: {told(best)}."]
+    sentences = [highest(best, checked, "")]
     if unaided and unaided is not best:
-        sentences.append(
-            f"Of the rows that were not given concept labels, {unaided.row} has the highest: {told(unaided)}."
-        )
+        rivals = [row for row in checked if not row.given_concept_labels]
+        sentences.append(highest(unaided, rivals, " that were given no concept labels"))
     if group[0] in checked and group[0] not in (best, unaided):
-        sentences.append(f"The most accurate bottleneck, {group[0].row}, has {told(group[0])}.")
+        sentences.append(f"{group[0].row}, which ranks first by accuracy, has {told(group[0])}.")
     return [" ".join(sentences)]
 
 

@@ -84,18 +84,21 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
     fields = ["accuracy"] * several + ["accuracy_without_repeats"] * any(row.repeats for row in rows)
     fields = list(dict.fromkeys([*fields, *truth_fields(rows), "concepts", "cea", *asked_fields(rows)]))
     roles, listed = {row.row: row.role for row in rows}, groups if wide else []
-    means = {name: {one: _mean(groups, name, one) for one in (*fields, "accuracy", "rank")} for name in roles}
+    means: dict[str, dict[str, Any]] = {
+        name: {one: _mean(groups, name, one) for one in (*fields, "accuracy", "rank")} for name in roles
+    }
     names = sorted(roles, key=lambda name: (ROLES.index(roles[name]), -(means[name]["accuracy"] or 0)))
-    rivals = {name: means[name]["accuracy"] for name in names if roles[name] == roles[names[0]]}
-    lines, marks = [], {}
+    scored = [name for name in names if means[name]["rank"]]
+    rivals = {name: means[name]["accuracy"] for name in scored if roles[name] == roles[scored[0]]}
+    lines, marks = [], dict[tuple[int, int], int]()
     for line, name in enumerate(names):
         own, mean = [_row_named(name, group) for group in listed], means[name]
         figures = [*(_accuracy(row) if row else "-" for row in own), *(shown(mean[one], one) for one in fields)]
-        lines.append([name, *figures, f"{mean['rank']:.1f}" if mean["rank"] and name in rivals else "-"])
-        places = [row and _mark(row, group) for row, group in zip(own, listed, strict=True)]
-        if several and (accuracy := rivals.get(name)) is not None:
-            places.append(1 + sum((other or 0) > accuracy + 1e-12 for other in rivals.values()))
-        marks |= {(line, number): place for number, place in enumerate(places, 1) if place in (1, 2)}
+        lines.append([name, *figures, f"{mean['rank']:.1f}" if name in rivals else "-"])
+        places = [_mark(row, group) if row else None for row, group in zip(own, listed, strict=True)]
+        if several and name in rivals:
+            places.append(1 + sum(other > rivals[name] + 1e-12 for other in rivals.values()))
+        marks |= {(line, number): place for number, place in enumerate(places, 1) if place and place <= 2}
     notes = [*(f"{group[0].dataset}: {verdict(group)}" for group in listed), *across_datasets(rows), *_caveats(listed)]
     if several:
         told = f"{'The columns from Mean % on' if wide else 'These figures'} are means over the datasets."

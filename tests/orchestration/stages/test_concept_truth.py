@@ -183,8 +183,5 @@ def test_the_verdict_names_a_row_that_was_given_labels_apart_and_none_with_few_c
     for name, figures in {"supervised-cbm": (0.8, 8), "grounded-cbm": (0.7, 8), "ps-cbm": (0.9, 3)}.items():
         rows[name].means |= dict(zip(("concept_auroc", "concepts_checked"), figures, strict=True))
     (told,) = verdicts([*rows.values()])
-    assert (
-        "supervised-cbm, which was given concept labels, has the highest concept AUROC of the rows with at least 4"
-        in told
-    )
-    assert "Of the rows that were not given concept labels, grounded-cbm has the highest: 0.700" in told
+    assert "at least 4 concepts checked, supervised-cbm, which was given concept labels, has the highest" in told
+    assert "that were given no concept labels, grounded-cbm has the highest concept AUROC: 0.700" in told
