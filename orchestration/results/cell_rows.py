@@ -8,12 +8,12 @@ from cbm.evaluation.metric_table import METRICS, ON_REQUEST, as_stored, measure,
 from cbm.evaluation.predicted import Predicted
 from orchestration.results.row import Row
 from orchestration.results.row_notes import row_notes
-from orchestration.results.significance import share_interval
+from orchestration.results.significance import share_interval, summarise_verdicts
 from orchestration.search.cells import Imported, StoredStudy
 from orchestration.search.history import History
 from search_spaces.dimensions import searched
 from search_spaces.ready import published_accuracy
-from workloads.language.judgements import model_for, summarise
+from workloads.language.judgements import model_for
 from workloads.trials.records import Record
 from workloads.truth.predictions import stored_given
 
@@ -142,7 +142,7 @@ def _judged(study: StoredStudy, runs: Sequence[Record]) -> dict[str, dict[str, A
         exam.name: {"judge": model_for(study.judge, exam.name), **summary}
         for exam in (runs[0].exams if runs else ())
         if study.judge and exam.kind == "judge" and all(exam in run.exams for run in runs)
-        if (summary := summarise([run.exams[exam] for run in runs]))
+        if (summary := summarise_verdicts([run.exams[exam].verdicts for run in runs]))
     }
 
 

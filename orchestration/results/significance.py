@@ -1,6 +1,8 @@
-"""Whether one row's lead over another is more than noise."""
+"""Intervals and tests: how far a figure, or one row's lead over another, is more than noise."""
 
+import statistics
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -45,6 +47,23 @@ def share_interval(values_S: Sequence[float], resampled_SR: Sequence[Sequence[fl
     error, freedom = _welch(parts)
     reach = error * float(stdtrit(freedom, 0.975))
     return max(0.0, mean - reach), min(1.0, mean + reach)
+
+
+def summarise_verdicts(seeds: Sequence[Sequence[Sequence[bool | None]]]) -> dict[str, Any] | None:
+    """The mean share of yes among an image's readable answers, over all seeds, with Student's 95% interval."""
+    answers = [found for seed in seeds for own in seed for found in own]
+    if not answers or not all(seeds):
+        return None
+    shares = []
+    for by_seed in zip(*seeds, strict=True):
+        read = [[found for found in own if found is not None] for own in by_seed]
+        shares += [statistics.fmean(statistics.fmean(own) for own in read if own)] if any(read) else []
+    counts = {"images": len(shares), "answers": len(answers), "unparsed": answers.count(None)}
+    if len(shares) < 2:
+        return {"mean": None, "low": None, "high": None, **counts}
+    mean = statistics.fmean(shares)
+    margin = float(stdtrit(len(shares) - 1, 0.975)) * statistics.stdev(shares) / len(shares) ** 0.5
+    return {"mean": mean, "low": max(0.0, mean - margin), "high": min(1.0, mean + margin), **counts}
 
 
 def _welch(parts: Sequence[tuple[float, int]]) -> tuple[float, float]:

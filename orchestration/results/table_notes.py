@@ -193,7 +193,7 @@ def _judged(name: str, metric: str, found: dict[str, Any]) -> str:
     told = f"{metric.upper()} of {name} is model-labelled by {found['judge']}, on {found['images']:,} images."
     if found["mean"] is not None:
         told += f" Its 95% interval is {100 * found['low']:.1f} to {100 * found['high']:.1f}."
-    return told + f" {found['unparsed']:,} of the {found['answers']:,} answers were neither yes nor no."
+    return told + f" Of {found['answers']:,} answers, {found['unparsed']:,} were neither yes nor no."
 
 
 def distinct(group: Sequence[Row], key: str) -> list[str]:

@@ -108,9 +108,10 @@ class Exam(Value):
 
 def table_exams(asked: Collection[str], bottleneck: bool = True) -> list[Exam]:
     """An exam for each of these names whose metrics need only the saved model or its predictions."""
+    kinds: tuple[Literal["predictions", "saved model"], ...] = ("predictions", "saved model")
     return [
         Exam(kind=kind, name=name)
-        for kind in ("predictions", "saved model")
+        for kind in kinds
         for name, own in options(kind).items()
         if name in asked and (bottleneck or not all(METRICS[one].bottlenecks_only for one in own))
     ]

@@ -18,14 +18,13 @@ from typer.testing import CliRunner
 import orchestration
 from orchestration.cli import app
 from orchestration.planning.study_files import load_study
+from orchestration.results.significance import summarise_verdicts
 from orchestration.search.cells import stored_study
 from orchestration.search.history import read_histories
 from orchestration.stages.flow import described_plan
 from orchestration.tracking.store import tracking_uri
-from workloads.language.judgements import summarise
 from workloads.storage.home import Home
 from workloads.trials.job_data import JobData
-from workloads.trials.records import ExamResult
 
 
 @pytest.fixture(scope="module")
@@ -150,12 +149,9 @@ def test_cdr_and_cc_are_equations_4_and_5(place, tiny_encoder):
 
 
 def test_an_unparsed_answer_is_neither_a_yes_nor_a_no():
-    first, second = (
-        ExamResult(verdicts=[[True, None], [None], [False, True]]),
-        ExamResult(verdicts=[[False], [None], [None]]),
-    )
-    assert summarise([first, second]).items() >= {"mean": 0.5, "images": 2, "answers": 8, "unparsed": 4}.items()
-    assert summarise([ExamResult(verdicts=[[None], [None]])])["mean"] is None
+    seeds = [[True, None], [None], [False, True]], [[False], [None], [None]]
+    assert summarise_verdicts(seeds).items() >= {"mean": 0.5, "images": 2, "answers": 8, "unparsed": 4}.items()
+    assert summarise_verdicts([[[None], [None]]])["mean"] is None
 
 
 @pytest.mark.slow
