@@ -41,7 +41,7 @@ class Metric:
 # fmt: off
 METRICS: dict[str, Metric] = {
     "accuracy": Metric(
-        "Test %", "The share of images classified rightly", lambda outcome: outcome.accuracy, reads="split"),
+        "Test %", "The share of images classified correctly", lambda outcome: outcome.accuracy, reads="split"),
     "balanced_accuracy": Metric(
         "Balanced %", "The mean recall of the classes that have images",
         lambda outcome: outcome.predicted.balanced_accuracy, reads="split"),
@@ -62,16 +62,16 @@ METRICS: dict[str, Metric] = {
         "ANEC-avg %", "The mean accuracy of new heads with an NEC of 5, 10, ..., 30",
         lambda outcome: outcome.anec["anec_avg"], bottlenecks_only=True, asked_as="anec"),
     "clip_score": Metric(
-        "CLIP score", "The scorer's mean cosine between a class's images and its concepts, then the mean over classes",
+        "CLIP score", "The scorer's mean cosine between a class's images and its concepts, averaged over classes",
         lambda outcome: outcome.clip_score, reads="test", scale=1, format=".3f"),
     "concept_precision": Metric(
-        "Precision %", "Of an image's N top-scoring concepts, N being the number its class owns, the share it owns",
+        "Precision %", "The share of an image's top N concepts that its class owns, where the class owns N",
         lambda out: float(out.precisions_N.double().mean()) if len(out.precisions_N) else None, reads="split"),
     "concept_auroc": Metric(
         "AUROC", "How well a concept's score tells the images that show it from the rest: 0.5 is chance, 1 is perfect",
         lambda evidence: evidence.auroc, reads="labels", scale=1, format=".3f"),
     "within_class_auroc": Metric(
-        "In class", "That AUROC among images of one class. A score that only knows the class gets 0.5",
+        "In class", "The AUROC among images of the same class. A score that only reflects the class gets 0.5",
         lambda evidence: evidence.within_class_auroc, reads="labels", scale=1, format=".3f"),
     "concept_ap": Metric(
         "AP", "The mean over concepts of the average precision of their scores",
@@ -80,10 +80,10 @@ METRICS: dict[str, Metric] = {
         "Checked", "The number of the model's concepts that have labels",
         lambda evidence: evidence.checked, reads="labels", scale=1, format=".0f"),
     "pointing": Metric(
-        "Pointing %", "The share of present concepts whose map peaks within a tenth of the image's side of their part",
+        "Pointing %", "How often a concept's map peaks near its labelled part: within a tenth of the image's side",
         lambda evidence: evidence.pointing, reads="labels"),
     "pointing_baseline": Metric(
-        "Fixed guess %", "The same for the part's mean place in the training images",
+        "Fixed guess %", "The pointing score of always guessing the part's mean position in the training images",
         lambda evidence: evidence.pointing_baseline, reads="labels"),
     "fit_seconds": Metric(
         "Fit s", "The wall time of the fit, without encoding or scoring",
@@ -92,10 +92,12 @@ METRICS: dict[str, Metric] = {
         "Parameters", "The weights and biases of the fitted layers, without the encoder's or any text vectors",
         lambda outcome: outcome.model.trained_weights(), reads="fit", better="lower", scale=1, format=",.0f"),
     "peak_memory": Metric(
-        "Peak GB", "The most memory that the fit's tensors took on a GPU, or else its whole process (Linux only)",
+        "Peak GB", "The fit's peak memory: of its tensors on a GPU, and of its whole process on a CPU (Linux only)",
         lambda outcome: outcome.costs["bytes"], reads="fit", better="lower", scale=1e-9, format=".2f"),
     "cdr": Metric("CDR %", "The share of an image's top concepts that a language model sees in it", reads="judge"),
-    "cc": Metric("CC %", "The share of them that a language model finds relevant to the answer", reads="judge"),
+    "cc": Metric(
+        "CC %", "The share of an image's top concepts that a language model finds relevant to the prediction",
+        reads="judge"),
 }
 # fmt: on
 ALWAYS_SHOWN = ("accuracy", "concepts", "cea")
