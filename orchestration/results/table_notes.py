@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cbm.errors import listed
@@ -10,11 +10,15 @@ from orchestration.results.columns import column, shown
 from orchestration.results.leaderboard import comparable, contenders
 from orchestration.results.row import Lead, Row
 
-_VERDICTS = {True: "significant", False: "not significant", None: "beyond the test set's noise, but rests on one seed"}
+_SIGNIFICANCE = {
+    True: "which is significant",
+    False: "which is not significant",
+    None: "which is more than the test set's noise, but a row has only one seed, so it may be luck",
+}
 
 
 def verdicts(rows: Sequence[Row]) -> list[str]:
-    """The verdict of each of a study's tables, after what tells that table from the others."""
+    """The verdict of each of a study's tables. Each starts with its dataset, and whatever else sets it apart."""
     groups, sentences = comparable(rows), []
     for group in groups:
         row = group[0]
@@ -25,21 +29,42 @@ def verdicts(rows: Sequence[Row]) -> list[str]:
 
 
 def verdict(group: Sequence[Row]) -> str:
-    """Who won a sorted group of comparable rows, by how much, and whether that is more than noise."""
+    """Who won a sorted group of comparable rows, whether by more than noise, and which rows failed."""
+    failed = [row.row for row in group if row.status == "failed"]
+    if len(failed) == len(group):
+        return "No row has a test score: every one failed."
+    sentences = [*_without_scores(group), *_winner(group)]
+    if failed:
+        sentences.append(f"{len(failed)} row{'s' * (len(failed) > 1)} failed: {listed(failed, 3)}.")
+    return " ".join(sentences)
+
+
+def _without_scores(group: Sequence[Row]) -> Iterator[str]:
+    """What a reader must be told first if the rows that they expect to win have no score."""
+    scored = {row.role for row in group if row["accuracy"] is not None}
+    waiting = {row.role for row in group if row.status == "unfinished"}
+    if group[0].images and not group[0].images["test"]:
+        yield "No row has a test score, because the dataset has no test split."
+    elif not scored:
+        yield f"No row has a test score{' yet' * bool(waiting)}."
+    elif scored == {"control"}:
+        yield f"Only controls have a test score{' so far' * bool(waiting)}."
+    elif "bottleneck" in {row.role for row in group} - scored:
+        yield f"No bottleneck has a test score{' yet' * ('bottleneck' in waiting)}."
+
+
+def _winner(group: Sequence[Row]) -> Iterator[str]:
     if not (rivals := contenders(group)):
-        states = {row.status for row in group}
-        return "No row has a test score" + (
-            " yet." if "unfinished" in states else ": every one failed." if states == {"failed"} else "."
-        )
-    first, kind = rivals[0], "bottleneck" if rivals[0].role == "bottleneck" else "row"
-    waiting = " so far" * any(row.status == "unfinished" for row in group)
-    standing = f"most accurate {kind}" if len(rivals) > 1 else f"only {kind} with a result"
-    told = f"{_named(first)} is the {standing}{waiting}, at {first['accuracy']:.1%} on test."
-    if lead := first.lead:
-        told += f" It leads {lead['over']} by {_points(lead)}, which is {_VERDICTS[lead['significant']]}."
+        return
+    first, tied = rivals[0], [row.row for row in rivals[1:] if row.rank == 1]
+    so_far = " so far" * any(row.status == "unfinished" and row.role == first.role for row in group)
+    standing = f"the most accurate {first.role}" if len(rivals) > 1 else f"the only {first.role} with a result"
+    verb = f"ties with {' and '.join(tied)} as" if tied else "is"
+    yield f"{_named(first)} {verb} {standing}{so_far}, at {first['accuracy']:.1%} on test."
+    if (lead := first.lead) and not tied:
+        yield f"It leads {lead['over']} by {_points(lead)}, {_SIGNIFICANCE[lead['significant']]}."
     if box := next((row for row in group if row.rank and row["accuracy"] > first["accuracy"] + 1e-12), None):
-        told += f" The black box {box.row} is more accurate, at {box['accuracy']:.1%}."
-    return told
+        yield f"The black box {box.row} is more accurate, at {box['accuracy']:.1%}."
 
 
 def _named(row: Row) -> str:
@@ -53,7 +78,7 @@ def notes_under(group: Sequence[Row]) -> list[str]:
 def _compared(group: Sequence[Row]) -> list[str]:
     return [
         f"{row.row} against {one['over']}: {_points(one, '+')}, p = {one['p_holm']:.2g} after Holm's correction, "
-        f"which is {_VERDICTS[one['significant']]}."
+        f"{_SIGNIFICANCE[one['significant']]}."
         for row in group
         for one in row.comparisons
     ]
@@ -66,7 +91,7 @@ def across_datasets(rows: Sequence[Row]) -> list[str]:
     return [
         f"{first} against {second} on {across['datasets']} datasets: {100 * across['by']:+.1f} points on average, "
         f"p = {across['p_holm']:.2g} by a signed-rank test after Holm's correction."
-        + " It takes 6 datasets to reach 0.05."
+        + " With fewer than 6 datasets, this test cannot give p < 0.05."
         * (across["datasets"] < 6)
         for (first, second), across in tests.items()
     ]
@@ -92,16 +117,20 @@ def _truest(group: Sequence[Row]) -> list[str]:
         value, count = row["concept_auroc"], row["concepts_checked"]
         return f"{value:.3f} (95% interval {low:.3f} to {high:.3f}) on {count:.0f} concepts"
 
-    fewest = statistics.median(row["concepts_checked"] for row in checked) / 2
+    def highest(row: Row, rivals: Sequence[Row], which: str) -> str:
+        narrow = any(rival["concept_auroc"] > row["concept_auroc"] for rival in rivals)
+        among = f"bottlenecks{f' with at least {fewest} concepts checked' * narrow}{which}"
+        return f"Of the {among}, {_named(row)} has the highest concept AUROC: {told(row)}."
+
+    fewest = math.ceil(statistics.median(row["concepts_checked"] for row in checked) / 2)
     broad = sorted((row for row in checked if row["concepts_checked"] >= fewest), key=lambda row: -row["concept_auroc"])
     best, unaided = broad[0], next((row for row in broad if not row.given_concept_labels), None)
-    narrow = any(row["concept_auroc"] > best["concept_auroc"] for row in checked)
-    among = f" of the rows with at least {math.ceil(fewest)} concepts checked" * narrow
-    sentences = [f"{_named(best)} has the highest concept AUROC{among}: {told(best)}."]
+    sentences = [highest(best, checked, "")]
     if unaided and unaided is not best:
-        sentences.append(f"Without concept labels, {unaided.row} has the highest: {told(unaided)}.")
+        rivals = [row for row in checked if not row.given_concept_labels]
+        sentences.append(highest(unaided, rivals, " that were given no concept labels"))
     if group[0] in checked and group[0] not in (best, unaided):
-        sentences.append(f"The most accurate, {group[0].row}, has {told(group[0])}.")
+        sentences.append(f"{group[0].row}, which ranks first by accuracy, has {told(group[0])}.")
     return [" ".join(sentences)]
 
 
@@ -114,7 +143,7 @@ def _notes(group: Sequence[Row]) -> list[str]:
     for row in group:
         if row.front:
             front = ", ".join(" with ".join(_on_front(point, goal) for goal in row.objective) for point in row.front)
-            notes.append(f"Front of {row.row}, validation {' with '.join(row.objective)}: {front}.")
+            notes.append(f"Pareto front of {row.row} on validation ({' with '.join(row.objective)}): {front}.")
     return notes + caveats(group)
 
 
@@ -133,23 +162,25 @@ def caveats(group: Sequence[Row]) -> list[str]:
     if len({row.budget for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
     if aims := dict.fromkeys(row.objective[0] for row in group if row.objective[:1] not in ([], ["accuracy"])):
-        notes.append(f"Settings were chosen by validation {' or '.join(aims)}, where a row has that.")
+        notes.append(f"Settings were chosen by {' or '.join(aims)} on validation, in the rows that have that metric.")
     if images := group[0].images:
         notes.append("Images: {train:,} for training, {val:,} for validation and {test:,} for test.".format(**images))
     if repeats := next((row.repeats for row in group if row.repeats), None):
         notes.append(
-            f"Test images that repeat one of training or validation: {repeats['exact']:,} exactly, and "
-            f'{repeats["near"]:,} nearly. "No repeats" is the accuracy on the rest.'
+            f"Some test images are also in training or validation: {repeats['exact']:,} as exact copies, and "
+            f'{repeats["near"]:,} as near copies. "No repeats" is the accuracy on the other test images.'
         )
     notes += dict.fromkeys(note for row in group for note in row.data_notes)
     if group[0].split:
-        notes.append("Split: the papers'." if group[0].split == "papers" else f"Split: {group[0].split}.")
+        notes.append(
+            "Split: the one that the papers use." if group[0].split == "papers" else f"Split: {group[0].split}."
+        )
     if skipped := group[0].skipped_images:
         notes.append(
-            f"Images that were skipped, since they cannot be decoded: {len(skipped):,} ({listed(skipped, 3)})."
+            f"Images that were skipped because they cannot be decoded: {len(skipped):,} ({listed(skipped, 3)})."
         )
     if group[0].shots != "all":
-        notes.append("Only training is few-shot: settings were chosen on the whole validation split.")
+        notes.append("Only the training images are few-shot. Settings were chosen on the whole validation split.")
     notes += [_judged(row.row, metric, found) for row in group for metric, found in (row.judged or {}).items()]
     return notes + [f"Note on {_rows_with(group, 'note', note)}: {note}." for note in distinct(group, "note")]
 
@@ -159,11 +190,10 @@ def _rows_with(group: Sequence[Row], key: str, value: str) -> str:
 
 
 def _judged(name: str, metric: str, found: dict[str, Any]) -> str:
-    interval = "" if found["mean"] is None else f", 95% interval {100 * found['low']:.1f} to {100 * found['high']:.1f}"
-    return (
-        f"{metric.upper()} of {name}: model-labelled by {found['judge']} on {found['images']:,} images{interval}; "
-        f"{found['unparsed']:,} of {found['answers']:,} answers were neither yes nor no."
-    )
+    told = f"{metric.upper()} of {name} is model-labelled by {found['judge']}, on {found['images']:,} images."
+    if found["mean"] is not None:
+        told += f" Its 95% interval is {100 * found['low']:.1f} to {100 * found['high']:.1f}."
+    return told + f" Of {found['answers']:,} answers, {found['unparsed']:,} were neither yes nor no."
 
 
 def distinct(group: Sequence[Row], key: str) -> list[str]:

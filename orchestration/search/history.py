@@ -2,16 +2,14 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
-from cbm.evaluation.metric_table import Metric, stored_name
+from cbm.evaluation.metric_table import stored_name
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
 from search_spaces.objectives import goals_of, objective_of
-from workloads.language.judgements import JUDGED, Judgement, judgement_file, model_for, summarise
 from workloads.storage import Home, Value, digest
-from workloads.trials.records import Job, Point, Record
+from workloads.trials.records import Exam, ExamResult, Job, Point, Record
 
 _LACKING = -1e9
 
@@ -22,7 +20,7 @@ class Trial(Value):
     FORMAT = "record"
     number: int
     aim: str
-    """A hash of the space and the objective that it was drawn for. It counts for no other."""
+    """A hash of the space and the objective that it was drawn for. It counts only in a search with that hash."""
     record: Record
 
 
@@ -36,11 +34,9 @@ class History:
             file: trial.model_copy(update={"record": trial.record.completed(cell.setup)}) for file, trial in stored
         }
         self.budget = int(min(study.trials, size(cell.space)))
-        wanted, bottleneck = goals_of(study.objective), cell.setup.bottleneck
-        self.goals = tuple(goal for goal in wanted if bottleneck or not _of_concepts(study.metric(goal))) or (
-            "accuracy",
-        )
-        """The metrics that the search aims for. A black box has none of concepts, and failing others has accuracy."""
+        own = [goal for goal in goals_of(study.objective) if cell.setup.bottleneck or not _of_concepts(study, goal)]
+        self.goals = tuple(own or ["accuracy"])
+        """The metrics that the search aims for. A black box skips those about concepts, or else uses accuracy."""
         self.pareto = len(self.goals) > 1
         as_before = {name: Choice(values=(value,)) for name, value in cell.setup.late.items()}
         space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
@@ -90,12 +86,12 @@ class History:
         return found
 
     def prune_reason(self, curve: Sequence[Point]) -> str | None:
-        """Why to prune a trial, if at all. Only where accuracy alone counts, or a less accurate one may be better."""
+        """Why to prune a trial, if at all. Only a search for accuracy alone prunes, as the rules read no other goal."""
         pruning = self.study.pruning if self.goals == ("accuracy",) else "none"
         return prune_reason(pruning, curve, self.complete, self.cell.val_images)
 
     def inherited(self) -> int:
-        """With `mixes_searches`, how many counted trials are of another search. 0 if all points were tried."""
+        """How many counted trials were drawn for another space or objective. 0 if the whole space was tried."""
         if len(self.counted) == size(self.cell.space):
             return 0
         return sum(self._stored[self._files[record.key]].aim not in self._aims for record in self.counted)
@@ -121,7 +117,7 @@ class History:
         return max(self.complete, key=lambda r: (self.values(r), -r.metrics.get("concepts", 0)), default=None)
 
     def front(self) -> list[Record]:
-        """The Pareto front, from its worst in the first goal: the trials that no other is as good as in every goal."""
+        """The trials that no other equals or beats in every goal, in rising order of the first goal."""
         front: list[Record] = []
         for record in sorted(self.complete, key=self.values, reverse=True):
             if not any(all(map(operator.ge, self.values(other), self.values(record))) for other in front):
@@ -131,50 +127,40 @@ class History:
     def confirmation_jobs(self) -> list[Job]:
         """The jobs that refit the best setting. Empty until the search ends, so test data never sways the choice."""
         best = self.best() if self.searched else None
-        return [self.cell.job(best.settings, fold) for fold in self.cell.confirmations] if best else []
+        requested = self.study.requested_exams(self.cell)
+        return [self.cell.job(best.settings, fold, requested) for fold in self.cell.confirmations] if best else []
 
     def confirmations(self) -> list[Record]:
         jobs = {job.key: job for job in self.confirmation_jobs()}
         self._confirmed = {key: self._confirmed.get(key) or job.stored(self.home) for key, job in jobs.items()}
         return [record for record in self._confirmed.values() if record]
 
-    def unjudged(self) -> list[tuple[Job, str, list[str]]]:
-        """Each confirmed model that still lacks a judgement: its job, its folder and the metrics."""
-        lacking = [
-            (job, folder, [m for m, file in files.items() if not self.home.exists(file)])
-            for job, folder, files in self._judged()
-        ]
-        return [(job, folder, metrics) for job, folder, metrics in lacking if metrics and self.home.exists(folder)]
+    def model_folders(self) -> list[str]:
+        """The folder of each seed's model, for a cell whose confirmations are all complete."""
+        return [str(run.model) for run in self.confirmations()]
 
-    def judged(self) -> dict[str, dict[str, Any]]:
-        """A summary of the judge's verdicts for each metric on which every seed's model has been judged."""
-        models, found = self._judged(), {}
-        for metric in models[0][2] if len(models) == len(self.cell.confirmations) else ():
-            judgements = [one for _, _, files in models if (one := self.home.find(files[metric], Judgement))]
-            if self.study.judge and len(judgements) == len(models) and (summary := summarise(judgements)):
-                found[metric] = {"judge": model_for(self.study.judge, metric), **summary}
-        return found
+    def unjudged(self) -> list[tuple[Job, Record]]:
+        """The confirmations that lack a judge's exam and still have their saved model."""
+        jobs = {job.key: job for job in self.confirmation_jobs()}
+        runs = (run for run in self.confirmations() if jobs[run.key].lacking(run))
+        return [(jobs[run.key], run) for run in runs if self.home.exists(str(run.model))]
 
-    def _judged(self) -> list[tuple[Job, str, dict[str, str]]]:
-        judge, metrics = self.study.judge, [metric for metric in JUDGED if metric in self.study.metrics]
-        if judge is None or not self.cell.search.bank:
-            return []
-        folders = {record.key: record.model for record in self.confirmations()}
-        return [
-            (job, folder, {metric: judgement_file(job, judge, metric) for metric in metrics})
-            for job in self.confirmation_jobs()
-            if job.fold.test and (folder := folders.get(job.key))
-        ]
+    def add_result(self, job: Job, exam: Exam, result: ExamResult) -> None:
+        """Store a result for one of `confirmations`."""
+        record = self._confirmed[job.key]
+        assert record is not None
+        job.store_result(self.home, record, exam, result)
+        self._confirmed[job.key] = job.stored(self.home)
 
     def fits_left(self) -> tuple[int, int]:
-        """How many trials and confirmations are left. While trials are, the best may change, so all of those count."""
+        """How many trials and confirmations are left. Until the search ends, every confirmation is still to run."""
         if not self.searched:
             return self.budget - len(self.counted), len(self.cell.confirmations)
         return 0, len(self.confirmation_jobs()) - len(self.confirmations())
 
 
-def _of_concepts(metric: Metric) -> bool:
-    return metric.bottlenecks_only or metric.reads == "labels"
+def _of_concepts(study: StoredStudy, name: str) -> bool:
+    return study.metric(name).bottlenecks_only or study.metric(name).reads == "labels"
 
 
 def read_histories(home: Home, study: StoredStudy) -> list[History]:

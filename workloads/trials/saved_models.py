@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from pydantic import model_validator
 from torch import Tensor
 
 from cbm.errors import InputError
 from cbm.evaluation.explanations import Levels
+from cbm.evaluation.outcomes import Outcome
 from cbm.inputs import Input
 from cbm.interface import Model
 from cbm.methods import METHODS
+from cbm.rows.reading import Mapped
 from search_spaces.plugins import Plugin, method_for
 from workloads.datasets.manifests import read_manifest
 from workloads.encoders.info import EncoderRef
@@ -19,6 +22,8 @@ from workloads.images.depths import MOST_BITS, Depth
 from workloads.storage import Home, Value
 from workloads.trials.model_files import predictions_file
 from workloads.trials.records import Job
+
+_EXAMPLES_OF_EACH = 3
 
 
 class ModelInfo(Value):
@@ -34,9 +39,9 @@ class ModelInfo(Value):
     members: Sequence[Sequence[str]] | None = None
     plugin: Plugin | None = None
     concepts: tuple[str, ...] | None = None
-    """A plug-in's concepts, since its arguments are its own affair."""
+    """A plug-in's concepts, since they cannot be read from its arguments."""
     depth: Depth
-    """How it reads a 16-bit image, which is as it read those of its dataset."""
+    """How it scales a 16-bit image, which is how its dataset's images were scaled."""
 
     @model_validator(mode="before")
     @classmethod
@@ -92,23 +97,20 @@ def read_model(home: Home, folder: str, plugins: str | Sequence[str] | None = No
             f"{home.path(folder)} is a model of {info.method!r} at revision {info.revision}, which this cbmlab lacks. "
             "Upgrade it."
         )
-    kind, weights = (
-        (method_for(info.plugin, plugins) if info.plugin else METHODS[info.method]).model,
-        _weights(home, folder),
-    )
+    kind = (method_for(info.plugin, plugins) if info.plugin else METHODS[info.method]).model
+    weights = _weights(home, folder)
     try:
         model = kind(**info.arguments)
         model.load_state_dict(weights)
     except (TypeError, RuntimeError) as error:
-        raise InputError(
-            f"{home.path(folder)} does not fit its method's code: {' '.join(str(error).split())}"
-        ) from error
+        cause = " ".join(str(error).split())
+        raise InputError(f"{home.path(folder)} does not fit its method's code: {cause}") from error
     model.members = info.members
     return info, model.eval().requires_grad_(False)
 
 
 def read_head(home: Home, folder: str) -> tuple[ModelInfo, Model]:
-    """A saved model's head, concepts and owners, which need none of its method's code. It reads scores."""
+    """A model with only the saved head, concepts and owners. It takes scores, and needs no method's code."""
     info, weights = home.read(f"{folder}/model.json", ModelInfo), _weights(home, folder)
     classes, width = weights["head.weight"].shape
     model = Model(width, classes, info.concepts or info.arguments.get("concepts"))
@@ -125,8 +127,22 @@ def read_levels(home: Home, folder: str) -> Levels:
     return Levels(**home.read_tensors(f"{folder}/levels.safetensors", "model")[0])
 
 
-def save_predictions(home: Home, folder: str, outcomes: Predictions) -> None:
-    home.write_tensors(predictions_file(folder), vars(outcomes), "model")
+def save_predictions(home: Home, folder: str, outcome: Outcome, seed: int) -> None:
+    """Save a model's test predictions. Its right and wrong examples are drawn at random, so none is hand-picked."""
+    model, test = outcome.model, outcome.split
+    order = torch.randperm(len(test.labels_N), generator=torch.Generator().manual_seed(seed))
+    right = (outcome.predictions_N == test.labels_N)[order]
+    examples_B = torch.cat([order[right][:_EXAMPLES_OF_EACH], order[~right][:_EXAMPLES_OF_EACH]])
+    predictions = Predictions(
+        test.labels_N,
+        outcome.predictions_N,
+        outcome.association_CM,
+        examples_B,
+        Mapped(model.scores, test.features, model.head.bias.device)[examples_B],
+        outcome.probabilities_N,
+        outcome.top_images_KM,
+    )
+    home.write_tensors(predictions_file(folder), vars(predictions), "model")
 
 
 def read_predictions(home: Home, folder: str) -> Predictions:

@@ -12,6 +12,7 @@ from orchestration.results.formats import FORMATS, print_table
 from orchestration.results.leaderboard import leaderboard
 from orchestration.results.significance import paired_test
 from orchestration.results.tables import overviews
+from workloads.trials.records import ExamResult
 
 FAILED = {"status": "failed", "reason": "it diverged"}
 
@@ -40,7 +41,7 @@ def test_rows_are_ranked_only_beside_comparable_ones(cells):
     [
         ([], "unfinished", "0 of 1 trials"),
         ([None, None], "unfinished", "1 of 2 seeds"),
-        ([FAILED], "failed", "no trial gave a model; the last: it diverged"),
+        ([FAILED], "failed", "no trial gave a model, and the last one ended with: it diverged"),
         ([None, None, FAILED], "failed", "1 of 2 seeds gave no model: it diverged"),
     ],
 )
@@ -89,12 +90,12 @@ def test_the_mean_over_datasets_waits_for_every_one(home, dataset, tmp_path):
 
 def test_anec_is_asked_of_confirmed_bottlenecks_alone_and_gets_its_columns(cells):
     def outcome(job):
-        found = complete(job, 0.9, measures=job.measures)
-        found["metrics"] |= {"test/anec_5": 0.25, "test/anec_avg": 0.375} if job.measures else {}
-        return found
+        result = ExamResult(metrics={"test/anec_5": 0.25, "test/anec_avg": 0.375})
+        saved = {"model": f"models/{job.key}", "exams": dict.fromkeys(job.exams, result)}
+        return complete(job, 0.9, **(saved if job.fold.confirms else {}))
 
     methods = {"ps-cbm": {}, "zero-shot": {}}
-    assert not any(job.measures for job in play(cells(methods, trials=1), outcome))
+    assert not any(job.exams for job in play(cells(methods, trials=1), outcome))
     histories = cells(methods, trials=1, metrics=["anec"])
     assert [(job.setup.method, job.fold.confirms) for job in play(histories, outcome)] == [("ps-cbm", True)] * 2
     table = FORMATS["markdown"](leaderboard(histories))
@@ -204,11 +205,6 @@ def test_an_overview_keeps_the_caveats_of_its_rows(cells):
     histories = cells({"majority": {}}, shots=2)
     play(histories, lambda job: complete(job, 0.9, facts={"converged": 0}))
     (sheet,) = overviews(leaderboard(histories))
-    assert [note.split(":")[0] for note in sheet.notes] == [
-        "d",
-        "Images",
-        "Split",
-        "Only training is few-shot",
-        "Note on majority",
-    ]
+    starts = ["d: ", "Images: ", "Split: ", "Only the training images are few-shot. ", "Note on majority: "]
+    assert [note[: len(start)] for note, start in zip(sheet.notes, starts, strict=True)] == starts
     assert "its solver stopped" in sheet.notes[-1]
