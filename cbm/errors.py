@@ -1,13 +1,18 @@
 """The failures that are not bugs, and the wording they share."""
 
 import difflib
+import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 _LOGIN = re.compile(r"://(?!/|git@[^@]*$).*@")
 """An address's user and password. A local path has none, and an address for git over SSH needs its `git@`."""
 _QUERY = re.compile(r"""\?[^\s.,)'"].*""")
 """An address's query, with the rest of its line. A question mark that ends a phrase starts none."""
+
+Warn = Callable[[str], None]
+"""Takes a reader's warnings. A plan passes one that keeps them, and any other caller gets `logged`."""
+logged: Warn = logging.getLogger("cbm").warning
 
 
 class InputError(ValueError):

@@ -20,7 +20,7 @@ def _handling_errors() -> Iterator[None]:
 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
-    loggers = [logging.getLogger(package) for package in ("search_spaces", "workloads", "orchestration")]
+    loggers = [logging.getLogger(package) for package in ("cbm", "search_spaces", "workloads", "orchestration")]
     for logger in loggers:
         logger.addHandler(handler)
     # `ray job stop` and a machine that shuts down send this, and it should end a run as tidily as Ctrl-C does.

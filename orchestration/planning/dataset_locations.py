@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cbm.banks import Bank
-from cbm.errors import Damaged, InputError, listed, suggestion
+from cbm.errors import Damaged, InputError, Warn, listed, suggestion
 from orchestration.progress import progress
 from search_spaces.study_file.sections import Generation
 from search_spaces.study_file.study import Study
@@ -23,6 +23,10 @@ from workloads.sources.hints import Hints
 from workloads.sources.image_sources import is_no_archive, list_given
 from workloads.storage import Home, Place, place, source
 from workloads.trials.inputs import requires_bank
+
+
+def _later(warning: str) -> None:
+    """Drop a warning from an early look at a bank. It comes again when the bank is read for the plan's cells."""
 
 
 class Size(NamedTuple):
@@ -47,7 +51,7 @@ class DatasetLocation:
         if self.label_names or not (self.class_list and isinstance(self.bank, Place)):
             return self.label_names or self.class_list
         try:
-            read_bank_file(self.bank)
+            read_bank_file(self.bank, warn=_later)
         except Numbered:
             return None  # The list is the bank's. If it named the source's numbers too, they would join by position.
         except InputError:
@@ -89,7 +93,7 @@ class DatasetLocation:
                 if is_table(self.bank) and not known:
                     read_table(self.bank, "concept bank")  # Only the classes' names tell its rows from its columns.
                 else:
-                    read_bank_file(self.bank, self.class_list, known)
+                    read_bank_file(self.bank, self.class_list, known, _later)
         return size
 
     def fetch_files(self, home: Home) -> None:
@@ -105,7 +109,9 @@ class DatasetLocation:
             given = self.images or builtin.source_folder(home, self.name)
             return list_given(home, given, self._labels(), self.image_root, hints=self.hints), None
 
-    def read_bank(self, home: Home, classes: Sequence[str]) -> tuple[Bank, str] | tuple[None, None]:
+    def read_bank(
+        self, home: Home, classes: Sequence[str], warn: Warn = _later
+    ) -> tuple[Bank, str] | tuple[None, None]:
         """Read the bank for these classes, and return it with its file's name. A generated or absent one is None."""
         if self.bank is None or isinstance(self.bank, Generation):
             return None, None
@@ -116,7 +122,8 @@ class DatasetLocation:
             else:
                 path, class_list = (fetch(home, self.bank, file) for file in (self.bank.bank, self.bank.class_list))
                 remedy = "Name the folders as the published bank does, or give a bank as `concepts`."
-            return read_bank(path, classes, class_list, published.aliases if published else None, remedy), path.name
+            aliases = published.aliases if published else None
+            return read_bank(path, classes, class_list, aliases, remedy, warn), path.name
 
 
 def _check_sources(study: Study) -> None:

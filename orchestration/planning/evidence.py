@@ -1,12 +1,12 @@
 """What a dataset's models are checked against besides its test split: concept labels, and extra test sets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cbm.banks import Bank
-from cbm.errors import InputError, listed, suggestion
+from cbm.errors import InputError, Warn, listed, suggestion
 from cbm.evaluation.concept_labels import label_columns
 from orchestration.planning.dataset_locations import DatasetLocation, naming_key
 from search_spaces.study_file.datasets import Dataset
@@ -41,9 +41,7 @@ class ExtraTest:
         return [f"Test set {self.name}: {note[0].lower()}{note[1:]}" for note in (size, *self.listing.notes)]
 
 
-def concept_labels(
-    dataset: Dataset, location: DatasetLocation, listing: Listing, warn: Callable[[str], None]
-) -> ConceptLabels | None:
+def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing, warn: Warn) -> ConceptLabels | None:
     """The dataset's concept labels: those that the study gives, or else the publisher's own."""
     name, given = location.name, source(dataset.concept_labels) if dataset.concept_labels else None
     if given:
@@ -51,7 +49,7 @@ def concept_labels(
             folder = cub_folder(given) if given.is_dir() else None
             others = [own for own in (dataset.columns.class_, dataset.columns.split, dataset.columns.group) if own]
             others += dataset.columns.of_classes
-            labels, points = read_cub(folder) if folder else (read_labels(given, listing.classes, others), None)
+            labels, points = read_cub(folder) if folder else (read_labels(given, listing.classes, others, warn), None)
     elif isinstance(location.images, Source) and not location.images.ordinary and (folder := cub_folder(listing.root)):
         try:
             labels, points = read_cub(folder)

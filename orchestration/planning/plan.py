@@ -3,12 +3,9 @@
 `cbmlab plan` prints it. `cbmlab run` carries it out, and each stage fills in what it has learned or done.
 """
 
-import logging
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from logging.handlers import BufferingHandler
 
 from cbm.errors import Damaged, InputError
 from cbm.inputs import Input
@@ -62,8 +59,7 @@ class Plan:
 
     def list_dataset(self, name: str) -> None:
         """Read a dataset's images and bank, downloading what is missing, and make its cells anew from them."""
-        with _collecting(self.warnings.setdefault(name, [])):
-            new, order = plan_cells(self.study, self.home, name), list(self.study.datasets)
+        new, order = plan_cells(self.study, self.home, name), list(self.study.datasets)
         for text in dataset_warnings(self.study, new):
             self.warn(text, name)
         others = [cell for cell in self.cells if cell.dataset != name]
@@ -159,23 +155,6 @@ class Plan:
         """A dataset's splits at its largest class count. They contain its splits at every smaller count."""
         draws = (cell.slice.whole for cell in self.cells if cell.dataset == dataset)
         return max(draws, key=lambda drawn: len(drawn.classes))
-
-
-@contextmanager
-def _collecting(warnings: list[str]) -> Iterator[None]:
-    """Keep a copy of each warning that is logged."""
-    kept, loggers = BufferingHandler(sys.maxsize), [logging.getLogger(name) for name in ("workloads", "orchestration")]
-    for logger in loggers:
-        if not logger.hasHandlers() and logging.lastResort:  # Python prints a warning only while no handler takes it.
-            logger.addHandler(logging.lastResort)
-        logger.addHandler(kept)
-    try:
-        yield
-    finally:
-        for logger in loggers:
-            logger.removeHandler(kept)
-            logger.removeHandler(logging.lastResort or kept)
-        warnings[:] = dict.fromkeys([*warnings, *(record.getMessage() for record in kept.buffer)])
 
 
 @contextmanager

@@ -91,24 +91,28 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     """List and check a dataset, and return its slice for each of the study's class counts and numbers of shots."""
     location, dataset = locate_dataset(study, name), study.datasets[name]
     listing, split = location.listing(home)
+    warnings = [*listing.notes, *listing.gaps()]
     skipped: tuple[str, ...] = ()
     if dataset.bad_images == "skip":
         with naming_key(name, "source"), progress(f"Checking {name}", len(listing.paths), "images") as advance:
             listing, skipped = without_bad_images(home, listing, advance)
+    if skipped:
+        warnings.append(f"{len(skipped):,} images cannot be decoded, and are skipped: {listed(skipped)}.")
     with naming_key(name):
         listing, split, kept = with_kept_split(study, home, location, listing, split)
-    bank, bank_name = location.read_bank(home, listing.classes)
+    bank, bank_name = location.read_bank(home, listing.classes, warnings.append)
     made = how_made(location.bank) if isinstance(location.bank, Place) else {}
     caveat = _other_training_images(study, name, listing, made)
     # The published banks were written from eight training images of each class.
     saw_images = "training_images" in made or isinstance(location.bank, Published)
     with naming_key(name, "words"):
-        words = read_words(place(dataset.words)) if dataset.words else ()
+        words = read_words(place(dataset.words), warnings.append) if dataset.words else ()
     with naming_key(name, "pool"):
         pool = list_pool(source(dataset.pool)) if dataset.pool else None
-    warnings: list[str] = []
     labels = concept_labels(dataset, location, listing, warnings.append)
     extras = tuple(extra_tests(home, dataset, location, listing))
+    warnings += [f"its pool: {note}" for note in (pool.notes if pool else ())]
+    warnings += [f"its test set {extra.name}: {note}" for extra in extras for note in extra.listing.notes]
 
     seeds = (derive_seed(study.seed, "search"), *(derive_seed(study.seed, "confirm", n) for n in range(study.seeds)))
     slices = []

@@ -63,7 +63,7 @@ def _dataset(plan: Plan, name: str) -> dict[str, Any]:
     part = max((cell.slice for cell in plan.cells if cell.dataset == name), key=lambda part: len(part.classes))
     splits = {split: len(getattr(part.whole, split)) for split in ("train", "val", "test")}
     found = {"classes": part.classes, "prompts": part.spoken, "splits": splits, "split": part.split}
-    return found | {"warnings": plan.warnings[name], "notes": part.notes}
+    return found | {"warnings": plan.warnings.get(name, []), "notes": part.notes}
 
 
 def run_study(study: Study, home: Home) -> list[Row]:

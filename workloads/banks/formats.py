@@ -1,13 +1,12 @@
 """Reading a concept bank in whichever form it has, under its own names for the classes."""
 
-import logging
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from cbm.errors import InputError, listed
+from cbm.errors import InputError, Warn, listed, logged
 from search_spaces.study_file import limits
 from workloads.banks.tables import CONCEPT_COLUMN, PRESENCE_COLUMNS, TOTAL, Listed, is_present, of_table
 from workloads.parsing.class_lists import class_at, read_class_list
@@ -26,8 +25,6 @@ from workloads.parsing.documents import (
 from workloads.parsing.text_files import decoded, lines_of, read_bytes, without_running_numbers
 from workloads.storage import VERSIONS, Place
 
-log = logging.getLogger(__name__)
-
 _BINARY = ("parquet", "xlsx")
 _DOCUMENT = re.compile(r"\s*(\{\\rtf|<!doctype html|<html|<\?xml)", re.IGNORECASE)
 _BINARY_DOCUMENTS = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -40,22 +37,24 @@ class Numbered(InputError):
     """A bank whose classes are numbers, with no list to name them."""
 
 
-def read_bank_file(path: Place, class_list: Place | None = None, classes: Sequence[str] = ()) -> Listed:
+def read_bank_file(
+    path: Place, class_list: Place | None = None, classes: Sequence[str] = (), warn: Warn = logged
+) -> Listed:
     """Read a bank's concepts. `classes` tells class names from numbers and concepts, where the file does not."""
     text = _text_of(path)
     if is_nested(path, text) and not _is_json_lines(path, text):
         found = _of_nested(path, parse_nested(path, text), class_list)
     elif is_table(path):
         table = parse_table(path, text) if suffix(path) in ("csv", "tsv") else read_table(path, "concept bank")
-        found = _only_concepts(path, of_table(table, classes))
+        found = _only_concepts(path, of_table(table, classes, warn), warn)
     else:
-        found = _only_concepts(path, _of_text(path, text, classes))
+        found = _only_concepts(path, _of_text(path, text, classes, warn), warn)
     if not found:
         raise InputError(f"{path} holds no concept. List each class's concepts in it.")
     if isinstance(found, list):
-        return _flat(path, _concepts(path, "it", found), classes)
+        return _flat(path, _concepts(path, "it", found, warn), classes)
     limits.within(len(found), limits.CLASSES, "classes", path)
-    found = {name: _concepts(path, f"class {name!r}", own) for name, own in found.items()}
+    found = {name: _concepts(path, f"class {name!r}", own, warn) for name, own in found.items()}
     limits.within(sum(map(len, found.values())), limits.CONCEPTS, "concepts", path)
     if all(whole_number(name) is not None for name in found) and (class_list or not found.keys() & set(classes)):
         return _named(path, [(name, concept) for name, own in found.items() for concept in own], class_list)
@@ -70,8 +69,8 @@ def how_made(path: Place) -> dict[str, Any]:
     return content["made"] if isinstance(content, dict) and isinstance(content.get("made"), dict) else {}
 
 
-def read_words(path: Place) -> tuple[str, ...]:
-    found = read_bank_file(path)
+def read_words(path: Place, warn: Warn = logged) -> tuple[str, ...]:
+    found = read_bank_file(path, warn=warn)
     return tuple(dict.fromkeys(found if isinstance(found, list) else (w for own in found.values() for w in own)))
 
 
@@ -88,12 +87,12 @@ def _is_json_lines(path: Place, text: str) -> bool:
     return suffix(path) in ("jsonl", "ndjson") and bool(re.search(r"[}\]]\s*\n\s*[{\[]", text))
 
 
-def _only_concepts(path: Place, found: Listed) -> Listed:
+def _only_concepts(path: Place, found: Listed, warn: Warn) -> Listed:
     """Leave out each list's closing total, and refuse a table or text that has weights or flags among its concepts."""
     lists = {"": found} if isinstance(found, list) else found
     for own in lists.values():
         if own and (total := TOTAL.fullmatch(own[-1])) and total[2]:
-            log.warning("%s: %r is a total, and is left out.", path, own.pop())
+            warn(f"{path}: {own.pop()!r} is a total, and is left out.")
     odd = [
         [t for t in own if t != name and (NUMBER.fullmatch(t) or _WEIGHTED.fullmatch(t) or flag(t) is not None)]
         for name, own in lists.items()
@@ -165,7 +164,7 @@ def _named(path: Place, entries: Sequence[tuple[Any, Any]], class_list: Place | 
     return by_name
 
 
-def _of_text(path: Place, text: str, classes: Sequence[str]) -> Listed:
+def _of_text(path: Place, text: str, classes: Sequence[str], warn: Warn) -> Listed:
     """Read plain text as one concept a line, with any punctuation, unless the lines are grouped by class."""
     lines = lines_of(re.sub(r"\*\*(.+?)\*\*", r"\1", re.sub(r"(?m)^```\w*$", "", text)))
 
@@ -174,7 +173,7 @@ def _of_text(path: Place, text: str, classes: Sequence[str]) -> Listed:
         return 2 * len(match_names(classes, starts)) > len(classes) > 0
 
     if 2 * sum("\t" in line for line in lines) > len(lines) or start_with_classes(",") or start_with_classes(";"):
-        return of_table(parse_table(path, text), classes)
+        return of_table(parse_table(path, text), classes, warn)
     if not (start_with_classes(":") or (lines and lines[0].endswith(":"))):
         return _items(path, lines[1:] if lines and CONCEPT_COLUMN.fullmatch(lines[0].lower()) else lines)
     by_name: dict[str, list[str]] = {}
@@ -198,7 +197,7 @@ def _items(path: Place, lines: list[str]) -> list[str]:
     return [_ITEM.sub("", line) for line in lines]
 
 
-def _concepts(path: Place, owner: str, given: Any) -> list[str]:
+def _concepts(path: Place, owner: str, given: Any, warn: Warn) -> list[str]:
     if not isinstance(given, list) and given != "":
         raise InputError(f"{path}: {owner} has {str(given)[:80]!r}. Give it a list of concepts.")
     limits.within(len(given), limits.CONCEPTS, "concepts", path)
@@ -211,5 +210,5 @@ def _concepts(path: Place, owner: str, given: Any) -> list[str]:
         if re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", texts[-1]):
             raise InputError(f"{path}: {owner} lists {concept!a}, with a control character. Remove it.")
     if not all(texts):
-        log.warning("%s: %s lists an empty concept, which is left out.", path, owner)
+        warn(f"{path}: {owner} lists an empty concept, which is left out.")
     return [text for text in texts if text]

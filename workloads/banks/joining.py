@@ -1,17 +1,14 @@
 """Joining a bank's file to a dataset's classes, by name and never by position."""
 
 import difflib
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from cbm.banks import Bank
-from cbm.errors import InputError, listed
+from cbm.errors import InputError, Warn, listed, logged
 from workloads.banks.formats import Listed, read_bank_file
 from workloads.parsing.class_names import clip_twin, folded, match_names, shared_name, spoken
 from workloads.storage import Place
-
-log = logging.getLogger(__name__)
 
 _MOST_HINTS = 8
 
@@ -22,18 +19,19 @@ def read_bank(
     class_list: Place | None = None,
     aliases: Mapping[str, str] | None = None,
     remedy: str | None = None,
+    warn: Warn = logged,
 ) -> Bank:
     """Read a bank and match it to the dataset's classes.
 
     `aliases` gives the class for a name in the bank. `remedy` ends the error for a class that the bank lacks.
     """
-    found = read_bank_file(path, class_list, classes)
+    found = read_bank_file(path, class_list, classes, warn)
     if isinstance(found, list):
         return Bank(tuple(found), ())
     for alias, name in (aliases or {}).items():
         if alias in found and name in classes and name not in found:
             found[name] = found.pop(alias)
-    matched = names_in_bank(path, classes, list(found))
+    matched = names_in_bank(path, classes, list(found), warn)
     spare = sorted(found.keys() - matched.values())
     if missing := [name for name in classes if name not in matched]:
         if all(name.isdecimal() for name in missing):
@@ -45,7 +43,7 @@ def read_bank(
             + f" {remedy or 'Name every class in the bank as its folder is named.'}"
         )
     if spare:
-        log.warning("%s also lists %s, which the dataset lacks. Those entries are not used.", path, listed(spare))
+        warn(f"{path} also lists {listed(spare)}, which the dataset lacks. Those entries are not used.")
     bank = bank_of({name: found[matched[name]] for name in classes})
     if not bank.texts:
         raise InputError(f"{path} holds no concept for any class. Give each class at least one.")
@@ -53,7 +51,7 @@ def read_bank(
     if 2 * len(empty := [name for name in classes if not found[matched[name]]]) >= len(classes):
         raise InputError(f"{path} has no concepts for {listed(empty)}. Give each class at least one.")
     if empty:
-        log.warning("%s has no concepts for %s.", path, listed(empty))
+        warn(f"{path} has no concepts for {listed(empty)}.")
     return bank
 
 
@@ -65,19 +63,19 @@ def bank_of(found: Listed) -> Bank:
     return Bank(tuple(text for own in found.values() for text in own), owners)
 
 
-def names_in_bank(path: Place, classes: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+def names_in_bank(path: Place, classes: Sequence[str], names: Sequence[str], warn: Warn = logged) -> dict[str, str]:
     """The bank's name for each class that it has. Two classes with one name both get that name's entry."""
     matched, shared = match_names(classes, names), {name: shared_name(name) for name in classes}
     counts = Counter(shared.values())
     twins = {name: common for name, common in shared.items() if common and counts[common] > 1 and name not in matched}
     found = match_names(sorted(set(twins.values())), names)
     if found:
-        log.warning("%s: more than one class is called %s, and they get the same concepts.", path, listed(list(found)))
+        warn(f"{path}: more than one class is called {listed(list(found))}, and they get the same concepts.")
     matched |= {name: found[common] for name, common in twins.items() if common in found}
     by_folded = dict(zip(map(folded, names), names, strict=True))
     for name in classes:
         if name not in matched and (known := [by_folded[own] for own in clip_twin(name) if own in by_folded]):
-            log.warning("%s: %r gets the concepts of %r, as CLIP calls that ImageNet class.", path, name, known[0])
+            warn(f"{path}: {name!r} gets the concepts of {known[0]!r}, as CLIP calls that ImageNet class.")
             matched[name] = known[0]
     return matched
 

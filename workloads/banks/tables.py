@@ -1,19 +1,16 @@
 """Reading a bank out of a table: a row for each concept, a row or a column for each class, or a matrix of flags."""
 
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cbm.errors import InputError, listed
+from cbm.errors import InputError, Warn, listed
 from workloads.parsing.class_names import folded, match_names
 from workloads.parsing.documents import CLASS_COLUMNS, NUMBER, Table, column, flag, is_missing, suffix
 from workloads.parsing.text_files import lines_of
 from workloads.parsing.typed_tables import READERS
 from workloads.storage import Place
-
-log = logging.getLogger(__name__)
 
 Listed = dict[str, list[str]] | list[str]
 """A bank's concepts, either by class name or as one flat list."""
@@ -30,9 +27,9 @@ def is_present(cell: str, where: str) -> bool:
     return said
 
 
-def of_table(table: Table, classes: Sequence[str]) -> Listed:
+def of_table(table: Table, classes: Sequence[str], warn: Warn) -> Listed:
     """The concepts in a table. The dataset's `classes` show which way round it is, where no header does."""
-    table = _without_index(_without_totals(table, classes), classes)
+    table = _without_index(_without_totals(table, classes, warn), classes)
     if found := _of_matrix(table, classes):
         return found
     if headed := table.below(lambda header: any(map(CONCEPT_COLUMN.fullmatch, header))):
@@ -50,12 +47,12 @@ def _untitled(table: Table) -> list[tuple[int, list[str]]]:
     return table.rows[next((place for place, (_, cells) in enumerate(table.rows) if len(cells) > 1), len(table.rows)) :]
 
 
-def _without_totals(table: Table, classes: Sequence[str]) -> Table:
+def _without_totals(table: Table, classes: Sequence[str], warn: Warn) -> Table:
     """The table without a last row such as `Total,4,2`."""
     line, cells = table.rows[-1] if table.rows else (0, [])
     first, *others = [cell for cell in cells if cell] or [""]
     if others and TOTAL.fullmatch(first) and all(map(NUMBER.fullmatch, others)) and not match_names(classes, [first]):
-        log.warning("%s, line %d: a row of totals is left out.", table.path, line)
+        warn(f"{table.path}, line {line}: a row of totals is left out.")
         return replace(table, rows=table.rows[:-1])
     return table
 

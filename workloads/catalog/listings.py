@@ -1,6 +1,6 @@
 """Listing a catalog dataset's images, and describing which split they follow."""
 
-import logging
+from dataclasses import replace
 
 from cbm.errors import InputError
 from workloads.catalog import cifar, imagenet
@@ -14,8 +14,6 @@ from workloads.parsing.file_trees import files_under
 from workloads.sources.hints import Hints
 from workloads.sources.image_sources import list_folder
 from workloads.storage import Home, Place
-
-log = logging.getLogger(__name__)
 
 PAPERS = "papers"
 
@@ -58,7 +56,8 @@ def _list_ordinary(entry: Entry, root: Place, hints: Hints) -> Listing:
             raise
         raise InputError(f"{error} It is also not {entry.title} as published, which is {entry.images.get}") from error
     if len(listing.classes) > entry.classes:
-        log.warning("%s has %d classes, but %s has %d.", root, len(listing.classes), entry.title, entry.classes)
+        note = f"The folder has {len(listing.classes):,} classes, but {entry.title} has {entry.classes:,}."
+        return replace(listing, notes=(*listing.notes, note))
     return listing
 
 

@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import itertools
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +16,6 @@ from search_spaces.study_file import limits
 from workloads.parsing.parquet_files import read_images
 from workloads.storage import Place, digest, storage
 from workloads.storage.places import reading
-
-log = logging.getLogger(__name__)
 
 UNSPLIT = "all"
 SPLITS = ("train", "val", "test", UNSPLIT)
@@ -81,6 +78,12 @@ class Listing:
         """An image's path in shards, and the name that its source has for it: its file, or its member of a tar."""
         path, file = self.paths[row], self.files[row]
         return path, file if self.starts is None else path.partition(f"{file}-")[2]
+
+    def gaps(self) -> Iterator[str]:
+        """A sentence for each given split that lacks some of the classes."""
+        for split in np.unique(self.splits):
+            if len(absent := np.setdiff1d(range(len(self.classes)), self.labels[self.splits == split])):
+                yield f"the {split} split has no image of {listed([self.classes[label] for label in absent])}."
 
     def digest_of(self, rows: np.ndarray) -> str:
         """A hash of these images' paths, which a copy of the source shares."""
@@ -189,6 +192,4 @@ def checked_classes(origin: Place, images: Sequence[ListedImage], trains: bool =
             raise InputError(
                 f"{origin}: {listed(unknown)} has {split} images but none in train. {suggestion(unknown[0], classes)}"
             )
-        if absent := sorted(classes - names):
-            log.warning("%s: the %s split has no image of %s.", origin, split, listed(absent))
     return tuple(sorted(classes))

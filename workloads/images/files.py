@@ -1,13 +1,9 @@
 """The image files under a folder, found in one way for datasets, pools and `predict`."""
 
-import logging
-
 from cbm.errors import listed
-from workloads.images.decoding import EXTENSIONS, is_image
+from workloads.images.decoding import is_image
 from workloads.parsing.file_trees import check_links, files_under
 from workloads.storage import Place
-
-log = logging.getLogger(__name__)
 
 
 def images_under(root: Place) -> tuple[list[str], list[str]]:
@@ -18,6 +14,8 @@ def images_under(root: Place) -> tuple[list[str], list[str]]:
     return list(filter(is_image, files)), others
 
 
-def warn_of_others(root: Place, others: list[str]) -> None:
-    if others:
-        log.warning("Left out, as not %s files: %s.", ", ".join(EXTENSIONS), listed([str(root / o) for o in others], 3))
+def skipped_notes(others: list[str]) -> tuple[str, ...]:
+    """A sentence that names the files that are not images, if there are any."""
+    if not others:
+        return ()
+    return (f"Files that were skipped, since their format is not read: {len(others):,} ({listed(others, 3)}).",)

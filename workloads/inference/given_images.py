@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cbm.errors import InputError
+from cbm.errors import InputError, logged
 from workloads.images.decoding import EXTENSIONS, as_seen, decode
 from workloads.images.depths import MOST_BITS, Depth
-from workloads.images.files import images_under, warn_of_others
+from workloads.images.files import images_under, skipped_notes
 
 
 def given_images(given: Any, depth: Depth = MOST_BITS) -> Iterator[tuple[str, Image.Image]]:
@@ -32,7 +32,8 @@ def _files(path: Path) -> list[Path]:
     images, others = images_under(path)
     if not images:
         raise InputError(f"{str(path)!r} holds no {', '.join(EXTENSIONS)} file.")
-    warn_of_others(path, others)
+    for note in skipped_notes(others):
+        logged(f"{path}: {note}")
     return sorted(path / image for image in images)
 
 

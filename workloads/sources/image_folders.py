@@ -1,6 +1,5 @@
 """Listing a folder of images: `<split>/<class>/<image>`, or `<class>/<image>`."""
 
-import logging
 from collections import defaultdict
 from dataclasses import replace
 
@@ -14,15 +13,13 @@ from workloads.datasets.listings import (
     checked_classes,
     listing_of,
 )
-from workloads.images.files import images_under, warn_of_others
+from workloads.images.files import images_under, skipped_notes
 from workloads.parsing.file_trees import check_links
 from workloads.sources.folder_classes import classes_of
 from workloads.sources.hints import Hints
 from workloads.sources.labels import one_spelling
 from workloads.storage import Place, scan
 from workloads.storage.places import reading
-
-log = logging.getLogger(__name__)
 
 _LAYOUTS = "Arrange the images as <split>/<class>/<image> or as <class>/<image>."
 _NAME_THEM = "If a folder is a split, say which, as in `splits: {val: dev}`."
@@ -70,13 +67,9 @@ def list_images(root: Place, hints: Hints | None = None) -> Listing:
         start = top if SPLIT_NAMES.get(top[:-1].lower(), UNSPLIT) == split else f"{split}/"
         given += [ListedImage(split, names[class_of[folder]], start, file) for file in files]
     images = [image for _, image in as_in_folders(given)]
-    classes, notes = checked_classes(root, images, hints.trains), []
-    if strays:
-        warn_of_others(root, strays)
-        notes.append(f"Files that were skipped, as in no format that is read: {len(strays):,} ({listed(strays, 3)}).")
+    classes, notes = checked_classes(root, images, hints.trains), list(skipped_notes(strays))
     filled = {folder.partition("/")[0] for folder in class_of}
     if left_out := sorted({names[name] for name in empty - filled} - set(classes)):
-        log.warning("%s has no image of %s, which is left out.", root, listed(left_out))
         notes.append(f"Class folders that were left out, since they hold no image: {listed(left_out)}.")
     return replace(listing_of(root, classes, images), notes=tuple(notes))
 
@@ -84,10 +77,10 @@ def list_images(root: Place, hints: Hints | None = None) -> Listing:
 def list_pool(root: Place) -> Listing:
     """List the unlabelled images under a folder, however its subfolders are arranged."""
     files, others = images_under(root)
-    warn_of_others(root, others)
     if len(files) < 2:
         raise InputError(f"{root} holds {len(files)} images. Give a folder of unlabelled ones.")
-    return listing_of(root, ("pool",), (ListedImage(UNSPLIT, "pool", f"pool/{file}", file) for file in files))
+    listing = listing_of(root, ("pool",), (ListedImage(UNSPLIT, "pool", f"pool/{file}", file) for file in files))
+    return replace(listing, notes=skipped_notes(others))
 
 
 def _split_folders(root: Place, hints: Hints) -> dict[str, str]:

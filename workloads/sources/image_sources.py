@@ -1,6 +1,5 @@
 """Telling what kind of thing a dataset's `source` is, and listing it."""
 
-import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,8 +23,6 @@ from workloads.sources.image_folders import list_images, subfolders
 from workloads.sources.label_tables import is_label_table, list_tables
 from workloads.sources.split_lists import LIST_FOLDERS, with_listed_splits
 from workloads.storage import Home, Place, Value, named, scan
-
-log = logging.getLogger(__name__)
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
@@ -185,5 +182,4 @@ def without_bad_images(home: Home, listing: Listing, advance: Callable[[int], No
     if not causes:
         return listing, ()
     paths = tuple(listing.paths[row] for row in causes)
-    log.warning("%s: %d images cannot be decoded, and are skipped: %s.", listing.root, len(paths), listed(paths))
     return listing.only(np.setdiff1d(np.arange(len(listing.paths)), list(causes))), paths

@@ -1,6 +1,5 @@
 """Reading tables of concept labels, of points, and of the parts that concepts are about."""
 
-import logging
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from cbm.errors import InputError, listed
+from cbm.errors import InputError, Warn, listed, logged
 from cbm.evaluation.concept_labels import UNKNOWN, concept_key
 from workloads.datasets.listings import SPLIT_NAMES
 from workloads.parsing.class_names import match_names
@@ -28,8 +27,6 @@ from workloads.parsing.documents import (
 )
 from workloads.parsing.patterns import expand
 from workloads.storage import Place
-
-log = logging.getLogger(__name__)
 
 _CONCEPT_COLUMNS = ("concept", "attribute", "concept name", "attribute name")
 _PART_COLUMNS = ("part", "part name")
@@ -57,7 +54,9 @@ class PointTable:
     """A concept, and a part that it is about."""
 
 
-def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str] = ()) -> LabelTable:
+def read_labels(
+    given: Place, classes: Sequence[str] = (), others: Sequence[str] = (), warn: Warn = logged
+) -> LabelTable:
     """Read wide or long tables. A column of categories gives a concept for each, named `column: category`.
 
     A column is left out if `others` names it, or if it holds the names of `classes` or of splits.
@@ -79,7 +78,7 @@ def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str]
     absent = 0 if any(flag(cell) is False for cells in columns.values() for cell in {*cells.values()}) else -1
     concepts: dict[str, np.ndarray] = {}
     for name, cells in columns.items():
-        for concept, labels in _concepts(given, name, list(cells.values()), absent):
+        for concept, labels in _concepts(given, name, list(cells.values()), absent, warn):
             if twin := next((other for other in concepts if concept_key(other) == concept_key(concept)), None):
                 raise InputError(f"{given} has {twin!r} and {concept!r}, which are one concept. Rename one.")
             concepts[concept] = np.full(len(images), UNKNOWN, np.int8)
@@ -87,7 +86,7 @@ def read_labels(given: Place, classes: Sequence[str] = (), others: Sequence[str]
     if not concepts:
         raise InputError(f"{given} holds no concept label. Give a column for each concept, with 1, 0 or blank.")
     if not any((labels == 0).any() for labels in concepts.values()):
-        log.warning("%s marks no concept as absent, so none can be checked. A blank is unknown: write 0.", given)
+        warn(f"{given} marks no concept as absent, so none can be checked. A blank is unknown: write 0.")
     return LabelTable(list(images), tuple(concepts), np.stack(list(concepts.values()), 1))
 
 
@@ -121,7 +120,9 @@ def _cells(given: Place) -> Iterator[tuple[Table, int, str, str, str]]:
                 yield from ((table, line, cells[image], table.header[place], cells[place]) for place in wide)
 
 
-def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> Iterator[tuple[str, list[int]]]:
+def _concepts(
+    origin: Place, name: str, cells: Sequence[str], absent: int, warn: Warn
+) -> Iterator[tuple[str, list[int]]]:
     """The concepts of one column, each with its label for every cell. `absent` is the number that means no."""
     spellings = {cell: _plain(cell).casefold() for cell in dict.fromkeys(cells)}
     marks = {cell: False if any_number(word) == absent else flag(word) for cell, word in spellings.items()}
@@ -134,7 +135,7 @@ def _concepts(origin: Place, name: str, cells: Sequence[str], absent: int) -> It
             "Give 1, 0 or blank, or words for its categories, or remove the column."
         )
     elif len(categories) > _MOST_CATEGORIES:
-        log.warning("%s: %r has %d different values, and is not read as concepts.", origin, name, len(categories))
+        warn(f"{origin}: {name!r} has {len(categories)} different values, and is not read as concepts.")
     else:
         for category in categories:
             yield f"{name.replace('_', ' ')}: {category}", [int(spellings[cell] == category) for cell in cells]

@@ -31,10 +31,13 @@ def by_pool(root):
 
 @pytest.mark.parametrize("found", [by_predict, by_pool])
 def test_images_are_found_at_any_depth_and_thumbnails_are_not(photos, found, caplog):
-    assert (found(photos), caplog.text) == (IMAGES, "")
+    def told():
+        return caplog.text if found is by_predict else "".join(list_pool(photos).notes)
+
+    assert (found(photos), told()) == (IMAGES, "")
     write(photos, ["a/6.cr2"])
     assert found(photos) == IMAGES
-    assert "6.cr2" in caplog.text
+    assert "6.cr2" in told()
 
 
 @pytest.mark.parametrize("found", [by_predict, by_pool])

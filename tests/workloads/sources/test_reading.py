@@ -249,7 +249,7 @@ def test_metadata_beside_class_folders_must_agree_with_them(tmp_path):
 def test_skipped_files_and_untested_classes_are_noted(tmp_path):
     write(tmp_path, [*(f"in/{c}/{n}.png" for c in "ab" for n in range(5)), "in/c/0.png", "in/c/1.xcf"])
     assert slice_of(tmp_path, "in").notes == (
-        "Files that were skipped, as in no format that is read: 1 ('c/1.xcf').",
+        "Files that were skipped, since their format is not read: 1 ('c/1.xcf').",
         "Classes with no test image, which no test figure covers: 1 of 3 ('c').",
     )
     with pytest.raises(InputError, match="no table, so `columns` cannot apply"):

@@ -216,10 +216,10 @@ def test_a_bank_from_images_is_refused_where_they_could_be_test_images(tmp_path,
         sliced("in", concepts=tmp_path / "bank.json")
 
 
-def test_skipped_images_are_counted_listed_and_recorded(tmp_path, home, clean, sliced, caplog):
+def test_skipped_images_are_counted_listed_and_recorded(tmp_path, home, clean, sliced):
     clean[0].write_bytes(clean[0].read_bytes()[:200])
-    assert packed(home, sliced("in", bad_images="skip")) == truth(clean[1:])
-    assert "1 images cannot be decoded, and are skipped: 'test/blue/000.png'" in caplog.text
+    assert packed(home, part := sliced("in", bad_images="skip")) == truth(clean[1:])
+    assert "1 images cannot be decoded, and are skipped: 'test/blue/000.png'." in part.warnings
     rows = leaderboard(histories_of(home, {"source": tmp_path / "in", "bad_images": "skip"}, {"majority": {}}))
     assert rows[0]["skipped_images"] == ["test/blue/000.png"]
     assert "cannot be decoded: 1 ('test/blue/000.png')" in as_markdown(rows)
