@@ -47,7 +47,7 @@ def write_home_hint(folder: Path, home: Place) -> None:
 
 
 def _requirement() -> str:
-    """cbmlab by where it was installed from, since an index might hold a stranger's package of that name."""
+    """A requirement that says where cbmlab was installed from. An index might hold another package of that name."""
     package = distribution("cbmlab")
     origin = json.loads(package.read_text("direct_url.json") or "{}")
     if (project := Path(__file__).parents[1]).joinpath("pyproject.toml").is_file():
@@ -104,7 +104,7 @@ def _sent_images(given: Any) -> Any:
         ]
     except ValueError as error:
         raise InputError(
-            "a text should be an image's bytes in base64, and is never opened as a path. "
+            "a text must hold an image's bytes in base64, and is never opened as a path. "
             "In Python, give a file or folder as a pathlib.Path."
         ) from error
 

@@ -1,16 +1,18 @@
 """What a row and a fit are called in MLflow, and their metrics, parameters and tags."""
 
 import re
+from collections.abc import Sequence
 from importlib.metadata import version
 
 from cbm.evaluation.metric_table import stored_name
 from orchestration.results.row import Row
 from orchestration.search.cells import Cell, StoredStudy
 from search_spaces.dimensions import Settings, spell
-from workloads.storage import named
-from workloads.trials.records import Record
+from workloads.storage import digest, named
+from workloads.trials.records import Fold, Record
 
-Metrics = list[tuple[str, float, int]]
+Metrics = Sequence[tuple[str, float, int]]
+"""Each metric's name, value and step."""
 _ROW_FIELDS = {
     "accuracy_std": "test/accuracy_std",
     "accuracy_without_repeats": "test/accuracy_without_repeats",
@@ -23,7 +25,7 @@ _DATA_TAGS = ("dataset", "split", "shots", "classes")
 
 
 def fit_metrics(record: Record, confirms: bool) -> Metrics:
-    """One seed's figures start with `seed/`, so that a sort by a row's metric holds no single seed."""
+    """A fit's metrics. A confirmation's start with `seed/`, so that sorting by a row's metric lists only rows."""
     metrics = [(f"curve/{key}", value, step) for step, point in record.curve for key, value in point.items()]
     metrics += [(f"seed/{key}" if confirms else key, value, 0) for key, value in record.metrics.items()]
     if record.status == "pruned":  # MLflow draws a run that lacks a metric above all that have it.
@@ -55,13 +57,13 @@ def row_metrics(row: Row) -> Metrics:
 
 
 def metric_name(name: str) -> str:
-    """A name that MLflow takes. One with a user's other characters keeps its plain ones, and ends in a hash."""
+    """A metric's name as MLflow accepts it. An extra test set's name loses odd characters, and then ends in a hash."""
     group, extra, own = name.partition("extra/")
     return group + extra + named(own, own) if extra and not re.fullmatch(r"\w[\w -]*", own) else name
 
 
 def cell_name(cell: Cell, study: StoredStudy) -> str:
-    """MLflow's list shows only a name's start, so the row goes first, without the names of settings that are words."""
+    """The title of a cell's run. MLflow shows only its start, so the row comes first, with `x=word` cut to `word`."""
     sampling = cell.setup.sampling
     parts = [
         re.sub(r" \w+=(?=[a-z])(?!true|false|null|none|quantile)", " ", cell.row),
@@ -78,4 +80,19 @@ def row_tags(row: Row) -> dict[str, str]:
     tags["data_notes"] = " ".join(row.data_notes)[:5000] or None
     tags |= {f"{kind}_repeats": count for kind, count in (row.repeats or {}).items()}
     tags |= {"skipped_images": len(row.skipped_images) or None, "cbmlab_version": version("cbmlab")}
+    tags |= {"kind": "leaderboard", "status": row.status}
     return {name: str(value) for name, value in tags.items() if value is not None}
+
+
+def fit_tags(row: Row, record: Record, fold: Fold) -> dict[str, str]:
+    return row_tags(row) | {
+        "kind": "confirmation" if fold.confirms else "trial",
+        "status": record.status,
+        "seed": str(record.seed),
+        "data_fingerprint": digest(fold.train, fold.val, fold.test),
+        "cbmlab_version": record.version,
+        "device": record.device,
+        "node": record.node,
+        **({"reason": record.reason} if record.reason else {}),
+        **({"traceback": record.traceback[-5000:]} if record.traceback else {}),
+    }

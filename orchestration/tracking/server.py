@@ -1,30 +1,29 @@
-"""MLflow's server for `cbmlab ui`, which hands out the home's artifacts itself.
+"""MLflow's server as `cbmlab ui` starts it, through the entry point `mlflow.app`.
 
-The store has them as files, so that a script on this machine needs no server. A client at the far end of a forwarded
-port cannot read those, so it is given their addresses on this server instead.
+The store gives each run's artifacts a `file:` address, the only kind that a script can follow without a server. A
+client at the far end of a forwarded port cannot read those files, so the server's answers give it `mlflow-artifacts:`
+addresses, which it fetches from the server.
 """
 
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-ARTIFACTS = "CBMLAB_MLFLOW_ARTIFACTS"
-"""The variable that tells the server's process the folder."""
-
 
 def create_app() -> Any:
-    warnings.filterwarnings("ignore", "starlette.middleware.wsgi is deprecated")  # It is MLflow's to mend.
-    from mlflow.entities import RunInfo
+    warnings.filterwarnings("ignore", "starlette.middleware.wsgi is deprecated")  # MLflow itself imports it.
+    from mlflow.server import app as api
     from mlflow.server.fastapi_app import app
 
-    folder, as_stored = f"{Path(os.environ[ARTIFACTS]).as_uri()}/", RunInfo.to_proto
+    folder = Path(os.environ["MLFLOW_ARTIFACTS_DESTINATION"]).as_uri()
+    stored = re.compile(rf'("(?:artifact_uri|artifactUri)":\s*"){re.escape(folder)}/')
 
-    def as_served(info: RunInfo) -> Any:
-        message = as_stored(info)
-        if message.artifact_uri.startswith(folder):
-            message.artifact_uri = f"mlflow-artifacts:/{message.artifact_uri.removeprefix(folder)}"
-        return message
+    @api.after_request
+    def with_served_addresses(response: Any) -> Any:
+        if response.is_json and not response.is_streamed:  # An artifact is streamed, and must arrive unchanged.
+            response.set_data(stored.sub(r"\1mlflow-artifacts:/", response.get_data(as_text=True)))
+        return response
 
-    RunInfo.to_proto = as_served  # type: ignore[method-assign, assignment]
     return app

@@ -1,4 +1,4 @@
-"""Opening MLflow: the user's tracking server, or a SQLite file in the home, and nothing else."""
+"""Opening MLflow's store, which is the one that MLFLOW_TRACKING_URI names, or else a SQLite file in the home."""
 
 import json
 import logging
@@ -45,13 +45,6 @@ def report_page(experiment: str, run: str) -> str:
     return f"#/experiments/{experiment}/runs/{run}/artifacts/report.html?workflowType=machine_learning"
 
 
-def keep_mlflow_local() -> None:
-    """Set the variables that keep MLflow local and quiet. It reads them on import, as does a server started here."""
-    for name, value in _DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    keep_boto_local()
-
-
 def tracking_uri(home: Home) -> str:
     # In a URL, these two characters of a path would start an escape and a query.
     path = str(home.on_disk("mlflow.db")).replace("%", "%25").replace("?", "%3F")
@@ -81,7 +74,10 @@ def home_id(home: Home) -> str:
 
 
 def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
-    keep_mlflow_local()
+    """A client of the home's MLflow, and the id of the study's experiment, which is created or restored if need be."""
+    for variable, value in _DEFAULTS.items():  # MLflow reads them on import, as does a server that is started later.
+        os.environ.setdefault(variable, value)
+    keep_boto_local()
     from mlflow import MlflowClient
 
     logging.getLogger("alembic").setLevel(logging.WARNING)
@@ -90,15 +86,15 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     own = not os.environ.get("MLFLOW_TRACKING_URI")
     if not is_server(uri) and not re.match(r"(?!file:)[\w+]+://", uri):
         raise InputError(
-            f"MLFLOW_TRACKING_URI is {uri!r}, a folder, and MLflow no longer keeps runs in one. Set it to a database, "
-            "as in sqlite:///mlflow.db, or to a server's address, or unset it to log to the home."
+            f"MLFLOW_TRACKING_URI is the folder {uri!r}, but MLflow no longer keeps runs in folders. Set it to a "
+            "server's address or to a database such as sqlite:///mlflow.db, or unset it to log to the home."
         )
     # Databricks names an experiment by its place in the workspace.
     title = f"/Shared/cbmlab {name.replace('/', ' ')}" if uri.startswith("databricks") and name[0] != "/" else name
     try:
         # Processes that create one SQLite store at the same time leave it broken for good.
         with home.local.at(".mlflow.lock").lock(), reporting_full_disk(home.on_disk("")):
-            if own:
+            if own and home.on_disk("mlflow.db").exists():
                 _check_store(home.on_disk("mlflow.db"))
                 _follow_move(home)
             client = MlflowClient(uri)
@@ -128,11 +124,13 @@ def _has_no_traceback(record: logging.LogRecord) -> bool:
 
 
 def _follow_move(home: Home) -> None:
-    """Point the store's artifacts at the home's present place. MLflow keeps absolute ones, and cannot change them."""
-    if not (file := home.on_disk("mlflow.db")).exists():
-        return
+    """Point the store's artifacts at the home's present place.
+
+    MLflow stores absolute addresses, and has no call that changes them. Logging the runs anew would change their ids,
+    which users' scripts and registered models hold, and would not mend the runs that users have logged themselves.
+    """
     here = f"{home.on_disk('mlflow-artifacts').as_uri()}/"
-    with closing(sqlite3.connect(file, timeout=60)) as store, store:
+    with closing(sqlite3.connect(home.on_disk("mlflow.db"), timeout=60)) as store, store:
         if not store.execute("select 1 from sqlite_master where name = 'runs'").fetchone():
             return
         found = (
@@ -148,13 +146,12 @@ def _follow_move(home: Home) -> None:
 
 def _check_store(file: Path) -> None:
     """Raise Damaged if the SQLite store is corrupt. MLflow would try it again and again, for minutes."""
-    if file.exists():
-        try:
-            with closing(sqlite3.connect(file, timeout=60)) as store:
-                (finding,) = store.execute("pragma quick_check(1)").fetchone()
-        except sqlite3.OperationalError:
-            raise
-        except sqlite3.DatabaseError as error:
-            finding = str(error)
-        if finding != "ok":
-            raise Damaged(file, " ".join(finding.split()))
+    try:
+        with closing(sqlite3.connect(file, timeout=60)) as store:
+            (finding,) = store.execute("pragma quick_check(1)").fetchone()
+    except sqlite3.OperationalError:  # The store is locked or cannot be opened, which is no damage.
+        raise
+    except sqlite3.DatabaseError as error:
+        finding = str(error)
+    if finding != "ok":
+        raise Damaged(file, " ".join(finding.split()))

@@ -25,7 +25,7 @@ def experiment_description(rows: Sequence[Row], report: str, summary: str) -> st
 
 
 def summary_description(rows: Sequence[Row], report: str) -> str:
-    """The verdicts, the report's link, and then the tables that fit. MLflow shows only the first lines unasked."""
+    """The verdicts, the report's link, and the tables that fit. MLflow folds away all but the first lines."""
     told, texts = _fitting(map(markdown_line, verdicts(rows)), _IN_A_RUN // 3), []
     for table in overviews(rows):
         notes = [note for note in table.notes if not any(sentence.startswith(note) for sentence in verdicts(rows))]
@@ -38,6 +38,7 @@ def summary_description(rows: Sequence[Row], report: str) -> str:
 
 
 def _fitting(texts: Iterable[str], most: int) -> list[str]:
+    """Those of the texts, in order, that fit as paragraphs into `most` characters."""
     shown: list[str] = []
     for text in texts:
         if sum(map(len, shown)) + len(text) + 2 * len(shown) <= most:

@@ -1,8 +1,8 @@
-"""Mirroring the records into MLflow: one experiment per study, one run per cell, and its fits nested under that."""
+"""Mirroring the records into MLflow: an experiment for each study, a run for each cell, and its fits under that."""
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -15,15 +15,8 @@ from orchestration.results.leaderboard import ranked_entries
 from orchestration.results.row import Row
 from orchestration.search.cells import Cell, StoredStudy
 from orchestration.search.history import History
-from orchestration.tracking.run_contents import (
-    Metrics,
-    cell_name,
-    fit_metrics,
-    metric_name,
-    parameters,
-    row_metrics,
-    row_tags,
-)
+from orchestration.tracking import run_contents as contents
+from orchestration.tracking.run_contents import Metrics
 from orchestration.tracking.store import experiment_page, home_id, open_experiment, report_page, run_page
 from orchestration.tracking.summary import experiment_description, loading_lines, summary_description
 from search_spaces.dimensions import Settings
@@ -51,7 +44,6 @@ class Tracker:
     def __init__(self, home: Home, study: StoredStudy) -> None:
         self._home, self._study = home, study
         self._client, self._experiment = open_experiment(home, study.name)
-        self._name = self._client.get_experiment(self._experiment).name
         self._home_id = home_id(home)
         self._runs: dict[str, _Run] = {}
         self._resume_at = 0.0
@@ -80,11 +72,10 @@ class Tracker:
         rows = [entry.row for entry in entries]
         stamp = update_report(histories, rows)
         self._load()
-        wanted = {
-            name for one in entries if not one.imported for name in self._sync(one.history, one.row, running=False)
-        }
-        wanted |= {self._sync_imported(one.history.cell, one.row) for one in entries if one.imported}
-        for entry in (entry for entry in entries if not entry.imported):
+        fitted = [entry for entry in entries if not entry.imported]
+        wanted = {name for entry in fitted for name in self._sync(entry.history, entry.row, running=False)}
+        wanted |= {self._sync_imported(entry.history.cell, entry.row) for entry in entries if entry.imported}
+        for entry in fitted:
             self._sync_model(self._runs[entry.history.cell.id], entry)
         wanted.add(summary := self._sync_summary(rows, stamp))
         links = (page(self._experiment, self._runs[summary].id) for page in (report_page, run_page))
@@ -93,7 +84,7 @@ class Tracker:
             self._client.delete_run(self._runs.pop(name).id)
 
     def announce(self, histories: Sequence[History], state: str) -> None:
-        """Say in the experiment's description that the study is not at its end, if it is not."""
+        """Make `state` the experiment's description, if the study still has fits to run."""
         if not self._resume_at and any(any(history.fits_left()) for history in histories):
             with suppress(Exception):  # `follow` warns of a store that fails.
                 self._client.set_experiment_tag(self._experiment, _NOTE, state)
@@ -103,12 +94,13 @@ class Tracker:
         for run in self._runs.values():
             self._client.delete_run(run.id)
         if not self._client.search_runs([self._experiment], max_results=1):
-            # Under another name, or a new study of this one would bring it back with all its runs.
-            self._client.rename_experiment(self._experiment, f"{self._name} (deleted {self._experiment})")
+            # It is renamed, since a new study of the same name would otherwise restore it with all its runs.
+            name = self._client.get_experiment(self._experiment).name
+            self._client.rename_experiment(self._experiment, f"{name} (deleted {self._experiment})")
             self._client.delete_experiment(self._experiment)
 
     def pages(self) -> dict[str, str]:
-        """Where in MLflow's UI the study's runs are, and its report if it has one."""
+        """The links in MLflow's UI to the study's runs, and to its report if it has one."""
         pages = {"runs": experiment_page(self._experiment)}
         for run in self._runs.values():
             if run.tags.get("kind") == "summary":
@@ -118,30 +110,21 @@ class Tracker:
     def _sync_summary(self, rows: Sequence[Row], stamp: str) -> str:
         """Log the run with the leaderboard and report. It is made last, so that it heads a list of the newest runs."""
         name = f"summary/{stamp}"
-        tags = {"kind": "summary", "cbmlab_version": version("cbmlab")}
-        run = self._runs.get(name) or self._create(name, "Leaderboard and report", tags, time.time())
+        run = self._run(name, "Leaderboard and report", {"kind": "summary", "cbmlab_version": version("cbmlab")})
         if run.status == "RUNNING":
-            note = summary_description(rows, report_page(self._experiment, run.id))
-            self._log(run, {}, [], {_NOTE: note}, time.time())
+            self._log(run, {_NOTE: summary_description(rows, report_page(self._experiment, run.id))})
             page = report_file(self._home, self._study.folder)
             self._client.log_text(run.id, page.read_bytes().decode(), page.name)
-            self._set_status(run, "FINISHED", time.time())
+            self._set_status(run, "FINISHED")
         return name
 
     def _sync_imported(self, beside: Cell, row: Row) -> str:
         name = f"imported/{digest(row.conditions, row.row, row.runs, row.note, row.rank)}"
-        tags = row_tags(row) | {
-            "kind": "leaderboard",
-            "status": row.status,
-            "reason": str(row.note),
-            "rank": str(row.rank),
-        }
-        run = self._runs.get(name) or self._create(
-            name, cell_name(beside.model_copy(update={"row": row.row}), self._study), tags, time.time()
-        )
+        title = contents.cell_name(beside.model_copy(update={"row": row.row}), self._study)
+        run = self._run(name, title, contents.row_tags(row) | {"reason": str(row.note), "rank": str(row.rank)})
         if run.status == "RUNNING":
-            self._log(run, {}, row_metrics(row), {}, time.time())
-            self._set_status(run, "FINISHED", time.time())
+            self._log(run, {}, contents.row_metrics(row))
+            self._set_status(run, "FINISHED")
         return name
 
     def _sync_model(self, run: _Run, entry: Entry) -> None:
@@ -151,10 +134,10 @@ class Tracker:
 
             with as_mlflow_model(place(run.tags["model"]), self._home.root) as folder:
                 self._client.log_artifacts(run.id, str(folder), "model")
-            self._log(run, {}, [], {"model_uri": f"runs:/{run.id}/model"}, time.time())
-        note = loading_lines(self._home, entry, run.tags.get("model_uri"))
-        if run.tags.get(_NOTE) != note and run.tags.get(_OWN_NOTE, digest("")) == digest(run.tags.get(_NOTE, "")):
-            self._log(run, {}, [], {_NOTE: note, _OWN_NOTE: digest(note)}, time.time())
+            self._log(run, {"model_uri": f"runs:/{run.id}/model"})
+        note, present = loading_lines(self._home, entry, run.tags.get("model_uri")), run.tags.get(_NOTE, "")
+        if present != note and run.tags.get(_OWN_NOTE, digest("")) == digest(present):
+            self._log(run, {_NOTE: note, _OWN_NOTE: digest(note)})
 
     def _load(self) -> None:
         found, token = [], None
@@ -172,8 +155,8 @@ class Tracker:
                 self._runs[run.data.tags[_ID]] = _Run(run.info.run_id, run.info.status, run.data.tags)
 
     def _sync(self, history: History, row: Row, running: bool) -> list[str]:
-        cell = history.cell
-        parent = self._sync_cell(history, row, running)
+        """Log a cell and its fits, and return the names of their runs."""
+        cell, parent = history.cell, self._sync_cell(history, row, running)
         fits = [(f"trial {trial.number}", trial.record, cell.search) for trial in history.trials]
         folds = {fold.seed: (number, fold) for number, fold in enumerate(cell.confirmations, 1)}
         fits += [(f"seed {folds[run.seed][0]}", run, folds[run.seed][1]) for run in history.confirmations()]
@@ -182,101 +165,82 @@ class Tracker:
         best = history.best() if history.searched else None
         names = [cell.id]
         for title, record, fold in fits:
-            standing = {
-                _PARENT: parent,
-                "counted": str(fold.confirms or (record.key, record.started) in counted).lower(),
-            }
+            counts = fold.confirms or (record.key, record.started) in counted
+            standing = {_PARENT: parent, "counted": str(counts).lower()}
             standing |= {} if fold.confirms else {"chosen": str(record == best).lower()}
             names.append(self._sync_fit(cell, row, standing, title, record, fold))
         return names
 
     def _sync_cell(self, history: History, row: Row, running: bool) -> str:
+        """Log a cell's own run, and return its id."""
         cell, finished = history.cell, row.status != "unfinished"
+        settled = finished or not running
         judge = self._study.judge and [self._study.judge.model_dump(), self._study.metrics]
         runs = [(run.key, run.started) for run in history.confirmations()]
         result = digest(runs, judge, *(key_fields(exam) for exam in cell.exams)) if finished else None
-        run = self._runs.get(cell.id)
-        if run and run.tags.get(_RESULT, result) != result and (finished or not running):
+        if settled and cell.id in self._runs and self._runs[cell.id].tags.get(_RESULT, result) != result:
             # A run's settings cannot be changed, so a new result needs a new run.
             self._client.delete_run(self._runs.pop(cell.id).id)
-        tags = {
-            **row_tags(row),
-            "kind": "leaderboard",
-            "status": row.status,
-            "seed": str(self._study.seed),
-            "data_fingerprint": cell.fingerprint,
-            # A count of the trials so far would cost a write for each of them.
-            "reason": (row.note or "") if finished or not running else "",
-        }
-        run = self._runs.get(cell.id) or self._create(cell.id, cell_name(cell, self._study), tags, time.time())
-        metrics: Metrics = []
+        tags = contents.row_tags(row) | {"seed": str(self._study.seed), "data_fingerprint": cell.fingerprint}
+        # While the cell runs, its note counts the trials so far, which would cost a write for each of them.
+        tags["reason"] = (row.note or "") if settled else ""
+        run = self._run(cell.id, contents.cell_name(cell, self._study), tags)
         if finished:
             tags |= {_RESULT: str(result), "model": row.model or "", "cbmlab.row": digest(row.as_dict())}
-            metrics = row_metrics(row)
             tags |= {} if running else {"rank": str(row.rank or "")}
             tags |= {f"{metric}_judge": found["judge"] for metric, found in (row.judged or {}).items()}
         if tags.items() - run.tags.items():
-            # A run that has its result has its settings, which MLflow would refuse in any other spelling.
-            self._log(
-                run, (row.params or {}) if finished and _RESULT not in run.tags else {}, metrics, tags, time.time()
-            )
-        status = _STATUSES[row.status] if finished or not running else "RUNNING"
-        if run.status != status:
-            self._set_status(run, status, time.time())
+            # Settings are logged once, with the result. MLflow would refuse them in a later version's spelling.
+            settings = row.params if finished and _RESULT not in run.tags else None
+            self._log(run, tags, contents.row_metrics(row) if finished else (), settings)
+        if run.status != (status := _STATUSES[row.status] if settled else "RUNNING"):
+            self._set_status(run, status)
         return run.id
 
     def _sync_fit(self, cell: Cell, row: Row, standing: dict[str, str], title: str, record: Record, fold: Fold) -> str:
         """Log one fit as a nested run, and return its name. `standing` holds the tags that can change later."""
         name = f"{cell.id}/{record.key}/{record.started}/{'+'.join(record.measures)}"
         name += "".join(f"+{digest(key_fields(exam))[:8]}" for exam in record.exams)
-        run = self._runs.get(name)
-        if run is None:
-            tags = {
-                **row_tags(row),
-                **standing,
-                "kind": "confirmation" if fold.confirms else "trial",
-                "status": record.status,
-                "seed": str(record.seed),
-                "data_fingerprint": digest(fold.train, fold.val, fold.test),
-                "cbmlab_version": record.version,
-                "device": record.device,
-                "node": record.node,
-                **({"reason": record.reason} if record.reason else {}),
-                **({"traceback": record.traceback[-5000:]} if record.traceback else {}),
-            }
-            run = self._create(
-                name,
-                f"{title}{f' ({record.status})' * (record.status != 'complete')}: {cell_name(cell, self._study)}",
-                tags,
-                record.started,
-            )
+        if not (run := self._runs.get(name)):
+            title += "" if record.status == "complete" else f" ({record.status})"
+            tags = contents.fit_tags(row, record, fold) | standing
+            run = self._run(name, f"{title}: {contents.cell_name(cell, self._study)}", tags, record.started)
         if run.status == "RUNNING":
-            self._log(run, record.settings, fit_metrics(record, fold.confirms), {}, record.ended)
+            self._log(run, {}, contents.fit_metrics(record, fold.confirms), record.settings, record.ended)
             self._set_status(run, _STATUSES[record.status], record.ended)
         if standing.items() - run.tags.items():
-            self._log(run, {}, [], standing, record.ended)
+            self._log(run, standing)
         return name
 
-    def _create(self, name: str, title: str, tags: dict[str, str], started: float) -> _Run:
-        tags = {**tags, _HOME: self._home_id, _ID: name}
-        created = self._client.create_run(self._experiment, int(1000 * started), tags, title)
-        self._runs[name] = _Run(created.info.run_id, "RUNNING", tags)
+    def _run(self, name: str, title: str, tags: dict[str, str], started: float = 0) -> _Run:
+        """The run of this name. If there is none, it is created with this title and these tags."""
+        if name not in self._runs:
+            tags = {**tags, _HOME: self._home_id, _ID: name}
+            created = self._client.create_run(self._experiment, _timestamp(started), tags, title)
+            self._runs[name] = _Run(created.info.run_id, "RUNNING", tags)
         return self._runs[name]
 
-    def _log(self, run: _Run, settings: Settings, metrics: Metrics, tags: Mapping[str, str], when: float) -> None:
+    def _log(
+        self, run: _Run, tags: dict[str, str], metrics: Metrics = (), settings: Settings | None = None, when: float = 0
+    ) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         self._client.log_batch(
             run.id,
-            [Metric(metric_name(name), value, int(1000 * when), step) for name, value, step in metrics],
-            [Param(name, value) for name, value in parameters(settings).items()],
-            [RunTag(name, value) for name, value in tags.items()],
+            [Metric(contents.metric_name(name), value, _timestamp(when), step) for name, value, step in metrics],
+            [Param(name, value) for name, value in contents.parameters(settings or {}).items()],
+            [RunTag(name, value) for name, value in tags.items() - run.tags.items()],
         )
         run.tags.update(tags)
 
-    def _set_status(self, run: _Run, status: str, when: float) -> None:
+    def _set_status(self, run: _Run, status: str, ended: float = 0) -> None:
         if status == "RUNNING":
             self._client.update_run(run.id, status)
         else:
-            self._client.set_terminated(run.id, status, int(1000 * when))
+            self._client.set_terminated(run.id, status, _timestamp(ended))
         run.status = status
+
+
+def _timestamp(seconds: float) -> int:
+    """A time in MLflow's milliseconds. A time of 0 stands for now."""
+    return int(1000 * (seconds or time.time()))

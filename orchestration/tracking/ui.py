@@ -9,8 +9,7 @@ from orchestration.progress import say
 from orchestration.search.cells import stored_studies
 from orchestration.search.history import read_histories
 from orchestration.search.run_state import study_lock
-from orchestration.tracking.server import ARTIFACTS
-from orchestration.tracking.store import is_server, keep_mlflow_local, tracking_uri
+from orchestration.tracking.store import is_server, tracking_uri
 from orchestration.tracking.tracker import Tracker
 from workloads.storage import Home, without_secrets
 
@@ -18,7 +17,7 @@ _HOST = "127.0.0.1"
 
 
 def open_ui(home: Home, port: int) -> None:
-    """Update MLflow and print each study's links. Unless a tracking server is set, become one, on loopback."""
+    """Update MLflow and print each study's links. Then serve the UI on loopback, unless a tracking server is set."""
     studies = stored_studies(home)
     if not studies:
         raise InputError(f"{home.root} holds no study. Run one first, such as `cbmlab demo`, or give its --home.")
@@ -26,7 +25,7 @@ def open_ui(home: Home, port: int) -> None:
     server = without_secrets(uri).rstrip("/") if is_server(uri) else f"http://{_HOST}:{port}"
     for study in studies:
         try:
-            # A run elsewhere writes to another store than this machine's own, and so is not in the way.
+            # Without a shared store, only a run on this machine writes to the same MLflow.
             with study_lock(home if os.environ.get("MLFLOW_TRACKING_URI") else home.local, study.name):
                 tracker = Tracker(home, study)
                 tracker.mirror(read_histories(home, study))
@@ -44,16 +43,14 @@ def open_ui(home: Home, port: int) -> None:
         raise InputError(f"--port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another.") from error
     say("Starting the MLflow UI, which takes a few seconds. Ctrl-C stops it.")
     print(links, flush=True)
-    keep_mlflow_local()
     # The store goes through the environment, where other users cannot read its password.
     environment = {
         **os.environ,
         "MLFLOW_BACKEND_STORE_URI": uri,
-        ARTIFACTS: str(home.on_disk("mlflow-artifacts")),
+        "MLFLOW_ARTIFACTS_DESTINATION": str(home.on_disk("mlflow-artifacts")),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
-    command += ["--artifacts-destination", str(home.on_disk("mlflow-artifacts"))]
     command += ["--app-name", "cbmlab", "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, command, environment)
