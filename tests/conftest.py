@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -26,8 +27,24 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path not in long)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # The libraries hold millions of objects, which every collection would walk.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries make millions of objects as they are imported. The garbage collector is kept from walking them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def mirror_only_if_asked(request):
+    """A quick test's studies write no MLflow and no report, unless it has a decorator from `mirrors`."""
+    from mirrors import no_mirror
+
+    with nullcontext() if request.node.get_closest_marker("slow") else no_mirror():
+        yield
 
 
 @pytest.fixture

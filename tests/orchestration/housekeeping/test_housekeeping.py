@@ -13,6 +13,7 @@ import pytest
 from generated import write_dataset, write_detector, write_images, write_labels
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
+from mirrors import with_mlflow
 from scripted import histories_of
 from typer.testing import CliRunner
 
@@ -96,6 +97,7 @@ def test_after_any_runs_deletes_and_gcs_every_study_has_nothing_to_do(studies, t
     assert any("/values/" in str(file) for file in before) == (studies[0] in alive.values())
 
 
+@with_mlflow
 def test_gc_lists_before_it_removes_and_spares_answers_and_running_jobs(studies, home):
     orchestration.run(studies[0], home.root)
     home.write_bytes("answers/paid.json", b"{}")
@@ -197,6 +199,7 @@ def test_a_study_says_how_far_it_is_while_it_runs_and_keeps_its_work_once_stoppe
     assert (statuses(home)[0].state, stamps(home)) == ("interrupted", before)
 
 
+@with_mlflow
 def test_a_moved_home_keeps_its_mlflow_models_and_a_deleted_model_is_made_again(studies, tmp_path, monkeypatch):
     orchestration.run(studies[1], tmp_path / "before")
     home = Home((tmp_path / "before").rename(tmp_path / "after"))

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from generated import write_dataset
+from mirrors import without_mlflow
 from scipy.stats import ttest_rel, wilcoxon
 from sklearn.linear_model import LogisticRegression
 
@@ -21,6 +22,7 @@ METHODS = {"ps-cbm": {"steps": 30}, "linear-probe": {}, "majority": {}}
 
 
 @pytest.fixture(scope="module")
+@without_mlflow
 def finished(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("results")
     datasets = {"a": write_dataset(folder / "a"), "b": write_dataset(folder / "b", {"": 30}, seed=1)}

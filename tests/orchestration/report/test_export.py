@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import yaml
 from generated import write_checkpoint, write_dataset
+from mirrors import with_report
 from mlflow.pyfunc import scoring_server
 from PIL import Image
 from servers import program
@@ -33,6 +34,7 @@ ROW = "1e3 _%é猫"
 
 
 @pytest.fixture(scope="module")
+@with_report
 def finished(tmp_path_factory, tiny_encoder):
     """A study whose test split has two exact repeats and a near one, and classes that are far from even."""
     folder = tmp_path_factory.mktemp("export")

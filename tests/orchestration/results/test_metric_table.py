@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from mirrors import with_report
 from mlflow import MlflowClient
 from sound_homes import copied
 from typer.testing import CliRunner
@@ -16,6 +17,7 @@ from orchestration.stages.flow import run_study
 from orchestration.tracking.store import tracking_uri
 
 
+@with_report
 def test_a_new_entry_is_measured_on_saved_models_and_shown_everywhere(sound, tmp_path, monkeypatch):
     study, home = sound[0] | {"metrics": ["errors"]}, copied(sound, tmp_path)
     with pytest.raises(InputError, match=r"metrics is 'errors'\. There is no such metric"):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from generated import write_dataset, write_images, write_labels
+from mirrors import with_report
 from mlflow import MlflowClient
 from sklearn.metrics import roc_auc_score
 
@@ -31,6 +32,7 @@ METHODS = {
 
 
 @pytest.fixture(scope="module")
+@with_report
 def finished(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("truth")
     dataset = write_dataset(folder) | write_labels(folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 import mlflow
 import pytest
 from generated import write_dataset, write_labels
+from mirrors import with_report
 from typer.testing import CliRunner
 
 import orchestration
@@ -37,6 +38,7 @@ def fits(home):
 
 
 @pytest.fixture(scope="module")
+@with_report
 def finished(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("plugins")
     shutil.copytree(EXAMPLES, folder, dirs_exist_ok=True)

@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 from machines import require_namespaces
+from mirrors import with_mlflow
 from mlflow import MlflowClient
 from servers import SECRET, faulty, mlflow_server, upload
 from sound_homes import assert_same, copied
@@ -54,6 +55,7 @@ def cut(path):
         ),
     ],
 )
+@with_mlflow
 def test_a_damaged_file_is_named_and_made_again(sound, tmp_path, caplog, harms):
     home = copied(sound, tmp_path, *(["studies"] if "shards/train*" in harms else []))
     # A cell's last trial, since a search that lost an earlier one goes on from another history.

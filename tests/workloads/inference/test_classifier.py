@@ -11,6 +11,7 @@ import pytest
 import torch
 from generated import BANK as PLAIN
 from generated import write_checkpoint, write_dataset
+from mirrors import without_mlflow
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -39,6 +40,7 @@ METHODS = {
 
 
 @pytest.fixture(scope="module")
+@without_mlflow
 def fitted(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("models")
     dataset, home = write_dataset(folder, {"train": 30, "val": 15, "test": 25}), Home(folder / "home")

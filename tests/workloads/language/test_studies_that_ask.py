@@ -9,6 +9,7 @@ import pytest
 import torch
 from chat import chat_server
 from generated import BANK, TINTS, write_dataset
+from mirrors import with_mlflow
 from mlflow import MlflowClient
 from scipy import stats
 from servers import answers, free_port, program, running
@@ -104,6 +105,7 @@ def test_words_are_chosen_and_a_bank_is_checked_against_images_from_the_command_
     )
 
 
+@with_mlflow
 def test_cdr_and_cc_are_equations_4_and_5(place, tiny_encoder):
     home, dataset = place
     test = images_of(dataset, "test")
