@@ -134,9 +134,10 @@ class _Metric:
         return new
 
     def product(self, one: Tensor, other: Tensor) -> float:
-        return float((self._centred(one) * self._centred(other) * self._scales_CM).sum())
+        """The inner product of two moves that are `centred`."""
+        return float((one * other * self._scales_CM).sum())
 
-    def _centred(self, move: Tensor) -> Tensor:
+    def centred(self, move: Tensor) -> Tensor:
         return torch.column_stack([move[:, :-1], move[:, -1] + (move * self._centres_CM).sum(1)])
 
 
@@ -178,8 +179,8 @@ def _descend(
                 gradient = whole
             continue
         new = Point(metric.step(penalty, ahead.weights, gradient, free, step))
-        move = new.weights - ahead.weights
-        kept = momentum if metric.product(move, new.weights - point.weights) >= 0 else 1.0
+        move = metric.centred(new.weights - ahead.weights)
+        kept = momentum if metric.product(move, metric.centred(new.weights - point.weights)) >= 0 else 1.0
         following = (1 + math.sqrt(1 + 4 * kept**2)) / 2
         excess, next_ahead, next_gradient = loss.attempt(point, ahead, new, reach=1 + (kept - 1) / following)
         allowed = metric.product(move, move) / (2 * step)
