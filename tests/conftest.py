@@ -1,11 +1,15 @@
+import copy
 import gc
 import os
+import sqlite3
 import sys
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+import sqlalchemy
 import torch
 
 # Set before MLflow or boto3 is imported. Ray is only ever started through the product, which confines it.
@@ -36,6 +40,35 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Files and SQLite stores are not flushed. A flush takes milliseconds, and matters only in a power cut."""
+
+    def unflushed(connection, record):
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("pragma synchronous = off")
+
+    sqlalchemy.event.listen(sqlalchemy.Pool, "connect", unflushed)
+    with patch("os.fsync", lambda descriptor: None):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_tokenizers():
+    """open_clip reads its vocabulary anew for each tokenizer, which takes far longer than loading a tiny encoder."""
+    from open_clip import SimpleTokenizer
+
+    made = {}
+
+    def tokenizer(**settings):
+        if repr(settings) not in made:
+            made[repr(settings)] = SimpleTokenizer(**settings)
+        return copy.copy(made[repr(settings)])
+
+    with patch("open_clip.factory.SimpleTokenizer", tokenizer):
+        yield
 
 
 @pytest.fixture(autouse=True)

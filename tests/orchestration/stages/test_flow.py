@@ -7,7 +7,7 @@ import mlflow
 import pytest
 import torch
 from generated import TINTS, write_dataset
-from mirrors import with_report
+from mirrors import with_mlflow
 from mlflow import MlflowClient
 from pandas import DataFrame
 from sound_homes import MIXED
@@ -42,7 +42,7 @@ METHODS = {
 
 
 @pytest.fixture(scope="module")
-@with_report
+@with_mlflow
 def finished(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("flow")
     datasets = {"split": write_dataset(folder / "a", SIZES), "unsplit": write_dataset(folder / "b", {"": 70}, seed=1)}
