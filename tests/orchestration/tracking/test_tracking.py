@@ -2,10 +2,13 @@ import socket
 from collections import Counter
 
 import pytest
+from mirrors import with_mlflow
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from scripted import complete, histories_of, play
+from sound_homes import copied
 
+import orchestration
 from cbm.errors import InputError
 from orchestration.tracking.store import tracking_uri
 from orchestration.tracking.tracker import Tracker
@@ -143,3 +146,15 @@ def test_one_summary_run_holds_the_present_table_and_report(cells, home):
         assert f"| coat-cbm | \u2060\xa0\xa0**{accuracy}\xa0±\xa00.0** |" in run.data.tags["mlflow.note.content"]
         assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["report.html"]
     assert len(client.search_runs([run.info.experiment_id], "tags.kind = 'summary'", ViewType.ALL)) == 2
+
+
+@with_mlflow
+def test_imported_predictions_are_one_finished_run_with_their_accuracy(sound, tmp_path):
+    study, home = sound[0], copied(sound, tmp_path)
+    orchestration.open_study("s", home.root).predictions("linear-probe").to_csv(tmp_path / "theirs.csv", index=False)
+    methods = study["methods"] | {"theirs": {"predictions": str(tmp_path / "theirs.csv")}}
+    for _ in range(2):
+        row = orchestration.run(study | {"methods": methods}, home.root).set_index("row").loc["theirs"]
+    (run,) = MlflowClient(tracking_uri(home)).search_runs(["1"], "tags.row = 'theirs'", ViewType.ALL)
+    assert (run.info.status, run.data.metrics["test/accuracy"]) == ("FINISHED", row["accuracy"])
+    assert (run.data.tags["kind"], run.data.tags["status"]) == ("leaderboard", row["status"])
