@@ -81,12 +81,6 @@ def mirror_only_if_asked(request):
         yield
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    """Spares the seconds that drawing takes, in a test that never reads the report."""
-    monkeypatch.setattr("orchestration.report.page.render", lambda *given: "")
-
-
 @pytest.fixture(scope="session")
 def reference():
     """The folder of real images, published banks and the authors' outputs."""

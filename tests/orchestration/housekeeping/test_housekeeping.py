@@ -30,7 +30,6 @@ from orchestration.tracking.store import tracking_uri
 from workloads.storage import Home
 from workloads.trials.checkpoints import StoredCheckpoints
 
-pytestmark = pytest.mark.usefixtures("no_report")
 WORK = ("shards", "features", "trials", "confirmations", "models", "exams")
 
 
@@ -58,25 +57,13 @@ def cbmlab(home, *arguments):
     return CliRunner().invoke(app, [*map(str, arguments), "--home", str(home.root)])
 
 
-class Untracked:
-    """Stands in for MLflow, whose store takes longer to make than these studies take to run."""
-
-    def __init__(self, *given):
-        pass
-
-    def __getattr__(self, name):
-        return Untracked
-
-
 STEPS = st.sampled_from([*(("run", n) for n in range(4)), *(("delete", name) for name in "abc"), ("gc", None)])
 
 
 @settings(max_examples=8, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(STEPS, min_size=4, max_size=8))
 @example([("run", 0), ("run", 1), ("run", 2), ("delete", "b"), ("gc", None), ("run", 1), ("run", 3)])
-def test_after_any_runs_deletes_and_gcs_every_study_has_nothing_to_do(studies, tmp_path_factory, monkeypatch, steps):
-    for name in ("stages.search.Tracker", "housekeeping.studies.Tracker", "stages.checks.open_experiment"):
-        monkeypatch.setattr(f"orchestration.{name}", Untracked)
+def test_after_any_runs_deletes_and_gcs_every_study_has_nothing_to_do(studies, tmp_path_factory, steps):
     home, alive = Home(tmp_path_factory.mktemp("home")), {}
     for verb, which in [*steps, ("gc", None)]:
         if verb == "run":

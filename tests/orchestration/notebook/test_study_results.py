@@ -28,9 +28,7 @@ def finished(tmp_path_factory, tiny_encoder):
     datasets = {"a": write_dataset(folder / "a"), "b": write_dataset(folder / "b", {"": 30}, seed=1)}
     study = {"name": "s", "encoder": tiny_encoder, "datasets": datasets, "methods": METHODS, "trials": 2, "seeds": 2}
     study["compare"] = [["linear-probe", "majority"], ["ps-cbm", "linear-probe"]]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("orchestration.report.page.render", lambda *given: "")
-        rows = orchestration.run(study, home=folder / "home").set_index(["dataset", "row"]).sort_index()
+    rows = orchestration.run(study, home=folder / "home").set_index(["dataset", "row"]).sort_index()
     return study, Home(folder / "home"), rows, orchestration.open_study("s", folder / "home")
 
 
@@ -117,7 +115,7 @@ def test_chosen_comparisons_are_corrected_together_and_tested_across_datasets(fi
 
 
 @pytest.fixture
-def importing(finished, tmp_path, no_report):
+def importing(finished, tmp_path):
     study, home, _, opened = finished
     shutil.copytree(home.root, tmp_path / "home", ignore=shutil.ignore_patterns("mlflow*"))
 

@@ -68,7 +68,7 @@ def exported(finished, tmp_path_factory):
     return folder
 
 
-def test_the_exported_study_gives_the_same_rows_in_a_new_home(finished, exported, tmp_path, no_report):
+def test_the_exported_study_gives_the_same_rows_in_a_new_home(finished, exported, tmp_path):
     again = orchestration.run(exported / "study.yaml", home=tmp_path).set_index("row")
     assert again[["accuracy", "params", "fingerprint"]].equals(finished[1][["accuracy", "params", "fingerprint"]])
 
@@ -111,7 +111,7 @@ MINE = replace(probe, config=Config, fit=fit)
 """
 
 
-def test_an_export_holds_no_absolute_path_and_runs_once_its_inputs_are_in_place(tmp_path, tiny_encoder, no_report):
+def test_an_export_holds_no_absolute_path_and_runs_once_its_inputs_are_in_place(tmp_path, tiny_encoder):
     own, paper = tmp_path / "private", tmp_path / "public/paper"
     dataset = write_dataset(own)
     (own / "images/val").rename(own / "spare")  # Validation then comes from a list beside the source.

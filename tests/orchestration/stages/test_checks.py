@@ -12,7 +12,6 @@ from orchestration.stages.flow import run_study
 from workloads.builtin import source_folder
 
 
-@pytest.mark.usefixtures("no_report")
 def test_repeats_missing_classes_too_few_shots_and_cut_texts_are_named(home, tmp_path, tiny_encoder, caplog):
     dataset, images, long = write_dataset(tmp_path), tmp_path / "images", "a " * 20 + "b"
     shutil.copy(images / "train/red/000.png", images / "test/red/copy.png")

@@ -45,7 +45,7 @@ def finished(tmp_path_factory, tiny_encoder):
 
 
 @pytest.fixture
-def copied(finished, tmp_path, no_report):
+def copied(finished, tmp_path):
     study, home, _, _ = finished
     shutil.copytree(home.root, tmp_path / "home", ignore=shutil.ignore_patterns("mlflow*"))
     return json.loads(json.dumps(study)), Home(tmp_path / "home")
@@ -166,7 +166,7 @@ def test_an_extra_test_set_with_another_class_is_refused(tmp_path, home, dataset
         )
 
 
-def test_training_images_in_an_extra_test_set_are_not_scored(tmp_path, home, dataset, tiny_encoder, no_report):
+def test_training_images_in_an_extra_test_set_are_not_scored(tmp_path, home, dataset, tiny_encoder):
     more = write_images(tmp_path / "more", {"": 2}, seed=7)
     shutil.copy(Path(dataset["source"], "train/red/000.png"), more / "red/old.png")
     datasets = {"d": dataset | {"extra_tests": {"m": str(more)}}}

@@ -30,7 +30,6 @@ from workloads.storage.home import Home
 from workloads.trials.saved_models import read_model
 from workloads.trials.trial import run_trial
 
-pytestmark = pytest.mark.usefixtures("no_report")  # The study of `finished` draws one.
 SIZES = {"train": 30, "val": 15, "test": 25}
 METHODS = {
     "ps-cbm": {"steps": 150, "learning_rate": 0.01},

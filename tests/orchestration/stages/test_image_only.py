@@ -39,7 +39,7 @@ def test_what_it_cannot_do_is_refused_with_the_reason(study, home, keys, cause):
 
 
 @pytest.mark.slow
-def test_its_features_are_timms_own_and_methods_with_a_scorer_run_on_them(study, home, dataset, no_report):
+def test_its_features_are_timms_own_and_methods_with_a_scorer_run_on_them(study, home, dataset):
     methods = {"ps-cbm": {"steps": 100}, "dot-cbm": {"epochs": 2}, "linear-probe": {}}
     rows = orchestration.run(study | {"methods": methods}, home=home.root)
     assert {*rows["status"]} == {"complete"}

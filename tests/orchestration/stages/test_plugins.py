@@ -52,7 +52,7 @@ def finished(tmp_path_factory, tiny_encoder):
 
 
 @pytest.fixture
-def copied(finished, tmp_path, no_report, monkeypatch):
+def copied(finished, tmp_path, monkeypatch):
     """The study and a copy of its home, in a process that has named no plug-in yet."""
     shutil.copytree(finished[1].root, tmp_path / "home", ignore=shutil.ignore_patterns("mlflow*"))
     monkeypatch.chdir(tmp_path)

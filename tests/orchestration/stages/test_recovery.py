@@ -33,7 +33,6 @@ def cut(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
-@pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize(
     "harms",
     [

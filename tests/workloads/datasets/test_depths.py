@@ -132,7 +132,6 @@ def fitted_model(tmp_path, encoder, source):
     return orchestration.run(study | {"trials": 1, "seeds": 1}, home=tmp_path / "home").iloc[0]
 
 
-@pytest.mark.usefixtures("no_report")
 def test_a_model_reads_an_image_as_it_read_its_dataset(tmp_path, tiny_encoder):
     root = in_splits(tmp_path / "in", (250, 4000, 240, 3900, 245, 3950))
     row = fitted_model(tmp_path, tiny_encoder, root)
@@ -153,7 +152,6 @@ def test_a_model_reads_an_image_as_it_read_its_dataset(tmp_path, tiny_encoder):
     assert load_model(row["model"]).predict(dark)[0]["class"] == "b"
 
 
-@pytest.mark.usefixtures("no_report")
 def test_a_model_of_8_bit_images_takes_a_16_bit_one_only_if_it_has_the_full_range(tmp_path, tiny_encoder):
     model = load_model(
         fitted_model(tmp_path, tiny_encoder, in_splits(tmp_path / "in", (20, 240) * 3, np.uint8))["model"]

@@ -50,7 +50,6 @@ def which(image, known):
     return file if np.abs(np.subtract(known[file], colour(image))).max() < 1 else None
 
 
-@pytest.mark.usefixtures("no_report")
 def test_a_bank_from_exemplars_sees_only_each_seeds_own_shots(place, tiny_encoder):
     home, dataset = place
 
