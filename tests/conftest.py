@@ -1,10 +1,15 @@
+import copy
 import gc
 import os
+import sqlite3
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+import sqlalchemy
 import torch
 
 # Set before MLflow or boto3 is imported. Ray is only ever started through the product, which confines it.
@@ -26,14 +31,54 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path not in long)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # The libraries hold millions of objects, which every collection would walk.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries make millions of objects as they are imported. The garbage collector is kept from walking them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    """Spares the seconds that drawing takes, in a test that never reads the report."""
-    monkeypatch.setattr("orchestration.report.page.render", lambda *given: "")
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Files and SQLite stores are not flushed. A flush takes milliseconds, and matters only in a power cut."""
+
+    def unflushed(connection, record):
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("pragma synchronous = off")
+
+    sqlalchemy.event.listen(sqlalchemy.Pool, "connect", unflushed)
+    with patch("os.fsync", lambda descriptor: None):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_tokenizers():
+    """open_clip reads its vocabulary anew for each tokenizer, which takes far longer than loading a tiny encoder."""
+    from open_clip import SimpleTokenizer
+
+    made = {}
+
+    def tokenizer(**settings):
+        if repr(settings) not in made:
+            made[repr(settings)] = SimpleTokenizer(**settings)
+        return copy.copy(made[repr(settings)])
+
+    with patch("open_clip.factory.SimpleTokenizer", tokenizer):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def mirror_only_if_asked(request):
+    """A quick test's studies write no MLflow and no report, unless it has a decorator from `mirrors`."""
+    from mirrors import no_mirror
+
+    with nullcontext() if request.node.get_closest_marker("slow") else no_mirror():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import pytest
 from generated import write_dataset, write_detector, write_images, write_labels
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
+from mirrors import with_mlflow
 from scripted import histories_of
 from typer.testing import CliRunner
 
@@ -29,7 +30,6 @@ from orchestration.tracking.store import tracking_uri
 from workloads.storage import Home
 from workloads.trials.checkpoints import StoredCheckpoints
 
-pytestmark = pytest.mark.usefixtures("no_report")
 WORK = ("shards", "features", "trials", "confirmations", "models", "exams")
 
 
@@ -57,25 +57,13 @@ def cbmlab(home, *arguments):
     return CliRunner().invoke(app, [*map(str, arguments), "--home", str(home.root)])
 
 
-class Untracked:
-    """Stands in for MLflow, whose store takes longer to make than these studies take to run."""
-
-    def __init__(self, *given):
-        pass
-
-    def __getattr__(self, name):
-        return Untracked
-
-
 STEPS = st.sampled_from([*(("run", n) for n in range(4)), *(("delete", name) for name in "abc"), ("gc", None)])
 
 
 @settings(max_examples=8, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(STEPS, min_size=4, max_size=8))
 @example([("run", 0), ("run", 1), ("run", 2), ("delete", "b"), ("gc", None), ("run", 1), ("run", 3)])
-def test_after_any_runs_deletes_and_gcs_every_study_has_nothing_to_do(studies, tmp_path_factory, monkeypatch, steps):
-    for name in ("stages.search.Tracker", "housekeeping.studies.Tracker", "stages.checks.open_experiment"):
-        monkeypatch.setattr(f"orchestration.{name}", Untracked)
+def test_after_any_runs_deletes_and_gcs_every_study_has_nothing_to_do(studies, tmp_path_factory, steps):
     home, alive = Home(tmp_path_factory.mktemp("home")), {}
     for verb, which in [*steps, ("gc", None)]:
         if verb == "run":
@@ -96,6 +84,7 @@ def test_after_any_runs_deletes_and_gcs_every_study_has_nothing_to_do(studies, t
     assert any("/values/" in str(file) for file in before) == (studies[0] in alive.values())
 
 
+@with_mlflow
 def test_gc_lists_before_it_removes_and_spares_answers_and_running_jobs(studies, home):
     orchestration.run(studies[0], home.root)
     home.write_bytes("answers/paid.json", b"{}")
@@ -197,6 +186,7 @@ def test_a_study_says_how_far_it_is_while_it_runs_and_keeps_its_work_once_stoppe
     assert (statuses(home)[0].state, stamps(home)) == ("interrupted", before)
 
 
+@with_mlflow
 def test_a_moved_home_keeps_its_mlflow_models_and_a_deleted_model_is_made_again(studies, tmp_path, monkeypatch):
     orchestration.run(studies[1], tmp_path / "before")
     home = Home((tmp_path / "before").rename(tmp_path / "after"))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from generated import write_dataset, write_labels
+from mirrors import with_report
 from mlflow import MlflowClient
 from sklearn.metrics import f1_score
 from sound_homes import copied
@@ -20,6 +21,7 @@ from orchestration.stages.flow import run_study
 from orchestration.tracking.store import tracking_uri
 
 
+@with_report
 def test_a_new_entry_is_measured_on_saved_models_and_shown_everywhere(sound, tmp_path, monkeypatch):
     study, home = sound[0] | {"metrics": ["errors"]}, copied(sound, tmp_path)
     with pytest.raises(InputError, match=r"metrics is 'errors'\. There is no such metric"):
@@ -73,7 +75,6 @@ def test_an_entry_that_reads_predictions_can_be_the_objective(sound, tmp_path):
     assert 0 < row["macro_f1"] <= 1
 
 
-@pytest.mark.usefixtures("no_report")
 def test_an_entry_that_reads_concept_labels_gets_a_column_and_an_interval(home, tmp_path, tiny_encoder, monkeypatch):
     def share_present(scores_N, present_N, weights_RN, classes_N):
         return weights_RN @ present_N.double() / weights_RN.sum(1)

@@ -7,6 +7,7 @@ import mlflow
 import pytest
 import torch
 from generated import TINTS, write_dataset
+from mirrors import with_mlflow
 from mlflow import MlflowClient
 from pandas import DataFrame
 from sound_homes import MIXED
@@ -29,18 +30,19 @@ from workloads.storage.home import Home
 from workloads.trials.saved_models import read_model
 from workloads.trials.trial import run_trial
 
-pytestmark = pytest.mark.usefixtures("no_report")  # The study of `finished` draws one.
 SIZES = {"train": 30, "val": 15, "test": 25}
+# The default spaces reach penalties so weak that a fit on these separable tints takes thousands of passes.
 METHODS = {
-    "ps-cbm": {"steps": 150, "learning_rate": 0.01},
+    "ps-cbm": {"steps": 150, "learning_rate": 0.01, "sparsity": {"low": 1e-3, "high": 1e-2, "log": True}},
     "coat-cbm": {"query_dim": [8, 16], "epochs": 20, "batch_size": 8, "head_learning_rate": 0.05},
-    "linear-probe": {},
+    "linear-probe": {"inverse_penalty": {"low": 1e-3, "high": 10, "log": True}},
     "zero-shot": {},
     "majority": {},
 }
 
 
 @pytest.fixture(scope="module")
+@with_mlflow
 def finished(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("flow")
     datasets = {"split": write_dataset(folder / "a", SIZES), "unsplit": write_dataset(folder / "b", {"": 70}, seed=1)}

@@ -9,6 +9,7 @@ import pytest
 import torch
 from chat import chat_server
 from generated import BANK, TINTS, write_dataset
+from mirrors import with_mlflow
 from mlflow import MlflowClient
 from scipy import stats
 from servers import answers, free_port, program, running
@@ -49,7 +50,6 @@ def which(image, known):
     return file if np.abs(np.subtract(known[file], colour(image))).max() < 1 else None
 
 
-@pytest.mark.usefixtures("no_report")
 def test_a_bank_from_exemplars_sees_only_each_seeds_own_shots(place, tiny_encoder):
     home, dataset = place
 
@@ -104,6 +104,7 @@ def test_words_are_chosen_and_a_bank_is_checked_against_images_from_the_command_
     )
 
 
+@with_mlflow
 def test_cdr_and_cc_are_equations_4_and_5(place, tiny_encoder):
     home, dataset = place
     test = images_of(dataset, "test")
