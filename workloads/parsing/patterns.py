@@ -5,7 +5,7 @@ import math
 import re
 from contextlib import suppress
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from cbm.errors import InputError
 from search_spaces.study_file import limits
@@ -29,9 +29,10 @@ def expand(given: Place) -> tuple[Place, list[str]]:
     counts += [group.count(",") + 1 for group in pattern.split("{")]
     limits.within(math.prod(counts), limits.SHARDS, "files", given)
     try:
-        files = [file for named in braceexpand(pattern, escape=False) for file in _matches(root, "", named.split("/"))]
-    except UnbalancedBracesError as error:
+        patterns = list(braceexpand(pattern, escape=False))
+    except ValueError as error:
         raise InputError(f"{given} has a brace without its pair. Add the other, or remove it.") from error
+    files = [file for named in patterns for file in _matches(root, "", named.split("/"))]
     if not files:
         raise InputError(f"no file matches {given}.")
     return root, list(dict.fromkeys(files))

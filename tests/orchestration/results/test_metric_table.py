@@ -50,7 +50,7 @@ def macro_f1(monkeypatch):
     monkeypatch.setitem(METRICS, "macro_f1", Metric("F1 %", "The mean F1 of the classes", figure, reads="predictions"))
 
 
-@pytest.mark.usefixtures("macro_f1", "no_report")
+@pytest.mark.usefixtures("macro_f1")
 def test_an_entry_that_reads_predictions_needs_no_fit_and_no_pass_over_the_images(sound, tmp_path, monkeypatch):
     home, seen = copied(sound, tmp_path), orchestration.open_study("s", sound[1].root).predictions("linear-probe")
     seen[["image", "predicted"]].to_csv(tmp_path / "theirs.csv", index=False)
@@ -65,7 +65,7 @@ def test_an_entry_that_reads_predictions_needs_no_fit_and_no_pass_over_the_image
         assert row["macro_f1"] == pytest.approx(f1_score(own["class"], own["predicted"], average="macro"))
 
 
-@pytest.mark.usefixtures("macro_f1", "no_report")
+@pytest.mark.usefixtures("macro_f1")
 def test_an_entry_that_reads_predictions_can_be_the_objective(sound, tmp_path):
     home = copied(sound, tmp_path)
     (row,) = run_study(load_study(sound[0] | {"objective": "macro_f1", "methods": {"linear-probe": {}}}), home)
