@@ -97,7 +97,7 @@ def progress(title: str, total: int, unit: str) -> Iterator[Callable[..., Any]]:
             if second % _SECONDS_BETWEEN_NOTES == 0:
                 tell()
 
-    with _Bar(desc=title, total=total, unit=unit, smoothing=0, **shown) as bar:
+    with _Bar(desc=title, total=total, unit=unit, smoothing=0, disable=False, **shown) as bar:
         tell()
         (shower := threading.Thread(target=keep_showing, daemon=True)).start()
         try:

@@ -18,6 +18,16 @@ from search_spaces.study_file.rows import default_space
 from search_spaces.study_file.study import Study
 
 _BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "up to", "exclusiveMaximum": "below"}
+_USUAL_MEANINGS = {
+    "features": "The image's vector before the encoder's projection (pooled), or after it (embedding).",
+    "sparsity": "λ: the weight of the penalty on the final layer's weights.",
+    "l1_ratio": "α: the share of that penalty that is L1. The rest is L2.",
+    "max_passes": "The most passes over the training images that the final layer's solver makes.",
+    "patience": "Stop after this many checks of validation without a new best. None never stops early.",
+    "patch_grid": "Average the patches down to a grid of this side before they are stored. None keeps them all.",
+    "whitening": "The ridge with which the head's scores are whitened in training. None does not whiten them.",
+}
+"""The meanings of the settings that several built-in methods have, for those that give none of their own."""
 
 
 def method_names() -> list[str]:
@@ -31,6 +41,7 @@ def described(name: str) -> dict[str, Any]:
     method = METHODS.get(name) or method_named(load_plugin(name, "method", Path.cwd()).id)
     space = default_space(method)
     meanings, kinds = _meanings(method.config), method.config.model_json_schema()["properties"]
+    meanings = _USUAL_MEANINGS | meanings if name in METHODS else meanings
     settings = {
         setting: {
             "default": default,

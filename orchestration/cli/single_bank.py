@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from cbm.errors import InputError
+from cbm.errors import InputError, logged
 from cbm.interface import stacked
 from cbm.methods.ps_cbm.method import PsCbmConfig
 from orchestration.planning.dataset_locations import locate_dataset
@@ -47,7 +47,10 @@ def _bank_request(study: Study, home: Home, with_images: bool) -> BankRequest:
     ((name, dataset),) = study.datasets.items()
     assert isinstance(dataset.concepts, Generation)
     if with_images:
-        return dataset_slices(study, home, name)[0].bank_requests[0]
+        part = dataset_slices(study, home, name)[0]
+        for warning in part.warnings:
+            logged(warning)
+        return part.bank_requests[0]
     if dataset.concepts.generate in ("images", "words") or not dataset.classes:
         needed = "IMAGES, or a list of names as --classes" if not dataset.classes else "IMAGES"
         raise InputError(f"--from {dataset.concepts.generate} needs {needed}.")
@@ -84,7 +87,10 @@ def check_bank(study: Study, home: Home, with_images: bool) -> dict[str, Any]:
     ((name, dataset),) = study.datasets.items()
     path, class_list = place(str(dataset.concepts)), place(dataset.classes) if dataset.classes else None
     if with_images:
-        classes = locate_dataset(study, name).listing(home)[0].classes
+        listing, _ = locate_dataset(study, name).listing(home)
+        classes = listing.classes
+        for note in listing.notes:
+            logged(note)
     else:
         classes = tuple(read_class_list(class_list)) if class_list else ()
     found = read_bank_file(path, class_list, classes)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import IO, Any, TypeVar
 
 import numpy as np
@@ -81,25 +82,26 @@ def _rows(root: Place, file: str, samples: Sequence[tuple[_Image, dict[str, str]
     """A shard's samples as a table's rows."""
     shard, keys = root / file, dict.fromkeys(key for _, facts in samples for key in facts)
     cells = {key: tuple(facts.get(key, "") for _, facts in samples) for key in keys}
-    label = hints.column("class", shard, cells) or _label_key(shard, samples)
+    if not (label := hints.column("class", shard, cells)):
+        label, cells[_CLS] = _CLS, _usual_labels(shard, samples)
     cells[_MEMBER] = tuple(image[0] for image, _ in samples)
     wheres = [f"{name!r} in {shard}" for name in cells[_MEMBER]]
     # A sample's JSON may have the split that it had before someone made these shards, whose names then come first.
     return rows_of(ImageTable(shard, wheres, cells, _MEMBER, {}, label), file, hints, finds_split=False)
 
 
-def _label_key(shard: Place, samples: Sequence[tuple[_Image, dict[str, str]]]) -> str:
-    """The first of the usual keys that a shard has labels under. Every sample must have it."""
-    keys = [key for key in (_CLS, *_LABEL_KEYS) if any(key in facts for _, facts in samples)] or [_CLS]
-    if unlabelled := [image[0] for image, facts in samples if keys[0] not in facts]:
+def _usual_labels(shard: Place, samples: Sequence[tuple[_Image, dict[str, str]]]) -> tuple[str, ...]:
+    """Each sample's `.cls`, or else the label under one of the usual keys of its JSON."""
+    bare = [(image[0], facts) for image, facts in samples if _CLS not in facts]
+    if unlabelled := [name for name, facts in bare if not facts.keys() & _LABEL_KEYS]:
         raise InputError(
-            f"{shard} has no label for {unlabelled[0]!r}. Give every sample a .cls, or every sample a .json with a "
-            "`class`, a `label` or the key that `columns.class` names. If it is an archive of image folders, unpack it."
+            f"{shard} has no label for {unlabelled[0]!r}. Give every sample a .cls, or a .json with a `class`, a "
+            "`label` or the key that `columns.class` names. If it is an archive of image folders, unpack it."
         )
-    labels = [[facts[key] for _, facts in samples] for key in keys if all(key in facts for _, facts in samples)]
-    if keys[0] != _CLS and not all(pair_up(labels[0], own) for own in labels):
-        raise InputError(f"{shard} has different labels under {listed(keys)}. Name one as `columns.class`.")
-    return keys[0]
+    given = {key: [facts[key] for _, facts in bare] for key in _LABEL_KEYS if all(key in one for _, one in bare)}
+    if not all(pair_up(first, second) for first, second in pairwise(given.values())):
+        raise InputError(f"{shard} has different labels under {listed(list(given))}. Name one as `columns.class`.")
+    return tuple(next(facts[key] for key in (_CLS, *_LABEL_KEYS) if key in facts) for _, facts in samples)
 
 
 def _check_counts(root: Place, files: Sequence[str]) -> None:

@@ -66,13 +66,22 @@ def _files(root: Place, rows: Sequence[Row]) -> Iterator[str]:
         exact = (known.intersection(posixpath.normpath(own) + ending for ending in endings) for own in (beside, path))
         if not (found := sorted(next(filter(None, exact), ()))):
             near = images.nearest(beside if posixpath.dirname(beside) in with_images else path, not is_image(path))
-            found = [files[place] for place in near if not is_namesake(files[place], path)]
+            found = _whole([files[place] for place in near if not is_namesake(files[place], path)], row.holder, path)
         if not (file := only_file(root, row.image, found)):
             raise InputError(
                 f"{row.where}: there is no image {row.image!r} under {root}. Mend the row, or give the images' folder "
                 "as `images`."
             )
         yield file
+
+
+def _whole(found: list[str], table: str, path: str) -> list[str]:
+    """Of the files that end like a path, those whose whole path from the table, or else from the root, is its end."""
+    for start in (posixpath.dirname(table), ""):
+        tails = {posixpath.join(start, *path.split("/")[first:]) for first in range(path.count("/") + 1)}
+        if whole := [file for file in found if tails & {file, posixpath.splitext(file)[0]}]:
+            return whole
+    return found
 
 
 def _rows(folder: Place, names: Sequence[str], root: Place, has_list: bool, hints: Hints) -> Iterator[Row]:

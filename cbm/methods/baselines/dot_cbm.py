@@ -32,6 +32,7 @@ class DotCbmConfig(Config):
     epsilon: float = Field(default=0.1, ge=0.04)
     """The weight of the transport's entropy term. Below 0.04 its kernel would underflow."""
     iterations: int = Field(default=50, ge=1)
+    """The number of Sinkhorn's iterations."""
     patch_grid: int | None = Field(default=None, ge=1, le=64)
     whitening: Ridge = 0.003
     learning_rate: float = Field(default=1e-3, gt=0)

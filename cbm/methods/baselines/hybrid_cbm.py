@@ -26,6 +26,7 @@ class HybridCbmConfig(Config):
 
     static_per_class: int = Field(default=10, ge=1)
     dynamic_per_class: int = Field(default=10, ge=1)
+    """Each class gets this many learned vectors, beside its static concepts from the bank."""
     match_query_dim: int | None = Field(default=None, ge=1)
     """If set, use as many dynamic vectors as best match the parameter count of a CoAt-CBM with this query width."""
     name_weight: float = Field(default=0.5, ge=0)

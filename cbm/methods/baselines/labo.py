@@ -30,6 +30,7 @@ class MixtureConfig(Config):
 class LaboConfig(MixtureConfig):
     discriminability_weight: float = Field(default=1e7, ge=0)
     coverage_weight: float = Field(default=1.0, ge=0)
+    """The selection's objective adds the concepts' discriminability and their coverage, with these two weights."""
 
 
 def fit(config: LaboConfig, task: Task) -> Model:

@@ -27,6 +27,7 @@ class ResCbmConfig(Config):
     """D: how many words are added to the bank."""
     sparsity: float = Field(default=1e-5, ge=0)
     similarity_weight: float = Field(default=0.1, ge=0)
+    """How strongly a vector that is being discovered is pulled to its nearest words."""
     learning_rate: float = Field(default=0.01, gt=0)
     batch_size: int = Field(default=256, ge=1)
     epochs: int = Field(default=50, ge=1)

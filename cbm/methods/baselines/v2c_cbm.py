@@ -27,6 +27,7 @@ class V2cCbmConfig(MixtureConfig):
     voters: int = Field(default=500, ge=1)
     """How many of the pool's images vote for a class, capped at the pool's size divided by the classes."""
     votes: int = Field(default=5, ge=1)
+    """How many of its nearest words each image votes for."""
 
 
 def needs(config: V2cCbmConfig, classes: Sequence[str], bank: Bank) -> Needs:

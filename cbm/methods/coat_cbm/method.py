@@ -45,7 +45,9 @@ class CoatCbmConfig(Config):
     temperature: float = Field(default=0.25, gt=0)
     """τ of Equation 3. With a small one, a single high concept of the class satisfies the loss."""
     concept_loss: LossName = "contrastive"
+    """`contrastive` is Equation 3. `per-positive` is ours, and asks for every concept of the class to score high."""
     module: Literal["attention", "adapter", "lora"] = "attention"
+    """The paper's attention, or one of the two rivals that it is compared with."""
     features: Literal["tokens", "values"] = "tokens"
     """What attention reads: the encoder's last tokens, as in the paper, or its patches by the value path."""
     lora_rank: int = Field(default=8, ge=1)

@@ -46,6 +46,7 @@ class PsCbmConfig(Config):
     l1_ratio: float = Field(default=0.99, ge=0, le=1)
     """α of Equation 2."""
     sharing: Sharing = "partial"
+    """How classes share concepts, as in the paper's Figure 4."""
     merge_share: float = Field(default=1.0, gt=0, le=1)
     """The share of each class's training images over which correlations are taken."""
     features: Literal["pooled", "embedding"] = "pooled"

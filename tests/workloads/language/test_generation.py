@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -178,3 +179,11 @@ def test_a_check_without_images_reads_the_bank_by_the_class_list(concepts, tmp_p
     (tmp_path / "bank.csv").write_text("red,warm,brick\ngreen,leaf,cool")
     done = concepts("check", "bank.csv", "--classes", "classes.txt", "--encoder", tiny_encoder)
     assert done.stdout.startswith("2 classes, 4 entries")
+
+
+def test_a_class_folder_that_is_left_out_is_named_before_a_bank_is_written(concepts, tmp_path, caplog):
+    source = write_dataset(tmp_path)["source"]
+    (Path(source) / "train/fox").mkdir()
+    asked = ["generate", source, "--from", "names", "--endpoint", "http://127.0.0.1:9", "--model", "m", "--count"]
+    assert concepts(*asked).stdout == f"{len(TINTS)}\n"
+    assert "they hold no image: 'fox'" in caplog.text

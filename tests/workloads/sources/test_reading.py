@@ -140,10 +140,19 @@ def test_minus_one_on_a_scale_is_asked_about(tmp_path):
         read(tmp_path, "t.csv", **labelled(tmp_path, [-2, -1, 0]))
 
 
+@pytest.mark.parametrize("suffix", [".png", ""])
+def test_a_path_from_another_machine_goes_to_the_image_beside_its_table(tmp_path, suffix):
+    for folder in ("train", "test"):
+        write(tmp_path, [f"{folder}/{inner}{n}.png" for inner in ("", "small/") for n in range(4)])
+        write(tmp_path, {f"{folder}/t.csv": "path,label" + "".join(f"\n/data/{n}{suffix},{n % 2}" for n in range(4))})
+    expected = {f"{split}/{n}.png": (split, str(n % 2)) for split in ("train", "test") for n in range(4)}
+    assert read(tmp_path, "*/t.csv") == expected
+
+
 def test_a_path_from_another_machine_that_fits_two_images_is_refused(tmp_path):
-    write(tmp_path, ["0.png", "small/0.png", "1.png"])
+    write(tmp_path, ["large/0.png", "small/0.png", "1.png"])
     write(tmp_path, {"t.csv": "path,label\n/data/0.png,a\n/data/1.png,b"})
-    with pytest.raises(InputError, match=r"two versions of /data/0\.png: 0\.png and small/0\.png"):
+    with pytest.raises(InputError, match=r"two versions of /data/0\.png: large/0\.png and small/0\.png"):
         read(tmp_path, "t.csv")
 
 

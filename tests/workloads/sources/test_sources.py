@@ -202,10 +202,11 @@ def test_a_split_is_read_from_a_name_unless_that_is_ambiguous(tmp_path):
         read(tmp_path, "train_data/**/*.csv")
 
 
-def test_a_shards_samples_have_their_labels_under_one_key(tmp_path, sliced):
-    write_tar(tmp_path / "s.tar", [("0.png", b"0"), ("0.cls", b"a"), ("1.png", b"1"), ("1.json", b'{"label": "b"}')])
-    with pytest.raises(InputError, match=r"no label for '1\.png'\. Give every sample a \.cls"):
-        sliced("s.tar")
+def test_each_of_a_shards_samples_has_its_label_in_a_cls_or_a_json(tmp_path):
+    labels = [("cls", b"a"), ("json", b'{"label": "b"}'), ("json", b'{"class": "a"}'), ("cls", b"b")] * 2
+    members = [one for n, (kind, text) in enumerate(labels) for one in ((f"{n}.png", b"%d" % n), (f"{n}.{kind}", text))]
+    write_tar(tmp_path / "s.tar", members)
+    assert read(tmp_path, "s.tar") == {str(n): ("all", "ab"[n % 2]) for n in range(8)}
 
 
 def test_a_bank_from_images_is_refused_where_they_could_be_test_images(tmp_path, sliced):
