@@ -30,7 +30,7 @@ class Comparison(Lead):
 
 @dataclass(kw_only=True)
 class Row:
-    """A leaderboard row, with the fields of its JSON in order. The manual's page on the leaderboard defines them."""
+    """A leaderboard row, with the fields of its JSON in order. The manual's page on JSON defines them."""
 
     study: str
     dataset: str
