@@ -75,10 +75,11 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}
 
 # `make wheel` fills this folder. The head hands the same files to every worker.
+# Ray leaves the wheels of earlier versions on the nodes, so the commands take the newest.
 file_mounts: {~/cbmlab-package: ./dist}
 setup_commands:
-  - pip install --quiet --constraint ~/cbmlab-package/constraints.txt ~/cbmlab-package/cbmlab-*.whl
-  - pip install --quiet --force-reinstall --no-deps ~/cbmlab-package/cbmlab-*.whl
+  - pip install --quiet --constraint ~/cbmlab-package/constraints.txt $(ls -t ~/cbmlab-package/cbmlab-*.whl | head -n 1)
+  - pip install --quiet --force-reinstall --no-deps $(ls -t ~/cbmlab-package/cbmlab-*.whl | head -n 1)
 initialization_commands: []
 head_setup_commands: []
 worker_setup_commands: []

@@ -19,12 +19,13 @@ cluster_name: cbmlab
 auth_mode: token
 
 # `make wheel` fills this folder. The head hands the same files to every worker.
+# Ray leaves the wheels of earlier versions on the nodes, so the commands take the newest.
 file_mounts: {~/cbmlab-package: ./dist}
 setup_commands:
   - >-
     python3.11 -m venv ~/cbmlab-venv &&
-    ~/cbmlab-venv/bin/pip install --quiet --constraint ~/cbmlab-package/constraints.txt ~/cbmlab-package/cbmlab-*.whl &&
-    ~/cbmlab-venv/bin/pip install --quiet --force-reinstall --no-deps ~/cbmlab-package/cbmlab-*.whl
+    ~/cbmlab-venv/bin/pip install --quiet --constraint ~/cbmlab-package/constraints.txt $(ls -t ~/cbmlab-package/cbmlab-*.whl | head -n 1) &&
+    ~/cbmlab-venv/bin/pip install --quiet --force-reinstall --no-deps $(ls -t ~/cbmlab-package/cbmlab-*.whl | head -n 1)
   - >-
     echo "export PATH=$HOME/cbmlab-venv/bin:\$PATH MLFLOW_TRACKING_URI=http://127.0.0.1:5000
     MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= RAY_USAGE_STATS_ENABLED=0" >> ~/cbmlab.env

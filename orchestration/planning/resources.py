@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from typing import get_args
 
 import joblib
-import torch
 
 from search_spaces.study_file.refusals import refusal
 from search_spaces.study_file.sections import Resources
+from workloads.encoders.gpus import gpu_fault, usable_gpus
 
 _TRIAL_GPUS = 0.25
 _MOST_DECODERS = 32
-_LEAST_DRIVERS = {"12": 525, "13": 580}
-"""The oldest NVIDIA driver for each major version of CUDA."""
 
 
 @dataclass(frozen=True)
@@ -42,17 +40,7 @@ class Pool:
 
 def this_machine() -> NodeType:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return NodeType(joblib.cpu_count(), torch.cuda.device_count() if torch.cuda.is_available() else 0, memory)
-
-
-def driver_fault() -> str | None:
-    """Why torch cannot use the NVIDIA GPUs that this machine has. None if it can, or if there are none."""
-    # torch counts GPUs through NVML, which answers whatever the driver's age.
-    if not torch.version.cuda or not torch.cuda.device_count() or torch.cuda.is_available():
-        return None
-    least = _LEAST_DRIVERS.get(torch.version.cuda.partition(".")[0])
-    needs = f"NVIDIA's driver {least} or later" if least else "a driver of NVIDIA's that supports it"
-    return f"torch is built for CUDA {torch.version.cuda}, which needs {needs} (`nvidia-smi` shows the version)"
+    return NodeType(joblib.cpu_count(), usable_gpus(), memory)
 
 
 def chosen(resources: Resources, name: str) -> tuple[str, str]:
@@ -68,7 +56,7 @@ def chosen(resources: Resources, name: str) -> tuple[str, str]:
 
 def gpu_warning(resources: Resources, nodes: Sequence[NodeType]) -> str | None:
     """A warning if the work runs on CPUs only because torch cannot use this machine's GPU."""
-    if chosen(resources, "device")[0] == "auto" and not any(node.gpus for node in nodes) and (fault := driver_fault()):
+    if chosen(resources, "device")[0] == "auto" and not any(node.gpus for node in nodes) and (fault := gpu_fault()):
         return f"This machine's GPU cannot be used, so the work runs on CPUs: {fault}."
     return None
 
@@ -103,7 +91,7 @@ def encoding_pool(resources: Resources, nodes: Sequence[NodeType], weight_bytes:
 def _gpus(resources: Resources, nodes: Sequence[NodeType], key: str, default: float) -> float:
     device, device_key = chosen(resources, "device")
     present = any(node.gpus for node in nodes)
-    if device == "cuda" and not present and (fault := driver_fault()):
+    if device == "cuda" and not present and (fault := gpu_fault()):
         raise refusal(device_key, device, f"This machine's GPU cannot be used: {fault}. Upgrade it, or use cpu.")
     if device == "cuda" and not present:
         raise refusal(device_key, device, "No machine here has a GPU or can be started with one. Use auto or cpu.")

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from cbm.errors import InputError
 from cbm.methods import METHODS
-from orchestration.planning.resources import driver_fault
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
+from workloads.encoders.gpus import gpu_fault
 from workloads.storage import Home, Value
 
 _JOB_FOLDERS = "runtime_resources/working_dir_files"
@@ -32,7 +32,7 @@ class NodeCheck:
         node = f"the node {socket.gethostname()}"
         if _release() != self.release:
             raise InputError(f"{node} has another cbmlab than the driver. Install the same one on every node.")
-        if _holds_a_gpu() and (fault := driver_fault()):
+        if _holds_a_gpu() and (fault := gpu_fault()):
             raise InputError(f"{node} cannot use its GPU: {fault}. Upgrade it, or set resources.device to cpu.")
         try:
             seen = self.home.find(self.name, Value) is not None

@@ -13,9 +13,10 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.transforms import Compose, Normalize, Resize, ToTensor
 
-from cbm.errors import Damaged, InputError
+from cbm.errors import Damaged, InputError, logged
 from cbm.inputs import Input, base_and_grid
 from search_spaces.study_file.study import TIMM
+from workloads.encoders.gpus import telling_gpu_errors_apart
 from workloads.encoders.image_only import load_image_only, weightless_image_only
 from workloads.encoders.info import LOCAL, EncoderInfo, EncoderRef, Shapes, info_file, loadable_name, write_info
 from workloads.encoders.onednn import on_onednn
@@ -44,7 +45,7 @@ class _FromPixels(nn.Module):
 
 
 class Encoder:
-    """A loaded image-text model. Images run in float16 on a GPU; texts are few, and always run in float32."""
+    """A loaded image-text model. On a GPU, images run in float16 unless that overflows. Texts run in float32."""
 
     def __init__(self, home: Home, name: str, device: torch.device) -> None:
         model, transform, self._tokenizer, self.fingerprint = (
@@ -94,21 +95,27 @@ class Encoder:
         pixels_BHW3 = torch.empty(shape, dtype=torch.uint8, pin_memory=on_gpu)
         np.concatenate(pixels, out=pixels_BHW3.numpy())
         with lock or nullcontext():
+            in_float16 = self.precision == "float16"
             parts = self._queue_in_parts(pixels_BHW3, inputs)
             if on_gpu:
                 ready = torch.cuda.Event(blocking=True)  # Waiting for it then takes no core from the decoders.
                 ready.record(torch.cuda.current_stream(self.device))
         if on_gpu:
             ready.synchronize()
-        if not all(finite for _, finite in parts):
+        if all(finite for _, finite in parts):
+            return {kind: torch.cat([features[kind] for features, _ in parts]) for kind in inputs}
+        if not in_float16:
             raise InputError("the encoder gives features that are NaN or beyond half precision. Check its weights.")
-        return {kind: torch.cat([features[kind] for features, _ in parts]) for kind in inputs}
+        logged("The encoder overflowed in float16, so it goes on in float32, which is slower.")
+        self.precision = "float32, after float16 overflowed"
+        return self.images(pixels, inputs, lock)
 
     def _queue_in_parts(self, pixels_BHW3: Tensor, inputs: Collection[Input]) -> list[_Queued]:
         while True:
             batches = pixels_BHW3.split(self._most_images or len(pixels_BHW3))
             try:
-                return [self._queue(batch, inputs) for batch in batches]
+                with telling_gpu_errors_apart():
+                    return [self._queue(batch, inputs) for batch in batches]
             except torch.OutOfMemoryError:
                 if len(batches[0]) == 1:
                     raise
@@ -117,7 +124,7 @@ class Encoder:
     def _queue(self, pixels_BHW3: Tensor, inputs: Collection[Input]) -> _Queued:
         on_gpu, sources = self.device.type == "cuda", {kind: base_and_grid(kind) for kind in inputs}
         pixels_BHW3 = pixels_BHW3.to(self.device, non_blocking=on_gpu)
-        with torch.autocast(self.device.type, torch.float16, enabled=on_gpu):
+        with torch.autocast(self.device.type, torch.float16, enabled=self.precision == "float16"):
             features = self._from_pixels(pixels_BHW3, {base for base, _ in sources.values()})
         features |= {kind: coarser(features[base], grid) for kind, (base, grid) in sources.items() if grid}
         halves = {kind: features[kind].half() for kind in inputs}

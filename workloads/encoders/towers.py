@@ -17,6 +17,8 @@ from cbm.inputs import Input
 from workloads.encoders.image_only import ImageOnly
 
 USUAL = ("embedding", "pooled", "tokens")
+_MOST_SEQUENCES = 2**15
+"""CUDA's attention fails on a batch of 65,536 sequences or more."""
 
 
 class Tower(nn.Module, ABC):
@@ -111,7 +113,8 @@ class _Timm(Tower):
         found = {"embedding": self._projected(pooled_BD), "pooled": pooled_BD, "tokens": self._tokens(features)}
         if "values" in wanted:
             alone = trunk.norm(_each_alone(trunk.blocks[-1].attn, normed[0])) if gathers else features
-            patches_XE = self._projected(trunk.forward_head(self._patches_as_images(alone), pre_logits=True))
+            parts = self._patches_as_images(alone).split(_MOST_SEQUENCES)
+            patches_XE = self._projected(torch.cat([trunk.forward_head(part, pre_logits=True) for part in parts]))
             found["values"] = _after(found["embedding"], patches_XE.unflatten(0, (len(features), -1)))
         return found
 
@@ -187,7 +190,8 @@ def _through(block: Any, states_BTD: Tensor, normed_BTD: Tensor, places: slice) 
 
 def _each_alone(attention: nn.Module, tokens_BTD: Tensor) -> Tensor:
     """An attention layer's value path: a token that is a sequence of its own attends only to itself."""
-    return attention(tokens_BTD.flatten(0, 1)[:, None]).view_as(tokens_BTD)
+    sequences = tokens_BTD.flatten(0, 1)[:, None]
+    return torch.cat([attention(part) for part in sequences.split(_MOST_SEQUENCES)]).view_as(tokens_BTD)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from cbm.errors import InputError, suggestion
 from cbm.inputs import PIXELS
+from workloads.encoders.gpus import usable_gpus
 from workloads.encoders.info import loadable_name
 from workloads.inference.explanation import Explanation, explained, prediction
 from workloads.inference.given_images import given_images
@@ -61,7 +62,7 @@ class Classifier:
         own = str(folder.parent.parent) if (folder.parent.parent / "encoders").is_dir() else None
         self._home, self._place = Home.locate(home or own), (Home(folder.parent), folder.name)
         self._info, self._model = read_model(*self._place, plugin)
-        self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._device = torch.device(device or ("cuda" if usable_gpus() else "cpu"))
         self._model.to(self._device)
         self._moved_encoder = encoder
         self._levels = read_levels(*self._place) if self._model.bottleneck else None

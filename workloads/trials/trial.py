@@ -19,6 +19,7 @@ from cbm.evaluation.metric_table import as_stored, measure
 from cbm.evaluation.outcomes import evaluate
 from cbm.interface import Model, NoStages
 from cbm.rows.reading import frugally
+from workloads.encoders.gpus import telling_gpu_errors_apart
 from workloads.storage import Home
 from workloads.trials.checkpoints import StoredCheckpoints
 from workloads.trials.exams import sit
@@ -86,7 +87,8 @@ def _examine(home: Home, job: Job, data: JobData, record: Record, device: str) -
     model = data.saved_model(folder := str(record.model)).to(device)
     for exam in exams:
         try:
-            result = sit(exam, data, model, "test", lambda: read_predicted(home, folder))
+            with telling_gpu_errors_apart():
+                result = sit(exam, data, model, "test", lambda: read_predicted(home, folder))
         except _NOT_THE_FITS:
             raise
         except Exception:
@@ -110,16 +112,17 @@ def _fit(
     outcome: dict[str, Any]
     checkpoints.started, peak_memory = time.time(), watch_memory(task.device)
     try:
-        model = data.method.fit(data.method.config.model_validate(job.settings), task)
-        seconds = time.time() - checkpoints.started
-        if job.setup.plugin:
-            check_fitted(data.method, model, task)
-        on_val = evaluate(model.eval(), task.val, "val")
-        on_val.costs.update(seconds=seconds, bytes=peak_memory())
-        metrics = as_stored(measure(on_val, ("fit", "split"), model.bottleneck), "val")
-        for exam in () if job.fold.confirms else job.exams:
-            metrics |= sit(exam, data, model, "val", lambda: on_val.predicted).metrics
-        confirmed = _confirm(home, job, data, model) if job.fold.confirms else {"metrics": {}}
+        with telling_gpu_errors_apart():
+            model = data.method.fit(data.method.config.model_validate(job.settings), task)
+            seconds = time.time() - checkpoints.started
+            if job.setup.plugin:
+                check_fitted(data.method, model, task)
+            on_val = evaluate(model.eval(), task.val, "val")
+            on_val.costs.update(seconds=seconds, bytes=peak_memory())
+            metrics = as_stored(measure(on_val, ("fit", "split"), model.bottleneck), "val")
+            for exam in () if job.fold.confirms else job.exams:
+                metrics |= sit(exam, data, model, "val", lambda: on_val.predicted).metrics
+            confirmed = _confirm(home, job, data, model) if job.fold.confirms else {"metrics": {}}
         model.facts |= {"resumed": 1} if checkpoints.resumed else {}
         facts = {name: float(value) for name, value in model.facts.items() if math.isfinite(value)}
         outcome = confirmed | {"status": "complete", "metrics": metrics | confirmed["metrics"], "facts": facts}

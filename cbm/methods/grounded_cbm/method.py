@@ -28,6 +28,7 @@ _BLUR = 0.05
 """The deviation of the Gaussian that smooths a map, as a share of the image's side."""
 _GROUNDING_IMAGES, _SHARPNESS, _PATCH_RIDGE, _TEXT_ANCHOR = 1024, 5.0, 3.0, 0.3
 _TINY = 1e-12
+_MOST_VALUES = 2**25
 
 
 class GroundedCbmConfig(Config):
@@ -79,8 +80,12 @@ class GroundedCbm(Model):
     def evidence(self, features: Tensor) -> Tensor:
         """The image's unit embedding, followed by each concept's score at its noun."""
         unit_BTE = normalize(features, dim=2)
-        found_BGE = self.maps(unit_BTE[:, 1:], self.queries_GE).softmax(1).mT @ unit_BTE[:, 1:]
-        return torch.cat([unit_BTE[:, 0], (found_BGE[:, self.noun_M] * self.local_ME).sum(2)], 1)
+        local = []
+        # The product is images × concepts × width, however few patches an image has.
+        for patches_BTE in unit_BTE[:, 1:].split(max(1, _MOST_VALUES // self.local_ME.numel())):
+            found_BGE = self.maps(patches_BTE, self.queries_GE).softmax(1).mT @ patches_BTE
+            local.append((found_BGE[:, self.noun_M] * self.local_ME).sum(2))
+        return torch.cat([unit_BTE[:, 0], torch.cat(local)], 1)
 
     def scores(self, features: Tensor) -> Tensor:
         images_BE, local_BM = self.evidence(features).split([self.whole_ME.shape[1], len(self.bias_M)], 1)

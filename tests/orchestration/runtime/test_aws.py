@@ -1,6 +1,7 @@
 """cluster.yaml and the account's template, as far as they can be taken without AWS itself."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -116,3 +117,15 @@ def test_the_aws_bootstrap_gives_closed_nodes_that_reach_one_bucket(tmp_path, mo
     assert [part["Resource"] for part in rights["Statement"]] == [
         ["arn:aws:s3:::my-bucket", "arn:aws:s3:::my-bucket/*"]
     ]
+
+
+@pytest.mark.parametrize("file", ["cluster.yaml", "cluster/own-machines.yaml"])
+def test_a_node_that_still_has_an_older_wheel_installs_only_the_newest(tmp_path, file):
+    for age, name in enumerate(["cbmlab-0.10.0-py3-none-any.whl", "cbmlab-0.9.0-py3-none-any.whl"]):
+        (wheel := tmp_path / "cbmlab-package" / name).parent.mkdir(exist_ok=True)
+        wheel.touch()
+        os.utime(wheel, (1000 - age, 1000 - age))
+    commands = yaml.safe_load((ROOT / file).read_text(encoding="utf-8"))["setup_commands"]
+    script = ";".join(f"echo {words}" for words in re.findall(r"pip install ([^&\n]*)", "\n".join(commands)))
+    given = subprocess.check_output(["bash", "-c", script], env=os.environ | {"HOME": str(tmp_path)}, text=True)
+    assert re.findall(r"cbmlab-([\d.]+)-py3", given) == ["0.10.0", "0.10.0"]
