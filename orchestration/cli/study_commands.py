@@ -141,8 +141,8 @@ def _run(study: "Study", home: "Home") -> None:
     print_table(rows)
     print(f"\nFigures and explanations: {report_file(home, study_folder(study.name))}")
     print(f"Open it in MLflow: {shlex.join([*_program(), 'ui', '--home', str(home.root)])}")
-    if all(row.status == "failed" for row in rows):
-        print("error: no row of the study has a result. The notes above say why.", file=sys.stderr)
+    if failed := dict.fromkeys(f"{row.row} on {row.dataset}" for row in rows if row.status == "failed"):
+        print(f"error: there is no result for {', '.join(failed)}. The notes above say why.", file=sys.stderr)
         raise typer.Exit(1)
 
 
