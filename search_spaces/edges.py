@@ -1,6 +1,8 @@
 """Whether a search's best setting lies at the edge of its space, where a better one may lie beyond."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -11,7 +13,10 @@ from search_spaces.dimensions import Dimension, Range, Settings, Space
 Edge = Literal["low", "high"]
 Ends = tuple[tuple[str, Edge], ...]
 
-_MARGIN = 0.1
+_MARGIN, _NEAR = 0.1, 0.25
+"""The shares of a range that are at its edge, and near its edge."""
+_TREND = 1.645
+"""The standard deviations of a one-sided test at 5%."""
 _FEWEST_CHOICES = 3
 """The shortest list that can have an edge. In a list of two, every value is an end."""
 
@@ -40,12 +45,33 @@ def edges(method: str, space: Space, ends: Ends | None, best: Settings) -> dict[
     return {name: end for name, end in ends if _is_at(end, space[name], best[name])}
 
 
+def rises_toward(end: Edge, dimension: Dimension, trials: Sequence[tuple[Any, float]], noise: float) -> bool:
+    """Whether the trials, each a setting and its score, show that the score still rises toward an end.
+
+    The best score must exceed every score that is not near the end by more than `noise`, which a plateau does not.
+    The scores must also pass Kendall's test of a trend, since another setting may be what made the best one win.
+    """
+    near, count = _NEAR if isinstance(dimension, Range) else 0, len(trials)
+    points = [(_distance(end, dimension, setting), score) for setting, score in trials]
+    others = [score for distance, score in points if distance > near]
+    if not others or max(score for _, score in points) - max(others) <= noise:
+        return False
+    slopes = [(second[0] - first[0]) * (first[1] - second[1]) for first, second in itertools.combinations(points, 2)]
+    agreeing = sum((slope > 0) - (slope < 0) for slope in slopes)
+    return agreeing > _TREND * math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
+
+
 def _is_at(end: Edge, dimension: Dimension, setting: Any) -> bool:
-    span, margin = _as_range(dimension), _MARGIN if isinstance(dimension, Range) else 0
+    return _distance(end, dimension, setting) <= (_MARGIN if isinstance(dimension, Range) else 0)
+
+
+def _distance(end: Edge, dimension: Dimension, setting: Any) -> float:
+    """How far a setting is from an end, as a share of the range."""
+    span = _as_range(dimension)
     assert span is not None
     scale = math.log if span.log else float
     place = (scale(span.number(setting)) - scale(span.low)) / (scale(span.high) - scale(span.low))
-    return place <= margin if end == "low" else place >= 1 - margin
+    return place if end == "low" else 1 - place
 
 
 def _as_range(dimension: Dimension) -> Range | None:

@@ -1,10 +1,11 @@
 """What a reader must know about a finished row before trusting its figures."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from cbm.evaluation.metric_table import stored_name
 from orchestration.search.history import History
-from search_spaces.edges import edges
+from search_spaces.edges import Edge, edges, rises_toward
 from workloads.trials.records import Record
 
 _NEAR_CHANCE = 0.05
@@ -42,10 +43,9 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
         yield f"it is near chance{seeds} (guessing among {cell.classes} classes gives {1 / cell.classes:.1%})"
     if any(run.facts.get("converged") == 0 for run in runs):
         yield "its solver stopped before it converged"
-    compared = len(history.counted) > 1
-    if best and compared and (found := edges(cell.setup.method, cell.space, cell.open_ends, best.settings)):
+    if best and len(history.counted) > 1 and (found := _rising_edges(history, best)):
         names = " and ".join(f"{name} ({edge})" for name, edge in found.items())
-        yield f"its best setting is at the edge of the range of {names}, so a wider range may do better"
+        yield f"its score still rises at the edge of the range of {names}, so a wider range may do better"
     if history.study.pruning == "eager" and (pruned := sum(one.status == "pruned" for one in history.counted)):
         yield f"eager pruning stopped {pruned} of its trials early, and one of them might have won"
     if inherited := history.inherited():
@@ -53,6 +53,26 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
             f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective "
             "(run the study again to repeat the search)"
         )
+
+
+def _rising_edges(history: History, best: Record) -> dict[str, Edge]:
+    """The edges at which the best setting lies, and toward which the first goal still rises on validation."""
+    cell, images = history.cell, history.cell.val_images
+    scores = [(record.settings, history.values(record)[0]) for record in history.complete]
+    scores += [
+        (record.settings, max(point.get("val/accuracy", 0) for _, point in record.curve))
+        for record in history.counted
+        if record.status == "pruned"
+    ]
+    noise = 0.0
+    if history.study.metric(history.goals[0]).scale == 100 and 0 <= (share := history.values(best)[0]) <= 1:
+        share = (share * images + 2) / (images + 4)  # Agresti and Coull's, so that a perfect score has noise too.
+        noise = math.sqrt(2 * share * (1 - share) / images)
+    return {
+        name: end
+        for name, end in edges(cell.setup.method, cell.space, cell.open_ends, best.settings).items()
+        if rises_toward(end, cell.space[name], [(settings[name], score) for settings, score in scores], noise)
+    }
 
 
 def _is_near_chance(run: Record, classes: int) -> bool:
