@@ -15,6 +15,7 @@ from workloads.trials.checkpoints import checkpoint_folder
 from workloads.trials.records import bank_file, table_exams
 from workloads.truth.joined import labels_file
 from workloads.truth.predictions import given_file
+from workloads.truth.subgroups import groups_file
 
 
 class Prepared(Value):
@@ -58,6 +59,7 @@ def _inputs(home: Home, history: History) -> Iterator[str]:
     yield from (bank_file(fold.bank) for fold in folds if fold.bank)
     yield from (given_file(one.stored) for one in cell.imports)
     yield from [labels_file(setup.concept_labels)] if setup.concept_labels else ()
+    yield from (groups_file(exam.source) for exam in (*cell.exams, *cell.search_exams) if exam.kind == "groups")
     stored = home.names(f"features/{setup.encoder.info.id}")
     folders = stored if cell.kinds is None else [f"features/{setup.encoder.info.id}/{kind}" for kind in cell.kinds]
     folders += [f"features/{setup.scorer.info.id}/embedding"] if setup.scorer else []
@@ -82,7 +84,9 @@ def removable(home: Home) -> dict[str, list[tuple[Home, str]]]:
     """
     found: dict[str, list[tuple[Home, str]]] = {}
     simple = ("shards", "trials", "confirmations", "models", "exams", "banks", "concept-labels", "predictions")
-    names = [name for folder in (*simple, "cache/stages", "cache/checkpoints") for name in home.hashed(folder)]
+    names = [
+        name for folder in (*simple, "subgroups", "cache/stages", "cache/checkpoints") for name in home.hashed(folder)
+    ]
     names += [
         f"{study}/{name}"
         for study in home.hashed("studies")

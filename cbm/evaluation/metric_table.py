@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-Reads = Literal["fit", "split", "test", "labels", "predictions", "saved model", "judge"]
+Reads = Literal["fit", "split", "test", "labels", "groups", "predictions", "saved model", "judge"]
 """What a metric is worked out from. This decides when it is measured, and what its `measure` is given.
 
 Three kinds are measured with the fit, and are given an `Outcome`:
@@ -14,6 +14,7 @@ Three kinds are measured with the fit, and are given an `Outcome`:
 
 The others are exams. They are measured on a confirmed model, so adding one refits nothing:
 - `labels`: wherever the dataset has concept labels. It is given an `Evidence`.
+- `groups`: wherever the dataset has subgroups, from the saved predictions. It is given a `Predicted`.
 - `predictions`: if a study asks for it, from the saved predictions. It is given a `Predicted`.
 - `saved model`: if a study asks for it, by running the model on the test images. It is given an `Outcome`.
 - `judge`: if a study asks for it, by a language model. It has no `measure`.
@@ -45,6 +46,12 @@ METRICS: dict[str, Metric] = {
     "balanced_accuracy": Metric(
         "Balanced %", "The mean recall of the classes that have images",
         lambda outcome: outcome.predicted.balanced_accuracy, reads="split"),
+    "macro_f1": Metric(
+        "Macro-F1 %", "The mean F1 score of the classes that have images or are predicted",
+        lambda predicted: predicted.macro_f1, reads="predictions"),
+    "worst_group_accuracy": Metric(
+        "Worst group %", "The lowest accuracy among the pairs of class and group that have images",
+        lambda predicted: predicted.worst_group_accuracy, reads="groups"),
     "cea": Metric(
         "CEA %", "Concept-efficient accuracy: accuracy, discounted by the number of concepts",
         lambda outcome: outcome.cea, reads="split", bottlenecks_only=True),
@@ -118,7 +125,7 @@ def options(*reads: Reads) -> dict[str, list[str]]:
 
 def objectives() -> list[str]:
     """The metrics that a search can aim for, which are those that validation can give."""
-    return [name for name, metric in METRICS.items() if metric.reads in ("fit", "split", "labels", "predictions")]
+    return [name for name, metric in METRICS.items() if metric.reads not in ("test", "saved model", "judge")]
 
 
 def stored_name(name: str, split: str = "test") -> str:

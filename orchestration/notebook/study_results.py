@@ -116,6 +116,8 @@ class StudyResults:
             raise InputError(f"{entry.row.dataset} has no test split, so {entry.row.row} has no test predictions.")
         classes, images = np.array(manifest.classes)[drawn.classes], read_paths(self._home, manifest.name)[drawn.test]
         shared, frames = {"image": images, "class": np.array(manifest.classes)[manifest.labels[drawn.test]]}, []
+        if groups := entry.history.cell.test_groups(self._home):
+            shared["group"] = np.array([group or None for group in groups.groups])
         for place in range(entry.row.seeds) if seed is None else [_place(entry, seed)]:
             predicted_N, probabilities_N = self._predicted(entry, place)
             own = {"predicted": classes[predicted_N], "probability": probabilities_N, "seed": place}

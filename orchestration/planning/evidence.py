@@ -1,4 +1,4 @@
-"""What a dataset's models are checked against besides its test split: concept labels, and extra test sets."""
+"""What a dataset's models are checked against besides its test split: concept labels, groups and extra test sets."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,10 +14,12 @@ from workloads.catalog.sources import Source
 from workloads.datasets.listings import Listing
 from workloads.datasets.sampling import Draw, extra_rows
 from workloads.parsing.class_names import match_names
+from workloads.parsing.documents import is_table
 from workloads.sources.image_sources import list_given
 from workloads.storage import Home, source
 from workloads.truth.cub import cub_folder, read_cub
 from workloads.truth.joined import ConceptLabels, join_labels
+from workloads.truth.subgroups import join_groups, read_groups
 from workloads.truth.tables import read_labels, read_points
 
 
@@ -65,6 +67,37 @@ def concept_labels(dataset: Dataset, location: DatasetLocation, listing: Listing
             points = read_points(source(files.points), source(files.parts))
     with naming_key(name, "concept_labels"):
         return join_labels(listing, labels, points)
+
+
+def subgroups(dataset: Dataset, name: str, listing: Listing, warn: Warn) -> np.ndarray | None:
+    """The group of each of the dataset's images, if the study names a column of them."""
+    if not (keys := dataset.subgroups):
+        return None
+    with naming_key(name, "subgroups"):
+        given = keys.table or dataset.source
+        if not given or not (keys.table or is_table(source(given))):
+            raise InputError(f"the source is not a table. Give a `table` with the columns 'image' and {keys.column!r}.")
+        image = keys.image or (dataset.columns.image if given == dataset.source else None)
+        return join_groups(listing, read_groups(source(given), keys.column, image), warn)
+
+
+def group_names(groups: np.ndarray, drawn: Draw) -> tuple[str, ...]:
+    """The groups that the images of any split have."""
+    return tuple(sorted({*groups[np.concatenate([drawn.train, drawn.val, drawn.test])].tolist()} - {""}))
+
+
+def group_gaps(groups: np.ndarray, listing: Listing, drawn: Draw) -> Iterator[str]:
+    """Sentences on the validation and test images that have no group, and on the pairs that have no image."""
+    names = group_names(groups, drawn)
+    for split, rows in (("validation", drawn.val), ("test", drawn.test)):
+        present = set(zip(listing.labels[rows].tolist(), groups[rows].tolist(), strict=True))
+        if bare := int((groups[rows] == "").sum()):
+            yield f"{bare:,} of the {len(rows):,} {split} images have no group, and count in no group's accuracy."
+        absent = [
+            f"{listing.classes[c]} in {g}" for c in drawn.classes.tolist() for g in names if (c, g) not in present
+        ]
+        if absent and len(rows):
+            yield f"Pairs of class and group that are absent from the {split} images, and not scored: {listed(absent)}."
 
 
 def extra_tests(home: Home, dataset: Dataset, location: DatasetLocation, main: Listing) -> Iterator[ExtraTest]:

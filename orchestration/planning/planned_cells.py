@@ -99,6 +99,9 @@ def plan_cells(study: Study, home: Home, dataset: str) -> list[PlannedCell]:
             or (key == "concept_points" and not labels.parts_KP.any())
         ):
             raise InputError(f"objective is {goal}, but {dataset} has no {key} on validation images. Give them.")
+    for goal in options("groups").keys() & study.goals:
+        if not all(part.split_groups and any(part.split_groups["val"].groups) for part in slices):
+            raise InputError(f"objective is {goal}, but {dataset} has no subgroups on validation images. Give them.")
     cells = []
     for part in slices:
         imports = tuple(_imported(part, label, place(file)) for label, file in study.imports(dataset).items())

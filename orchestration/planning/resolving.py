@@ -26,6 +26,7 @@ from workloads.storage import Home, digest, named, place
 from workloads.trials.inputs import requires_bank
 from workloads.trials.records import Exam, Fold, Pool, Setup, StoredBank, bank_file, table_exams
 from workloads.truth.predictions import store_given
+from workloads.truth.subgroups import groups_file
 
 _LIBRARIES = (
     "cbmlab",
@@ -84,6 +85,8 @@ def store_study(plan: Plan, study: StoredStudy) -> None:
         plan.home.write(bank_file(_bank_name(bank)), StoredBank(**vars(bank)))
     for _, _, given in (one for cell in plan.ready for one in cell.imports):
         store_given(plan.home, given)
+    for groups in {one for cell in plan.ready for one in cell.slice.split_groups.values()}:
+        plan.home.write(groups_file(groups.name), groups)
     plan.home.write(f"{study.folder}/study.json", study)
 
 
@@ -116,6 +119,10 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         exams.append(Exam(kind="labels", source=part.labels.name))
         if method.model.bottleneck and options("labels").keys() & plan.study.goals:
             aims[exams[-1]] = part.labels.fingerprint(np.union1d(part.draws[0].train, part.whole.val))
+    if groups := part.split_groups:
+        exams.append(Exam(kind="groups", source=groups["test"].name))
+        if options("groups").keys() & plan.study.goals:
+            aims[Exam(kind="groups", source=groups["val"].name)] = groups["val"].fingerprint
     setup = Setup(
         method=row.method,
         revision=method.revision,

@@ -11,7 +11,15 @@ from cbm.banks import Bank
 from cbm.errors import InputError, listed
 from orchestration.migrations.image_marks import current_manifest
 from orchestration.planning.dataset_locations import locate_dataset, naming_key
-from orchestration.planning.evidence import ExtraTest, concept_labels, extra_tests, label_notes
+from orchestration.planning.evidence import (
+    ExtraTest,
+    concept_labels,
+    extra_tests,
+    group_gaps,
+    group_names,
+    label_notes,
+    subgroups,
+)
 from orchestration.planning.splits import split_notes, with_kept_split
 from orchestration.progress import progress
 from search_spaces.study_file.refusals import refusal
@@ -30,6 +38,7 @@ from workloads.sources.image_folders import list_pool
 from workloads.sources.image_sources import without_bad_images
 from workloads.storage import Home, Place, derive_seed, place, source
 from workloads.truth.joined import ConceptLabels
+from workloads.truth.subgroups import SplitGroups
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +65,8 @@ class Slice:
     bank_requests: tuple[BankRequest, ...] = ()
     """The request for each seed's bank, if the banks are generated."""
     labels: ConceptLabels | None = None
+    groups: np.ndarray | None = None
+    """The subgroup of each of the listing's images."""
     extra_tests: tuple[ExtraTest, ...] = ()
     notes: tuple[str, ...] = ()
     """Sentences on the data, which are stored with every row's result."""
@@ -78,6 +89,17 @@ class Slice:
     @cached_property
     def classes(self) -> tuple[str, ...]:
         return tuple(self.listing.classes[label] for label in self.whole.classes)
+
+    @cached_property
+    def split_groups(self) -> dict[str, SplitGroups]:
+        """The subgroups of the `val` and the `test` images. Empty if the dataset has none."""
+        if self.groups is None:
+            return {}
+        names = group_names(self.groups, self.whole)
+        return {
+            split: SplitGroups(classes=self.classes, names=names, groups=self.groups[rows].tolist())
+            for split, rows in (("val", self.whole.val), ("test", self.whole.test))
+        }
 
     @cached_property
     def draws(self) -> tuple[Draw, ...]:
@@ -110,6 +132,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
     with naming_key(name, "pool"):
         pool = list_pool(source(dataset.pool)) if dataset.pool else None
     labels = concept_labels(dataset, location, listing, warnings.append)
+    groups = subgroups(dataset, name, listing, warnings.append)
     extras = tuple(extra_tests(home, dataset, location, listing))
     warnings += [f"its pool: {note}" for note in (pool.notes if pool else ())]
     warnings += [f"its test set {extra.name}: {note}" for extra in extras for note in extra.listing.notes]
@@ -123,6 +146,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
         sizes = np.bincount(listing.labels[whole.train])
         banks = (bank and bank.restricted(whole.classes.tolist()),) * len(seeds)
         on_labels, unjoined = label_notes(labels, banks[0], whole) if labels else ([], [])
+        unjoined += [] if groups is None else group_gaps(groups, listing, whole)
         on_extras = [note for extra in extras for note in extra.notes(name, whole)]
         on_split = split_notes(listing, whole)
         for shots in study.shots:
@@ -133,7 +157,7 @@ def dataset_slices(study: Study, home: Home, name: str) -> list[Slice]:
             part = Slice(name, listing, sampling, whole, seeds, banks, bank_name, split, words, pool, skipped)
             part = replace(part, bank_caveat=caveat or beyond, labels=labels, extra_tests=extras, kept_split=kept)
             notes = (*listing.notes, *on_split, *on_labels, *on_extras, *unjoined)
-            slices.append(replace(part, notes=notes, warnings=(*warnings, *unjoined, *on_split, *few)))
+            slices.append(replace(part, groups=groups, notes=notes, warnings=(*warnings, *unjoined, *on_split, *few)))
     if isinstance(how := dataset.concepts, Generation):
         with naming_key(name, "concepts"):
             knowledge = read_knowledge(source(how.knowledge), listing.classes) if how.knowledge else {}

@@ -80,6 +80,8 @@ def _anchored(study: Study, base: Path) -> Study:
         if files := dataset.concept_points:
             anchored = {key: path(f"datasets.{name}.concept_points", file) for key, file in files}
             paths["concept_points"] = files.model_copy(update=anchored)
+        if (groups := dataset.subgroups) and groups.table:
+            paths["subgroups"] = groups.model_copy(update={"table": path(f"datasets.{name}.subgroups", groups.table)})
         datasets[name] = dataset.model_copy(update=paths)
     return study.model_copy(
         update={

@@ -11,7 +11,7 @@ from workloads.storage import Home
 
 _PATH = re.compile(r"(?:local-dir:)?((?:/|s3://)[^/\s].*?)(?:(?<=\.py):[\w.]+)?")
 """A value of a study that is an absolute path: plain, as a folder of weights, or as a plug-in's file."""
-_NO_PATHS = re.compile(r"columns|splits|templates|\w*prompt")
+_NO_PATHS = re.compile(r"columns?|splits|templates|\w*prompt")
 """The keys of a study that hold a user's text, which may start with a slash."""
 
 

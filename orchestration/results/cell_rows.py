@@ -59,6 +59,7 @@ def cell_row(history: History) -> Row:
         extra_tests={exam.name: statistics.fmean(run.metrics[exam.metric] for run in runs) for exam in extras},
         traceback=next(iter(history.crashes()), None),
         given_concept_labels=bool(cell.search.concept_labels),
+        groups=_mean_pairs([one.groups for run in scored for exam, one in run.exams.items() if exam.kind == "groups"]),
     )
     row.means |= {name: found["mean"] for name, found in judged.items()}
     if row.split == "papers" and row.class_count is None and not row.control:
@@ -69,9 +70,12 @@ def cell_row(history: History) -> Row:
 def imported_row(history: History, imported: Imported) -> Row:
     """The row of some imported predictions. `history` is that of a cell with the same test images."""
     given, asked = stored_given(history.home, imported.stored), options("predictions").keys() & history.study.asked
+    groups = history.cell.test_groups(history.home)
+    answers = [Predicted(given.labels_N, predictions_N) for predictions_N in given.predictions_SN]
     seeds = [
-        {"accuracy": one.accuracy, "balanced_accuracy": one.balanced_accuracy, **measure(one, asked, bottleneck=False)}
-        for one in (Predicted(given.labels_N, predictions_N) for predictions_N in given.predictions_SN)
+        {"accuracy": one.accuracy, "balanced_accuracy": one.balanced_accuracy}
+        | measure(groups.added_to(one) if groups else one, [*asked, "groups"], bottleneck=False)
+        for one in answers
     ]
     return Row(
         **_shared_fields(history, _by_seed(history.study, [as_stored(seed, "test") for seed in seeds])),
@@ -82,7 +86,16 @@ def imported_row(history: History, imported: Imported) -> Row:
         status="complete",
         note=f"imported from {imported.file} and not run here, so its training data, encoder and budget are unknown",
         runs=[{"seed": None, "model": None, "accuracy": seed["accuracy"]} for seed in seeds],
+        groups=_mean_pairs(list(map(groups.pairs, answers))) if groups else [],
     )
+
+
+def _mean_pairs(seeds: Sequence[Sequence[dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Each pair of class and group, with its mean accuracy over the seeds. Empty if any seed lacks the pairs."""
+    return [
+        own[0] | {"accuracy": statistics.fmean(one["accuracy"] for one in own) if own[0]["images"] else None}
+        for own in zip(*seeds, strict=False)
+    ]
 
 
 def _by_seed(study: StoredStudy, seeds: Sequence[Mapping[str, float]]) -> dict[str, list[float]]:

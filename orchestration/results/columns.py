@@ -24,9 +24,9 @@ def asked_fields(rows: Sequence[Row]) -> list[str]:
     return [field for name in names for field in options().get(name, [name])]
 
 
-def truth_fields(rows: Sequence[Row]) -> list[str]:
-    """The metrics by concept labels that any of the rows has. They are shown unasked."""
-    names = (name for name, metric in METRICS.items() if metric.reads == "labels")
+def unasked_fields(rows: Sequence[Row]) -> list[str]:
+    """The metrics by groups or concept labels that any of the rows has. They are shown unasked."""
+    names = (name for name, metric in METRICS.items() if metric.reads in ("groups", "labels"))
     return [name for name in names if any(row[name] is not None for row in rows)]
 
 
@@ -35,7 +35,16 @@ def result_fields(rows: Sequence[Row]) -> list[str]:
     extras = [_EXTRA + name for row in rows for name in row.extra_tests]
     margin = ["over_control"] * any(row.over_control for row in rows)
     fields = ["accuracy_without_repeats"] * any(row.repeats for row in rows)
-    fields += [*truth_fields(rows), *extras, *margin, "val_accuracy", "concepts", "cea", *asked_fields(rows), "trials"]
+    fields += [
+        *unasked_fields(rows),
+        *extras,
+        *margin,
+        "val_accuracy",
+        "concepts",
+        "cea",
+        *asked_fields(rows),
+        "trials",
+    ]
     return list(dict.fromkeys(fields))
 
 

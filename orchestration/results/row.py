@@ -28,6 +28,10 @@ class Comparison(Lead):
     across_datasets: dict[str, float] | None
 
 
+def pair_name(pair: dict[str, Any]) -> str:
+    return f"{pair['class']} in {pair['group']}"
+
+
 @dataclass(kw_only=True)
 class Row:
     """A leaderboard row, with the fields of its JSON in order. The manual's page on JSON defines them."""
@@ -79,11 +83,18 @@ class Row:
     repeats: dict[str, int] | None
     accuracy_without_repeats: float | None = None
     given_concept_labels: bool = False
+    groups: list[dict[str, Any]] = field(default_factory=list)
+    """Each `class` and `group`, with its test `images` and its mean `accuracy`, which is None for an absent pair."""
 
     @property
     def conditions(self) -> tuple[Any, ...]:
         """What two rows must share to be compared."""
         return self.dataset, self.fingerprint, self.shots, self.encoder, self.encoder_fingerprint
+
+    @property
+    def worst_groups(self) -> list[dict[str, Any]]:
+        """Its pairs of class and group that have images, from the lowest accuracy up."""
+        return sorted((pair for pair in self.groups if pair["images"]), key=lambda pair: pair["accuracy"])
 
     def __getitem__(self, name: str) -> Any:
         """A metric or a field, by its name in JSON."""

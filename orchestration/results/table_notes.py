@@ -8,7 +8,7 @@ from typing import Any
 from cbm.errors import listed
 from orchestration.results.columns import column, shown
 from orchestration.results.leaderboard import comparable, contenders
-from orchestration.results.row import Lead, Row
+from orchestration.results.row import Lead, Row, pair_name
 
 _SIGNIFICANCE = {
     True: "which is significant",
@@ -24,7 +24,7 @@ def verdicts(rows: Sequence[Row]) -> list[str]:
         row = group[0]
         parts = {"classes": f"{row.classes} classes", "shots": f"{row.shots} shots", "encoder": row.encoder}
         own = [text for key, text in parts.items() if len({one[key] for one in rows if one.dataset == row.dataset}) > 1]
-        sentences.append(" ".join([f"{', '.join([row.dataset, *own])}: {verdict(group)}", *_truest(group)]))
+        sentences.append(" ".join([f"{', '.join([row.dataset, *own])}: {verdict(group)}", *_findings(group)]))
     return sentences
 
 
@@ -72,7 +72,17 @@ def _named(row: Row) -> str:
 
 
 def notes_under(group: Sequence[Row]) -> list[str]:
-    return [verdict(group), *_compared(group), *_truest(group), *_notes(group)]
+    return [verdict(group), *_compared(group), *_findings(group), *_notes(group)]
+
+
+def _findings(group: Sequence[Row]) -> list[str]:
+    """What accuracy alone does not show: where the winner does worst, and whose concepts are truest."""
+    weakest = [
+        f"{row.row} does worst on {pair_name(pair)}: {pair['accuracy']:.1%} of {pair['images']:,} test images."
+        for row in contenders(group)[:1]
+        for pair in row.worst_groups[:1]
+    ]
+    return weakest + _truest(group)
 
 
 def _compared(group: Sequence[Row]) -> list[str]:
@@ -161,6 +171,8 @@ def caveats(group: Sequence[Row]) -> list[str]:
     notes += [f"Detector of {row.row}: {row.detector}." for row in group if row.detector]
     if len({row.budget for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")
+    if len({tuple((pair_name(pair), pair["images"]) for pair in row.groups) for row in group if row.groups}) > 1:
+        notes.append("These studies put the images into different groups, so their worst groups cannot be compared.")
     if aims := dict.fromkeys(row.objective[0] for row in group if row.objective[:1] not in ([], ["accuracy"])):
         notes.append(f"Settings were chosen by {' or '.join(aims)} on validation, in the rows that have that metric.")
     if images := group[0].images:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestration.results.columns import asked_fields, column, figure, result_fields, shown, truth_fields
+from orchestration.results.columns import asked_fields, column, figure, result_fields, shown, unasked_fields
 from orchestration.results.leaderboard import ROLES, comparable, contenders
-from orchestration.results.row import Row
+from orchestration.results.row import Row, pair_name
 from orchestration.results.table_notes import across_datasets, caveats, distinct, notes_under, verdict
 from search_spaces.dimensions import spell
 
 MARKS = "The most accurate bottleneck is bold, and the second is {}. If none has a score, black boxes are marked."
+_MOST_PAIRS = 24
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,43 @@ class Table:
 
 
 def tables(rows: Sequence[Row], wide: bool = True) -> list[Table]:
-    """A table for each group of comparable rows, then the overviews that cover several datasets."""
+    """A table for each group of comparable rows, then those by subgroup, then the overviews of several datasets."""
     found = results(rows)
     if len({row.study for row in rows}) > 1:
         studies = (", ".join(distinct(group, "study")) for group in comparable(rows))
         found = [replace(table, title=f"{table.title} ({names})") for table, names in zip(found, studies, strict=True)]
-    return found + [_overview(groups, wide) for groups in _alike(rows) if len(groups) > 1]
+    return found + by_subgroup(rows) + [_overview(groups, wide) for groups in _alike(rows) if len(groups) > 1]
 
 
 def results(rows: Sequence[Row]) -> list[Table]:
     return [_results(group) for group in comparable(rows)]
+
+
+def by_subgroup(rows: Sequence[Row]) -> list[Table]:
+    """A table of pairs of class and group × rows, for each set of comparable rows that have the same pairs."""
+    alike: dict[tuple[Any, ...], list[Row]] = {}
+    for row in (row for row in rows if row.groups):
+        alike.setdefault((row.conditions, *((pair_name(pair), pair["images"]) for pair in row.groups)), []).append(row)
+    return list(map(_pairs, alike.values()))
+
+
+def _pairs(rows: Sequence[Row]) -> Table:
+    pairs = list(zip(*(row.groups for row in rows), strict=True))
+    notes = ["These are means over the seeds. Worst group % is the mean of each seed's lowest, so it can be lower."]
+    if len(pairs) > _MOST_PAIRS:
+        notes.append(f"Of {len(pairs):,} pairs, these are the hardest for {rows[0].row}. The JSON has all of them.")
+        pairs = sorted((own for own in pairs if own[0]["images"]), key=lambda own: own[0]["accuracy"])[:_MOST_PAIRS]
+    return Table(
+        title=f"Test accuracy (%) by group on {rows[0].dataset}: {rows[0].classes} classes, {_conditions(rows)}",
+        headings=["Class and group", "Images", *(row.row for row in rows)],
+        figures=range(1, len(rows) + 2),
+        lines=[
+            [pair_name(own[0]), f"{own[0]['images']:,}"]
+            + [shown(one["accuracy"], "accuracy") if one["images"] else "absent" for one in own]
+            for own in pairs
+        ],
+        notes=notes,
+    )
 
 
 def overviews(rows: Sequence[Row]) -> list[Table]:
@@ -82,7 +110,7 @@ def _overview(groups: Sequence[Sequence[Row]], wide: bool) -> Table:
     """A table of each row's means over the datasets. If `wide`, each dataset's accuracy has a column too."""
     rows, several = [row for group in groups for row in group], len(groups) > 1
     fields = ["accuracy"] * several + ["accuracy_without_repeats"] * any(row.repeats for row in rows)
-    fields = list(dict.fromkeys([*fields, *truth_fields(rows), "concepts", "cea", *asked_fields(rows)]))
+    fields = list(dict.fromkeys([*fields, *unasked_fields(rows), "concepts", "cea", *asked_fields(rows)]))
     roles, listed = {row.row: row.role for row in rows}, groups if wide else []
     means: dict[str, dict[str, Any]] = {
         name: {one: _mean(groups, name, one) for one in (*fields, "accuracy", "rank")} for name in roles
@@ -152,7 +180,7 @@ def _sections(roles: Sequence[str]) -> dict[int, str]:
 
 def _conditions(rows: Sequence[Row]) -> str:
     shots = "" if rows[0].shots == "all" else f"{rows[0].shots}-shot, "
-    seeds = sorted({row.seeds for row in rows if row.objective})
+    seeds = sorted({row.seeds for row in rows if row.objective} or {row.seeds for row in rows})
     return f"{shots}encoder {rows[0].encoder}, {' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}"
 
 

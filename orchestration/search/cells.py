@@ -21,6 +21,7 @@ from workloads.language.judgements import judge_exams
 from workloads.storage import Home, Value, named
 from workloads.trials.older_results import without_measures
 from workloads.trials.records import Exam, Fold, Job, Setup, context, table_exams
+from workloads.truth.subgroups import SplitGroups, groups_file
 
 
 class Imported(Value):
@@ -53,7 +54,7 @@ class Cell(Value):
     notes: tuple[str, ...] = ()
     """Sentences about its data. All cells on the same data have the same ones."""
     exams: tuple[Exam, ...] = ()
-    """The exams of its confirmed models that read labels, a test set or a plug-in. The study's `metrics` add more."""
+    """The exams of its confirmed models that read labels, groups, a test set or a plug-in. `metrics` adds more."""
     search_exams: tuple[Exam, ...] = ()
     """The exams that its trials sit on validation, because the objective needs them."""
     imports: tuple[Imported, ...] = ()
@@ -89,6 +90,11 @@ class Cell(Value):
         """The `conditions` of its row on the leaderboard."""
         shots, encoder = self.setup.sampling.shots or "all", self.setup.encoder
         return self.dataset, self.fingerprint, shots, encoder.name, encoder.info.fingerprint
+
+    def test_groups(self, home: Home) -> SplitGroups | None:
+        """The groups of its test images, if its dataset has subgroups."""
+        files = (groups_file(exam.source) for exam in self.exams if exam.kind == "groups")
+        return next((home.read(file, SplitGroups) for file in files), None)
 
     def job(self, settings: Settings, fold: Fold, requested: Sequence[Exam] = ()) -> Job:
         """The job that fits a setting on a fold. `requested` holds more exams for a confirmation."""

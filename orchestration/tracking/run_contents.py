@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from cbm.evaluation.metric_table import stored_name
-from orchestration.results.row import Row
+from orchestration.results.row import Row, pair_name
 from orchestration.search.cells import Cell, StoredStudy
 from search_spaces.dimensions import Settings, spell
 from workloads.storage import digest, named
@@ -20,6 +20,7 @@ _ROW_FIELDS = {
     "trials": "trials",
     "seeds": "seeds",
 }
+_MOST_PAIRS = 100
 _MODEL_TAGS = ("row", "method", "encoder", "encoder_fingerprint", "scorer", "bank", "detector", "control")
 _DATA_TAGS = ("dataset", "split", "shots", "classes")
 
@@ -49,6 +50,8 @@ def row_metrics(row: Row) -> Metrics:
     values |= {name: row[key] for key, name in _ROW_FIELDS.items()}
     values |= {f"extra/{name}": value for name, value in row.extra_tests.items()}
     values["test/over_control"] = row.over_control["by"] if row.over_control else None
+    for pair in row.worst_groups[:_MOST_PAIRS]:
+        values |= {f"group_{key}/{pair_name(pair)}": pair[key] for key in ("accuracy", "images")}
     for name, (low, high) in row.intervals.items():
         values |= {f"test/{name}_low": low, f"test/{name}_high": high}
     for name, found in (row.judged or {}).items():
@@ -57,9 +60,9 @@ def row_metrics(row: Row) -> Metrics:
 
 
 def metric_name(name: str) -> str:
-    """A metric's name as MLflow accepts it. An extra test set's name loses odd characters, and then ends in a hash."""
-    group, extra, own = name.partition("extra/")
-    return group + extra + named(own, own) if extra and not re.fullmatch(r"\w[\w -]*", own) else name
+    """A metric's name as MLflow accepts it. A test set's or group's name loses odd characters, and ends in a hash."""
+    found = re.fullmatch(r"(.*?(?:extra|group_accuracy|group_images)/)(.*)", name, re.DOTALL)
+    return found[1] + named(found[2], found[2]) if found and not re.fullmatch(r"\w[\w -]{0,200}", found[2]) else name
 
 
 def cell_name(cell: Cell, study: StoredStudy) -> str:

@@ -50,7 +50,8 @@ def _fitting(texts: Iterable[str], most: int) -> list[str]:
 def loading_lines(home: Home, entry: Entry, model_uri: str | None) -> str:
     """A row's result, and lines to paste that load and call its model."""
     row, cell, plugin = entry.row, entry.history.cell, entry.history.cell.setup.plugin
-    result = f"{row.row} is {row.status}" if row["accuracy"] is None else f"{row.row} has {row['accuracy']:.1%} on test"
+    standing = "failed" if row.status == "failed" else f"is {row.status}"
+    result = f"{row.row} {standing}" if row["accuracy"] is None else f"{row.row} has {row['accuracy']:.1%} on test"
     told = markdown_line(f"{result}." + f" Note: {row.note}."[:2000] * bool(row.note))
     if not model_uri:
         return told

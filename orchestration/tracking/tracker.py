@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from cbm.evaluation.metric_table import options
 from cbm.late import key_fields
 from orchestration.report import report_file, update_report
 from orchestration.results.cell_rows import cell_row
@@ -119,7 +120,7 @@ class Tracker:
         return name
 
     def _sync_imported(self, beside: Cell, row: Row) -> str:
-        name = f"imported/{digest(row.conditions, row.row, row.runs, row.note, row.rank)}"
+        name = f"imported/{digest(row.conditions, row.row, row.runs, row.note, row.rank, *_asked(row))}"
         title = contents.cell_name(beside.model_copy(update={"row": row.row}), self._study)
         run = self._run(name, title, contents.row_tags(row) | {"reason": str(row.note), "rank": str(row.rank)})
         if run.status == "RUNNING":
@@ -241,6 +242,11 @@ class Tracker:
         else:
             self._client.set_terminated(run.id, status, _timestamp(ended))
         run.status = status
+
+
+def _asked(row: Row) -> list[object]:
+    """An imported row's figures that depend on what its study asks for, as well as on its predictions."""
+    return [*row.groups, *((name, row[name]) for name in options("predictions") if row[name] is not None)]
 
 
 def _timestamp(seconds: float) -> int:

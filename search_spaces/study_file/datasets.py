@@ -33,6 +33,14 @@ class ConceptPoints(Section):
     parts: Text
 
 
+class Subgroups(Section):
+    """The column that gives each image's group. `table` defaults to the source, and `image` to its images' column."""
+
+    column: Text
+    table: Text | None = None
+    image: Text | None = None
+
+
 def _as_cells(given: Any) -> Any:
     """One value or a list of them, with numbers and truth values as a table's cells would hold them."""
     values = given if isinstance(given, list) else [given]
@@ -115,5 +123,6 @@ class Dataset(Section):
     annotations: Text | None = None
     concept_labels: Text | None = None
     concept_points: ConceptPoints | None = None
+    subgroups: Subgroups | None = None
     extra_tests: Annotated[dict[Name, Text], OrEmpty] = {}
     methods: Annotated[Methods, OrEmpty] = {}

@@ -239,6 +239,9 @@ def _check_metrics(study: Study) -> None:
     for name in study.goals:
         if name not in (known := [*objectives(), *own]):
             raise refusal("objective", name, f"{sentence(_OBJECTIVES)} {suggestion(name, known)}")
+    for name in options("groups").keys() & study.metrics:
+        if not any(dataset.subgroups for dataset in study.datasets.values()):
+            raise refusal("metrics", name, "No dataset has `subgroups`. Name the column that gives each image's group.")
 
 
 def _check_encoders(study: Study) -> None:

@@ -109,3 +109,15 @@ def read_as_a_user(page, link, rows, folder):
     expect(page.get_by_text("test/accuracy", exact=True).first).to_be_visible()
     expect(page.get_by_text("coat-cbm / digits", exact=True).first).to_be_visible()
     page.screenshot(path=folder / "4-compare.png", full_page=True)
+
+
+def find_the_failure(page, link, title, row, folder):
+    """The summary names the row that failed. Its own run, which has this title, says so and gives the reason."""
+    page.goto(link)
+    page.get_by_role("link", name="Leaderboard and report").click()
+    expect(page.get_by_text(f"1 row failed: '{row['row']}'").first).to_be_visible()
+    page.goto(link)
+    page.get_by_role("link", name=title, exact=True).click()
+    expect(page.get_by_text("Failed", exact=True).first).to_be_visible()
+    expect(page.get_by_text(f"{row['row']} failed. Note: {row['note']}")).to_be_in_viewport()
+    page.screenshot(path=folder / "5-failed.png")

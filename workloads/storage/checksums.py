@@ -12,7 +12,7 @@ VERSIONS = {
     **{"shard": 1, "manifest": 1, "undecodable": 1, "source": 1, "split list": 1, "folder": 1, "encoder": 1},
     **{"detections": 1, "features": 1, "texts": 1, "bank": 1, "generated bank": 1, "answer": 1, "judgement": 1},
     **{"record": 1, "model": 1, "study": 1, "home": 1, "cache": 1, "concept labels": 1, "exam": 1, "predictions": 1},
-    **{"prepared": 1},
+    **{"prepared": 1, "subgroups": 1},
 }
 """Each stored format's own version. Raising one leaves the others' files, and their names, as they are."""
 _FIRST_READ = 2**16

@@ -1,4 +1,4 @@
-"""Scoring a fitted model after its fit: on concept labels, extra test sets and the metrics that a study asks for."""
+"""Scoring a fitted model after its fit: on concept labels, groups, extra test sets and the metrics a study asks for."""
 
 import math
 from collections.abc import Callable
@@ -25,6 +25,10 @@ def sit(exam: Exam, data: JobData, model: Model, split: str, predicted: Callable
     """The model's result on an exam. A trial sits it on `val`, and a confirmed model on `test`."""
     if exam.kind == "labels":
         return _against_labels(data, model, split)
+    if exam.kind == "groups":
+        groups, answers = data.groups(exam), predicted()
+        values = measure(groups.added_to(answers), ["groups"], model.bottleneck)
+        return ExamResult(metrics=as_stored(values, split), groups=groups.pairs(answers))
     if exam.kind == "extra test":
         return ExamResult(metrics={exam.metric: evaluate(model, data.extra_test(exam), exam.name).accuracy})
     if exam.kind == "metric":

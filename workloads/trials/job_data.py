@@ -31,6 +31,7 @@ from workloads.trials.inputs import Read, resolve_inputs
 from workloads.trials.records import Exam, Job, StoredBank, bank_file
 from workloads.trials.saved_models import read_model
 from workloads.truth.joined import ConceptLabels, stored_labels
+from workloads.truth.subgroups import SplitGroups, groups_file
 
 if TYPE_CHECKING:
     from workloads.encoders.encoder import Encoder
@@ -70,6 +71,9 @@ class JobData:
         labels_N = torch.from_numpy(np.searchsorted(self.rows.classes, np.array(exam.classes)[manifest.labels[rows]]))
         read = Read("features", "encoder", self.kind, "test") if self.kind else None
         return Split(labels_N, self._open(read, rows, manifest) if read else torch.zeros(len(rows), 0))
+
+    def groups(self, exam: Exam) -> SplitGroups:
+        return self._home.read(groups_file(exam.source), SplitGroups)
 
     def task(self, **more: Any) -> Task:
         """All that the job's fit may see. `more` gives the fields that say how it runs."""

@@ -95,10 +95,10 @@ class Fold(Value):
 class Exam(Value):
     """Something that a model is scored on after its fit. The result is stored apart, so a new exam needs no refit."""
 
-    kind: Literal["labels", "predictions", "saved model", "judge", "extra test", "metric"]
+    kind: Literal["labels", "groups", "predictions", "saved model", "judge", "extra test", "metric"]
     """What its metrics in the table read, or else an extra test set or a plug-in metric."""
     source: str = ""
-    """The name of the stored labels or of the test set's manifest, or a hash of the judge or of a plug-in's source."""
+    """The name of the stored labels, groups or test set's manifest, or a hash of the judge or a plug-in's source."""
     name: str = ""
     classes: tuple[int, ...] = ()
     """For a test set, the dataset's label for each of its classes."""
@@ -131,6 +131,8 @@ class ExamResult(Value):
     """Each metric's values on the same resamples of the images for every model."""
     concepts: list[dict[str, Any]] = []
     """For each `concept` and the `label` that it is checked against, each metric with its 95% interval."""
+    groups: list[dict[str, Any]] = []
+    """The accuracy on each pair of class and group, as `SplitGroups.pairs` gives it."""
     curves: dict[str, list[tuple[int, float]]] = {}
     """For each order, accuracy by the number of concepts that are corrected to the image's labels."""
     facts: dict[str, float] = {}

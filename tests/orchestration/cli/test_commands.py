@@ -15,20 +15,24 @@ import mlflow
 import psutil
 import pytest
 import yaml
-from browser import browsing, find_the_verdict, read_as_a_user, serving
+from browser import browsing, find_the_failure, find_the_verdict, read_as_a_user, serving
 from generated import write_dataset
+from mirrors import with_mlflow
 from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from orchestration.cli import app
+from orchestration.tracking.store import tracking_uri
 
 COMMAND = [sys.executable, "-m", "orchestration"]
 CONTRACT = "dataset row method encoder shots classes accuracy accuracy_std cea concepts seeds trials params model runs"
+TOO_STRICT = "methods.too-strict={method: ps-cbm, confidence_threshold: 1.0}"
+"""A row that keeps no concept in any trial."""
 
 
-def cbmlab(*arguments):
+def cbmlab(*arguments, status=0):
     done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == status, done.stderr
     return done
 
 
@@ -104,6 +108,23 @@ def test_a_mistake_is_one_line_and_status_2_before_anything_starts(study, home, 
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert message in result.stderr
     assert not home.root.exists()
+
+
+@with_mlflow
+def test_a_failed_row_is_named_after_the_table_and_gives_status_1(study, home):
+    arguments = ["run", str(study), "--home", str(home.root), "--set", "methods.ps-cbm=false", "--set", "seeds=1"]
+    result = CliRunner().invoke(app, [*arguments, "--set", TOO_STRICT])
+    assert result.exit_code == 1
+    assert "majority is the only black box with a result" in result.stdout
+    assert result.stderr.endswith("error: there is no result for too-strict on d. The notes above say why.\n")
+
+    client = MlflowClient(tracking_uri(home))
+    experiment = client.get_experiment_by_name("tints")
+    assert "1 row failed: 'too-strict'" in experiment.tags["mlflow.note.content"]
+    (run,) = client.search_runs([experiment.experiment_id], "tags.kind = 'leaderboard' and status = 'FAILED'")
+    assert run.data.tags["mlflow.note.content"].startswith("too-strict failed. Note: no trial gave a model")
+    assert "confidence_threshold" in run.data.tags["reason"]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
 
 
 @pytest.mark.slow
@@ -188,7 +209,7 @@ def lite_home(tmp_path_factory):
 
 @pytest.mark.slow
 def test_the_demo_runs_and_a_browser_finds_its_results_in_a_rebuilt_ui(lite_home, tmp_path, on_ray):
-    cbmlab("demo", "--home", lite_home, "--set", "trials=2", "--set", "seeds=1")
+    cbmlab("demo", "--home", lite_home, "--set", "trials=2", "--set", "seeds=1", "--set", TOO_STRICT, status=1)
     rows = rows_of("demo", lite_home)
     for method in ("ps-cbm", "coat-cbm", "linear-probe"):
         assert rows["digits", method]["accuracy"] > 0.9
@@ -198,6 +219,7 @@ def test_the_demo_runs_and_a_browser_finds_its_results_in_a_rebuilt_ui(lite_home
     with serving([*COMMAND, "ui", "--home", lite_home]) as (address, link), browsing(address) as page:
         find_the_verdict(page, address, tmp_path)
         read_as_a_user(page, link, rows, tmp_path)
+        find_the_failure(page, link, "too-strict / digits", rows["digits", "too-strict"], tmp_path)
         # As from the far end of a forwarded port, where the home's files cannot be read.
         client = MlflowClient(address)
         runs = client.search_runs(["1"], "tags.kind = 'leaderboard' and tags.row = 'ps-cbm'")

@@ -42,15 +42,6 @@ def test_a_new_entry_is_measured_on_saved_models_and_shown_everywhere(sound, tmp
     assert {run.data.tags["row"]: run.data.metrics["test/errors"] for run in runs} == expected
 
 
-@pytest.fixture
-def macro_f1(monkeypatch):
-    def figure(predicted):
-        return f1_score(predicted.labels_N, predicted.predictions_N, average="macro")
-
-    monkeypatch.setitem(METRICS, "macro_f1", Metric("F1 %", "The mean F1 of the classes", figure, reads="predictions"))
-
-
-@pytest.mark.usefixtures("macro_f1")
 def test_an_entry_that_reads_predictions_needs_no_fit_and_no_pass_over_the_images(sound, tmp_path, monkeypatch):
     home, seen = copied(sound, tmp_path), orchestration.open_study("s", sound[1].root).predictions("linear-probe")
     seen[["image", "predicted"]].to_csv(tmp_path / "theirs.csv", index=False)
@@ -65,7 +56,6 @@ def test_an_entry_that_reads_predictions_needs_no_fit_and_no_pass_over_the_image
         assert row["macro_f1"] == pytest.approx(f1_score(own["class"], own["predicted"], average="macro"))
 
 
-@pytest.mark.usefixtures("macro_f1")
 def test_an_entry_that_reads_predictions_can_be_the_objective(sound, tmp_path):
     home = copied(sound, tmp_path)
     (row,) = run_study(load_study(sound[0] | {"objective": "macro_f1", "methods": {"linear-probe": {}}}), home)

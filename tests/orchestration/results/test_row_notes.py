@@ -64,8 +64,10 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("trials", [5, 20])
-@pytest.mark.parametrize("shape", SHAPES)
+# Five trials often have none between halfway and the edge, and then cannot tell a level score from a rising one.
+@pytest.mark.parametrize(
+    ("shape", "trials"), [(shape, n) for shape in SHAPES for n in (5, 20) if (shape, n) != ("level from halfway", 5)]
+)
 def test_of_seeded_searches_that_end_at_an_edge_only_the_rising_ones_are_told(shape, trials):
     chance, images, space = np.random.RandomState(0), 500, Range(low=0.0, high=1.0)
     told = []
@@ -74,7 +76,6 @@ def test_of_seeded_searches_that_end_at_an_edge_only_the_rising_ones_are_told(sh
         x, best = max(points, key=lambda point: point[1])
         if edges("", {"x": space}, (("x", "high"),), {"x": x}):
             told.append(rises_toward("high", space, points, (2 * best * (1 - best) / images) ** 0.5))
-    print(shape, trials, np.mean(told))
     assert np.mean(told) > 0.8 if shape == "rising" else np.mean(told) < 0.25
 
 
@@ -90,7 +91,6 @@ def test_real_searches_seldom_get_the_note_from_noise(cells, slope, fewest, most
         (history,) = cells({"ps-cbm": ranges}, name=f"s{seed}", seed=seed, trials=12, seeds=1)
         history.cell = history.cell.model_copy(update={"val_images": 2000})
         told += "edge of the range" in (note_of([history], outcome) or "")
-    print(slope, told)
     assert fewest <= told <= most
 
 
