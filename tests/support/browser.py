@@ -119,5 +119,7 @@ def find_the_failure(page, link, title, row, folder):
     page.goto(link)
     page.get_by_role("link", name=title, exact=True).click()
     expect(page.get_by_text("Failed", exact=True).first).to_be_visible()
-    expect(page.get_by_text(f"{row['row']} failed. Note: {row['note']}")).to_be_in_viewport()
+    reason = page.get_by_text(f"{row['row']} failed. Note: {row['note']}")
+    reason.scroll_into_view_if_needed()  # In a narrow window, MLflow puts a run's description below its tags.
+    expect(reason).to_be_in_viewport(ratio=0.9)
     page.screenshot(path=folder / "5-failed.png")
