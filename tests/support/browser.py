@@ -109,3 +109,17 @@ def read_as_a_user(page, link, rows, folder):
     expect(page.get_by_text("test/accuracy", exact=True).first).to_be_visible()
     expect(page.get_by_text("coat-cbm / digits", exact=True).first).to_be_visible()
     page.screenshot(path=folder / "4-compare.png", full_page=True)
+
+
+def find_the_failure(page, link, title, row, folder):
+    """The summary names the row that failed. Its own run, which has this title, says so and gives the reason."""
+    page.goto(link)
+    page.get_by_role("link", name="Leaderboard and report").click()
+    expect(page.get_by_text(f"1 row failed: '{row['row']}'").first).to_be_visible()
+    page.goto(link)
+    page.get_by_role("link", name=title, exact=True).click()
+    expect(page.get_by_text("Failed", exact=True).first).to_be_visible()
+    reason = page.get_by_text(f"{row['row']} failed. Note: {row['note']}")
+    reason.scroll_into_view_if_needed()  # In a narrow window, MLflow puts a run's description below its tags.
+    expect(reason).to_be_in_viewport(ratio=0.9)
+    page.screenshot(path=folder / "5-failed.png")
