@@ -48,13 +48,15 @@ def edges(method: str, space: Space, ends: Ends | None, best: Settings) -> dict[
 def rises_toward(end: Edge, dimension: Dimension, trials: Sequence[tuple[Any, float]], noise: float) -> bool:
     """Whether the trials, each a setting and its score, show that the score still rises toward an end.
 
-    The best score must exceed every score that is not near the end by more than `noise`, which a plateau does not.
+    The best score must exceed every score that is not near the end by more than `noise`, and also some score in the
+    end's half of the range. A plateau does neither.
     The scores must also pass Kendall's test of a trend, since another setting may be what made the best one win.
     """
     near, count = _NEAR if isinstance(dimension, Range) else 0, len(trials)
     points = [(_distance(end, dimension, setting), score) for setting, score in trials]
     others = [score for distance, score in points if distance > near]
-    if not others or max(score for _, score in points) - max(others) <= noise:
+    best, in_half = max(score for _, score in points), [score for distance, score in points if distance <= 0.5]
+    if not others or not in_half or best - max(*others, min(in_half)) <= noise:
         return False
     slopes = [(second[0] - first[0]) * (first[1] - second[1]) for first, second in itertools.combinations(points, 2)]
     agreeing = sum((slope > 0) - (slope < 0) for slope in slopes)

@@ -64,10 +64,8 @@ SHAPES = {
 }
 
 
-# Five trials often have none between halfway and the edge, and then cannot tell a level score from a rising one.
-@pytest.mark.parametrize(
-    ("shape", "trials"), [(shape, n) for shape in SHAPES for n in (5, 20) if (shape, n) != ("level from halfway", 5)]
-)
+@pytest.mark.parametrize("trials", [5, 20])
+@pytest.mark.parametrize("shape", SHAPES)
 def test_of_seeded_searches_that_end_at_an_edge_only_the_rising_ones_are_told(shape, trials):
     chance, images, space = np.random.RandomState(0), 500, Range(low=0.0, high=1.0)
     told = []

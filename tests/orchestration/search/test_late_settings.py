@@ -74,8 +74,8 @@ def test_another_study_adopts_the_old_records(cells, before):
 
 
 def test_a_study_that_was_stored_without_roles_and_open_ends_reads_the_same(home, cells):
-    histories = cells({"linear-probe": {"inverse_penalty": [1, 2, 3]}, "majority": {}, "pcbm": {"sparsity": 0.1}})
-    play(histories, lambda job: complete(job, 0.8 + job.settings.get("inverse_penalty", 0) / 100))
+    histories = cells({"linear-probe": {"inverse_penalty": [1, 2, 3, 4, 5]}, "majority": {}, "pcbm": {"sparsity": 0.1}})
+    play(histories, lambda job: complete(job, 0.4 + job.settings.get("inverse_penalty", 0) ** 2 / 50))
     lacking = {"cells": {"__all__": {"open_ends": True, "setup": {"bottleneck"}}}}
     older = StoredStudy.model_validate(stored_study(home, "s").model_dump(mode="json", exclude=lacking))
     rows = leaderboard(read_histories(home, older))
