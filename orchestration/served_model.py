@@ -2,7 +2,6 @@
 
 import base64
 import json
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import distribution
@@ -16,6 +15,7 @@ from workloads import load_model
 from workloads.encoders.info import LITE, LOCAL
 from workloads.storage import Home, Place, place, scan
 from workloads.storage.checksums import checked_json, parse_checked
+from workloads.storage.disk import private_folder
 from workloads.trials.saved_models import ModelInfo
 
 if TYPE_CHECKING:
@@ -30,15 +30,15 @@ _OPTIONS = ("plugin", "home", "encoder")
 def as_mlflow_model(model: Place, home: Place) -> Iterator[Path]:
     import mlflow.pyfunc
 
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "cbmlab")
+    with private_folder() as folder:
+        data = folder / "cbmlab"
         data.mkdir()
         for name in scan(model).keys() - {"test.safetensors"}:
             (data / name).write_bytes((model / name).read_bytes())
         write_home_hint(data, home)
         more = {"pip_requirements": [_requirement()], "model_config": dict.fromkeys(_OPTIONS, "")}
-        mlflow.pyfunc.save_model(Path(folder, "model"), __name__, str(data), **more)
-        yield Path(folder, "model")
+        mlflow.pyfunc.save_model(folder / "model", __name__, str(data), **more)
+        yield folder / "model"
 
 
 def write_home_hint(folder: Path, home: Place) -> None:

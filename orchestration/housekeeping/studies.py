@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cbm.errors import InputError, suggestion
+from orchestration.housekeeping.leftovers import tidy
 from orchestration.migrations.unlisted_work import BEFORE_UPGRADE, WHY_KEPT, keep_unlisted_work
 from orchestration.search.cells import StoredStudy
 from orchestration.search.history import read_histories
@@ -76,23 +77,30 @@ def statuses(home: Home, only: str | None = None) -> list[Status]:
 
 def delete_study(home: Home, name: str) -> None:
     """Forget a study, and move its runs to MLflow's deleted ones. What it stored stays until `collect_garbage`."""
-    study = _studies(home, name)[name].study
+    folder = study_folder(name)
+    if home.path("").is_dir():
+        tidy(home)
+    # A deletion that was stopped leaves a folder that no longer says whose it is.
+    known = _studies(home, None if home.exists(folder) else name).get(name)
     keep_unlisted_work(home)
     with study_lock(home, name):
-        if study:
+        if known and known.study:
             try:
-                Tracker(home, study).forget()
+                Tracker(home, known.study).forget()
             except InputError as error:
                 log.warning("The study's runs could not be removed from MLflow: %s", error)
-        for file in sorted(home.names(study_folder(name)), key=lambda file: not file.endswith("study.json")):
+        for file in sorted(home.names(folder), key=lambda file: not file.endswith("study.json")):
             home.at(file).remove()
-    home.at(study_folder(name)).remove()
+    for part in dict.fromkeys([home.local, home]):
+        part.at(folder).remove()
 
 
 def collect_garbage(home: Home, remove: bool) -> dict[str, tuple[int, int]]:
     """Count the files that no study uses, and their bytes, in each of the home's folders. `remove` deletes them."""
     if not home.path("").is_dir():
         return {}
+    if remove:
+        tidy(home)
     with holding_jobs_back(home) as busy:
         if busy:
             raise InputError(f"a job is running in {home.root}, and may need any file. Try again when it has ended.")

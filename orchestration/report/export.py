@@ -25,6 +25,7 @@ from orchestration.search.cells import Cell, StoredStudy, stored_study
 from orchestration.search.history import History
 from workloads.inference.drawing import style, wrapped
 from workloads.storage import Home, storage
+from workloads.storage.disk import remove_abandoned_folders
 
 _CELL = ("dataset", "shots", "classes", "encoder")
 _README = """# {name}
@@ -52,6 +53,7 @@ def export_study(home: Home, name: str, folder: Path) -> dict[str, str]:
     """
     study, results = stored_study(home, name), StudyResults(name, home)
     entries = results.entries()
+    remove_abandoned_folders(folder.absolute().parent)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Give a new folder.")
     if study.given is None:

@@ -2,23 +2,22 @@
 
 import logging
 import os
-import shutil
 import signal
 import site
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock
 
 from cbm.errors import InputError
 from orchestration.planning.resources import NodeType, this_machine
 from orchestration.progress import say
+from workloads.storage.disk import private_folder
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -79,10 +78,10 @@ def _embedded() -> Iterator[None]:
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-        Path(private, "ray_bootstrap_config.yaml").write_text("{}\n")
-        Path(private, ".aws").symlink_to(Path.home() / ".aws")
+        (private / "ray_bootstrap_config.yaml").write_text("{}\n")
+        (private / ".aws").symlink_to(Path.home() / ".aws")
         inherited = {
-            "HOME": private,
+            "HOME": str(private),
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
             "PYTHONUSERBASE": site.getuserbase(),
         }
@@ -104,20 +103,6 @@ def _embedded() -> Iterator[None]:
             ray.shutdown()
             AuthenticationTokenLoader.instance().reset_cache()
             ray_constants.ENABLE_RAY_CLUSTER = before
-
-
-@contextmanager
-def private_folder() -> Iterator[str]:
-    """Yield a temporary folder, after removing any that killed runs have left behind."""
-    for lock in Path(tempfile.gettempdir()).glob("cbmlab-run-*/ready"):
-        with suppress(OSError), FileLock(lock.with_name("held.lock"), timeout=0):
-            shutil.rmtree(lock.parent, ignore_errors=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="cbmlab-run-", ignore_cleanup_errors=True) as folder,
-        FileLock(Path(folder, "held.lock")),
-    ):
-        Path(folder, "ready").touch()  # Only once the lock is held, or another run could take it.
-        yield folder
 
 
 def _session_folder() -> str:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,10 +11,11 @@ from ray.tune.experiment import Trial
 
 from cbm.errors import InputError, Unavailable, WorkerLost
 from orchestration.planning.resources import Pool
-from orchestration.runtime.cluster import environment, private_folder
+from orchestration.runtime.cluster import environment
 from orchestration.runtime.node_checks import NodeCheck
 from orchestration.runtime.worker_errors import error_from_json, error_to_json
 from orchestration.search.schedule import Fit, Schedule
+from workloads.storage.disk import private_folder
 from workloads.trials.peak_memory import keep_freed_memory
 from workloads.trials.records import Job, Point, Record
 from workloads.trials.trial import run_trial
@@ -42,8 +42,8 @@ def run_schedule(
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=Path(unused).name,
-                storage_path=unused,
+                name=unused.stem.lstrip("."),
+                storage_path=str(unused),
                 stop=_Stopper(driver),
                 callbacks=[_Reconciler(driver)],
                 verbose=0,

@@ -67,14 +67,12 @@ def is_locked(home: Home, file: str) -> bool:
 
 
 @contextmanager
-def working_in(home: Home, if_alone: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Mark a job that writes to the home. `if_alone` is called first if no other job is using this machine's part."""
+def working_in(home: Home) -> Iterator[None]:
+    """Mark a job that writes to the home."""
     mark = f"jobs/{uuid.uuid4().hex}.lock"
     with ExitStack() as marks:
         for one in dict.fromkeys([home.local, home]):
             with one.at(_GATE).lock():
-                if one == home.local and not _has_jobs(one):
-                    if_alone()
                 marks.callback(_unmark, one, mark)
                 marks.enter_context(one.at(mark).lock())
         yield

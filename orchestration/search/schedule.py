@@ -60,8 +60,8 @@ class Schedule:
         reason = fit.search.history.prune_reason(fit.curve)
         if reason:
             outcome = {"status": "pruned", "reason": reason, "curve": fit.curve}
-            self.finish(fit, new_record(fit.job, fit.started, self._device, **outcome))
             fit.search.history.home.at(checkpoint_folder(fit.job.key)).remove()
+            self.finish(fit, new_record(fit.job, fit.started, self._device, **outcome))
         return reason is not None
 
     def finish(self, fit: Fit, record: Record) -> None:

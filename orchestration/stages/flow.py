@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from cbm.errors import InputError, listed
+from orchestration.housekeeping.leftovers import tidy
 from orchestration.housekeeping.prepared import keep_prepared
 from orchestration.migrations.unlisted_work import keep_unlisted_work
 from orchestration.planning.disk import check_disk, free_bytes, needed_bytes
@@ -22,7 +23,7 @@ from orchestration.runtime.runner import Runner
 from orchestration.runtime.time_left import time_left
 from orchestration.search.run_state import recording_state, study_lock, working_in
 from orchestration.stages import checks, download, encode, generate, pack, repeats, search
-from orchestration.stages.recovery import remove_abandoned_files, with_recovery
+from orchestration.stages.recovery import with_recovery
 from search_spaces.study_file.study import Study
 from workloads.language.api_keys import api_key
 from workloads.storage import Home
@@ -112,10 +113,12 @@ def with_plan(study: Study, home: Home, work: Callable[[Plan, Runner], T]) -> T:
 
 @contextmanager
 def _in_home(home: Home) -> Iterator[None]:
-    """Mark the home as in use. If no other job is using it, first remove what killed ones left half-written."""
-    with working_in(home, if_alone=lambda: remove_abandoned_files(home)):
+    """Mark the home as in use. What killed jobs left is removed before and after, unless another job is using it."""
+    tidy(home.local)  # On S3 this would wait for a killed job's lease, and no disk needs the room.
+    with working_in(home):
         keep_unlisted_work(home)
         yield
+    tidy(home)
 
 
 def carry_out(plan: Plan, runner: Runner, *stages: ModuleType) -> Plan:

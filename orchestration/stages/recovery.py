@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,18 +14,6 @@ from workloads.trials.saved_models import check_model
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_WRITTEN_TO = (
-    "",
-    "*/",
-    "cache/*/",
-    "cache/checkpoints/*/",
-    "downloads/*/",
-    "features/*/*/",
-    "models/*/",
-    "studies/*/",
-    "studies/*/*/",
-)
-_SCRATCH = ("cache/unpack/*", "cache/encode/*", "cache/node-checks/*", "cache/tickets/*")
 
 
 def with_recovery(home: Home, work: Callable[[], T]) -> T:
@@ -60,18 +47,9 @@ def forget_faults(histories: Sequence[History]) -> bool:
                 check_model(history.home, run.model, job.setup.bottleneck, job.fold.test is not None)
             else:
                 files.append(job.record_file)
-    for file in files:
+    for file in reversed(files):  # A cell's copy of a record goes last, since only that leads to the other.
         histories[0].home.at(file).remove()
     return bool(files)
-
-
-def remove_abandoned_files(home: Home) -> None:
-    """Delete the half-written files that killed jobs left behind. No other job may be using the home."""
-    # safetensors writes a temporary file of its own beside ours.
-    for pattern in (*(folder + name for folder in _WRITTEN_TO for name in (".*.partial", ".tmp??????")), *_SCRATCH):
-        for partial in list(home.on_disk("").glob(pattern)):
-            with suppress(OSError):
-                storage(partial).remove()
 
 
 def _discard(home: Home, where: str) -> None:

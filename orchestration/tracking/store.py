@@ -9,11 +9,12 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from cbm.errors import Damaged, InputError, without_secrets
 from orchestration.served_model import write_home_hint
 from workloads.storage import Home, Value, named
-from workloads.storage.disk import reporting_full_disk
+from workloads.storage.disk import private_folder, reporting_disk_faults
 from workloads.storage.s3_client import keep_boto_local
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
+_SQLITE = "sqlite:///"
 _COLUMNS = ("test/accuracy", "test/concept_auroc", "test/cea", "val/accuracy", "concepts")
 _VIEW = {"selectedColumns": ["tags.`rank`", "tags.`row`", *(f"metrics.`{metric}`" for metric in _COLUMNS)]}
 
@@ -46,9 +48,12 @@ def report_page(experiment: str, run: str) -> str:
 
 
 def tracking_uri(home: Home) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(home.on_disk("mlflow.db"))
+
+
+def _sqlite_uri(file: Path) -> str:
     # In a URL, these two characters of a path would start an escape and a query.
-    path = str(home.on_disk("mlflow.db")).replace("%", "%25").replace("?", "%3F")
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{path}"
+    return _SQLITE + str(file).replace("%", "%25").replace("?", "%3F")
 
 
 def is_server(uri: str) -> bool:
@@ -89,10 +94,12 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     title = f"/Shared/cbmlab {name.replace('/', ' ')}" if uri.startswith("databricks") and name[0] != "/" else name
     try:
         # Processes that create one SQLite store at the same time leave it broken for good.
-        with home.local.at(".mlflow.lock").lock(), reporting_full_disk(home.on_disk("")):
+        with home.local.at(".mlflow.lock").lock(), reporting_disk_faults(home.on_disk("")):
             if own and home.on_disk("mlflow.db").exists():
                 _check_store(home.on_disk("mlflow.db"))
                 _follow_move(home)
+            if uri.startswith(_SQLITE):
+                _create_store(uri)
             client = MlflowClient(uri)
             experiment = client.get_experiment_by_name(title)
     except Exception as error:
@@ -112,6 +119,17 @@ def open_experiment(home: Home, name: str) -> tuple["MlflowClient", str]:
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     return client, experiment.experiment_id
+
+
+def _create_store(uri: str) -> None:
+    """Make a SQLite store if there is none, whole or not at all. MLflow can never open one whose making was stopped."""
+    from mlflow import MlflowClient
+
+    if not (file := Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0]))).exists():
+        Path(f"{file}-journal").unlink(missing_ok=True)  # SQLite would apply a deleted store's journal to the new one.
+        with private_folder(file.absolute().parent) as folder:
+            MlflowClient(_sqlite_uri(folder / file.name))
+            (folder / file.name).rename(file)
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:

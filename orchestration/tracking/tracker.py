@@ -21,6 +21,7 @@ from orchestration.tracking.store import experiment_page, home_id, open_experime
 from orchestration.tracking.summary import experiment_description, loading_lines, summary_description
 from search_spaces.dimensions import Settings
 from workloads.storage import Home, digest, place
+from workloads.storage.disk import private_folder
 from workloads.trials.records import Fold, Record
 
 log = logging.getLogger(__name__)
@@ -93,11 +94,14 @@ class Tracker:
         """Move this home's runs to MLflow's deleted ones, and the experiment too unless it holds other runs."""
         for run in self._runs.values():
             self._client.delete_run(run.id)
+        name = self._client.get_experiment(self._experiment).name
         if not self._client.search_runs([self._experiment], max_results=1):
             # It is renamed, since a new study of the same name would otherwise restore it with all its runs.
-            name = self._client.get_experiment(self._experiment).name
             self._client.rename_experiment(self._experiment, f"{name} (deleted {self._experiment})")
-            self._client.delete_experiment(self._experiment)
+        # They are found by name, since an earlier try may have been stopped after it had renamed one.
+        for found in self._client.search_experiments(filter_string="name LIKE '% (deleted %)'"):
+            if found.name == f"{name} (deleted {found.experiment_id})":
+                self._client.delete_experiment(found.experiment_id)
 
     def pages(self) -> dict[str, str]:
         """The links in MLflow's UI to the study's runs, and to its report if it has one."""
@@ -114,7 +118,9 @@ class Tracker:
         if run.status == "RUNNING":
             self._log(run, {_NOTE: summary_description(rows, report_page(self._experiment, run.id))})
             page = report_file(self._home, self._study.folder)
-            self._client.log_text(run.id, page.read_bytes().decode(), page.name)
+            with private_folder() as folder:  # A kill would leave the temporary files of `log_text` behind.
+                (folder / page.name).write_bytes(page.read_bytes())
+                self._client.log_artifacts(run.id, str(folder))
             self._set_status(run, "FINISHED")
         return name
 

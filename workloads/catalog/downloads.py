@@ -2,8 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import pooch
@@ -31,9 +29,8 @@ def download_file(remote: Remote) -> str:
     return f"downloads/{digest(remote.checksum)}/{remote.name}"
 
 
-@contextmanager
-def downloaded(home: Home, remote: Remote, by_hand: str = "") -> Iterator[Path]:
-    """Yield the downloaded file. It is deleted after the block, unless the block fails."""
+def download(home: Home, remote: Remote, by_hand: str = "") -> Path:
+    """Download a file unless the home has it, and return its path. It stays until `remove_download`."""
     path, url = home.on_disk(download_file(remote)), address(remote)
     if not path.exists():
         print(f"Downloading {without_secrets(url)}", file=sys.stderr, flush=True)
@@ -48,8 +45,13 @@ def downloaded(home: Home, remote: Remote, by_hand: str = "") -> Iterator[Path]:
             raise InputError(f"cannot download {without_secrets(url)} ({cause}). {by_hand}, or set {MIRROR}.") from None
     elif not has_checksum(path, remote):
         raise InputError(f"{path} is damaged (its checksum is not {remote.checksum}). Delete it, and run it again.")
-    yield path
-    path.unlink()
+    return path
+
+
+def remove_download(home: Home, remote: Remote) -> None:
+    """Delete a download whose content is stored, also one that a killed run left behind."""
+    if home.exists(download_file(remote)):
+        home.at(download_file(remote)).remove()
 
 
 def has_checksum(path: Path, remote: Remote) -> bool:

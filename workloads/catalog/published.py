@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cbm.errors import InputError
-from workloads.catalog.downloads import downloaded, has_checksum
+from workloads.catalog.downloads import download, has_checksum, remove_download
 from workloads.catalog.pickles import read_pickle
 from workloads.catalog.schema import Published, PublishedFile
 from workloads.parsing.class_lists import read_class_list
@@ -29,13 +29,14 @@ def fetch(home: Home, published: Published, file: PublishedFile) -> Path:
     if not home.exists(name):
         with home.at("published/.lock").lock():
             if not home.exists(name):
-                with downloaded(home, remote) as path:
-                    if pickled:
-                        home.write(name, SplitList(images=read_pickle(path)))
-                    else:
-                        home.write_bytes(name, path.read_bytes())
+                path = download(home, remote)
+                if pickled:
+                    home.write(name, SplitList(images=read_pickle(path)))
+                else:
+                    home.write_bytes(name, path.read_bytes())
     if not pickled and not has_checksum(home.on_disk(name), remote):
         raise home.damaged(name, "it is not the published file")
+    remove_download(home, remote)
     return home.on_disk(name)
 
 

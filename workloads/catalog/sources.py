@@ -1,14 +1,14 @@
 """Where a catalog dataset's images are, and bringing them into a folder. Nothing here needs a published file."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from cbm.errors import InputError
 from workloads.catalog import cifar
 from workloads.catalog.archives import unpack
-from workloads.catalog.downloads import downloaded
+from workloads.catalog.downloads import download, remove_download
 from workloads.catalog.schema import Entry, Remote
 from workloads.parsing.file_trees import walk
 from workloads.sources.image_folders import has_split_folders
@@ -86,18 +86,13 @@ def image_folder(home: Home, source: Source, progress: Progress) -> Place:
         # A second run waits for the first one's download.
         with home.at(f"sources/.{source.entry.name}.lock").lock():
             if not home.exists(name):
-                with _archives(home, source) as archives, home.at(name).writing_folder() as folder:
+                remote = source.download
+                archives = (download(home, remote, by_hand(source.entry)),) if remote else source.archives
+                with home.at(name).writing_folder() as folder:
                     _fill(home, source, archives, folder, progress)
-    return home.path(name)
-
-
-@contextmanager
-def _archives(home: Home, source: Source) -> Iterator[tuple[Place, ...]]:
     if source.download:
-        with downloaded(home, source.download, by_hand(source.entry)) as archive:
-            yield (archive,)
-    else:
-        yield source.archives
+        remove_download(home, source.download)
+    return home.path(name)
 
 
 def _fill(home: Home, source: Source, archives: tuple[Place, ...], folder: Path, progress: Progress) -> None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,19 +10,30 @@ from torch import Tensor
 from cbm.errors import Damaged
 from cbm.inputs import Input
 from workloads.storage import Home, digest
+from workloads.storage.checksums import read_header
 
 _DEFAULT_SECONDS = 120.0
+
+
+def spent_shard_checkpoints(home: Home) -> list[str]:
+    """The checkpoints that no job would go on from, since a file of features that they were for is stored."""
+    spent = []
+    for name, state in home.files("cache/checkpoints").items():
+        with suppress(Damaged):
+            if any(map(home.exists, read_header(home.path(name), state.size, "cache")[0].get("targets", ()))):
+                spent.append(name)
+    return spent
 
 
 class ShardCheckpoints:
     """Gathers rows of features by their samples' keys, and now and then stores those that are new.
 
-    It starts with the rows that an earlier try stored under the same `identity`. A key is a hash of the image, so rows
-    that came from a damaged shard are never used once it has been repaired.
+    It starts with the rows that an earlier try stored for the same `targets`, the files of features to be made.
+    A key is a hash of the image, so rows that came from a damaged shard are never used once it has been repaired.
     """
 
-    def __init__(self, home: Home, identity: Any, seconds: float | None) -> None:
-        self._home, self._name = home, digest(identity)
+    def __init__(self, home: Home, device: str, targets: Sequence[str], seconds: float | None) -> None:
+        self._home, self._targets, self._name = home, targets, digest([device, targets])
         self._seconds = _DEFAULT_SECONDS if seconds is None else seconds
         self._rows: dict[Input, dict[str, Tensor]] = {}
         self._unsaved: list[str] = []
@@ -40,7 +50,7 @@ class ShardCheckpoints:
         self._unsaved += keys
         if time.monotonic() - self._saved >= self._seconds:
             new = {kind: self.rows(kind, self._unsaved) for kind in self._rows}
-            self._home.write_tensors(self._file(self._files), new, keys=self._unsaved)
+            self._home.write_tensors(self._file(self._files), new, keys=self._unsaved, targets=self._targets)
             self._files, self._unsaved, self._saved = self._files + 1, [], time.monotonic()
 
     def rows(self, kind: Input, keys: Sequence[str]) -> Tensor:

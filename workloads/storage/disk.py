@@ -3,16 +3,19 @@
 import errno
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cbm.errors import Busy, Damaged, InputError
+from cbm.errors import Busy, Damaged, InputError, Unavailable
 from workloads.storage.interface import Span, State, Storage
+
+_FAILING = (errno.EIO, errno.ESTALE)
 
 
 @dataclass(frozen=True)
@@ -59,17 +62,22 @@ class DiskPath(Storage):
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        with self._partial() as partial:
-            yield partial
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            partial.replace(self.path)
+        partial = self.path.with_name(_partial_name())
+        with reporting_disk_faults(self.path.parent):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                yield partial
+                with partial.open("rb+") as file:
+                    os.fsync(file.fileno())
+                partial.replace(self.path)
+            finally:
+                partial.unlink(missing_ok=True)
 
     @contextmanager
     def writing_folder(self) -> Iterator[Path]:
         try:
-            with self._partial() as partial:
-                partial.mkdir()
+            with reporting_disk_faults(self.path.parent), private_folder(self.path.parent) as private:
+                (partial := private / "folder").mkdir()
                 yield partial
                 partial.rename(self.path)
         except OSError:
@@ -85,27 +93,54 @@ class DiskPath(Storage):
         return self.path
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True) if self.path.is_dir() else self.path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            if self.path.is_dir():
+                # It loses its name first, since a folder that was half removed would pass for a whole one.
+                shutil.rmtree(self.path.rename(self.path.with_name(_partial_name())), ignore_errors=True)
+            else:
+                self.path.unlink()
 
     @contextmanager
     def lock(self, busy: str | None = None) -> Iterator[Callable[[], None]]:
         try:
-            with reporting_full_disk(self.path.parent):
+            with reporting_disk_faults(self.path.parent):
                 held = FileLock(self.path).acquire(timeout=0 if busy else -1)
         except Timeout as error:
             raise Busy(busy) from error
         with held:
             yield lambda: None  # A lock on a disk cannot be lost while its process lives.
 
-    @contextmanager
-    def _partial(self) -> Iterator[Path]:
-        partial = self.path.with_name(f".{uuid.uuid4().hex}.partial")
+
+def _partial_name() -> str:
+    return f".{uuid.uuid4().hex}.partial"
+
+
+@contextmanager
+def private_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary folder, in `parent` if given, after removing those that killed runs have left there."""
+    parent = parent or Path(tempfile.gettempdir())
+    remove_abandoned_folders(parent)
+    lock = parent / f".cbmlab{_partial_name()}.lock"
+    with FileLock(lock):
         try:
-            with reporting_full_disk(self.path.parent):
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                yield partial
+            lock.with_suffix("").mkdir(mode=0o700)
+            yield lock.with_suffix("")
         finally:
-            DiskPath(partial).remove()
+            _remove_with_folder(lock)
+
+
+def remove_abandoned_folders(parent: Path) -> None:
+    """Remove the private folders in `parent` whose process has died."""
+    for lock in list(parent.glob(".cbmlab.*.partial.lock")):
+        with suppress(OSError), FileLock(lock, timeout=0):
+            _remove_with_folder(lock)
+
+
+def _remove_with_folder(lock: Path) -> None:
+    with suppress(OSError):  # The lock goes last, so that what cannot be removed now is found again.
+        with suppress(FileNotFoundError):
+            shutil.rmtree(lock.with_suffix(""))
+        lock.unlink()
 
 
 def nearest_existing(path: Path) -> Path:
@@ -119,11 +154,11 @@ def node_folder() -> Path:
 
 
 @contextmanager
-def reporting_full_disk(folder: Path) -> Iterator[None]:
-    """Turn a full or read-only disk into an InputError that names it. safetensors and SQLite give no errno."""
+def reporting_disk_faults(folder: Path) -> Iterator[None]:
+    """Turn a full, read-only or failing disk into an error that names it. safetensors and SQLite give no errno."""
     try:
         yield
-    except InputError:
+    except (InputError, Unavailable):
         raise
     except Exception as error:
         words = ("No space left on device", "Disk quota exceeded", "database or disk is full")
@@ -137,5 +172,9 @@ def reporting_full_disk(folder: Path) -> Iterator[None]:
         ):
             raise InputError(
                 f"{folder} is read-only. Its results can be read, but this command needs a --home that it can write to."
+            ) from error
+        if cause := next((os.strerror(one) for one in _FAILING if os.strerror(one) in str(error)), None):
+            raise Unavailable(
+                f"a write to {folder} failed ({cause}). Finished work is kept: run the same command again."
             ) from error
         raise

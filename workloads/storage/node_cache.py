@@ -5,11 +5,12 @@ every epoch and gain nothing. Files therefore come in only while there is room, 
 have lain unused. The rest are read from the home.
 """
 
+import fcntl
 import math
 import os
 import shutil
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -58,17 +59,20 @@ class NodeCache:
         partial = copy.with_suffix(".partial")
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / ".lock"):
-                if copy.exists() or (partial.exists() and not _is_idle(partial.stat())):
-                    return copy
-                if self._full or not self._make_room(folder, state.size):
-                    return None
-                with partial.open("wb") as file:
+            with ExitStack() as copying:
+                with FileLock(folder / ".lock"):
+                    if copy.exists() or _is_being_written(partial):
+                        return copy
+                    partial.unlink(missing_ok=True)  # A killed process may have left it.
+                    if self._full or not self._make_room(folder, state.size):
+                        return None
+                    fcntl.flock(file := copying.enter_context(partial.open("wb")), fcntl.LOCK_EX)
                     file.truncate(state.size)  # Other processes now count its whole size.
-            with original.open("rb") as source, partial.open("r+b") as file:
-                shutil.copyfileobj(source, file, 2**23)
-            with FileLock(folder / ".lock"):
-                return partial.replace(copy)
+                with original.open("rb") as source:
+                    shutil.copyfileobj(source, file, 2**23)
+                file.flush()
+                with FileLock(folder / ".lock"):
+                    return partial.replace(copy)
         except BaseException as error:
             with suppress(OSError):
                 partial.unlink()
@@ -94,6 +98,15 @@ class NodeCache:
         self._full = size > min(limit - used, spare)
         ledger.write_text(str(int(used if self._full else used + size)))
         return not self._full
+
+
+def _is_being_written(partial: Path) -> bool:
+    try:
+        with suppress(FileNotFoundError), partial.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
 
 
 def _is_idle(stat: os.stat_result) -> bool:

@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 from cbm.errors import Damaged, InputError
-from workloads.storage.disk import DiskPath, node_folder, reporting_full_disk
+from workloads.storage.disk import DiskPath, node_folder, private_folder, reporting_disk_faults
 from workloads.storage.hashing import digest, named
 from workloads.storage.interface import Span, State, Storage
 from workloads.storage.s3_client import SCHEME, S3Object, client_for
@@ -128,15 +128,15 @@ class S3Path(S3Object, Storage):
         from boto3.s3.transfer import TransferConfig
 
         parts = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=_PART_BYTES, max_concurrency=4)
-        with reporting_full_disk(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="cbmlab-") as folder:
-            yield (file := Path(folder, self.name))
+        with reporting_disk_faults(Path(tempfile.gettempdir())), private_folder() as folder:
+            yield (file := folder / self.name)
             with file.open("rb") as content:
                 self.request("upload_fileobj", Fileobj=content, Config=parts)
 
     @contextmanager
     def writing_folder(self) -> Iterator[Path]:
-        with self._tar.writing() as file, tempfile.TemporaryDirectory(prefix="cbmlab-") as folder:
-            yield Path(folder)
+        with self._tar.writing() as file, private_folder() as folder:
+            yield folder
             with tarfile.open(file, "w") as tar:
                 tar.add(folder, ".")
 

@@ -17,6 +17,13 @@ def checkpoint_folder(key: str) -> str:
     return f"cache/checkpoints/{key}"
 
 
+def spent_checkpoints(home: Home) -> list[str]:
+    """The folders of checkpoints whose fit has its record."""
+    keys = (name.rpartition("/")[2] for name in home.names("cache/checkpoints"))
+    done = (key for key in keys if home.exists(f"trials/{key}.json") or home.exists(f"confirmations/{key}.json"))
+    return [checkpoint_folder(key) for key in done]
+
+
 class StoredCheckpoints(Checkpoints):
     def __init__(self, home: Home, key: str, seconds: float | None) -> None:
         self._home, self._folder = home, checkpoint_folder(key)

@@ -26,7 +26,7 @@ from workloads.features.store import read_texts
 from workloads.features.stored_rows import StoredRows
 from workloads.parsing.class_names import spoken
 from workloads.storage import Home
-from workloads.storage.disk import reporting_full_disk
+from workloads.storage.disk import reporting_disk_faults
 from workloads.trials.inputs import Read, resolve_inputs
 from workloads.trials.records import Exam, Job, StoredBank, bank_file
 from workloads.trials.saved_models import read_model
@@ -107,7 +107,7 @@ class JobData:
 
     def scratch(self) -> Path:
         """A folder for tables that are too large for memory."""
-        with reporting_full_disk(folder := self._home.on_disk("cache")):
+        with reporting_disk_faults(folder := self._home.on_disk("cache")):
             folder.mkdir(parents=True, exist_ok=True)
         return folder
 

@@ -28,6 +28,7 @@ from orchestration.stages import pack
 from orchestration.stages.flow import encode_study, pack_study
 from orchestration.tracking.store import tracking_uri
 from workloads.storage import Home
+from workloads.storage.disk import private_folder
 from workloads.trials.checkpoints import StoredCheckpoints
 
 WORK = ("shards", "features", "trials", "confirmations", "models", "exams")
@@ -241,10 +242,11 @@ def test_a_fit_that_resumes_saves_no_checkpoint_before_it_has_taken_a_step(home)
 
 def test_a_killed_runs_temporary_folder_is_removed_and_a_long_one_is_kept_from_ray(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    (tmp_path / "cbmlab-run-killed").mkdir()
-    (tmp_path / "cbmlab-run-killed/ready").touch()
-    with cluster.private_folder() as first, cluster.private_folder() as second:
-        assert {*map(str, tmp_path.iterdir())} == {first, second}
+    (tmp_path / ".cbmlab.killed.partial").mkdir()
+    (tmp_path / ".cbmlab.killed.partial.lock").touch()
+    with private_folder() as first, private_folder() as second:
+        assert {path for path in tmp_path.iterdir() if path.is_dir()} == {first, second}
+    assert not any(tmp_path.iterdir())
     assert cluster._session_folder() == "/tmp"
 
 

@@ -1,9 +1,12 @@
+import uuid
+
 import pytest
 import torch
 
 from cbm.errors import InputError
+from orchestration.housekeeping.leftovers import tidy
 from orchestration.search.run_state import working_in
-from orchestration.stages.recovery import remove_abandoned_files, with_recovery
+from orchestration.stages.recovery import with_recovery
 from workloads.datasets.sampling import Sampling
 from workloads.storage.hashing import named
 from workloads.storage.home import Home
@@ -50,13 +53,14 @@ def test_the_home_is_the_argument_then_the_variable(tmp_path, monkeypatch):
 
 def test_partial_files_are_swept_only_while_no_other_job_runs(home):
     def left_by_a_new_job():
-        with working_in(home, if_alone=lambda: remove_abandoned_files(home)):
-            return sorted(path.name for path in home.path("shards").iterdir())
+        tidy(home)
+        return sorted(path.name for path in home.path("shards").iterdir())
 
+    partial = f".{uuid.uuid4().hex}.partial"
     home.write_bytes("shards/kept.tar", b"")
     with working_in(home):
-        home.path("shards/.new.partial").touch()
-        assert left_by_a_new_job() == [".new.partial", "kept.tar"]
+        home.path(f"shards/{partial}").touch()
+        assert left_by_a_new_job() == [partial, "kept.tar"]
     assert left_by_a_new_job() == ["kept.tar"]
 
 
