@@ -2,9 +2,12 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 SPREAD ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
 SELECT ?= not slow
+FAULTS ?= 100
+WORKER_FAULTS ?= 2
+SEED ?= 0
 INSTALLED := .venv/.installed
 
-.PHONY: install tools wheel demo test test-slow test-full lint bench bench-scale
+.PHONY: install tools wheel demo test test-slow test-full test-crashes lint bench bench-scale
 
 install: $(INSTALLED)
 
@@ -38,6 +41,11 @@ test-slow:
 
 test-full:
 	$(MAKE) test SELECT=
+
+# WORKER_FAULTS of the faults kill a Ray worker. Each of those takes as long as ten others.
+test-crashes: $(INSTALLED)
+	CBMLAB_TEST_FAULTS=$(FAULTS) CBMLAB_TEST_WORKER_FAULTS=$(WORKER_FAULTS) CBMLAB_TEST_SEED=$(SEED) \
+		$(BIN)/pytest -v tests/orchestration/stages/test_crashes.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
