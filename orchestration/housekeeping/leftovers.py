@@ -35,7 +35,7 @@ def tidy(home: Home) -> None:
     """Remove the leftovers in each part of the home that no job is using, and among this machine's temporary files."""
     remove_abandoned_folders(Path(tempfile.gettempdir()))
     for part in dict.fromkeys([home.local, home]):
-        with suppress(InputError, Unavailable), holding_jobs_back(part) as busy:  # The next job tries again.
+        with suppress(InputError, Unavailable, OSError), holding_jobs_back(part) as busy:  # The next job tries again.
             if not busy:
                 _remove_leftovers(part)
 

@@ -111,7 +111,5 @@ def _runs(database):
             "key, count() from metrics where run_uuid = ? and key like 'curve/%' group by key",
         )
         for run, *facts in store.execute(runs).fetchall():
-            yield (
-                " / ".join(["run", *facts]),
-                str([_steady(dict(store.execute(f"select {part}", [run]))) for part in parts]),
-            )
+            held = [_steady(dict(store.execute(f"select {part}", [run]))) for part in parts]
+            yield " / ".join(["run", *facts]), str(held)

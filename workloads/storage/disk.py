@@ -94,7 +94,7 @@ class DiskPath(Storage):
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
-            if self.path.is_dir():
+            if self.path.is_dir() and not self.path.is_symlink():
                 # It loses its name first, since a folder that was half removed would pass for a whole one.
                 shutil.rmtree(self.path.rename(self.path.with_name(_partial_name())), ignore_errors=True)
             else:

@@ -76,6 +76,7 @@ class Lab:
             patch.setattr("orchestration.report.export.sections", lambda *given: [])
             patch.setattr(tempfile, "tempdir", str(folder / "tmp"))
             patch.setenv("TMPDIR", str(folder / "tmp"))
+            patch.setenv("RAY_TMPDIR", "/tmp")  # Ray's logs are meant to stay.
             patch.setenv("CBMLAB_CACHE", str(folder / "node") if home == "s3" else "")
             patch.setenv("CBMLAB_RUNNER", "ray" if on_ray else "in-process")
             if migrates:
@@ -228,7 +229,7 @@ def test_a_fault_at_a_drawn_point_leaves_no_trace(lab, number, home, stage, faul
         ("local", "download", "remove", r"\.tar\.gz$", "kill"),
         ("local", "new-store", "SQL", "ALTER TABLE", "kill"),
         ("local", "encode", "remove", "/checkpoints/encoding-", "kill"),
-        ("local", "search", "create", "/checkpoints/", "EIO"),
+        ("local", "search", "rename", r"/checkpoints/.*\.partial", "EIO"),
         ("local", "search", "rename", "/checkpoints/[^/]+$", "kill"),
         ("local", "export", "create", "splits.csv", "kill"),
         ("local", "delete", "SQL", "UPDATE experiments", "kill"),
