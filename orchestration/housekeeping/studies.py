@@ -77,11 +77,11 @@ def statuses(home: Home, only: str | None = None) -> list[Status]:
 
 def delete_study(home: Home, name: str) -> None:
     """Forget a study, and move its runs to MLflow's deleted ones. What it stored stays until `collect_garbage`."""
-    folder = study_folder(name)
+    folder, parts = study_folder(name), dict.fromkeys([home.local, home])
     if home.path("").is_dir():
         tidy(home)
     # A deletion that was stopped leaves a folder that no longer says whose it is.
-    known = _studies(home, None if home.exists(folder) else name).get(name)
+    known = _studies(home, None if any(part.exists(folder) for part in parts) else name).get(name)
     keep_unlisted_work(home)
     with study_lock(home, name):
         if known and known.study:
@@ -91,7 +91,7 @@ def delete_study(home: Home, name: str) -> None:
                 log.warning("The study's runs could not be removed from MLflow: %s", error)
         for file in sorted(home.names(folder), key=lambda file: not file.endswith("study.json")):
             home.at(file).remove()
-    for part in dict.fromkeys([home.local, home]):
+    for part in parts:
         part.at(folder).remove()
 
 

@@ -234,6 +234,7 @@ def test_a_fault_at_a_drawn_point_leaves_no_trace(lab, number, home, stage, faul
         ("local", "export", "create", "splits.csv", "kill"),
         ("local", "delete", "SQL", "UPDATE experiments", "kill"),
         ("local", "delete", "remove", "report.html", "kill"),
+        ("s3", "delete", "rename", "/studies/", "kill"),
         ("s3", "repeats", "create", r"/cbmlab-features/.*\.partial", "kill"),
         ("s3", "search", "DeleteObject", r"\.identity\.lock", "kill"),
     ],
