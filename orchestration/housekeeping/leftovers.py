@@ -24,8 +24,18 @@ _WRITTEN_TO = (
     "studies/*/",
     "studies/*/*/",
 )
-_PARTIAL = (f".{'?' * 32}.partial", ".tmp??????")
-"""The names of half-written files. safetensors writes a temporary file of its own beside ours."""
+_PARTIAL = f".{'[0-9a-f]' * 32}.partial"
+"""The name of a half-written file."""
+_WITH_TENSORS = (
+    "cache/*",
+    "cache/checkpoints/*",
+    "concept-labels",
+    "encoders",
+    "features/*/*",
+    "models/*",
+    "predictions",
+)
+"""The folders in which safetensors writes a temporary file of its own beside ours."""
 _SCRATCH = ("cache/unpack", "cache/encode", "cache/node-checks", "cache/tickets")
 _BRIEF_LOCKS = (".identity.lock", "encoders/.lock")
 """The locks that no later job takes once their work is stored."""
@@ -42,7 +52,7 @@ def tidy(home: Home) -> None:
 
 def _remove_leftovers(home: Home) -> None:
     spent = (*spent_checkpoints(home), *spent_shard_checkpoints(home))
-    left = [home.path(name) for name in (*spent, *(name for folder in _SCRATCH for name in home.names(folder)))]
+    left = [home.path(name) for name in (*spent, *(name for folder in _SCRATCH for name in home.temporary(folder)))]
     if home.remote:
         for lock in filter(home.exists, _BRIEF_LOCKS):
             is_locked(home, lock)  # This takes a dead holder's lease, and deletes it.
@@ -50,7 +60,8 @@ def _remove_leftovers(home: Home) -> None:
         root = home.on_disk("")
         for folder in (root, root / "encoders", root / "sources"):
             remove_abandoned_folders(folder)
-        left += [file for folder in _WRITTEN_TO for name in _PARTIAL for file in root.glob(folder + name)]
+        left += [file for folder in _WRITTEN_TO for file in root.glob(folder + _PARTIAL)]
+        left += [file for folder in _WITH_TENSORS for file in root.glob(f"{folder}/.tmp??????") if file.is_file()]
     for one in left:
         with suppress(OSError):
             storage(one).remove()

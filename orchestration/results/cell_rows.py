@@ -69,7 +69,10 @@ def cell_row(history: History) -> Row:
 
 def imported_row(history: History, imported: Imported) -> Row:
     """The row of some imported predictions. `history` is that of a cell with the same test images."""
-    given, asked = stored_given(history.home, imported.stored), options("predictions").keys() & history.study.asked
+    given, asked = (
+        stored_given(history.home, imported.stored),
+        options("predictions").keys() & history.study.asked_built_in,
+    )
     groups = history.cell.test_groups(history.home)
     answers = [Predicted(given.labels_N, predictions_N) for predictions_N in given.predictions_SN]
     seeds = [

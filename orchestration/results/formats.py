@@ -37,7 +37,9 @@ def print_table(rows: Sequence[Row]) -> None:
         shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for place, heading in enumerate(table.headings):
             numeric = place in table.figures
-            shown.add_column(heading, justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
+            # A heading may wrap, but a figure never does.
+            least = max((len(cells[place]) for cells in table.lines), default=0) if numeric else None
+            shown.add_column(Text(heading), justify="right" if numeric else "left", min_width=least, overflow="fold")
         for line, cells in enumerate(table.lines):
             if line in table.sections:
                 shown.add_row(Text(table.sections[line], style="dim italic"))

@@ -43,7 +43,8 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
         yield f"it is near chance{seeds} (guessing among {cell.classes} classes gives {1 / cell.classes:.1%})"
     if any(run.facts.get("converged") == 0 for run in runs):
         yield "its solver stopped before it converged"
-    if best and len(history.counted) > 1 and (found := _rising_edges(history, best)):
+    # The noise of a worst group depends on its size, which a trial does not record.
+    if best and not history.by_groups and len(history.counted) > 1 and (found := _rising_edges(history, best)):
         names = " and ".join(f"{name} ({edge})" for name, edge in found.items())
         yield f"its score still rises at the edge of the range of {names}, so a wider range may do better"
     if history.study.pruning == "eager" and (pruned := sum(one.status == "pruned" for one in history.counted)):

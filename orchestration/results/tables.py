@@ -13,7 +13,7 @@ from orchestration.results.table_notes import across_datasets, caveats, distinct
 from search_spaces.dimensions import spell
 
 MARKS = "The most accurate bottleneck is bold, and the second is {}. If none has a score, black boxes are marked."
-_MOST_PAIRS = 24
+_MOST_PAIRS, _MOST_NARROW_ROWS = 24, 3
 
 
 @dataclass(frozen=True)
@@ -36,24 +36,28 @@ def tables(rows: Sequence[Row], wide: bool = True) -> list[Table]:
     if len({row.study for row in rows}) > 1:
         studies = (", ".join(distinct(group, "study")) for group in comparable(rows))
         found = [replace(table, title=f"{table.title} ({names})") for table, names in zip(found, studies, strict=True)]
-    return found + by_subgroup(rows) + [_overview(groups, wide) for groups in _alike(rows) if len(groups) > 1]
+    return found + by_subgroup(rows, wide) + [_overview(groups, wide) for groups in _alike(rows) if len(groups) > 1]
 
 
 def results(rows: Sequence[Row]) -> list[Table]:
     return [_results(group) for group in comparable(rows)]
 
 
-def by_subgroup(rows: Sequence[Row]) -> list[Table]:
+def by_subgroup(rows: Sequence[Row], wide: bool = True) -> list[Table]:
     """A table of pairs of class and group × rows, for each set of comparable rows that have the same pairs."""
     alike: dict[tuple[Any, ...], list[Row]] = {}
     for row in (row for row in rows if row.groups):
         alike.setdefault((row.conditions, *((pair_name(pair), pair["images"]) for pair in row.groups)), []).append(row)
-    return list(map(_pairs, alike.values()))
+    most = len(rows) if wide else _MOST_NARROW_ROWS
+    return [_pairs(own[first : first + most]) for own in alike.values() for first in range(0, len(own), most)]
 
 
 def _pairs(rows: Sequence[Row]) -> Table:
     pairs = list(zip(*(row.groups for row in rows), strict=True))
-    notes = ["These are means over the seeds. Worst group % is the mean of each seed's lowest, so it can be lower."]
+    notes = [
+        "These are means over the seeds. Worst group % averages each seed's own worst pair, so it can be lower than "
+        "every figure here."
+    ]
     if len(pairs) > _MOST_PAIRS:
         notes.append(f"Of {len(pairs):,} pairs, these are the hardest for {rows[0].row}. The JSON has all of them.")
         pairs = sorted((own for own in pairs if own[0]["images"]), key=lambda own: own[0]["accuracy"])[:_MOST_PAIRS]

@@ -140,10 +140,15 @@ class StoredStudy(Value):
         """The names in its `metrics` and its `objective`."""
         return {*self.metrics, *goals_of(self.objective)}
 
+    @property
+    def asked_built_in(self) -> set[str]:
+        """Those that are no plug-in's. A stored plug-in may have a name that a built-in metric has taken since."""
+        return self.asked - self.metric_plugins.keys()
+
     def requested_exams(self, cell: Cell) -> list[Exam]:
         """A cell's exams for the metrics of the table that are only measured on request."""
         judged = judge_exams(self.judge, self.asked) if self.judge and cell.search.bank else []
-        return table_exams(self.asked, cell.setup.bottleneck) + judged
+        return table_exams(self.asked_built_in, cell.setup.bottleneck) + judged
 
     @property
     def folder(self) -> str:

@@ -37,6 +37,7 @@ class History:
         own = [goal for goal in goals_of(study.objective) if cell.setup.bottleneck or not _of_concepts(study, goal)]
         self.goals = tuple(own or ["accuracy"])
         """The metrics that the search aims for. A black box skips those about concepts, or else uses accuracy."""
+        self.by_groups = self.study.metric(self.goals[0]).reads == "groups"
         self.pareto = len(self.goals) > 1
         as_before = {name: Choice(values=(value,)) for name, value in cell.setup.late.items()}
         space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
@@ -113,8 +114,16 @@ class History:
         )
 
     def best(self) -> Record | None:
-        """The best complete trial (of a Pareto front, by the first goal). Ties go to fewer concepts, then the first."""
-        return max(self.complete, key=lambda r: (self.values(r), -r.metrics.get("concepts", 0)), default=None)
+        """The best complete trial (of a Pareto front, by the first goal). Ties go to fewer concepts, then the first.
+
+        A worst group has few images, so trials often tie on it. Those ties go to the more accurate trial first.
+        """
+
+        def standing(record: Record) -> tuple[tuple[float, ...], float, float]:
+            accuracy = record.metrics["val/accuracy"] if self.by_groups else 0
+            return self.values(record), accuracy, -record.metrics.get("concepts", 0)
+
+        return max(self.complete, key=standing, default=None)
 
     def front(self) -> list[Record]:
         """The trials that no other equals or beats in every goal, in rising order of the first goal."""

@@ -93,7 +93,7 @@ def holding_jobs_back(home: Home) -> Iterator[bool]:
 
 
 def _has_jobs(home: Home) -> bool:
-    for mark in home.names("jobs"):
+    for mark in home.temporary("jobs", ".lock"):
         if is_locked(home, mark):
             return True
         home.at(mark).remove()

@@ -101,7 +101,8 @@ class Tracker:
             self._client.rename_experiment(self._experiment, f"{name} (deleted {self._experiment})")
         # They are found by name, since an earlier try may have been stopped after it had renamed one.
         for found in self._client.search_experiments(filter_string="name LIKE '% (deleted %)'"):
-            if found.name == f"{name} (deleted {found.experiment_id})":
+            is_own = found.name == f"{name} (deleted {found.experiment_id})"
+            if is_own and not self._client.search_runs([found.experiment_id], max_results=1):
                 self._client.delete_experiment(found.experiment_id)
 
     def pages(self) -> dict[str, str]:

@@ -59,11 +59,28 @@ class ImageNames:
 
 def rows_named(listing: Listing, names: Sequence[str], preferred: np.ndarray | None = None) -> np.ndarray:
     """The row of each named image, or -1. A name that fits several goes to a `preferred` row, or else is an error."""
-    images = ImageNames(map(listing.names, range(len(listing.paths))))
-    first_choice = set(() if preferred is None else preferred.tolist())
+    return _among(listing, range(len(listing.paths)), names, set(() if preferred is None else preferred.tolist()))
+
+
+def distinct_rows_named(listing: Listing, names: Sequence[str]) -> np.ndarray:
+    """The same for a table with one line for each image. An image that is named exactly goes to no other name."""
+    exact = defaultdict[str, set[int]](set)
+    for row in range(len(listing.paths)):
+        for name in listing.names(row):
+            exact[name].add(row)
+    rows = np.array([min(exact[name]) if len(exact[name]) == 1 else -1 for name in names], dtype=int)
+    free, loose = np.setdiff1d(range(len(listing.paths)), rows).tolist(), np.flatnonzero(rows < 0)
+    rows[loose] = _among(listing, free, [names[place] for place in loose], set())
+    return rows
+
+
+def _among(listing: Listing, rows: Sequence[int], names: Sequence[str], first_choice: set[int]) -> np.ndarray:
+    """The one of these rows that each name fits, or -1."""
+    folders = {folder for row in range(len(listing.paths)) for own in listing.names(row) for folder in folders_of(own)}
+    images = ImageNames(map(listing.names, rows), folders)
 
     def find(name: str) -> int:
-        found = images.nearest(name)
+        found = [rows[place] for place in images.nearest(name)]
         if len(found := sorted(first_choice.intersection(found)) or found) > 1:
             first, second = (listing.paths[row] for row in found[:2])
             raise InputError(f"the image {name!r} may be {first} or {second}. Give it with its folders and suffix.")

@@ -101,7 +101,8 @@ class Encoder:
                 ready = torch.cuda.Event(blocking=True)  # Waiting for it then takes no core from the decoders.
                 ready.record(torch.cuda.current_stream(self.device))
         if on_gpu:
-            ready.synchronize()
+            with telling_gpu_errors_apart():
+                ready.synchronize()
         if all(finite for _, finite in parts):
             return {kind: torch.cat([features[kind] for features, _ in parts]) for kind in inputs}
         if not in_float16:

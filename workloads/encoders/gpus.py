@@ -30,7 +30,10 @@ def gpu_fault() -> str | None:
     for number in range(torch.cuda.device_count()):
         if torch.cuda.get_device_capability(number) < oldest:
             name, least_card = torch.cuda.get_device_name(number), ".".join(map(str, oldest))
-            return f"torch has no code for the {name}, and needs a card of compute capability {least_card} or later"
+            return (
+                f"torch has no code for the {name}, and needs a card of compute capability {least_card} or later "
+                "(CUDA_VISIBLE_DEVICES can hide an old card beside newer ones)"
+            )
     return None
 
 
@@ -44,5 +47,8 @@ def telling_gpu_errors_apart() -> Iterator[None]:
         if _FULL.search(cause):
             raise torch.OutOfMemoryError(cause) from error
         if isinstance(error, torch.AcceleratorError):
-            raise Unavailable(f"the GPU failed ({cause}). Finished work is kept, so run the study again.") from error
+            remedy = "Finished work is kept, so run the study again."
+            if "device-side assert" in cause:
+                remedy = "A bad index in a method does this. Run with resources.device set to cpu to see where."
+            raise Unavailable(f"the GPU failed ({cause}). {remedy}") from error
         raise

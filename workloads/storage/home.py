@@ -1,6 +1,7 @@
 """The home: the folder or bucket that holds all that is stored. Each file in it appears whole or not at all."""
 
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -100,6 +101,11 @@ class Home:
             yield name
         finally:
             self.at(name).remove()
+
+    def temporary(self, folder: str, suffix: str = "") -> list[str]:
+        """The names in a folder that are random ones of cbmlab's, and so are no file of the user's."""
+        own = re.compile(rf".*/[0-9a-f]{{32}}{re.escape(suffix)}")
+        return list(filter(own.fullmatch, self.names(folder)))
 
     def write_bytes(self, name: str, data: bytes) -> None:
         with self.at(name).writing() as path:

@@ -63,7 +63,8 @@ def run_trial(
         with frugally():
             return _run(home, job, device, report_once, checkpoints)
     finally:
-        torch.cuda.empty_cache()  # The worker lives on, and other trials share its GPU.
+        with suppress(RuntimeError):  # A GPU that has failed raises again, which would hide the first error.
+            torch.cuda.empty_cache()  # The worker lives on, and other trials share its GPU.
 
 
 def _run(

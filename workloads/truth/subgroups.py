@@ -10,7 +10,7 @@ import numpy as np
 
 from cbm.errors import InputError, Warn, listed
 from cbm.evaluation.predicted import Predicted
-from workloads.datasets.image_names import rows_named
+from workloads.datasets.image_names import distinct_rows_named
 from workloads.datasets.listings import Listing
 from workloads.parsing.documents import IMAGE_COLUMNS, column_key, is_missing, read_table
 from workloads.storage import Place, Value, digest, named
@@ -50,7 +50,10 @@ class SplitGroups(Value):
 
 
 def read_groups(file: Place, column: str, image: str | None) -> list[tuple[str, str]]:
-    """Each image's name with its group. Groups that differ only in case take their most common spelling."""
+    """Each image's name with its group, or "" if it has none.
+
+    Groups that differ only in case take their most common spelling.
+    """
     image_keys, whole = [column_key(image)] if image else IMAGE_COLUMNS, read_table(file, "table of groups")
     if not (table := whole.under(image_keys, [column_key(column)])):
         first = f" Its first row has {listed(whole.rows[0][1], 10)}." if whole.rows else ""
@@ -67,12 +70,13 @@ def read_groups(file: Place, column: str, image: str | None) -> list[tuple[str, 
     ]
     spelled = {group.casefold(): group for group, _ in reversed(Counter(groups).most_common())}
     pairs = zip(table.cells(*image_keys), groups, strict=True)
-    return [(name, spelled[group.casefold()]) for name, group in pairs if not is_missing(group)]
+    return [(name, "" if is_missing(group) else spelled[group.casefold()]) for name, group in pairs]
 
 
 def join_groups(listing: Listing, given: list[tuple[str, str]], warn: Warn) -> np.ndarray:
     """The group of each of the dataset's images, which is empty where none is given."""
-    rows, groups = rows_named(listing, [name for name, _ in given]), [""] * len(listing.paths)
+    rows, groups = distinct_rows_named(listing, [name for name, _ in given]), [""] * len(listing.paths)
+    rows, given = rows[[bool(group) for _, group in given]], [(name, group) for name, group in given if group]
     if (rows < 0).all():
         example = f" It has {given[0][0]!r}, and the dataset has {listing.paths[0]!r}." if given else ""
         raise InputError(f"the table gives no image of the dataset a group.{example} Use the images' file names.")

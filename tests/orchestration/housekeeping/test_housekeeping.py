@@ -157,6 +157,7 @@ def test_gc_keeps_what_an_earlier_version_encoded_and_frees_what_its_studies_use
 def test_files_of_the_users_own_in_the_home_stay(studies, home):
     own = ["banks/birds.json", "models/mine/weights.pt", "predictions/theirs.csv", "downloads/birds.zip", ".tmp/notes"]
     own += ["features/mine.npy", "studies/birds.yaml", "sources/birds/0.png", "shards/train-000.tar"]
+    own += ["jobs/train.sbatch", ".tmp_files/notes", "src/.tmpbackup", "cache/encode/mine.npy"]
     for name in own:
         home.write_bytes(name, b"mine")
     pack_study(load_study(studies[1]), home)

@@ -1,13 +1,17 @@
 """Accuracy by class and group, against pandas and scikit-learn on the saved predictions."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from given_data import slice_of
+from given_data import table as write_table
 from mirrors import with_report
 from mlflow import MlflowClient
+from scripted import complete, histories_of
 from sklearn.metrics import f1_score
 from sound_homes import copied
 
@@ -17,10 +21,12 @@ from cbm.evaluation.predicted import Predicted
 from orchestration.housekeeping.studies import collect_garbage
 from orchestration.planning.study_files import load_study
 from orchestration.report.export import export_study
-from orchestration.results.formats import FORMATS
+from orchestration.results.formats import FORMATS, print_table
+from orchestration.search.cell_search import CellSearch
 from orchestration.stages.flow import pack_study, run_study
 from orchestration.tracking.run_contents import metric_name
 from orchestration.tracking.store import tracking_uri
+from workloads.trials.trial import new_record
 from workloads.truth.subgroups import read_groups
 
 
@@ -144,7 +150,7 @@ def test_the_column_may_be_one_of_the_source_and_leaves_the_split_alone(dataset,
 def test_a_group_is_one_however_it_is_typed(tmp_path):
     (tmp_path / "g.csv").write_text("Sites\n\nFile;Site\na;North  End\nb;north end\nc;North End\nd;1.0\ne;01\nf;NA\n")
     expected = dict.fromkeys("abc", "North End") | {"d": "1", "e": "01"}
-    assert dict(read_groups(tmp_path / "g.csv", "site", None)) == expected
+    assert {name: group for name, group in read_groups(tmp_path / "g.csv", "site", None) if group} == expected
 
 
 @pytest.mark.parametrize(
@@ -161,3 +167,40 @@ def test_a_mistake_is_named(dataset, table, tmp_path, home, change, keys, messag
     study = {"name": "s", "encoder": "lite", "datasets": {"d": dataset}, "methods": {"majority": {}}}
     with pytest.raises(InputError, match=message):
         pack_study(grouped(study, change(table), tmp_path, **keys), home)
+
+
+def test_a_row_that_the_source_leaves_out_gives_its_group_to_no_namesake(tmp_path):
+    rows = [(f"p{n}/front.png", "ab"[n % 2], "" if n == 3 else "land") for n in range(12)] + [
+        ("p12/front.png", "?", "sea")
+    ]
+    write_table(tmp_path, "path,label,place", rows)
+    part = slice_of(tmp_path, "t.csv", columns={"missing": "?"}, subgroups={"column": "place"})
+    assert dict(zip(part.listing.files, part.groups, strict=True)) == {path: place for path, _, place in rows[:12]}
+
+
+def test_a_narrow_terminal_shows_every_label_and_figure(sound, table, tmp_path, monkeypatch, capsys):
+    (row,) = run_study(grouped(sound[0], table, tmp_path, methods={"linear-probe": {}}), copied(sound, tmp_path))
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+    print_table([replace(row, row=f"coat-cbm[/b] query_dim={n}") for n in range(8)])
+    lines = [
+        line for line in capsys.readouterr().out.partition("by group")[2].splitlines() if "grey in sea/ice" in line
+    ]
+    assert sum(line.count("absent") for line in lines if "Pairs" not in line) == 8
+
+
+def test_trials_that_tie_on_the_worst_group_are_chosen_by_accuracy(dataset, table, tmp_path, home):
+    table.to_csv(tmp_path / "places.csv", index=False)
+    own = dataset | {"subgroups": {"table": str(tmp_path / "places.csv"), "column": "place"}}
+    methods = {"linear-probe": {"inverse_penalty": [0.316, 2, 3]}}
+    (history,) = histories_of(home, own, methods, objective="worst_group_accuracy")
+
+    def outcome(job):
+        done = complete(job, job.settings["inverse_penalty"] / 4)
+        return done | {"metrics": done["metrics"] | {"val/worst_group_accuracy": 0.0}}
+
+    search = CellSearch(history)
+    while job := search.ask():
+        search.tell(new_record(job, 0, "cpu", **outcome(job)))
+    assert history.counted[0].settings["inverse_penalty"] != 3
+    assert history.best().settings["inverse_penalty"] == 3
