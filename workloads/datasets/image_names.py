@@ -70,7 +70,7 @@ def distinct_rows_named(listing: Listing, names: Sequence[str]) -> np.ndarray:
             exact[name].add(row)
     rows = np.array([min(exact[name]) if len(exact[name]) == 1 else -1 for name in names], dtype=int)
     free, loose = np.setdiff1d(range(len(listing.paths)), rows).tolist(), np.flatnonzero(rows < 0)
-    rows[loose] = _among(listing, free, [names[place] for place in loose], set())
+    rows[loose] = _among(listing, free, [names[place] for place in loose.tolist()], set())
     return rows
 
 
