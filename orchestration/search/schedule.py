@@ -1,7 +1,7 @@
 """Which fit runs next, over all of a study's cells: trials first, then each cell's confirmations."""
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -35,6 +35,7 @@ class Schedule:
         self._searches = [CellSearch(history) for history in histories]
         self._device = device
         self._waiting: list[Fit] = []
+        self._confirmations: deque[Fit] = deque()
         self._running: set[str] = set()
         self._losses: Counter[str] = Counter()
         self._checkpoints: dict[str, object] = {}
@@ -102,12 +103,18 @@ class Schedule:
                 return fit
 
     def _ask(self) -> bool:
-        """Queue a new trial, if any cell has one. Cells take turns, which keeps each search as serial as it can be."""
+        """Queue a new trial, or else a confirmation. Cells take turns, which keeps each search as serial as it can be.
+
+        No fit waits for a confirmation, so they are held back for the workers that would otherwise be idle.
+        """
         for search in sorted(self._searches, key=lambda search: (search.in_flight, len(search.history.counted))):
             if job := search.ask():
                 self._waiting.append(Fit(search, job))
                 return True
-        return False
+        if not self._confirmations:
+            return False
+        self._waiting.append(self._confirmations.popleft())
+        return True
 
     def _adopt(self, fit: Fit, record: Record) -> None:
         """Reuse a stored record. A trial faces the pruner as a live one would, so other studies change nothing."""
@@ -117,4 +124,4 @@ class Schedule:
 
     def _queue_confirmations(self, search: CellSearch) -> None:
         jobs = search.history.confirmation_jobs()
-        self._waiting += [Fit(search, job) for job in jobs if not job.stored(search.history.home)]
+        self._confirmations.extend(Fit(search, job) for job in jobs if not job.stored(search.history.home))

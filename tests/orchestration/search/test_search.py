@@ -204,6 +204,14 @@ def test_cells_take_turns_and_each_has_a_cap_on_trials_in_flight(cells):
     assert schedule.has_work()
 
 
+def test_confirmations_wait_for_a_worker_that_no_trial_needs(cells):
+    schedule = Schedule(cells({"majority": {}, "linear-probe": {}}), "cpu")
+    only = schedule.next()
+    schedule.finish(only, new_record(only.job, 0, "cpu", **complete(only.job, 0.25)))
+    started = [(fit.job.setup.method, fit.job.fold.confirms) for fit in iter(schedule.next, None)]
+    assert started == [("linear-probe", False)] * MOST_IN_FLIGHT + [("majority", True)] * 2
+
+
 def test_a_lost_worker_spends_no_budget_until_it_keeps_happening(cells):
     histories = cells({"majority": {}})
     schedule = Schedule(histories, "cpu")
