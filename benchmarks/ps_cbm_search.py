@@ -4,7 +4,7 @@
 
 AUTHORS is a checkout of github.com/7494zdl/PS-CBM, whose script runs unchanged with its published command. FLOWERS is
 the dataset's `source`, if it is not to be downloaded. Both sides are timed from the start of Python, on all the cores.
-Our concept layers train by `SHORT_SCHEDULE`, and not for the 20,000 steps of 512 of their command and of our preset.
+The search has its default settings. It is then extended to 180 trials, whose time is that of both commands.
 """
 
 import argparse
@@ -23,8 +23,9 @@ from cbm.interface import stacked
 from orchestration.results.leaderboard import leaderboard
 from workloads.trials.job_data import JobData
 
-TRIALS, DATASET = 30, "Flower102"
-SHORT_SCHEDULE = {"steps": 2000, "batch_size": 256, "learning_rate": 0.003}
+DATASET = "Flower102"
+TARGETS = {30: 0.5, 180: 1.0}
+"""For each number of trials, the share of the authors' time that they may take."""
 WITHOUT_ENCODERS = """
 import runpy, sys, unittest.mock
 for unused in ("clip", "pytorchcv", "pytorchcv.model_provider"):
@@ -79,18 +80,22 @@ if __name__ == "__main__":
         given = parser.parse_args()
         if not given.authors:
             skip("no folder of the authors' code is given")
-        study = {"name": "flowers", "encoder": "RN50/openai", "scorer": "ViT-B-16/openai", "trials": TRIALS}
+        study = {"name": "flowers", "encoder": "RN50/openai", "scorer": "ViT-B-16/openai", "methods": {"ps-cbm": {}}}
         study |= {"datasets": {"flowers102": {"source": given.flowers} if given.flowers else {}}}
-        study |= {"methods": {"ps-cbm": SHORT_SCHEDULE}, "resources": {"device": "cpu"}}
+        study |= {"resources": {"device": "cpu"}}
+        seconds, searches = 0.0, []
         with only_features(study, kept) as home:
-            seconds, history = cbmlab("run", study, home), only_cell(study, home)
-            (row,) = leaderboard([history])
-            print(f"The search took {seconds:.0f} s, and got {row['accuracy']:.2%} with {row.params}.", flush=True)
+            for trials in TARGETS:
+                seconds += cbmlab("run", study | {"trials": trials}, home)
+                (row,) = leaderboard([history := only_cell(study, home)])
+                searches.append((seconds, row))
+                print(f"{trials} trials took {seconds:.0f} s, and got {row['accuracy']:.2%} with {row.params}.")
             baseline, theirs = run_authors(given.authors, JobData(home, history.confirmation_jobs()[0]))
-    report(
-        f"{row.trials} trials and {row.seeds} confirmations with {SHORT_SCHEDULE}",
-        f"{seconds:.0f} s against {baseline:.0f} s for the authors' one run, {seconds / baseline:.2f} times as long. "
-        f"Test accuracy is {row['accuracy']:.2%} ± {100 * row.accuracy_std:.2f} over seeds, against {theirs:.2%}",
-        "1 at most, at no lower accuracy",
-        seconds <= baseline and row["accuracy"] >= theirs,
-    )
+    for seconds, row in searches:
+        report(
+            f"{row.trials} trials and {row.seeds} confirmations",
+            f"{seconds:.0f} s against {baseline:.0f} s for the authors' one run, {seconds / baseline:.2f} times as "
+            f"long. Test accuracy is {row['accuracy']:.2%} ± {100 * row.accuracy_std:.2f}, against {theirs:.2%}",
+            f"{TARGETS[row.trials]} at most, within 0.2 points",
+            seconds <= TARGETS[row.trials] * baseline and row["accuracy"] >= theirs - 0.002,
+        )

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 LATE_SETTINGS: dict[str, dict[str, Any]] = {
-    "ps-cbm": {"keep": "best"},
+    "ps-cbm": {"keep": "best", "preconditioned": False},
     "coat-cbm": {
         "features": "tokens",
         "start": "encoder",

@@ -11,14 +11,10 @@ from search_spaces.study_file.yaml_text import parse_yaml
 
 _SCORER = "ViT-B-16/openai"
 _SEARCHED = ("merge_threshold", "max_exclusive", "sparsity")
+_SCHEDULE = ("batch_size", "learning_rate", "weight_decay", "steps", "epochs")
 _FIRST = {("linear-probe", "RN50/openai"): {"inverse_penalty": 300.0}}
 """First trials, by method and encoder. On RN50's low-norm features, the probe's default C costs up to 16 points."""
-_PAPERS_SPACE = {
-    "confidence_threshold": 0.2,
-    "merge_threshold": [0.9996, 0.9997, 0.9998, 0.9999],
-    "patience": None,
-    "keep": "last",
-}
+_PAPERS_SPACE = {"confidence_threshold": 0.2, "merge_threshold": [0.9996, 0.9997, 0.9998, 0.9999]}
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,8 @@ class Preset:
     """The settings for the first trial, where the space contains them."""
     space: dict[str, Any] = field(default_factory=dict)
     """The entries that override the method's default space, in a study's notation."""
+    schedule: Settings = field(default_factory=dict)
+    """How the authors train, which suits only a row that is not `preconditioned`."""
 
 
 def preset(method: str, dataset: str, encoder: str, scorer: str) -> Preset:
@@ -36,8 +34,12 @@ def preset(method: str, dataset: str, encoder: str, scorer: str) -> Preset:
         return Preset(_FIRST.get((method, plain_name(encoder)), {}))
     if plain_name(scorer) != _SCORER:
         return Preset({name: settings[name] for name in ("max_exclusive", "sparsity")})
-    fixed = {name: value for name, value in settings.items() if name not in _SEARCHED}
-    return Preset(_PAPERS_SPACE | settings, _PAPERS_SPACE | fixed)
+    return Preset(
+        {"confidence_threshold": _PAPERS_SPACE["confidence_threshold"]}
+        | {name: settings[name] for name in (*_SEARCHED, "merge_share")},
+        _PAPERS_SPACE | {"merge_share": settings["merge_share"]},
+        {name: settings[name] for name in _SCHEDULE} | {"patience": None, "keep": "last"},
+    )
 
 
 def plain_name(encoder: str) -> str:

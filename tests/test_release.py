@@ -200,9 +200,11 @@ def test_its_home_opens_whole_its_script_runs_and_no_work_is_repeated(tmp_path, 
         [*unchanged, *revised, "scans"], "complete"
     )
 
-    if "grounded-cbm" in unchanged:  # The upgrade step that keeps it from learning from the dataset's labels.
+    # The changelog's steps for keeping stored rows.
+    unchanged["ps-cbm"] = ROWS["ps-cbm"] | {"preconditioned": False, "learning_rate": 0.001}
+    if "grounded-cbm" in unchanged:
         unchanged["grounded-cbm"] = {"labelled_images": 0}
-        (tmp_path / "unchanged.yaml").write_text(json.dumps({"name": "unchanged"} | shared | studies["unchanged"]))
+    (tmp_path / "unchanged.yaml").write_text(json.dumps({"name": "unchanged"} | shared | studies["unchanged"]))
 
     # Only the first study is run again. The others' records and models are read as they were stored.
     rows_today, answers_today, told_today = run_script(tmp_path, ROOT, "unchanged")

@@ -34,6 +34,11 @@ def adam(module: nn.Module, learning_rate: float, weight_decay: float = 0.0) -> 
     return torch.optim.Adam(module.parameters(), lr=learning_rate, weight_decay=weight_decay, fused=True)
 
 
+def cosine(epochs: float) -> Callable[[float], float]:
+    """A `Training.rate` that falls from 1 to 0 over so many epochs."""
+    return lambda done: (1 + math.cos(math.pi * done / epochs)) / 2
+
+
 @contextmanager
 def _deterministic_kernels() -> Iterator[None]:
     """Make the gradients of attention and convolutions repeat on a GPU. A layer that cannot repeat raises an error."""

@@ -6,8 +6,8 @@ datasets:
   digits: {}
   generated-scenes: {}
 methods:
-  ps-cbm: {steps: 1000}  # Short schedules, to keep the demo quick.
-  coat-cbm: {query_dim: 128, epochs: 20}
+  ps-cbm: {}
+  coat-cbm: {query_dim: 128, epochs: 20}  # A short schedule, to keep the demo quick.
   linear-probe: {}
   zero-shot: {}
   majority: {}

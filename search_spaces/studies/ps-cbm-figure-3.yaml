@@ -18,6 +18,7 @@ datasets:
   ucf101: {}
 methods:
   ps-cbm:
+    preconditioned: false  # The authors' training, which takes far longer.
     max_exclusive: {each: [0, 1, 2, 3, 4, 5, 6, 7, 8]}
 trials: 1
 seeds: 4

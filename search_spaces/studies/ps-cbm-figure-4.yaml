@@ -18,6 +18,7 @@ datasets:
   ucf101: {}
 methods:
   ps-cbm:
+    preconditioned: false  # The authors' training, which takes far longer.
     sharing: {each: [partial, independent, global]}
 trials: 10
 seeds: 4

@@ -10,7 +10,7 @@ datasets:
   resisc45: {}
   ucf101: {}
 methods:
-  ps-cbm: {}
+  ps-cbm: {preconditioned: false}  # The authors' training, which takes far longer.
   lf-cbm: {activation_threshold: 0.25}
   labo: {}
   dn-cbm: {}

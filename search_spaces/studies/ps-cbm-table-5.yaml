@@ -18,6 +18,7 @@ datasets:
   ucf101: {}
 methods:
   ps-cbm:
+    preconditioned: false  # The authors' training, which takes far longer.
     confidence_threshold: {each: [0.1, 0.15, 0.2, 0.25, 0.3]}
 trials: 1
 seeds: 4

@@ -74,10 +74,13 @@ def resolve_rows(
     rows, defaults = [], config().model_dump()
     for picked in itertools.product(*options):
         space = {name: dimension for name, (_, dimension) in zip(specs, picked, strict=True)}
+        schedule = authors.schedule if space.get("preconditioned") == Choice(values=(False,)) else {}
+        for name in schedule.keys() - {*given, *overrides}:
+            ((_, space[name]),) = _Setting(config, name, name).options({"value": schedule[name]})
         fixed = {name: space[name].extremes[0] for name in space if name not in searched(space)}
         for name in config.model_validate(fixed).idle() - {*fixed, *given, *overrides}:
             space[name] = Choice(values=(defaults[name],))
-        wishes = (*defaults.items(), *authors.first.items())
+        wishes = (*defaults.items(), *authors.first.items(), *schedule.items())
         first = fixed | {name: value for name, value in wishes if value in space[name]}
         name = label + "".join(suffix for suffix, _ in picked)
         rows += [Row(name + suffix, key_name, space, first, control, plugin) for suffix, control in controls]

@@ -9,6 +9,7 @@ import torch
 from planted_tasks import Memory, fitted, planted
 from safetensors.torch import load, save
 from sklearn.linear_model import LogisticRegression
+from torch.nn.functional import pad
 
 from cbm.errors import FitError
 from cbm.evaluation.explanations import concept_levels, contributions
@@ -211,13 +212,41 @@ def test_each_metric_is_given_only_where_it_applies():
 
 
 def test_ps_cbm_keeps_the_layer_of_the_best_validation_loss():
-    config, task, _ = planted("ps-cbm", noise=3.0, steps=600, patience=None)
+    config, task, _ = planted("ps-cbm", noise=3.0, steps=600, patience=None, preconditioned=False)
     losses = {}
     long = fitted("ps-cbm", config, replace(task, report=lambda step, m: losses.update({step: m["val/concept_loss"]})))
     best = min(losses, key=losses.get)
     assert best < 600
     short = fitted("ps-cbm", config.model_copy(update={"steps": best}), task)
     assert torch.equal(long.layer[2].weight, short.layer[2].weight)
+
+
+def with_features(task, change):
+    splits = {name: getattr(task, name) for name in ("train", "val")}
+    return replace(task, **{name: replace(one, features=change(one.features.float())) for name, one in splits.items()})
+
+
+def test_a_preconditioned_layer_learns_as_well_whatever_the_features_scale_and_offset():
+    def loss(change, **settings):
+        config, task, _ = planted("ps-cbm", steps=None, learning_rate=3e-3, **settings)
+        losses, task = [], with_features(task, change)
+        fitted("ps-cbm", config, replace(task, report=lambda step, m: losses.append(m["val/concept_loss"])))
+        return min(losses)
+
+    def shifted(features):
+        return 0.01 * features + 3
+
+    assert loss(shifted) == pytest.approx(loss(lambda features: features), rel=1e-2)
+    assert loss(shifted) < 0.7 * loss(shifted, preconditioned=False)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_preconditioned_layer_reads_raw_features_and_ignores_directions_that_training_never_showed(layers):
+    config, task, held_out = planted("ps-cbm", layers=layers)
+    model = fitted("ps-cbm", config, with_features(task, lambda features: pad(features, (0, 3), value=5.0)))
+    scores = [model.scores(pad(held_out.features.float(), (0, 3), value=value)) for value in (5.0, -5.0)]
+    torch.testing.assert_close(*scores, atol=1e-3, rtol=0)
+    assert accuracy(model.head(scores[0]).argmax(1), held_out.labels_N) > 0.9
 
 
 def test_ps_cbm_can_keep_the_last_step_as_its_authors_do():

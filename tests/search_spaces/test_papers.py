@@ -14,6 +14,7 @@ from search_spaces.ready import published_figures, ready_studies
 AUTHORS = {"encoder": "ViT-L-14/openai", "scorer": "ViT-B-16/openai"}
 CUB = {"confidence_threshold": 0.2, "merge_threshold": 0.9998, "max_exclusive": 2, "sparsity": 0.0009}
 CUB_LAYER = {"batch_size": 32, "learning_rate": 0.0001, "steps": 30000, "weight_decay": 1e-5, "patience": None}
+PLAIN = {"preconditioned": False}
 
 
 def row_of(dataset="cub200", method="ps-cbm", settings=None, **keys):
@@ -23,15 +24,22 @@ def row_of(dataset="cub200", method="ps-cbm", settings=None, **keys):
 
 def test_the_authors_settings_are_the_first_trial_for_their_backbone_alone(home, dataset):
     keys = {"datasets": {"cub200": dataset}, "scorer": "ViT-B-16-quickgelu/openai", "trials": 6}
-    histories = histories_of(home, None, {"ps-cbm": {}}, encoder={"each": ["ViT-L-14/openai", "lite"]}, **keys)
+    histories = histories_of(home, None, {"ps-cbm": PLAIN}, encoder={"each": ["ViT-L-14/openai", "lite"]}, **keys)
     first, *later = trials(play(histories[:1], lambda job: complete(job, 0.5)))
     assert first.items() >= (CUB | CUB_LAYER).items()
     assert all(trial.items() >= CUB_LAYER.items() and 0.9996 <= trial["merge_threshold"] < 1 for trial in later)
     assert trials(play(histories[1:], lambda job: complete(job, 0.5)))[0]["merge_threshold"] == {"quantile": 0.8}
 
 
+def test_the_authors_schedule_is_only_for_a_row_that_trains_as_they_do():
+    methods = {"ps-cbm": {"preconditioned": {"each": [True, False]}}}
+    ours, theirs = load_study({"name": "s", "datasets": {"cub200": {}}, "methods": methods} | AUTHORS).rows("cub200")
+    assert ours.first.items() >= (CUB | {"steps": None, "batch_size": 256, "weight_decay": 0, "keep": "best"}).items()
+    assert theirs.first.items() >= (CUB | CUB_LAYER | {"keep": "last"}).items()
+
+
 def test_a_study_overrides_a_preset_and_another_scorer_keeps_its_thresholds_out():
-    assert row_of(settings={"max_exclusive": 7, "steps": 9}, **AUTHORS).first.items() >= (
+    assert row_of(settings={"max_exclusive": 7, "steps": 9} | PLAIN, **AUTHORS).first.items() >= (
         (CUB | CUB_LAYER | {"max_exclusive": 7, "steps": 9}).items()
     )
     first = row_of(encoder="ViT-L-14/openai").first

@@ -1,6 +1,5 @@
 """LoRA-LP, the black box of CoAt-CBM's Table 1: a linear probe whose encoder is tuned through LoRA."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from cbm.config import Config, log_range
 from cbm.fitting.heads import validator
 from cbm.fitting.lora import Lora
-from cbm.fitting.training import Batch, train
+from cbm.fitting.training import Batch, cosine, train
 from cbm.inputs import PIXELS
 from cbm.interface import Method, Model, Needs, Split, Task, seeded
 from cbm.methods.black_boxes import linear_probe
@@ -67,9 +66,7 @@ def fit(config: LoraLpConfig, task: Task) -> Model:
     def loss(batch: Batch) -> Tensor:
         return cross_entropy(model(batch.features), batch.labels_B)
 
-    def rate(done: float) -> float:
-        return (1 + math.cos(math.pi * done / config.epochs)) / 2
-
+    rate = cosine(config.epochs)
     model.facts["best_epoch"] = train(config, task, model, optimizer, loss, validate=validator(task, model), rate=rate)
     return model
 

@@ -15,7 +15,7 @@ from cbm.config import Config, Ridge, log_range
 from cbm.evaluation.metrics import accuracy
 from cbm.fitting.lora import Lora
 from cbm.fitting.standardising import StandardisingHead
-from cbm.fitting.training import Batch, Training
+from cbm.fitting.training import Batch, Training, cosine
 from cbm.inputs import PIXELS, tokens, values
 from cbm.interface import Method, Model, Needs, Task, seeded, stacked
 from cbm.methods.coat_cbm.adapter import ConceptAdapter
@@ -194,7 +194,7 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
         latest_of_equals=True,  # Accuracy levels off before the concept loss has done its work.
         # A few-shot epoch is a step or two, which a pass over the whole validation split would dwarf.
         check_every=max(1, min(epochs // _EPOCHS, _STEPS_BETWEEN_CHECKS // per_epoch)),
-        rate=lambda done: (1 + math.cos(math.pi * done / epochs)) / 2,
+        rate=cosine(epochs),
         remedy="Lower learning_rate or raise temperature",
     ).run()
     if config.module != "attention":

@@ -12,12 +12,14 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.optim import Optimizer
 
 from cbm.config import Config, Quantile, Threshold, log_range
 from cbm.errors import FitError
 from cbm.fitting.concept_maps import Detecting
-from cbm.fitting.heads import fit_sparse_head
-from cbm.fitting.training import adam, train
+from cbm.fitting.heads import fit_sparse_head, on_scores
+from cbm.fitting.principal_axes import PrincipalAxes
+from cbm.fitting.training import adam, cosine, train
 from cbm.interface import Method, Model, Split, Task, needs_scorer, seeded, stacked
 from cbm.methods.ps_cbm.selection import Affinities, Selection, Sharing, concept_labels, measure_affinities, select
 from cbm.rows.batches import batch_count, shuffled_classes
@@ -25,6 +27,8 @@ from cbm.rows.reading import Feed, chunks, mean_loss
 from cbm.solvers.elastic_net import ElasticNet, SparseLayer
 
 _CHECK_EVERY = 50
+_DECAY = 6.0
+"""A preconditioned first map's weight decay times its rate and steps. It stands in for the authors' early end."""
 _AMPLE_PASSES = 10_000
 _KEPT_LABELS = 2**28
 _SELECTING = {"merge_threshold", "max_exclusive", "sharing", "merge_share"}
@@ -33,7 +37,7 @@ _FINAL = {"sparsity", "l1_ratio", "max_passes"}
 
 
 class PsCbmConfig(Config):
-    """The thresholds' defaults and the concept layer's budget are ours; the rest are the authors'."""
+    """The thresholds' defaults and the concept layer's training are ours; the rest are the authors'."""
 
     confidence_threshold: Threshold = Quantile(quantile=0.1)
     """τ_conf: the affinity that keeps an entry, and that labels an image with it."""
@@ -52,12 +56,21 @@ class PsCbmConfig(Config):
     features: Literal["pooled", "embedding"] = "pooled"
     layers: int = Field(default=2, ge=1)
     """The number of linear maps in the concept layer, with a ReLU between each two."""
+    preconditioned: bool = True
+    """Whether the concept layer trains on the features' principal axes, which takes far fewer steps.
+
+    Without that it trains as in the authors' code, and by their schedule where they published one.
+    """
     batch_size: int = Field(default=256, ge=1)
-    learning_rate: float = Field(default=1e-3, gt=0)
+    learning_rate: float = Field(default=3e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     steps: int | None = Field(default=None, ge=1)
     epochs: int | None = Field(default=None, ge=1)
-    """Training ends at the sooner of `steps` and `epochs`. The default is the later of 3,000 steps and 30 epochs."""
+    """Training ends at the sooner of `steps` and `epochs`.
+
+    The default is the later of 12 epochs and 200 steps, or up to 1,500 with few concepts. If the layer is not
+    preconditioned, it is the later of 30 epochs and 3,000 steps.
+    """
     patience: int | None = Field(default=10, ge=1)
     """Stop after this many checks of the validation loss without a new best. None never stops early."""
     keep: Literal["best", "last"] = "best"
@@ -183,12 +196,52 @@ def _labeller(split: Split, selection: Selection, text_ME: Tensor, device: torch
 
 
 def _train_layer(
-    config: PsCbmConfig, task: Task, layer: nn.Module, selection: Selection, text_ME: Tensor
+    config: PsCbmConfig, task: Task, layer: nn.Sequential, selection: Selection, text_ME: Tensor
 ) -> dict[str, Tensor]:
     """Train the concept layer by Equation 1. Returns its weights, and a `curve` with rows of a step and two losses."""
-    train_labels, val_labels = (_labeller(part, selection, text_ME, task.device) for part in (task.train, task.val))
-    val, per_epoch = Feed(task.val.features, task.device), batch_count(len(task.train.labels_N), config.batch_size)
+    labels = [_labeller(part, selection, text_ME, task.device) for part in (task.train, task.val)]
+    per_epoch = batch_count(len(task.train.labels_N), config.batch_size)
     limits = [limit for limit in (config.steps, config.epochs and config.epochs * per_epoch) if limit]
+    steps = min(limits, default=_default_steps(config, per_epoch, len(text_ME)))
+    if not config.preconditioned:
+        curve = _descend(config, task, layer, adam(layer, config.learning_rate, config.weight_decay), labels, steps)
+        return {**layer.state_dict(), "curve": curve}
+
+    axes, first, last = PrincipalAxes.of(task, config.features), layer[0], layer[-1]
+    assert isinstance(first, nn.Linear) and isinstance(last, nn.Linear)
+    axes.turn(first)
+    # Each bias starts at the log odds of its concept, which would take most of the steps to reach.
+    positives_M = torch.stack([labels[0](index).sum(0) for index in chunks(task.train.features)]).sum(0)
+    last.bias.data.copy_((positives_M / len(task.train.labels_N)).logit(1e-4))
+    groups: list[dict[str, Any]] = [
+        {"params": [first.weight], "weight_decay": config.weight_decay + _DECAY / (config.learning_rate * steps)},
+        {"params": [weight for weight in layer.parameters() if weight is not first.weight]},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=config.learning_rate, weight_decay=config.weight_decay, fused=True)
+    with on_scores(task, axes) as turned:
+        curve = _descend(config, turned, layer, optimizer, labels, steps, rate=cosine(steps / per_epoch))
+    axes.fold_into(first)
+    return {**layer.state_dict(), "curve": curve}
+
+
+def _default_steps(config: PsCbmConfig, per_epoch: int, concepts: int) -> int:
+    if not config.preconditioned:
+        return max(30 * per_epoch, 3000)
+    # The fewer units a logit sums, the less a step moves it.
+    return max(12 * per_epoch, 200, min(30_000 // concepts, 1500))
+
+
+def _descend(
+    config: PsCbmConfig,
+    task: Task,
+    layer: nn.Module,
+    optimizer: Optimizer,
+    labels: Sequence[Callable],
+    steps: int,
+    **more: Any,
+) -> Tensor:
+    """Train on the training and validation `labels`, and return the curve. `more` has other fields of `Training`."""
+    (train_labels, val_labels), val = labels, Feed(task.val.features, task.device)
     curve: list[list[float]] = []
 
     def error(features_BD: Tensor, labels_BM: Tensor) -> Tensor:
@@ -203,19 +256,20 @@ def _train_layer(
         config,
         replace(task, report=report),
         layer,
-        adam(layer, config.learning_rate, config.weight_decay),
+        optimizer,
         lambda batch: error(batch.features, train_labels(batch.index_B)),
         validate=lambda: -mean_loss(lambda part: error(val[part], val_labels(part)), val),
         measure="likelihood",
-        length=min(limits, default=max(3000, 30 * per_epoch)),
+        length=steps,
         unit="step",
         in_blocks=False,
         least_stalled_steps=0,  # Its checks are already spaced by steps.
         keeps_best=config.keep == "best",
         # At ImageNet's size a check costs more than 50 steps do, so checks thin out as the data grows.
         check_every=max(_CHECK_EVERY, 4 * val.shape[0] // config.batch_size),
+        **more,
     )
-    return {**layer.state_dict(), "curve": torch.tensor(curve, dtype=torch.float64)}
+    return torch.tensor(curve, dtype=torch.float64)
 
 
 METHOD = Method(
