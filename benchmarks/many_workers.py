@@ -80,7 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=4)
     given = parser.parse_args()
     with scratch_home() as home, Cluster() as cluster, patch("joblib.cpu_count", lambda: WORKERS):
-        study = trivial_study(home, TRIALS) | {"seeds": given.seeds}
+        study = trivial_study(home, TRIALS) | {"seeds": given.seeds, "pruning": "none"}
         study["methods"] = {"linear-probe": {"max_iterations": {"each": list(range(1, given.cells + 1))}}}
         encode_study(load_study(study | {"resources": {"runner": "in-process", "encode_cpus": 1}}), home)
         cluster.connect()

@@ -47,8 +47,6 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
     if best and not history.by_groups and len(history.counted) > 1 and (found := _rising_edges(history, best)):
         names = " and ".join(f"{name} ({edge})" for name, edge in found.items())
         yield f"its score still rises at the edge of the range of {names}, so a wider range may do better"
-    if history.study.pruning == "eager" and (pruned := sum(one.status == "pruned" for one in history.counted)):
-        yield f"eager pruning stopped {pruned} of its trials early, and one of them might have won"
     if inherited := history.inherited():
         yield (
             f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective "

@@ -7,6 +7,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from orchestration.search.history import History
+from orchestration.search.pruning import Pruner
 from search_spaces.dimensions import Choice, Dimension, Settings, points, searched
 from workloads.storage import derive_seed
 from workloads.trials.records import Job, Record
@@ -21,6 +22,7 @@ class CellSearch:
     def __init__(self, history: History) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.history = history
+        self.pruner = Pruner(history.pruning, history.counted)
         self._space = history.cell.space
         self._distributions = {name: _distribution(self._space[name]) for name in searched(self._space)}
         self.study = optuna.create_study(directions=["maximize"] * len(history.goals))
@@ -69,6 +71,7 @@ class CellSearch:
         # The asked trial only held the place. Results enter one way, whether they are new or stored.
         self.study.tell(self._asked.pop(record.key), state=TrialState.FAIL)
         self.study.add_trial(self._as_trial(record))
+        self.pruner.end(record)
         self.history.add(record)
 
     def _job(self, settings: Settings) -> Job:

@@ -1,15 +1,13 @@
 """What a cell's records say: which trials count, which is best, and how it was confirmed."""
 
 import operator
-from collections.abc import Sequence
 
 from cbm.evaluation.metric_table import stored_name
 from orchestration.search.cells import Cell, StoredStudy
-from orchestration.search.pruning import prune_reason
 from search_spaces.dimensions import Choice, contains, size
-from search_spaces.objectives import goals_of, objective_of
+from search_spaces.objectives import Pruning, goals_of, objective_of
 from workloads.storage import Home, Value, digest
-from workloads.trials.records import Exam, ExamResult, Job, Point, Record
+from workloads.trials.records import Exam, ExamResult, Job, Record
 
 _LACKING = -1e9
 
@@ -21,6 +19,8 @@ class Trial(Value):
     number: int
     aim: str
     """A hash of the space and the objective that it was drawn for. It counts only in a search with that hash."""
+    pruning: Pruning | None = None
+    """The rule that it ran under. None where the stored trial does not say."""
     record: Record
 
 
@@ -39,6 +39,8 @@ class History:
         """The metrics that the search aims for. A black box skips those about concepts, or else uses accuracy."""
         self.by_groups = self.study.metric(self.goals[0]).reads == "groups"
         self.pareto = len(self.goals) > 1
+        self.pruning: Pruning = study.pruning if self.goals == ("accuracy",) else "none"
+        """Only a search for accuracy alone prunes, as the rules read no other goal."""
         as_before = {name: Choice(values=(value,)) for name, value in cell.setup.late.items()}
         space = {name: part.model_dump() for name, part in cell.space.items() if part != as_before.get(name)}
         self._aim = digest(objective_of(self.goals), space)
@@ -52,12 +54,15 @@ class History:
         """The file of each trial of the present search, by its key."""
         self._confirmed: dict[str, Record | None] = {}
         self.counted: list[Record] = []
-        for record in (self._stored[file].record for file in self._files.values()):
-            if self.searched:
-                break
-            # A pruned trial stays pruned only while trials that still count would prune it.
-            if contains(cell.space, record.settings) and (record.status != "pruned" or self.prune_reason(record.curve)):
-                self.counted.append(record)
+        for trial in (self._stored[file] for file in self._files.values()):
+            if not self.searched and contains(cell.space, trial.record.settings) and self._stands(trial):
+                self.counted.append(trial.record)
+
+    def _stands(self, trial: Trial) -> bool:
+        """Whether a trial's outcome holds. A pruned one runs again under another rule, or with no rival left."""
+        if trial.record.status != "pruned":
+            return True
+        return self.pruning != "none" and trial.pruning in (None, self.pruning) and bool(self.complete)
 
     @property
     def trials(self) -> list[Trial]:
@@ -65,7 +70,8 @@ class History:
         return list(self._stored.values())
 
     def add(self, record: Record) -> None:
-        trial = Trial(number=self.trials[-1].number + 1 if self._stored else 1, aim=self._aim, record=record)
+        number = self.trials[-1].number + 1 if self._stored else 1
+        trial = Trial(number=number, aim=self._aim, pruning=self.pruning, record=record)
         # Two searches may try one setting. Each has its own file, so that the earlier one stays whole.
         file = self._files.setdefault(record.key, f"{self._folder}/{record.key}-{self._aim}.json")
         self.home.write(file, trial)
@@ -85,11 +91,6 @@ class History:
                 if text:
                     found.setdefault(text, []).append(file)
         return found
-
-    def prune_reason(self, curve: Sequence[Point]) -> str | None:
-        """Why to prune a trial, if at all. Only a search for accuracy alone prunes, as the rules read no other goal."""
-        pruning = self.study.pruning if self.goals == ("accuracy",) else "none"
-        return prune_reason(pruning, curve, self.complete, self.cell.val_images)
 
     def inherited(self) -> int:
         """How many counted trials were drawn for another space or objective. 0 if the whole space was tried."""

@@ -1,62 +1,54 @@
-"""The rules for stopping a trial early."""
+"""Stopping a cell's trials early, by one of Optuna's rules."""
 
-import math
-import statistics
+import itertools
 from collections.abc import Sequence
+
+import optuna
 
 from search_spaces.objectives import Pruning
 from workloads.trials.records import Point, Record
 
+_FIRST_RUNG, _REDUCTION = 1, 4
+"""Successive halving compares trials after 1, 4, 16 and so on validation checks, and keeps a quarter each time."""
 _MEDIAN_CHECKS, _MEDIAN_PEERS = 3, 2
-_EAGER_CHECKS, _EAGER_PEERS = 2, 3
-"""Each rule waits until a trial has this many validation checks, and its cell this many complete trials."""
+"""The median rule waits until a trial has this many validation checks, and its cell this many complete trials."""
 
 
-def prune_reason(pruning: Pruning, curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
-    """Why a trial with this curve so far should be pruned, if it should. `peers` are its cell's complete trials."""
-    rules = {"none": (), "median": (_trails_the_median,), "eager": (_trails_the_median, _cannot_lead)}[pruning]
-    return next(filter(None, (rule(curve, peers, val_images) for rule in rules)), None)
+class Pruner:
+    """Compares a cell's trials by their best validation accuracy after equally many checks."""
 
+    def __init__(self, pruning: Pruning, ended: Sequence[Record]) -> None:
+        """`ended` holds the cell's earlier trials, in order."""
+        rule, self._verdict = {
+            "eager": (optuna.pruners.SuccessiveHalvingPruner(_FIRST_RUNG, _REDUCTION), "outside the best quarter"),
+            "median": (optuna.pruners.MedianPruner(_MEDIAN_PEERS, _MEDIAN_CHECKS), "below the median"),
+            "none": (optuna.pruners.NopPruner(), ""),
+        }[pruning]
+        self._study = optuna.create_study(direction="maximize", pruner=rule)
+        self._running: dict[str, tuple[optuna.Trial, int]] = {}
+        """Each trial by its key, with the number of its checks that have been seen."""
+        self._has_a_result = False
+        for record in ended:
+            self.end(record)
 
-def _trails_the_median(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
-    """Prune a trial whose best accuracy is over a standard error below its peers' median at the same step.
+    def reason(self, key: str, curve: Sequence[Point]) -> str | None:
+        """Why to prune a trial at the last point of its curve, if at all. None is pruned until one is complete."""
+        trial, seen = self._running.get(key) or (self._study.ask(), 0)
+        accuracies = (metrics["val/accuracy"] for _, metrics in curve if "val/accuracy" in metrics)
+        bests, stop = list(itertools.accumulate(accuracies, max)), False
+        for check, best in enumerate(bests[seen:], seen + 1):
+            trial.report(best, check)
+            stop = trial.should_prune()
+        self._running[key] = trial, max(seen, len(bests))
+        if not (stop and self._has_a_result):
+            return None
+        return f"by step {curve[-1][0]} its best validation accuracy was {bests[-1]:.1%}, which is {self._verdict}"
 
-    Optuna's median rule has no such margin, and so prunes on noise.
-    """
-    step, own = curve[-1][0], _accuracies(curve)
-    bests = [then for then, _ in _bests_then_and_finally(peers, step)]
-    if len(own) < _MEDIAN_CHECKS or len(bests) < _MEDIAN_PEERS:
-        return None
-    median = statistics.median(bests)
-    if max(own) >= median - _standard_error(median, val_images):
-        return None
-    return f"by step {step} its best validation accuracy was {max(own):.1%}, and the median trial's {median:.1%}"
-
-
-def _cannot_lead(curve: Sequence[Point], peers: Sequence[Record], val_images: int) -> str | None:
-    """Prune a trial that would not clearly lead even if it still gained as much as any peer did from this step."""
-    step, own = curve[-1][0], _accuracies(curve)
-    bests = _bests_then_and_finally(peers, step)
-    if len(own) < _EAGER_CHECKS or len(bests) < _EAGER_PEERS:
-        return None
-    gain, best = max(final - then for then, final in bests), max(final for _, final in bests)
-    if max(own) > best or max(own) + gain > best + _standard_error(best, val_images):
-        return None
-    return (
-        f"by step {step} its best validation accuracy was {max(own):.1%}. No trial gained over {100 * gain:.1f} points "
-        f"from there, so it was unlikely to beat {best:.1%} by a standard error"
-    )
-
-
-def _bests_then_and_finally(peers: Sequence[Record], step: int) -> list[tuple[float, float]]:
-    """The best validation accuracy up to a step, and the best of all, of each peer that had been checked by then."""
-    so_far = ((_accuracies([point for point in peer.curve if point[0] <= step]), peer) for peer in peers)
-    return [(max(then), max(_accuracies(peer.curve))) for then, peer in so_far if then]
-
-
-def _standard_error(accuracy: float, images: int) -> float:
-    return math.sqrt(accuracy * (1 - accuracy) / images)
-
-
-def _accuracies(curve: Sequence[Point]) -> list[float]:
-    return [metrics["val/accuracy"] for _, metrics in curve if "val/accuracy" in metrics]
+    def end(self, record: Record) -> None:
+        self.reason(record.key, record.curve)
+        trial, _ = self._running.pop(record.key)
+        if record.status == "complete":
+            self._study.tell(trial, record.metrics["val/accuracy"])
+            self._has_a_result = True
+        else:
+            self._study.tell(trial, state=optuna.trial.TrialState.PRUNED)

@@ -58,7 +58,7 @@ class Schedule:
     def report(self, fit: Fit, point: Point) -> bool:
         """Take a point of a trial's curve. True if that ends the trial, as pruned."""
         fit.curve.append(point)
-        reason = fit.search.history.prune_reason(fit.curve)
+        reason = fit.search.pruner.reason(fit.job.key, fit.curve)
         if reason:
             outcome = {"status": "pruned", "reason": reason, "curve": fit.curve}
             fit.search.history.home.at(checkpoint_folder(fit.job.key)).remove()

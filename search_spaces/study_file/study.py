@@ -52,7 +52,7 @@ class Study(Section):
     """Further columns of the tables. A metric that needs a saved model or a judge is computed only if it is listed."""
     compare: Annotated[tuple[Annotated[tuple[str, str], Field(strict=False)], ...], Field(strict=False)] = ()
     trials: int = Field(default=20, ge=1)
-    pruning: Pruning = "median"
+    pruning: Pruning = "eager"
     seeds: int = Field(default=4, ge=1, le=limits.SEEDS)
     seed: int = Field(default=0, ge=0)
     shots: Annotated[tuple[int | None, ...], BeforeValidator(lambda given: _counts(given, fewest=1))] = (None,)

@@ -97,13 +97,14 @@ def test_two_rows_that_want_one_setting_share_one_fit(cells):
     assert [row["status"] for row in leaderboard(histories)] == ["complete", "complete"]
 
 
-def test_hopeless_trials_are_pruned_spend_budget_and_get_no_score(cells):
-    (history,) = histories = cells(COAT, trials=12)
+@pytest.mark.parametrize(("keys", "checks"), [({}, 1), ({"pruning": "median"}, 3)])
+def test_hopeless_trials_are_pruned_spend_budget_and_get_no_score(cells, keys, checks):
+    (history,) = histories = cells(COAT, trials=12, **keys)
     play(histories, learning)
     pruned = [record for record in history.counted if record.status == "pruned"]
     assert len(history.counted) == 12
     assert pruned
-    assert all(r.settings["cco_weight"] < 0.5 and r.metrics == {} and len(r.curve) == 3 for r in pruned)
+    assert all(r.settings["cco_weight"] < 0.5 and r.metrics == {} and len(r.curve) == checks for r in pruned)
 
 
 def test_a_search_for_cea_prunes_no_trial_for_its_accuracy(cells):
@@ -112,45 +113,54 @@ def test_a_search_for_cea_prunes_no_trial_for_its_accuracy(cells):
     assert len(histories[0].complete) == 12
 
 
-def test_a_trial_within_noise_of_the_median_is_not_pruned(cells):
-    def close(job):
-        top = 0.8 + 0.05 * job.settings["cco_weight"]
-        return complete(job, top, concepts=8, curve=[(epoch, {"val/accuracy": top}) for epoch in range(1, 7)])
+def scripted(*curves):
+    """Gives each new trial the next of these curves of validation accuracy, and confirmations a flat one."""
+    left = iter(curves)
 
-    histories = cells(COAT, trials=12)
-    play(histories, close)
-    assert len(histories[0].complete) == 12
+    def outcome(job):
+        curve = next(left, [0.5])
+        return complete(job, max(curve), concepts=8, curve=[(n, {"val/accuracy": a}) for n, a in enumerate(curve, 1)])
 
-
-def rising(job, start, gain):
-    """Six checks, from `start`, with all of the gain at the last."""
-    curve = [(epoch, {"val/accuracy": start + gain * (epoch == 6)}) for epoch in range(1, 7)]
-    return complete(job, start + gain, concepts=8, curve=curve)
+    return outcome
 
 
-def test_eager_pruning_stops_the_trials_that_only_tie_and_says_so(cells):
-    (history,) = histories = cells(COAT, trials=12, pruning="eager")
-    play(histories, lambda job: rising(job, 0.8, 0.01))
-    assert [len(record.curve) for record in history.counted] == [6] * 3 + [2] * 9
-    assert "eager pruning stopped 9 of its trials" in leaderboard(histories)[0]["note"]
-    play(by_default := cells(COAT, trials=12), lambda job: rising(job, 0.8, 0.01))
-    assert len(by_default[0].complete) == 12
-    assert "eager" not in (leaderboard(by_default)[0]["note"] or "")
+def test_by_default_a_trial_must_be_among_the_best_at_each_rung(cells):
+    first, slow, fading = [0.5] + [0.8] * 9, [0.4] + [0.9] * 9, [0.6] * 10
+    dipping = [0.7, 0.85, 0.1, 0.1] + [0.9] * 6
+    (history,) = histories = cells(COAT, trials=5)
+    play(histories, scripted(first, slow, first, fading, dipping))
+    assert [len(record.curve) for record in history.counted] == [10, 1, 10, 4, 10]
+    assert history.counted[3].reason.startswith("by step 4 its best validation accuracy was 60.0%")
 
 
-@pytest.mark.parametrize(("gain", "status"), [(0.4, "complete"), (0.0, "pruned")])
-def test_eager_pruning_spares_a_trial_that_could_lead_by_gaining_as_an_earlier_one_did(cells, gain, status):
-    script = iter([(0.1, gain), (0.6, 0.0), (0.6, 0.0), (0.55, 0.4)])
-    (history,) = histories = cells(COAT, trials=4, pruning="eager")
-    play(histories, lambda job: rising(job, *next(script, (0.5, 0.0))))
-    assert history.counted[3].status == status
+def test_no_trial_is_pruned_until_one_has_a_result(cells):
+    curve, others = [(n, {"val/accuracy": 0.9}) for n in (1, 2, 3)], scripted([0.5] * 4, [0.4] * 4)
+    diverged = iter([{"status": "failed", "reason": "training diverged", "curve": curve}])
+    (history,) = histories = cells(COAT, trials=3)
+    play(histories, lambda job: next(diverged, None) or others(job))
+    assert [record.status for record in history.counted] == ["failed", "complete", "pruned"]
 
 
-def test_eager_pruning_never_stops_a_trial_that_leads_however_narrowly(cells):
-    starts = iter([0.8, 0.8, 0.8, 0.801])
-    (history,) = histories = cells(COAT, trials=4, pruning="eager")
-    play(histories, lambda job: rising(job, next(starts, 0.5), 0.0))
-    assert history.best().metrics["val/accuracy"] == 0.801
+def test_a_search_that_is_stopped_prunes_as_one_that_was_not(cells, dataset, tmp_path):
+    def noisy(job):
+        return scripted([math.sin(99 * n * job.settings["cco_weight"]) ** 2 for n in range(1, 10)])(job)
+
+    play(whole := cells(COAT, trials=16), noisy)
+    for _ in range(4):
+        play(parts := histories_of(Home(tmp_path / "other"), dataset, COAT, trials=16), noisy, most=4)
+    lengths = [[(record.key, len(record.curve)) for record in cell.counted] for cell in (*whole, *parts)]
+    assert lengths[0] == lengths[1]
+    assert {length for _, length in lengths[0]} == {1, 4, 9}
+
+
+def test_pruned_trials_run_again_under_another_rule_and_those_of_a_release_still_count(cells, home):
+    play(before := cells(COAT, trials=12), learning)
+    assert len(before[0].complete) < 12
+    assert cells(COAT, trials=12, pruning="median")[0].counted == before[0].complete
+    for file, trial in before[0]._stored.items():
+        home.write(file, trial.model_copy(update={"pruning": None}))
+    assert cells(COAT, trials=12, pruning="median")[0].counted == before[0].counted
+    assert cells(COAT, trials=12, pruning="none")[0].counted == before[0].complete
 
 
 def test_pruning_can_be_turned_off(cells):
