@@ -29,11 +29,13 @@ class Preset:
 
 def preset(method: str, dataset: str, encoder: str, scorer: str) -> Preset:
     """The preset for a cell. PS-CBM's thresholds suit only its authors' scorer, so another gets just K and λ."""
-    settings = _authors().get((plain_name(encoder), dataset)) if method == "ps-cbm" else None
-    if settings is None:
+    if method != "ps-cbm":
         return Preset(_FIRST.get((method, plain_name(encoder)), {}))
+    settings, usual = _authors().get((plain_name(encoder), dataset)), {"learning_rate": 0.001}
+    if settings is None:
+        return Preset(schedule=usual)
     if plain_name(scorer) != _SCORER:
-        return Preset({name: settings[name] for name in ("max_exclusive", "sparsity")})
+        return Preset({name: settings[name] for name in ("max_exclusive", "sparsity")}, schedule=usual)
     return Preset(
         {"confidence_threshold": _PAPERS_SPACE["confidence_threshold"]}
         | {name: settings[name] for name in (*_SEARCHED, "merge_share")},

@@ -201,7 +201,7 @@ def test_its_home_opens_whole_its_script_runs_and_no_work_is_repeated(tmp_path, 
     )
 
     # The changelog's steps for keeping stored rows.
-    unchanged["ps-cbm"] = ROWS["ps-cbm"] | {"preconditioned": False, "learning_rate": 0.001}
+    unchanged["ps-cbm"] = ROWS["ps-cbm"] | {"preconditioned": False}
     if "grounded-cbm" in unchanged:
         unchanged["grounded-cbm"] = {"labelled_images": 0}
     (tmp_path / "unchanged.yaml").write_text(json.dumps({"name": "unchanged"} | shared | studies["unchanged"]))

@@ -1,11 +1,11 @@
 """Training a linear map on the principal axes of its inputs, and folding it back so that it reads the raw ones."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from cbm.fitting.training import saved_state
 from cbm.interface import Task
 from cbm.rows.reading import Rows, chunks
 
@@ -14,8 +14,7 @@ _LEAST_VARIANCE = 1e-5
 """An axis with less than this share of the mean variance holds only rounding, and is left out."""
 
 
-@dataclass(frozen=True)
-class PrincipalAxes:
+class PrincipalAxes(nn.Module):
     """Centres features, turns them to their principal axes, and divides them all by one deviation.
 
     Adam sizes each weight's steps by that weight's own gradients. That evens out the directions of CLIP's features
@@ -26,13 +25,18 @@ class PrincipalAxes:
     axes_DR: Tensor
     deviation: Tensor
 
-    @classmethod
-    def of(cls, task: Task, kind: str) -> "PrincipalAxes":
-        """The axes of the task's training features, on its device. Trials that read the same `kind` share them."""
-        found = task.shared("principal-axes", {"features": kind}, lambda: _measure(task.train.features))
-        return cls(**{name: value.to(task.device) for name, value in found.items()})
+    def __init__(self, task: Task, kind: str) -> None:
+        """Measure the task's training features. Trials that read the same `kind` of them share the result.
 
-    def __call__(self, features_BD: Tensor) -> Tensor:
+        Another machine may find other axes, so a loop must hold these as its state's `axes`, and resumes with them.
+        """
+        super().__init__()
+        saved = {name.removeprefix("axes."): value for name, value in saved_state(task).items() if "axes." in name}
+        found = saved or task.shared("principal-axes", {"features": kind}, lambda: _measure(task.train.features))
+        for name, value in found.items():
+            self.register_buffer(name, value.to(task.device))
+
+    def forward(self, features_BD: Tensor) -> Tensor:
         return (features_BD - self.mean_D) @ self.axes_DR / self.deviation
 
     @torch.no_grad()
@@ -57,5 +61,5 @@ def _measure(features: Rows) -> dict[str, Tensor]:
         moments_DD.addmm_(rows_BD.T, rows_BD, alpha=1 / len(some))
     variances_D, axes_DD = torch.linalg.eigh(moments_DD - mean_D.outer(mean_D))
     variance = variances_D.mean().clamp_min(1e-12)
-    kept_D = variances_D > _LEAST_VARIANCE * variance
-    return {"mean_D": mean_D.float(), "axes_DR": axes_DD[:, kept_D].float(), "deviation": variance.sqrt().float()}
+    axes_DR = axes_DD[:, variances_D > _LEAST_VARIANCE * variance].contiguous()
+    return {"mean_D": mean_D.float(), "axes_DR": axes_DR.float(), "deviation": variance.sqrt().float()}

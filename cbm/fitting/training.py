@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -176,10 +177,7 @@ class Training:
         if found is None:
             return _Progress(), {}
         tensors, at = found[0], _Progress(**found[1])
-
-        def part(name: str) -> dict[str, Tensor]:
-            return {key.partition(":")[2]: value for key, value in tensors.items() if key.startswith(f"{name}:")}
-
+        part = partial(_part, tensors)
         self.state.load_state_dict(part("state"))
         generator.set_state(part("order")["generator"])
         for number, optimizer in enumerate(self.optimizers):
@@ -212,6 +210,16 @@ def train(
 
     fields = {"length": config.epochs, "batch_size": config.batch_size, "patience": config.patience} | more
     return Training(task=task, state=state, optimizers=[optimizer], step=step, **fields).run()
+
+
+def saved_state(task: Task) -> dict[str, Tensor]:
+    """The `state` that the fit's last loop will resume from. It is empty if that loop has no checkpoint."""
+    found = task.checkpoints.load("last")
+    return _part(found[0], "state") if found else {}
+
+
+def _part(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+    return {key.partition(":")[2]: value for key, value in tensors.items() if key.startswith(f"{name}:")}
 
 
 def _without(windows: Sequence[Sequence[Tensor]], batches: int) -> list[Sequence[Tensor]]:

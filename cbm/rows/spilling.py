@@ -26,7 +26,7 @@ def spilled(rows: Rows, folder: Path | None) -> Iterator[Rows]:
         except OSError as error:
             size = f"{4 * np.prod(rows.shape) / 1e9:.3g} GB"
             raise InputError(
-                f"{folder} cannot take {size} of concept scores: {error.strerror}. Free some space."
+                f"{folder} cannot take {size} of a fit's working data: {error.strerror}. Free some space."
             ) from error
         yield _Spilled(file, tuple(rows.shape), part.device)
 

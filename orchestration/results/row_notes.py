@@ -47,6 +47,8 @@ def row_notes(history: History, runs: Sequence[Record]) -> Iterator[str]:
     if best and not history.by_groups and len(history.counted) > 1 and (found := _rising_edges(history, best)):
         names = " and ".join(f"{name} ({edge})" for name, edge in found.items())
         yield f"its score still rises at the edge of the range of {names}, so a wider range may do better"
+    if history.study.pruning == "eager" and (pruned := sum(one.status == "pruned" for one in history.counted)):
+        yield f"eager pruning stopped {pruned} of its trials early, and one of them might have won"
     if inherited := history.inherited():
         yield (
             f"{inherited} of its {history.budget} trials were drawn for an earlier space or objective "
@@ -66,11 +68,6 @@ def _rising_edges(history: History, best: Record) -> dict[str, Edge]:
     """The edges at which the best setting lies, and toward which the first goal still rises on validation."""
     cell, images = history.cell, history.cell.val_images
     scores = [(record.settings, history.values(record)[0]) for record in history.complete]
-    scores += [
-        (record.settings, max(point.get("val/accuracy", 0) for _, point in record.curve))
-        for record in history.counted
-        if record.status == "pruned"
-    ]
     noise = 0.0
     if history.study.metric(history.goals[0]).scale == 100 and 0 <= (share := history.values(best)[0]) <= 1:
         share = (share * images + 2) / (images + 4)  # Agresti and Coull's, so that a perfect score has noise too.

@@ -45,21 +45,15 @@ def time_left(plan: Plan, runner: Runner) -> TimeLeft:
     histories = ready_histories(plan)
     for cell in plan.listed:
         history = histories.get(cell)
-        fits = sum(history.fits_left() if history else cell.fits)
-        own = [
-            record.ended - record.started
-            for record in (history.counted if history else ())
-            if record.device == pool.device
-        ]
-        each = (
-            statistics.fmean(own)
-            if own
-            else seconds_for(home, (cell.row.method, FIT, pool.device), len(cell.slice.draws[0].train))
-        )
-        if fits:
-            left.add(
-                "fits", cell.row.plugin.spec if cell.row.plugin else cell.row.method, each and each * fits / pool.size
-            )
+        name = cell.row.plugin.spec if cell.row.plugin else cell.row.method
+        by_rate = seconds_for(home, (cell.row.method, FIT, pool.device), len(cell.slice.draws[0].train))
+        # A trial may be pruned, but a confirmation always runs to its end.
+        models = (history.counted, history.complete) if history else ([], [])
+        for fits, records in zip(history.fits_left() if history else cell.fits, models, strict=True):
+            own = [record.ended - record.started for record in records if record.device == pool.device]
+            each = statistics.fmean(own) if own else by_rate
+            if fits:
+                left.add("fits", name, each and each * fits / pool.size)
     return left
 
 

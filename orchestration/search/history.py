@@ -4,6 +4,7 @@ import operator
 
 from cbm.evaluation.metric_table import stored_name
 from orchestration.search.cells import Cell, StoredStudy
+from orchestration.search.older_pruning import would_have_pruned
 from search_spaces.dimensions import Choice, contains, size
 from search_spaces.objectives import Pruning, goals_of, objective_of
 from workloads.storage import Home, Value, digest
@@ -62,7 +63,9 @@ class History:
         """Whether a trial's outcome holds. A pruned one runs again under another rule, or with no rival left."""
         if trial.record.status != "pruned":
             return True
-        return self.pruning != "none" and trial.pruning in (None, self.pruning) and bool(self.complete)
+        if trial.pruning is None:
+            return would_have_pruned(self.pruning, trial.record.curve, self.complete, self.cell.val_images)
+        return trial.pruning == self.pruning and bool(self.complete)
 
     @property
     def trials(self) -> list[Trial]:

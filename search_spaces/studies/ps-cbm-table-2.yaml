@@ -31,4 +31,5 @@ methods:
   linear-probe: {features: embedding}
   probe-before-projection: {method: linear-probe, features: pooled}
 trials: 20
+pruning: none  # PS-CBM's trials are never pruned, so neither are its rivals'.
 seeds: 4

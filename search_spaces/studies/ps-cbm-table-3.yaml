@@ -28,4 +28,5 @@ methods:
   vlg-cbm: {}
   dcbm: {}
 trials: 20
+pruning: none  # PS-CBM's trials are never pruned, so neither are its rivals'.
 seeds: 4

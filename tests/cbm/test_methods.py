@@ -127,6 +127,15 @@ def test_a_fit_that_resumes_from_checkpoints_equals_one_that_never_stopped(name,
     assert curve == whole_curve
 
 
+def test_a_preconditioned_layer_resumes_on_a_machine_whose_axes_point_another_way(monkeypatch):
+    config, task, held_out = planted("ps-cbm", steps=60)
+    whole, broken, eigh = fitted("ps-cbm", config, task), replace(task, checkpoints=Interrupting()), torch.linalg.eigh
+    with pytest.raises(InterruptedError):
+        fitted("ps-cbm", config, broken)
+    monkeypatch.setattr(torch.linalg, "eigh", lambda matrix: (eigh(matrix)[0], -eigh(matrix)[1]))
+    assert torch.equal(fitted("ps-cbm", config, broken).logits(held_out.features), whole.logits(held_out.features))
+
+
 @pytest.mark.parametrize("name", ["ps-cbm", "coat-cbm"])
 def test_a_bottleneck_scores_the_concepts_that_it_names(name):
     config, task, held_out = planted(name, **({"merge_threshold": 0.9999} if name == "ps-cbm" else {}))

@@ -27,6 +27,7 @@ from cbm.rows.reading import Feed, chunks, mean_loss
 from cbm.solvers.elastic_net import ElasticNet, SparseLayer
 
 _CHECK_EVERY = 50
+_FEWEST_STEPS = 200
 _DECAY = 6.0
 """A preconditioned first map's weight decay times its rate and steps. It stands in for the authors' early end."""
 _AMPLE_PASSES = 10_000
@@ -64,6 +65,7 @@ class PsCbmConfig(Config):
     batch_size: int = Field(default=256, ge=1)
     learning_rate: float = Field(default=3e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
+    """AdamW's decay, on top of the first map's own. If the layer is not preconditioned, it is Adam's L2 penalty."""
     steps: int | None = Field(default=None, ge=1)
     epochs: int | None = Field(default=None, ge=1)
     """Training ends at the sooner of `steps` and `epochs`.
@@ -204,22 +206,25 @@ def _train_layer(
     limits = [limit for limit in (config.steps, config.epochs and config.epochs * per_epoch) if limit]
     steps = min(limits, default=_default_steps(config, per_epoch, len(text_ME)))
     if not config.preconditioned:
-        curve = _descend(config, task, layer, adam(layer, config.learning_rate, config.weight_decay), labels, steps)
+        optimizer = adam(layer, config.learning_rate, config.weight_decay)
+        curve = _descend(config, task, layer, layer, optimizer, labels, steps, lambda epochs: 1.0)
         return {**layer.state_dict(), "curve": curve}
 
-    axes, first, last = PrincipalAxes.of(task, config.features), layer[0], layer[-1]
+    axes, first, last = PrincipalAxes(task, config.features), layer[0], layer[-1]
     assert isinstance(first, nn.Linear) and isinstance(last, nn.Linear)
     axes.turn(first)
     # Each bias starts at the log odds of its concept, which would take most of the steps to reach.
     positives_M = torch.stack([labels[0](index).sum(0) for index in chunks(task.train.features)]).sum(0)
     last.bias.data.copy_((positives_M / len(task.train.labels_N)).logit(1e-4))
+    decay = config.weight_decay + _DECAY / (config.learning_rate * max(steps, _FEWEST_STEPS))
     groups: list[dict[str, Any]] = [
-        {"params": [first.weight], "weight_decay": config.weight_decay + _DECAY / (config.learning_rate * steps)},
+        {"params": [first.weight], "weight_decay": decay},
         {"params": [weight for weight in layer.parameters() if weight is not first.weight]},
     ]
     optimizer = torch.optim.AdamW(groups, lr=config.learning_rate, weight_decay=config.weight_decay, fused=True)
     with on_scores(task, axes) as turned:
-        curve = _descend(config, turned, layer, optimizer, labels, steps, rate=cosine(steps / per_epoch))
+        state = nn.ModuleDict({"layer": layer, "axes": axes})
+        curve = _descend(config, turned, layer, state, optimizer, labels, steps, cosine(steps / per_epoch))
     axes.fold_into(first)
     return {**layer.state_dict(), "curve": curve}
 
@@ -228,19 +233,20 @@ def _default_steps(config: PsCbmConfig, per_epoch: int, concepts: int) -> int:
     if not config.preconditioned:
         return max(30 * per_epoch, 3000)
     # The fewer units a logit sums, the less a step moves it.
-    return max(12 * per_epoch, 200, min(30_000 // concepts, 1500))
+    return max(12 * per_epoch, _FEWEST_STEPS, min(30_000 // concepts, 1500))
 
 
 def _descend(
     config: PsCbmConfig,
     task: Task,
     layer: nn.Module,
+    state: nn.Module,
     optimizer: Optimizer,
     labels: Sequence[Callable],
     steps: int,
-    **more: Any,
+    rate: Callable[[float], float],
 ) -> Tensor:
-    """Train on the training and validation `labels`, and return the curve. `more` has other fields of `Training`."""
+    """Train on the training and validation `labels`, and return the curve. `state` and `rate` are `Training`'s."""
     (train_labels, val_labels), val = labels, Feed(task.val.features, task.device)
     curve: list[list[float]] = []
 
@@ -255,7 +261,7 @@ def _descend(
     train(
         config,
         replace(task, report=report),
-        layer,
+        state,
         optimizer,
         lambda batch: error(batch.features, train_labels(batch.index_B)),
         validate=lambda: -mean_loss(lambda part: error(val[part], val_labels(part)), val),
@@ -267,7 +273,7 @@ def _descend(
         keeps_best=config.keep == "best",
         # At ImageNet's size a check costs more than 50 steps do, so checks thin out as the data grows.
         check_every=max(_CHECK_EVERY, 4 * val.shape[0] // config.batch_size),
-        **more,
+        rate=rate,
     )
     return torch.tensor(curve, dtype=torch.float64)
 

@@ -131,6 +131,7 @@ def test_by_default_a_trial_must_be_among_the_best_at_each_rung(cells):
     play(histories, scripted(first, slow, first, fading, dipping))
     assert [len(record.curve) for record in history.counted] == [10, 1, 10, 4, 10]
     assert history.counted[3].reason.startswith("by step 4 its best validation accuracy was 60.0%")
+    assert "eager pruning stopped 2 of its trials" in leaderboard(histories)[0]["note"]
 
 
 def test_no_trial_is_pruned_until_one_has_a_result(cells):
@@ -153,14 +154,24 @@ def test_a_search_that_is_stopped_prunes_as_one_that_was_not(cells, dataset, tmp
     assert {length for _, length in lengths[0]} == {1, 4, 9}
 
 
-def test_pruned_trials_run_again_under_another_rule_and_those_of_a_release_still_count(cells, home):
+def test_pruned_trials_run_again_under_another_rule(cells):
     play(before := cells(COAT, trials=12), learning)
     assert len(before[0].complete) < 12
     assert cells(COAT, trials=12, pruning="median")[0].counted == before[0].complete
-    for file, trial in before[0]._stored.items():
-        home.write(file, trial.model_copy(update={"pruning": None}))
-    assert cells(COAT, trials=12, pruning="median")[0].counted == before[0].counted
     assert cells(COAT, trials=12, pruning="none")[0].counted == before[0].complete
+
+
+@pytest.mark.parametrize(("pruning", "counted"), [("eager", "abcde"), ("median", "abcdf"), ("none", "abcfg")])
+def test_a_releases_pruned_trials_count_as_they_did(cells, pruning, counted):
+    (history,) = cells(COAT, trials=5)
+    history.pruning = None  # The releases stored none.
+    curves = dict.fromkeys("abc", [0.8] * 6) | {"d": [0.1] * 3, "e": [0.8] * 2, "f": [0.9] * 6, "g": [0.8] * 6}
+    for number, curve in enumerate(curves.values()):
+        job = history.cell.job(history.cell.first | {"cco_weight": number / 10}, history.cell.search)
+        pruned = {"status": "pruned", "metrics": {}} if len(curve) < 6 else {}
+        history.add(new_record(job, 0, "cpu", **scripted(curve)(job) | pruned))
+    (reread,) = cells(COAT, trials=5, pruning=pruning)
+    assert "".join("abcdefg"[round(10 * record.settings["cco_weight"])] for record in reread.counted) == counted
 
 
 def test_pruning_can_be_turned_off(cells):

@@ -44,7 +44,7 @@ def of_kind(runs, kind):
 
 
 def test_every_fit_is_a_run_with_its_true_status_under_its_cell(cells, home):
-    histories = cells(COAT, name="statuses")
+    histories = cells(COAT, name="statuses", pruning="median")
     play(histories, outcome)
     client, runs = mirrored(home, histories)
     assert home.exists("mlflow.db")

@@ -41,7 +41,7 @@ SETTINGS = {
 }
 """The hash of the names of each method's released settings. Any other must be in `LATE_SETTINGS`."""
 LATE = {
-    "ps-cbm": {"keep": "best"},
+    "ps-cbm": {"keep": "best", "preconditioned": False},
     "coat-cbm": {
         "global_share": 0.0,
         "logit_spread": 0.7,
