@@ -56,7 +56,7 @@ lint: $(INSTALLED)
 # One at a time, on a machine with no other work. AUTHORS is a checkout of PS-CBM's repository.
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
-	for name in sparse_layer attention_step encoding real_clip sweep overhead token_stream class_counts start_up demo coat_search; do \
+	for name in sparse_layer attention_step encoding real_clip overhead token_stream class_counts start_up demo coat_search; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
 	$(BIN)/python benchmarks/ps_cbm_search.py $(if $(AUTHORS),--authors "$(AUTHORS)") $(if $(FLOWERS),--flowers "$(FLOWERS)")

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import optuna
 import torch
 from measuring import real_home, reference, report
 from searching import cbmlab, only_cell, only_features
@@ -98,6 +99,7 @@ if __name__ == "__main__":
     baseline = sum(record.ended - record.started for record in whole) / cores
     found, best = best_accuracy(searched), best_accuracy(whole)
     error = math.sqrt(best * (1 - best) / cell.val_images)
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     replays = [replayed(whole, history.pruning, seed) for seed in range(ORDERS)]
     report(
         f"{len(searched)} trials on {cores} cores",

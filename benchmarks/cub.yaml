@@ -8,7 +8,7 @@ methods:
   coat-cbm: {}
   coat-7: {method: coat-cbm, patch_grid: 7}
   coat-adapter: {method: coat-cbm, module: adapter, whitening: 0.003}
-  ps-cbm: {}
+  ps-cbm: {preconditioned: false}
   hybrid-cbm: {}
   labo: {}
   lf-cbm: {}
