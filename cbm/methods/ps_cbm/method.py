@@ -60,7 +60,7 @@ class PsCbmConfig(Config):
     preconditioned: bool = True
     """Whether the concept layer trains on the features' principal axes, which takes far fewer steps.
 
-    Without that it trains as in the authors' code, and by their schedule where they published one.
+    Without that it trains by plain Adam, and by the authors' schedule where they published one.
     """
     batch_size: int = Field(default=256, ge=1)
     learning_rate: float = Field(default=3e-3, gt=0)
