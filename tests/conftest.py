@@ -1,10 +1,11 @@
 import copy
 import gc
+import importlib.metadata
 import os
 import sqlite3
 import sys
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,6 +23,8 @@ os.environ["PATH"] = os.pathsep.join(
 )
 # The tests' tensors are tiny, and threads that wait on each other crawl when a core has other work.
 torch.set_num_threads(1)
+# Every study records its libraries' versions, and each lookup parses the library's whole description.
+importlib.metadata.version = cache(importlib.metadata.version)
 _LONG_FITS = ("test_methods.py", "test_explanations.py", "test_elastic_net.py", "test_metrics.py")
 
 

@@ -1,12 +1,14 @@
 """Generated inputs: image folders of tinted noise, and open_clip checkpoints with random weights."""
 
+import io
 import json
+from functools import cache
 
 import numpy as np
 import open_clip
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 TINTS = {"red": (170, 90, 90), "green": (90, 170, 90), "blue": (90, 90, 170), "grey": (120, 120, 120)}
 BANK = {
@@ -15,6 +17,8 @@ BANK = {
     "blue": ["like the sea", "a cool tint", "a strong colour"],
     "grey": ["like a stone", "no colour at all"],
 }
+SPARSE = {"sparsity": {"low": 3e-3, "high": 3e-2, "log": True}}
+"""The default spaces reach penalties so weak that a fit on these separable tints takes thousands of passes."""
 _VIT = {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 2}
 
 
@@ -34,6 +38,15 @@ TOWERS = {
 
 
 def write_checkpoint(folder, tower, seed=0):
+    config, weights = _checkpoint(tower, seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "open_clip_model.safetensors").write_bytes(weights)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    return f"local-dir:{folder}"
+
+
+@cache
+def _checkpoint(tower, seed):
     config = {
         "embed_dim": 96 if tower == "timm-siglip" else 24,
         "vision_cfg": TOWERS[tower],
@@ -51,22 +64,27 @@ def write_checkpoint(folder, tower, seed=0):
         size = TOWERS[tower]["image_size"]
         for _ in range(30 if "resnet" in tower else 0):
             model.visual.train()(torch.randn(4, 3, 1, 1) + 0.3 * torch.randn(4, 3, size, size))
-    folder.mkdir(parents=True, exist_ok=True)
-    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    return f"local-dir:{folder}"
+    return config, save(model.state_dict())
 
 
 def write_images(root, sizes=None, seed=0):
     """`sizes` gives each split's images per class. The split "" puts classes straight under the root."""
-    chance = np.random.RandomState(seed)
-    for split, count in (sizes or {"train": 12, "val": 6, "test": 6}).items():
-        for name, tint in TINTS.items():
-            (root / split / name).mkdir(parents=True, exist_ok=True)
-            for number in range(count):
-                pixels = np.array(tint) + chance.normal(0, 22, 3) + chance.normal(0, 30, (20, 24, 3))
-                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / split / name / f"{number:03d}.png")
+    for (split, name), images in _images(tuple((sizes or {"train": 12, "val": 6, "test": 6}).items()), seed).items():
+        (root / split / name).mkdir(parents=True, exist_ok=True)
+        for number, image in enumerate(images):
+            (root / split / name / f"{number:03d}.png").write_bytes(image)
     return root
+
+
+@cache
+def _images(sizes, seed):
+    def png(tint):
+        pixels, data = np.array(tint) + chance.normal(0, 22, 3) + chance.normal(0, 30, (20, 24, 3)), io.BytesIO()
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(data, "PNG")
+        return data.getvalue()
+
+    chance = np.random.RandomState(seed)
+    return {(split, name): [png(tint) for _ in range(count)] for split, count in sizes for name, tint in TINTS.items()}
 
 
 def write_dataset(folder, sizes=None, seed=0):

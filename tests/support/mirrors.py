@@ -47,6 +47,8 @@ def _mirror(report):
         patch.setattr(utils, "_initialize_tables", copy_tables)
         for name, real in _CALLS.items():
             patch.setattr(name, real)
+        # Fitting a figure's margins is half of drawing it. The tests of the figures themselves keep that step.
+        patch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda engine, figure: None)
         if not report:
             patch.setattr("orchestration.report.page.render", lambda *given: "")
         yield

@@ -10,7 +10,7 @@ from workloads.storage.home import Home
 
 MIXED = {
     "ps-cbm": {"steps": 150, "confidence_threshold": 1.0},
-    "lm4cv": {"epochs": 12, "batch_size": 8, "whitening": None}
+    "lm4cv": {"epochs": 12, "batch_size": 24, "whitening": None}
     | {"distance_power": [1, 2, 3, 4, 5], "learning_rate": [0.05, 0.06, 0.07, 1e-300]},
 }
 """Every trial of the first fails. The second has one rate too small to leave the head's zeros, which is pruned."""

@@ -90,6 +90,8 @@ class Home:
 
     def map(self, read: Callable[..., T], *arguments: Iterable[Any], threads: int = 1) -> list[T]:
         """Call `read` on each of the arguments, many at once if the home is remote."""
+        if threads == 1 and not self.remote:
+            return list(map(read, *arguments))
         with ThreadPoolExecutor(READERS if self.remote else threads) as readers:
             return list(readers.map(read, *arguments))
 

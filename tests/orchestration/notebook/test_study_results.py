@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from generated import write_dataset
+from generated import SPARSE, write_dataset
 from mirrors import without_mlflow
 from scipy.stats import ttest_rel, wilcoxon
 from sklearn.linear_model import LogisticRegression
@@ -18,7 +18,7 @@ from orchestration.results.leaderboard import stored_leaderboard
 from orchestration.results.significance import holm, paired_test
 from workloads.storage import Home
 
-METHODS = {"ps-cbm": {"steps": 30}, "linear-probe": {}, "majority": {}}
+METHODS = {"ps-cbm": {"steps": 30} | SPARSE, "linear-probe": {}, "majority": {}}
 
 
 @pytest.fixture(scope="module")

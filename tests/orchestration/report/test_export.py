@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from generated import write_checkpoint, write_dataset
+from generated import SPARSE, write_checkpoint, write_dataset
 from mirrors import with_report
 from mlflow.pyfunc import scoring_server
 from PIL import Image
@@ -44,7 +44,10 @@ def finished(tmp_path_factory, tiny_encoder):
     Image.fromarray(np.asarray(Image.open(images / "train/blue/003.png")) | 1).save(images / "test/blue/000.png")
     for file in sorted(images.glob("test/grey/*"))[2:]:
         file.unlink()
-    methods = {ROW: {"method": "ps-cbm", "steps": 30, "merge_threshold": {"quantile": 0.3}}, "linear-probe": {}}
+    methods = {
+        ROW: {"method": "ps-cbm", "steps": 30, "merge_threshold": {"quantile": 0.3}} | SPARSE,
+        "linear-probe": {},
+    }
     study = {
         "name": "s",
         "encoder": tiny_encoder,
@@ -196,14 +199,24 @@ def row_run(finished, monkeypatch):
     return mlflow.MlflowClient().search_runs(["1"], "tags.kind = 'leaderboard' and tags.method = 'ps-cbm'")[0]
 
 
-def test_a_rows_run_has_numbers_for_settings_and_lines_that_work_when_pasted(finished, row_run, tmp_path):
+def test_a_rows_run_has_lines_that_work_when_pasted_and_the_command_needs_no_ray(
+    finished, row_run, tmp_path, monkeypatch, capsys
+):
     shutil.copy(finished[2] / "test/red/003.png", tmp_path / "photo.jpg")
+    monkeypatch.chdir(tmp_path)
     python, shell = re.findall(r"```\w+\n(.*?)\n```", row_run.data.tags["mlflow.note.content"], re.DOTALL)
-    answers = [
-        subprocess.check_output(command, cwd=tmp_path, text=True)
-        for command in (["python", "-c", python], ["sh", "-c", shell])
-    ]
-    assert answers[0].split()[-2] == answers[1].split()[1] in ("red", "green", "blue", "grey")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    try:
+        exec(python, {})
+    finally:
+        mlflow.set_tracking_uri(None)
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = subprocess.run(["sh", "-c", shell], capture_output=True, text=True, check=True)
+    assert capsys.readouterr().out.split()[-2] == done.stdout.split()[1] in ("red", "green", "blue", "grey")
+    assert {"torch", "ray", "mlflow", "optuna"} & {line.split()[-1] for line in done.stderr.splitlines()} == {"torch"}
+
+
+def test_a_rows_run_has_numbers_for_settings_and_only_it_has_a_test_score(row_run):
     assert (row_run.data.params["merge_threshold_quantile"], row_run.data.tags["rank"]) == ("0.3", "1")
     client = mlflow.MlflowClient()
     assert {run.data.tags["kind"] for run in client.search_runs(["1"], "metrics.`test/accuracy` >= 0")} == {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from generated import write_dataset, write_images, write_labels
+from generated import SPARSE, write_dataset, write_images, write_labels
 from mirrors import with_report
 from mlflow import MlflowClient
 from sklearn.metrics import roc_auc_score
@@ -26,7 +26,7 @@ from workloads.storage.checksums import checked_json
 METHODS = {
     "grounded-cbm": {"labelled_images": 0, "control": {"each": ["none", "random-words"]}},
     "supervised-cbm": {"epochs": 10},
-    "ps-cbm": {"steps": 50, "merge_threshold": {"quantile": 0.3}},
+    "ps-cbm": {"steps": 50, "merge_threshold": {"quantile": 0.3}} | SPARSE,
     "linear-probe": {},
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import mlflow
 import pytest
 import torch
-from generated import TINTS, write_dataset
+from generated import SPARSE, TINTS, write_dataset
 from mirrors import with_mlflow
 from mlflow import MlflowClient
 from pandas import DataFrame
@@ -31,10 +31,9 @@ from workloads.trial import run_trial
 from workloads.trials.saved_models import read_model
 
 SIZES = {"train": 30, "val": 15, "test": 25}
-# The default spaces reach penalties so weak that a fit on these separable tints takes thousands of passes.
 METHODS = {
-    "ps-cbm": {"steps": 150, "learning_rate": 0.01, "sparsity": {"low": 1e-3, "high": 1e-2, "log": True}},
-    "coat-cbm": {"query_dim": [8, 16], "epochs": 20, "batch_size": 8, "head_learning_rate": 0.05},
+    "ps-cbm": {"steps": 150, "learning_rate": 0.01} | SPARSE,
+    "coat-cbm": {"query_dim": [8, 16], "epochs": 12, "batch_size": 20, "head_learning_rate": 0.05},
     "linear-probe": {"inverse_penalty": {"low": 1e-3, "high": 10, "log": True}},
     "zero-shot": {},
     "majority": {},

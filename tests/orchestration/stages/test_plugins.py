@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import mlflow
 import pytest
-from generated import write_dataset, write_labels
+from generated import SPARSE, write_dataset, write_labels
 from mirrors import with_report
 from typer.testing import CliRunner
 
@@ -49,7 +49,7 @@ def finished(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("plugins")
     shutil.copytree(EXAMPLES, folder, dirs_exist_ok=True)
     methods = {
-        "mine": {"method": f"{folder}/my_method.py:METHOD", "control": {"each": ["none", "shuffled"]}},
+        "mine": {"method": f"{folder}/my_method.py:METHOD", "control": {"each": ["none", "shuffled"]}} | SPARSE,
         "majority": {},
     }
     study = {"name": "s", "encoder": tiny_encoder, "datasets": {"d": write_dataset(folder) | write_labels(folder)}}
@@ -95,7 +95,7 @@ def test_moving_the_file_reruns_nothing_and_an_edit_reruns_its_row_alone(copied)
     study, home = copied
     before = fits(home)
     Path("elsewhere.py").write_bytes(SOURCE.replace("\n", "\r\n").encode())
-    study["methods"]["mine"] = {"method": "./elsewhere.py:METHOD"}
+    study["methods"]["mine"] = {"method": "./elsewhere.py:METHOD"} | SPARSE
     orchestration.run(study, home=home.root)
     assert fits(home) == before
     Path("elsewhere.py").write_text(edited("default=0.5", "default=0.6"))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from generated import write_dataset, write_labels
+from mirrors import with_report
 from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
@@ -25,6 +26,7 @@ METHODS = {"grounded-cbm": {"labelled_images": {"each": [0, 5, "all"]}}, "superv
 
 
 @pytest.fixture(scope="module")
+@with_report
 def finished(tmp_path_factory, tiny_encoder):
     """A study whose labels call one of the bank's concepts by another name."""
     folder = tmp_path_factory.mktemp("taught")

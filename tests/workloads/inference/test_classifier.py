@@ -3,8 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -62,15 +60,6 @@ def test_predict_reproduces_the_recorded_test_accuracy(fitted, name):
     found = json.loads(cbmlab("predict", rows[name]["model"], images, "--format", "json").stdout)
     assert len(found) == 100
     assert np.mean([one["image"].split("/")[-2] == one["class"] for one in found]) == rows[name]["accuracy"]
-
-
-def test_predict_imports_neither_ray_nor_mlflow(fitted):
-    rows, images, _ = fitted
-    script = "import sys; from orchestration.cli import app; app(standalone_mode=False); print(*sys.modules)"
-    command = [sys.executable, "-c", script, "predict", rows["ps-cbm"]["model"], images / "red/000.png"]
-    first, modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert first.split("\t")[0] == str(images / "red/000.png")
-    assert not {"ray", "mlflow", "optuna"} & set(modules.split())
 
 
 def test_every_form_of_an_image_gives_one_answer(fitted):

@@ -46,8 +46,8 @@ def images_of(dataset, split):
 
 def which(image, known):
     """By its mean colour, which sending it changes little."""
-    file = min(known, key=lambda file: np.abs(np.subtract(known[file], colour(image))).max())
-    return file if np.abs(np.subtract(known[file], colour(image))).max() < 1 else None
+    distances = np.abs(np.subtract([*known.values()], colour(image))).max(1)
+    return [*known][distances.argmin()] if distances.min() < 1 else None
 
 
 def test_a_bank_from_exemplars_sees_only_each_seeds_own_shots(place, tiny_encoder):

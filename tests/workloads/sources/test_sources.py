@@ -94,9 +94,13 @@ def test_compressed_shards_with_labels_in_json_and_names_that_would_escape(tmp_p
     for split, word in (("train", "train"), ("val", "validation"), ("test", "test")):
         members = samples(clean, split, lambda name: ("json", json.dumps({"label": name}).encode()), "../../../a.b {}")
         write_tar(tmp_path / f"s/x-{word}-00.tar.gz", [("._junk.png", b""), *members])
-    before = set(tmp_path.parent.rglob("*a.b*"))
+
+    def strays():
+        return {*tmp_path.rglob("*a.b*"), *(found for above in tmp_path.parents for found in above.glob("*a.b*"))}
+
+    before = strays()
     assert packed(home, sliced(source)) == truth(clean)
-    assert set(tmp_path.parent.rglob("*a.b*")) == before
+    assert strays() == before
     with pytest.raises(InputError, match=r"x-train-01\.tar\.gz: No such file"):
         sliced("s/x-train-{00..01}.tar.gz")
     with pytest.raises(InputError, match="more than 100,000 files"):

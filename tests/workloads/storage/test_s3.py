@@ -7,7 +7,6 @@ import os
 import tarfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 
 import numpy as np
@@ -15,6 +14,8 @@ import pytest
 import torch
 import urllib3
 from generated import write_images
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
 from servers import SECRET, faulty, free_port, in_thread, upload
 
 from cbm.errors import Busy, Damaged, InputError, Unavailable
@@ -38,8 +39,10 @@ from workloads.storage.s3_client import keep_boto_local
 
 def test_a_listing_goes_past_a_thousand_keys(bucket):
     names = [f"{'ab'[number % 2]}/{number:04d} é+%.png" for number in range(1040)]
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda name: (place(bucket) / "images" / name).write_bytes(b"x"), names))
+    for name in names[4:]:  # Straight into the server, which saves a thousand requests.
+        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object(place(bucket).bucket, f"images/{name}", b"x")
+    for name in names[:4]:
+        (place(bucket) / "images" / name).write_bytes(b"x")
     s3.S3Path(place(bucket).bucket, "images/a/").write_bytes(b"")  # As AWS's console marks a folder.
     (place(bucket) / "images-old/c/0.png").write_bytes(b"x")
     assert list_images(source(f"{bucket}/images/")).paths == sorted(names)
