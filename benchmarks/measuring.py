@@ -33,6 +33,11 @@ def devices() -> list[torch.device]:
     return [torch.device("cpu"), *([torch.device("cuda")] if torch.cuda.is_available() else [])]
 
 
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies in bfloat16. Without that, torch imitates it at many times the cost."""
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16")))
+
+
 @contextmanager
 def scratch_home() -> Iterator[Home]:
     with tempfile.TemporaryDirectory(prefix="cbmlab-bench-") as folder:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from measuring import reference, report, scratch_home, timed
+from measuring import has_bfloat16, reference, report, scratch_home, timed
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
@@ -23,6 +23,8 @@ from workloads.trials.peak_memory import keep_freed_memory
 
 CPU = torch.device("cpu")
 TIMED_IMAGES, TURNS, BATCH, PADDED_TEXTS = 32, 3, 8, 128
+TARGETS = {False: (0.95, 10), True: (2.5, 5)}
+"""The least speed-up, and the bits of the largest value to which embeddings agree, without bfloat16 and with it."""
 
 
 def birds() -> list[Sample]:
@@ -55,12 +57,13 @@ def measure_texts(home: Home, encoder: EncoderRef, worker: EncodingWorker) -> No
     )
 
 
-def measure_images(home: Home, encoder: EncoderRef, worker: EncodingWorker, samples: list[Sample]) -> None:
+def measure_images(home: Home, encoder: EncoderRef, samples: list[Sample], bfloat16: bool) -> None:
     """A worker's whole job, from the shard to the stored file, beside the forward pass alone at its better batch.
 
     The two take turns, each turn on other images, and the best rate of each counts.
     """
     model, transform, _, _ = load_checkpoint(home, encoder.name)
+    worker, (least, bits) = EncodingWorker(home, encoder, "cpu", BATCH, 1, None, bfloat16), TARGETS[bfloat16]
     theirs, rates = 0.0, {"embedding": 0.0, "tokens": 0.0}
     for turn in range(TURNS):
         some = samples[turn::TURNS][:TIMED_IMAGES]
@@ -76,11 +79,11 @@ def measure_images(home: Home, encoder: EncoderRef, worker: EncodingWorker, samp
     stored = home.read_tensors(feature_file(encoder.info, "embedding", shard), "features")[0]["features"]
     found = gap(stored[: len(expected)], expected)
     report(
-        f"Encoding images with {encoder.name}",
+        f"Encoding images with {encoder.name}" + " in bfloat16" * bfloat16,
         ", ".join(f"{rate:.1f}/s for {kind} ({rate / theirs:.2f} times)" for kind, rate in rates.items())
         + f", against {theirs:.1f}/s for the forward pass; embeddings differ by {found:.1e} of the largest",
-        "0.95, and half precision",
-        min(rates.values()) >= 0.95 * theirs and found <= 2**-10,
+        f"{least}, and {bits} bits",
+        min(rates.values()) >= least * theirs and found <= 2**-bits,
     )
 
 
@@ -111,8 +114,9 @@ if __name__ == "__main__":
     with scratch_home() as home, torch.no_grad():
         for name in ("RN50/openai", "ViT-B-16/openai"):
             encoder = EncoderRef(name=name, info=register(home, name))
-            worker = EncodingWorker(home, encoder, "cpu", BATCH, 1)
             if name.startswith("ViT"):
-                measure_texts(home, encoder, worker)
-            measure_images(home, encoder, worker, samples)
+                measure_texts(home, encoder, EncodingWorker(home, encoder, "cpu", BATCH, 1))
+            measure_images(home, encoder, samples, bfloat16=False)
+            if has_bfloat16():  # In the reverse order, the images make new shards, whose features are not stored yet.
+                measure_images(home, encoder, samples[::-1], bfloat16=True)
             measure_resizing(Encoder(home, name, CPU), name, samples)

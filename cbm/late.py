@@ -15,6 +15,7 @@ LATE_SETTINGS: dict[str, dict[str, Any]] = {
         "logit_spread": 0.7,
         "attention_warmup": 0,
         "whitening": None,
+        "bfloat16": False,
     },
     "lm4cv": {"whitening": None},
     "dot-cbm": {"whitening": None},

@@ -65,6 +65,7 @@ def cell_row(history: History) -> Row:
         given_concept_labels=bool(cell.search.concept_labels),
         groups=_mean_pairs([one.groups for run in scored for exam, one in run.exams.items() if exam.kind == "groups"]),
         review=review,
+        encoded_in=" and ".join(cell.precisions) or None,
     )
     row.means |= {name: found["mean"] for name, found in judged.items()}
     if row.split == "papers" and row.class_count is None and not row.control:

@@ -91,6 +91,7 @@ class Row:
     """Each `class` and `group`, with its test `images` and its mean `accuracy`, which is None for an absent pair."""
     review: dict[str, Any] | None = None
     """What people's answers say of its reasons, as `reviews.reviewed` gives it."""
+    encoded_in: str | None = None
 
     @property
     def conditions(self) -> tuple[Any, ...]:

@@ -168,6 +168,10 @@ def caveats(group: Sequence[Row]) -> list[str]:
         values = distinct(group, key)
         for value in values if len(values) > 1 else []:
             notes.append(f"{key.title()} of {_rows_with(group, key, value)}: {value}.")
+    precisions = distinct(group, "encoded_in")
+    for value in [] if precisions in (["float32"], ["float16"]) else precisions:
+        whose = f" of {_rows_with(group, 'encoded_in', value)}" * (len(precisions) > 1)
+        notes.append(f"The features{whose} were computed in {value}.")
     notes += [f"Detector of {row.row}: {row.detector}." for row in group if row.detector]
     if len({row.budget for row in group}) > 1:
         notes.append("These studies gave their rows different budgets of trials.")

@@ -131,7 +131,8 @@ def _threads(pool: Pool, flush_denormals: bool = False) -> Iterator[None]:
 def _load_worker(home: Home, model: Model, pool: Pool, resources: Resources) -> Any:
     if isinstance(model, EncoderRef):
         batch_size = resources.encode_batch_size or _BATCH_SIZES[pool.device]
-        return EncodingWorker(home, model, pool.device, batch_size, pool.cpus, resources.checkpoint_seconds)
+        seconds, bfloat16 = resources.checkpoint_seconds, resources.encode_bfloat16
+        return EncodingWorker(home, model, pool.device, batch_size, pool.cpus, seconds, bfloat16)
     from workloads.detection.detectors import DetectionWorker  # transformers takes seconds to import.
 
     return DetectionWorker(home, model, pool.device)

@@ -22,7 +22,7 @@ _ROW_FIELDS = {
 }
 _MOST_PAIRS = 100
 _MODEL_TAGS = ("row", "method", "encoder", "encoder_fingerprint", "scorer", "bank", "detector", "control")
-_DATA_TAGS = ("dataset", "split", "shots", "classes")
+_DATA_TAGS = ("dataset", "split", "shots", "classes", "encoded_in")
 
 
 def fit_metrics(record: Record, confirms: bool) -> Metrics:

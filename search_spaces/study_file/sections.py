@@ -15,7 +15,7 @@ class Section(BaseModel):
 
 
 class Resources(Section):
-    """The keys that change speed and never a result. Any that is left out is worked out from the machines."""
+    """The keys that change speed, and results only by rounding. Any that is left out follows from the machines."""
 
     runner: Literal["auto", "ray", "in-process"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -23,6 +23,7 @@ class Resources(Section):
     encode_cpus: int | None = Field(default=None, ge=1)
     encode_gpus: float | None = Field(default=None, ge=0.01, le=1)
     encode_batch_size: int | None = Field(default=None, ge=1)
+    encode_bfloat16: bool = False
     concurrent_trials: int | None = Field(default=None, ge=1)
     trial_cpus: int | None = Field(default=None, ge=1)
     trial_gpus: float | None = Field(default=None, ge=0, le=1)

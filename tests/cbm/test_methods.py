@@ -3,10 +3,11 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import pytest
 import torch
-from planted_tasks import Memory, fitted, planted
+from planted_tasks import CPU, Memory, fitted, planted
 from safetensors.torch import load, save
 from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import pad
@@ -41,10 +42,16 @@ EVERY = [
 ]
 
 
+@cache
+def usual_fit(name, device, **settings):
+    """A planted task with its config, held-out images and fitted model. Tests share these, and change none."""
+    config, task, held_out = planted(name, device, **settings)
+    return config, task, held_out, fitted(name, config, task).requires_grad_(False)
+
+
 @pytest.mark.parametrize(("name", "settings"), EVERY, ids=str)
 def test_it_learns_the_planted_classes_repeats_under_a_seed_and_survives_saving(name, settings, device):
-    config, task, held_out = planted(name, device, **settings)
-    model = fitted(name, config, task)
+    config, task, held_out, model = usual_fit(name, device, **settings)
     score = accuracy(model.logits(held_out.features).argmax(1), held_out.labels_N)
     assert score == 0.4 if name == "majority" else score >= 0.95
     torch.rand(5)
@@ -65,8 +72,8 @@ def test_it_passes_the_suite_for_plug_ins_at_its_defaults(name):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_streamed_rows_give_the_same_model_as_resident_ones(name, monkeypatch):
-    config, task, held_out = planted(name)
-    resident = fitted(name, config, task).logits(held_out.features)
+    config, task, held_out, model = usual_fit(name, CPU)
+    resident = model.logits(held_out.features)
     monkeypatch.setattr(rows, "_RESIDENT_BYTES_ON_CPU", 0)
     monkeypatch.setattr(ps_cbm, "_KEPT_LABELS", 0)
     assert torch.equal(fitted(name, config, task).logits(held_out.features), resident)
@@ -74,8 +81,7 @@ def test_streamed_rows_give_the_same_model_as_resident_ones(name, monkeypatch):
 
 @pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.model.bottleneck])
 def test_a_bottleneck_predicts_from_its_concept_scores_alone_and_explains_exactly(name):
-    config, task, held_out = planted(name)
-    model = fitted(name, config, task).requires_grad_(False)
+    _, task, held_out, model = usual_fit(name, CPU)
     scores, logits = model.scores(held_out.features.float()), model.logits(held_out.features)
     assert scores.shape[1] == len(model.concepts) == model.membership_CM.shape[1]
     torch.testing.assert_close(model.scores(held_out.features[:1].float()), scores[:1], atol=1e-4, rtol=1e-4)
@@ -221,7 +227,7 @@ def test_each_metric_is_given_only_where_it_applies():
 
 
 def test_ps_cbm_keeps_the_layer_of_the_best_validation_loss():
-    config, task, _ = planted("ps-cbm", noise=3.0, steps=600, patience=None, preconditioned=False)
+    config, task, _ = planted("ps-cbm", noise=3.0, steps=600, patience=None, sparsity=0.03, preconditioned=False)
     losses = {}
     long = fitted("ps-cbm", config, replace(task, report=lambda step, m: losses.update({step: m["val/concept_loss"]})))
     best = min(losses, key=losses.get)
@@ -237,7 +243,7 @@ def with_features(task, change):
 
 def test_a_preconditioned_layer_learns_as_well_whatever_the_features_scale_and_offset():
     def loss(change, **settings):
-        config, task, _ = planted("ps-cbm", steps=None, learning_rate=3e-3, **settings)
+        config, task, _ = planted("ps-cbm", steps=None, learning_rate=3e-3, sparsity=0.03, **settings)
         losses, task = [], with_features(task, change)
         fitted("ps-cbm", config, replace(task, report=lambda step, m: losses.append(m["val/concept_loss"])))
         return min(losses)
@@ -245,8 +251,8 @@ def test_a_preconditioned_layer_learns_as_well_whatever_the_features_scale_and_o
     def shifted(features):
         return 0.01 * features + 3
 
-    assert loss(shifted) == pytest.approx(loss(lambda features: features), rel=1e-2)
-    assert loss(shifted) < 0.7 * loss(shifted, preconditioned=False)
+    assert (least := loss(shifted)) == pytest.approx(loss(lambda features: features), rel=1e-2)
+    assert least < 0.7 * loss(shifted, preconditioned=False)
 
 
 @pytest.mark.parametrize("layers", [1, 2])
@@ -259,7 +265,7 @@ def test_a_preconditioned_layer_reads_raw_features_and_ignores_directions_that_t
 
 
 def test_ps_cbm_can_keep_the_last_step_as_its_authors_do():
-    config, task, _ = planted("ps-cbm", noise=3.0, steps=600, patience=None, keep="last")
+    config, task, _ = planted("ps-cbm", noise=3.0, steps=600, patience=None, sparsity=0.03, keep="last")
     losses = []
     model = fitted("ps-cbm", config, replace(task, report=lambda step, m: losses.append(m["val/concept_loss"])))
     best = fitted("ps-cbm", config.model_copy(update={"keep": "best"}), task)
@@ -299,6 +305,14 @@ def test_coat_cbm_starts_at_random_from_eight_images_of_a_class(images, start):
     for given in ("random", "encoder"):
         model = fitted("coat-cbm", config.model_copy(update={"start": given}), task)
         assert torch.equal(model.head.weight, chosen.head.weight) == (given == start)
+
+
+def test_coat_cbm_trains_in_bfloat16_to_nearly_the_same_model_in_float32():
+    config, task, held_out = planted("coat-cbm", epochs=3)
+    exact, quick = (fitted("coat-cbm", config.model_copy(update={"bfloat16": own}), task) for own in (False, True))
+    expected, found = (model.scores(held_out.features.float()) for model in (exact, quick))
+    assert found.dtype == torch.float32
+    assert 0 < (found - expected).norm() < 0.05 * expected.norm()
 
 
 def test_coat_cbm_keeps_the_epoch_of_the_best_validation_accuracy():

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from open_clip import convert_weights_to_lp
 from open_clip.transform import ResizeKeepRatio
 from PIL import Image
 from torch import Tensor, nn
@@ -25,6 +26,7 @@ from workloads.encoders.towers import USUAL, Tower, coarser, tower_of
 from workloads.encoders.weights import cut_texts, load_checkpoint, weightless_tower
 from workloads.storage import VERSIONS, Home, named
 
+_HALVES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 _Queued = tuple[dict[Input, Tensor], Tensor]
 """A batch's features, and whether all are finite. A GPU fills them in when it gets to that batch."""
 
@@ -45,9 +47,12 @@ class _FromPixels(nn.Module):
 
 
 class Encoder:
-    """A loaded image-text model. On a GPU, images run in float16 unless that overflows. Texts run in float32."""
+    """A loaded image-text model. Texts run in float32.
 
-    def __init__(self, home: Home, name: str, device: torch.device) -> None:
+    Images run in float16 on a GPU unless that overflows. On a CPU they run in float32, or in `bfloat16` if asked.
+    """
+
+    def __init__(self, home: Home, name: str, device: torch.device, bfloat16: bool = False) -> None:
         model, transform, self._tokenizer, self.fingerprint = (
             load_image_only(name) if name.startswith(TIMM) else load_checkpoint(home, name)
         )
@@ -55,8 +60,10 @@ class Encoder:
         if not (isinstance(to_tensor, ToTensor) and isinstance(standardise, Normalize)):
             raise InputError("it prepares images in a way that cbmlab does not know. Use a fixed-size model")
         self.device = device
-        self.precision = "float16" if device.type == "cuda" else "float32"
+        self.precision = "float16" if device.type == "cuda" else "bfloat16" if bfloat16 else "float32"
         self.model = model.requires_grad_(False).to(device)
+        if self.precision == "bfloat16":  # Autocast would convert frozen weights again for every batch.
+            convert_weights_to_lp(model.visual, torch.bfloat16)
         self.tower = tower_of(model.visual)
         for layer in self.tower.modules():
             if isinstance(layer, torch.nn.Conv2d):
@@ -125,7 +132,7 @@ class Encoder:
     def _queue(self, pixels_BHW3: Tensor, inputs: Collection[Input]) -> _Queued:
         on_gpu, sources = self.device.type == "cuda", {kind: base_and_grid(kind) for kind in inputs}
         pixels_BHW3 = pixels_BHW3.to(self.device, non_blocking=on_gpu)
-        with torch.autocast(self.device.type, torch.float16, enabled=self.precision == "float16"):
+        with torch.autocast(self.device.type, _HALVES.get(self.precision), enabled=self.precision in _HALVES):
             features = self._from_pixels(pixels_BHW3, {base for base, _ in sources.values()})
         features |= {kind: coarser(features[base], grid) for kind, (base, grid) in sources.items() if grid}
         halves = {kind: features[kind].half() for kind in inputs}
@@ -143,10 +150,11 @@ class Encoder:
         return cut_texts(self._tokenizer, texts)
 
 
-def load_encoder(home: Home, encoder: EncoderRef, device: str) -> Encoder:
+def load_encoder(home: Home, encoder: EncoderRef, device: str, bfloat16: bool = False) -> Encoder:
     """Load an encoder, and check that its weights are those that made the stored features."""
     try:
-        loaded = Encoder(home, loadable_name(home, encoder.name, encoder.info.fingerprint), torch.device(device))
+        name = loadable_name(home, encoder.name, encoder.info.fingerprint)
+        loaded = Encoder(home, name, torch.device(device), bfloat16)
     except Damaged:
         raise
     except InputError as error:

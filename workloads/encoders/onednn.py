@@ -20,7 +20,8 @@ _FEWEST_ROWS = 32
 def on_onednn(device: torch.device) -> AbstractContextManager[Any]:
     """Within this block and thread, oneDNN takes MKL's place. Results and gradients change only by rounding."""
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return _OneDnn() if device.type == "cpu" and has_both and torch.backends.mkldnn.enabled else nullcontext()
+    in_float32 = device.type == "cpu" and not torch.is_autocast_enabled("cpu")  # torch itself gives it bfloat16.
+    return _OneDnn() if in_float32 and has_both and torch.backends.mkldnn.enabled else nullcontext()
 
 
 class _OneDnn(TorchFunctionMode):

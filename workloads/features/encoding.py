@@ -50,12 +50,13 @@ class EncodingWorker:
         batch_size: int,
         decoders: int,
         checkpoint_seconds: float | None = None,
+        bfloat16: bool = False,
     ) -> None:
         from workloads.encoders.encoder import load_encoder  # open_clip takes seconds to import; plans need only jobs.
         from workloads.encoders.resizing import in_torch
 
         self._home, self._info, self._batch_size, self._seconds = home, encoder.info, batch_size, checkpoint_seconds
-        self._encoder = load_encoder(home, encoder, device)
+        self._encoder = load_encoder(home, encoder, device, bfloat16)
         # Beside a model on CPUs resizing takes little time, so there the pixels stay exactly the reference's.
         quicker = in_torch(self._encoder.geometry) if device == "cuda" else None
         self._resizing = "torch" if quicker else "pillow"
@@ -78,7 +79,7 @@ class EncodingWorker:
         whole = any(kind not in job.offsets for kind in inputs)
         wanted = None if whole else {offset for kind in inputs for offset in job.offsets[kind]}
         keys: list[str] = []
-        held = ShardCheckpoints(self._home, device, [files[kind] for kind in inputs], self._seconds)
+        held = ShardCheckpoints(self._home, self._encoder.precision, [files[kind] for kind in inputs], self._seconds)
         resumed = len(held.keys)
         report(resumed, resumed)
         for batch, promises in self._decoded(job.shard, self._samples(job.shard, wanted, set(held.keys), keys)):

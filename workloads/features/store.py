@@ -4,7 +4,7 @@ A file holds a whole shard, or only the rows at some offsets in it if a cell nee
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -54,6 +54,8 @@ class FeatureFile:
     first_byte: int
     checksums: np.ndarray
     """The CRC-32 of each row."""
+    precision: str | None
+    """The kind of number that the encoder computed in. Detections have none."""
 
 
 class Inventory:
@@ -72,6 +74,11 @@ class Inventory:
             offsets = np.setdiff1d(offsets, file.offsets)
         return offsets
 
+    def precisions(self, shards: Iterable[str]) -> set[str]:
+        """The kinds of number in which these shards' features were computed."""
+        files = (file for own in self._home.map(self.files, shards) for file in own)
+        return {file.precision.partition(",")[0] for file in files if file.precision}
+
     def files(self, shard: str) -> list[FeatureFile]:
         shape = shape_of(self._info.shapes, self._kind)
         return [_checked(self._home.path(name), state, shard, shape) for name, state in self._states[shard].items()]
@@ -88,7 +95,8 @@ def _checked(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> F
         or (layout.get("dtype"), layout.get("shape")) != ("F16", [len(offsets), *shape])
     ):
         raise Damaged(file, "its rows are not those of its shard")
-    return FeatureFile(file, state, offsets, first_byte, np.array(facts["checksums"]["features"], np.uint32))
+    checksums = np.array(facts["checksums"]["features"], np.uint32)
+    return FeatureFile(file, state, offsets, first_byte, checksums, facts.get("precision"))
 
 
 def write_texts(home: Home, info: EncoderInfo, texts: Sequence[str], vectors: Tensor, **facts: Any) -> None:

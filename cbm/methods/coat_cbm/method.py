@@ -30,7 +30,7 @@ _IMAGES_FOR_RANDOM_START = 8
 _RANDOM_LOGIT_SPREAD, _OWN_WEIGHT = 0.4, 0.1
 _LEAST_CHUNK_VALUES = 2**12
 _OF_ENCODER_START = {"global_share", "logit_spread", "attention_warmup"}
-_OF_ATTENTION = {"features", "query_dim", "query_ratio", "patch_grid", "start", *_OF_ENCODER_START}
+_OF_ATTENTION = {"features", "query_dim", "query_ratio", "patch_grid", "start", "bfloat16", *_OF_ENCODER_START}
 
 T = TypeVar("T")
 
@@ -80,6 +80,8 @@ class CoatCbmConfig(Config):
     """The most epochs to train. None is 40, or more where that would come to fewer than 800 steps."""
     patience: int | None = Field(default=8, ge=1)
     """Stop after this many checks of validation accuracy without a new best. None never stops early."""
+    bfloat16: bool = False
+    """Take the attention's products in bfloat16 while training. It is slow on a processor that lacks that type."""
 
     def idle(self) -> set[str]:
         of_start = {*_OF_ENCODER_START, "whitening"} if self.start == "random" else set()
@@ -163,7 +165,8 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
 
     def differentiate(features: Tensor, labels_B: Tensor) -> Tensor:
         optimizer.zero_grad()
-        scores_BM = model.scores(features)
+        with torch.autocast(task.device.type, torch.bfloat16, enabled=config.bfloat16 and config.module == "attention"):
+            scores_BM = model.scores(features).float()
         loss = cross_entropy(head(scores_BM), labels_B) + config.cco_weight * concept_loss(scores_BM, labels_B)
         loss.backward()
         return loss.detach()

@@ -260,3 +260,14 @@ def test_values_are_the_embedding_and_then_each_patch_by_the_value_path(tmp_path
     tolerance = {"rtol": 0, "atol": (1 if device.type == "cpu" else 8) * 2**-10 * float(expected.abs().max())}
     torch.testing.assert_close(found["values"][0, 1:].float(), expected, **tolerance)
     torch.testing.assert_close(found["values-1"][0, 1].float(), expected.mean(0), **tolerance)
+
+
+@pytest.mark.parametrize("tower", TOWERS)
+def test_bfloat16_changes_every_kind_of_image_feature_a_little_and_no_text(tmp_path, home, tower):
+    name, kinds = write_checkpoint(tmp_path / "encoder", tower), [*KINDS, "values", "tokens-1"]
+    exact, quick = (Encoder(home, name, torch.device("cpu"), bfloat16) for bfloat16 in (False, True))
+    image = Image.fromarray(np.random.RandomState(0).randint(0, 256, (40, 50, 3), dtype=np.uint8))
+    expected, found = (one.images([np.array(one.geometry(image))[None]], kinds) for one in (exact, quick))
+    for kind in kinds:
+        assert 0 < (found[kind] - expected[kind]).float().norm() < 0.05 * expected[kind].float().norm(), kind
+    assert torch.equal(quick.texts(["a leaf"]), exact.texts(["a leaf"]))

@@ -49,6 +49,7 @@ LATE = {
         "attention_warmup": 0,
         "features": "tokens",
         "start": "encoder",
+        "bfloat16": False,
     },
     "lm4cv": {"whitening": None},
     "dot-cbm": {"whitening": None},
