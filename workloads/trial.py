@@ -94,7 +94,7 @@ def _examine(home: Home, job: Job, data: JobData, record: Record, device: str) -
             raise
         except Exception:
             result = ExamResult(traceback=traceback.format_exc())
-        job.store_result(home, record, exam, result)
+        job.store_result(home, record, exam, result.model_copy(update={"precisions": data.precisions}))
 
 
 def _fit(
@@ -135,7 +135,7 @@ def _fit(
     except Exception as error:
         reason = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         outcome = {"status": "failed", "reason": reason, "traceback": traceback.format_exc()}
-    return new_record(job, checkpoints.started, device, curve=curve, **outcome)
+    return new_record(job, checkpoints.started, device, curve=curve, precisions=data.precisions, **outcome)
 
 
 def _confirm(home: Home, job: Job, data: JobData, model: Model) -> dict[str, Any]:

@@ -43,8 +43,6 @@ class Plan:
         """`encoders` and `detectors` hold only the models that the home knows."""
         self.repeats: dict[tuple[Slice, str], Repeats] = {}
         """The repeated test images of each slice, by encoder."""
-        self.precisions: dict[tuple[str, str, Input], set[str]] = {}
-        """The kinds of number that the features were computed in, by encoder, dataset and kind of input."""
         self.warnings: dict[str | None, list[str]] = {}
         """The warnings on each dataset, and under None those on the whole study."""
         self.untold: list[str] = []

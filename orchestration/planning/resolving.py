@@ -4,7 +4,6 @@ import platform
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
-from itertools import product
 
 import numpy as np
 
@@ -145,8 +144,6 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         bottleneck=method.model.bottleneck,
     )
     sizes = np.unique(part.listing.labels[part.whole.test], return_counts=True)[1]
-    kinds = sorted({read.kind for read in cell.inputs.reads if read.model == "encoder"})
-    inputs = product([cell.encoder], [part.dataset, *cell.other_images], kinds)
     words = plan.study.datasets[part.dataset].words
     shown_bank = place(words).name if words and cell.banks and not cell.banks[0].texts else part.bank_name
     return Cell(
@@ -169,8 +166,7 @@ def _cell(plan: Plan, cell: PlannedCell, fingerprint: str, folds: list[Fold]) ->
         images={name: len(getattr(part.draws[0], name)) for name in ("train", "val", "test")},
         uneven=bool(len(sizes) and sizes.max() >= _UNEVEN * sizes.min()),
         repeats=plan.repeats.get((part, cell.encoder), Repeats()),
-        kinds=tuple(kinds),
-        precisions=tuple(sorted({one for key in inputs for one in plan.precisions.get(key, ())})),
+        kinds=tuple(sorted({read.kind for read in cell.inputs.reads if read.model == "encoder"})),
         exams=tuple(exams),
         search_exams=tuple(aims),
         imports=tuple(Imported(row=label, file=file.name, stored=given.name) for label, file, given in cell.imports),

@@ -144,7 +144,7 @@ def _provenance(study: StoredStudy, entries: Sequence[Entry]) -> dict[str, Any]:
         weights |= {one.name: one.info.fingerprint for one in (cell.setup.encoder, cell.setup.scorer) if one}
         weights |= {str(cell.detector): cell.search.detections.fingerprint} if cell.search.detections else {}
         machines += [(run.device, run.hardware, run.version) for run in (*entry.history.counted, *runs)]
-        own = {key: entry.row[key] for key in (*_CELL, "row", "method", "fingerprint", "params")}
+        own = {key: entry.row[key] for key in (*_CELL, "row", "method", "fingerprint", "encoded_in", "params")}
         own |= {"revision": cell.setup.revision, "plugin_source": cell.setup.plugin and cell.setup.plugin.digest}
         space = {name: part.model_dump() for name, part in cell.space.items()}
         cells.append(own | {"space": space, "seeds": [run.seed for run in runs]})

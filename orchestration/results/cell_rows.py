@@ -34,6 +34,7 @@ def cell_row(history: History) -> Row:
     if review and review["mean"] is not None:
         values["explanations_true"], intervals["explanations_true"] = [review["mean"]], (review["low"], review["high"])
     extras = [exam for exam in cell.exams if scored and all(exam.metric in run.metrics for run in scored)]
+    measured = [own.precisions for run in scored if run.precisions for own in (run, *run.exams.values())]
 
     def model(run: Record) -> str | None:
         return str(history.home.path(run.model)) if run.model else None
@@ -65,7 +66,7 @@ def cell_row(history: History) -> Row:
         given_concept_labels=bool(cell.search.concept_labels),
         groups=_mean_pairs([one.groups for run in scored for exam, one in run.exams.items() if exam.kind == "groups"]),
         review=review,
-        encoded_in=" and ".join(cell.precisions) or None,
+        encoded_in=" and ".join(sorted({one for own in measured for one in own})) or None,
     )
     row.means |= {name: found["mean"] for name, found in judged.items()}
     if row.split == "papers" and row.class_count is None and not row.control:

@@ -170,7 +170,7 @@ def caveats(group: Sequence[Row]) -> list[str]:
             notes.append(f"{key.title()} of {_rows_with(group, key, value)}: {value}.")
     precisions = distinct(group, "encoded_in")
     for value in [] if precisions in (["float32"], ["float16"]) else precisions:
-        whose = f" of {_rows_with(group, 'encoded_in', value)}" * (len(precisions) > 1)
+        whose = f" of {_rows_with(group, 'encoded_in', value)}" * any(row.encoded_in != value for row in group)
         notes.append(f"The features{whose} were computed in {value}.")
     notes += [f"Detector of {row.row}: {row.detector}." for row in group if row.detector]
     if len({row.budget for row in group}) > 1:

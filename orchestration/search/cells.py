@@ -65,8 +65,6 @@ class Cell(Value):
     repeats: Repeats = Repeats()
     kinds: tuple[Input, ...] | None = None
     """The encoder's features that it reads. None where the stored study does not say."""
-    precisions: tuple[str, ...] = ()
-    """The kinds of number that those features were computed in."""
     fingerprint: str
     """A hash of the training, validation and test images, before any shots are drawn."""
     search: Fold

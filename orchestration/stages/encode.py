@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
 from orchestration.planning.disk import feature_bytes
 from orchestration.planning.plan import Plan
 from orchestration.planning.planned_cells import stored_kinds
@@ -13,7 +11,7 @@ from orchestration.runtime.runner import Runner
 from workloads.detection import annotations
 from workloads.detection.info import Detection
 from workloads.encoders.info import stored_bytes
-from workloads.features.store import Inventory, read_cut_texts
+from workloads.features.store import read_cut_texts
 
 
 def describe(plan: Plan) -> Iterator[str]:
@@ -45,9 +43,5 @@ def run(plan: Plan, runner: Runner) -> None:
                 annotations.store_annotations(plan.home, model, *data, jobs)
             continue
         runner.encode(model, jobs)
-        for (dataset, kind), used in wanted.images.items() if isinstance(use, str) else ():
-            manifest = plan.manifests[dataset]
-            shards = (manifest.shards[place] for place in np.unique(manifest.shard_of(np.flatnonzero(used))))
-            plan.precisions[model.name, dataset, kind] = Inventory(plan.home, model.info, kind).precisions(shards)
         if cut := sorted(wanted.texts.keys() & read_cut_texts(plan.home, model.info)):
             plan.warn(f"The tokenizer of {use} cuts {len(cut)} texts short, such as {cut[0]!r}. Shorten them.")

@@ -93,7 +93,8 @@ def row_tags(row: Row) -> dict[str, str]:
 
 
 def fit_tags(row: Row, record: Record, fold: Fold) -> dict[str, str]:
-    return row_tags(row) | {
+    return {name: value for name, value in row_tags(row).items() if name != "encoded_in"} | {
+        **({"encoded_in": " and ".join(record.precisions)} if record.precisions else {}),
         "kind": "confirmation" if fold.confirms else "trial",
         "status": record.status,
         "seed": str(record.seed),

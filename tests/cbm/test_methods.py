@@ -311,7 +311,7 @@ def test_coat_cbm_trains_in_bfloat16_to_nearly_the_same_model_in_float32():
     config, task, held_out = planted("coat-cbm", epochs=3)
     exact, quick = (fitted("coat-cbm", config.model_copy(update={"bfloat16": own}), task) for own in (False, True))
     expected, found = (model.scores(held_out.features.float()) for model in (exact, quick))
-    assert found.dtype == torch.float32
+    assert (found.dtype, exact.caveat, "bfloat16" in quick.caveat) == (torch.float32, None, True)
     assert 0 < (found - expected).norm() < 0.05 * expected.norm()
 
 

@@ -39,6 +39,7 @@ TOWERS = {
 
 def write_checkpoint(folder, tower, seed=0):
     config, weights = _checkpoint(tower, seed)
+    torch.manual_seed(seed)  # What a test draws next is then the same, whether or not the weights were cached.
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "open_clip_model.safetensors").write_bytes(weights)
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))

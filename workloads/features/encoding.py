@@ -79,7 +79,8 @@ class EncodingWorker:
         whole = any(kind not in job.offsets for kind in inputs)
         wanted = None if whole else {offset for kind in inputs for offset in job.offsets[kind]}
         keys: list[str] = []
-        held = ShardCheckpoints(self._home, self._encoder.precision, [files[kind] for kind in inputs], self._seconds)
+        maker = "bfloat16" if self._encoder.precision == "bfloat16" else device
+        held = ShardCheckpoints(self._home, maker, [files[kind] for kind in inputs], self._seconds)
         resumed = len(held.keys)
         report(resumed, resumed)
         for batch, promises in self._decoded(job.shard, self._samples(job.shard, wanted, set(held.keys), keys)):

@@ -28,12 +28,13 @@ def spent_shard_checkpoints(home: Home) -> list[str]:
 class ShardCheckpoints:
     """Gathers rows of features by their samples' keys, and now and then stores those that are new.
 
-    It starts with the rows that an earlier try stored in this `precision` for these `targets`, the files to be made.
+    It starts with the rows that an earlier try stored for the same `targets`, the files of features to be made.
+    The `maker` must be the same too. It is the device, or "bfloat16", so that no file holds two precisions.
     A key is a hash of the image, so rows that came from a damaged shard are never used once it has been repaired.
     """
 
-    def __init__(self, home: Home, precision: str, targets: Sequence[str], seconds: float | None) -> None:
-        self._home, self._targets, self._name = home, targets, digest([precision, targets])
+    def __init__(self, home: Home, maker: str, targets: Sequence[str], seconds: float | None) -> None:
+        self._home, self._targets, self._name = home, targets, digest([maker, targets])
         self._seconds = _DEFAULT_SECONDS if seconds is None else seconds
         self._rows: dict[Input, dict[str, Tensor]] = {}
         self._unsaved: list[str] = []

@@ -4,7 +4,7 @@ A file holds a whole shard, or only the rows at some offsets in it if a cell nee
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -54,8 +54,8 @@ class FeatureFile:
     first_byte: int
     checksums: np.ndarray
     """The CRC-32 of each row."""
-    precision: str | None
-    """The kind of number that the encoder computed in. Detections have none."""
+    precision: str
+    """The kind of number that the encoder computed in. It is empty for detections."""
 
 
 class Inventory:
@@ -74,11 +74,6 @@ class Inventory:
             offsets = np.setdiff1d(offsets, file.offsets)
         return offsets
 
-    def precisions(self, shards: Iterable[str]) -> set[str]:
-        """The kinds of number in which these shards' features were computed."""
-        files = (file for own in self._home.map(self.files, shards) for file in own)
-        return {file.precision.partition(",")[0] for file in files if file.precision}
-
     def files(self, shard: str) -> list[FeatureFile]:
         shape = shape_of(self._info.shapes, self._kind)
         return [_checked(self._home.path(name), state, shard, shape) for name, state in self._states[shard].items()]
@@ -96,7 +91,8 @@ def _checked(file: Place, state: State, shard: str, shape: tuple[int, ...]) -> F
     ):
         raise Damaged(file, "its rows are not those of its shard")
     checksums = np.array(facts["checksums"]["features"], np.uint32)
-    return FeatureFile(file, state, offsets, first_byte, checksums, facts.get("precision"))
+    precision = facts.get("precision", "").partition(",")[0]  # A reason may follow the comma.
+    return FeatureFile(file, state, offsets, first_byte, checksums, precision)
 
 
 def write_texts(home: Home, info: EncoderInfo, texts: Sequence[str], vectors: Tensor, **facts: Any) -> None:

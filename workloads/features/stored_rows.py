@@ -51,6 +51,8 @@ class StoredRows:
                 raise InputError(
                     f"{home.root} lacks {kind} features of the shard {manifest.shards[shard]}. Run the study again."
                 )
+        self.precisions = {self._files[place].precision for place in np.unique(self._file_N)} - {""}
+        """The kinds of number in which these rows were computed."""
 
     def __getitem__(self, index_B: Tensor, /) -> Tensor:
         batch, index = torch.empty((len(index_B), *self.shape[1:]), dtype=torch.float16), index_B.numpy()

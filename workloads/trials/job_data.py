@@ -58,6 +58,8 @@ class JobData:
         space: Space = {name: Choice(values=(value,)) for name, value in job.settings.items()}
         self.inputs = resolve_inputs(self.method, space, self.spoken, [self.bank], job.setup.pool is not None)
         self.kind = next((read.kind for read in self.inputs.reads if read.field == "features"), None)
+        self.precisions: tuple[str, ...] = ()
+        """The kinds of number in which the features that have been opened so far were computed."""
 
     def split(self, name: str, rows: np.ndarray | None = None) -> Split:
         """The `train`, `val` or `test` split with all of its inputs, or only these rows of the dataset."""
@@ -142,7 +144,9 @@ class JobData:
         encoders = {"encoder": setup.encoder.info, "scorer": setup.scorer.info if setup.scorer else None}
         info = encoders.get(read.model, self._fold.detections)
         assert info is not None
-        return StoredRows(home, info, read.kind, manifest, rows)
+        stored = StoredRows(home, info, read.kind, manifest, rows)
+        self.precisions = tuple(sorted({*self.precisions, *stored.precisions}))
+        return stored
 
     @cached_property
     def _given_labels(self) -> ConceptLabels | None:

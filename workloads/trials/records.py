@@ -143,6 +143,8 @@ class ExamResult(Value):
     facts: dict[str, float] = {}
     verdicts: list[list[bool | None]] = []
     """A judge's verdict on each top concept of each sampled image. None is an answer that was neither yes nor no."""
+    precisions: tuple[str, ...] = ()
+    """As in a `Record`. An extra test set's features may have another than the fit's."""
     traceback: str | None = None
     """Set if the exam ended in an exception. The next run tries again."""
 
@@ -228,6 +230,8 @@ class Record(Value):
     ended: float
     device: str
     hardware: str | None = None
+    precisions: tuple[str, ...] = ()
+    """The kinds of number in which its features were computed. Earlier releases did not record them."""
     node: str
     version: str
 

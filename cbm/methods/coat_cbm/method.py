@@ -202,6 +202,8 @@ def fit(config: CoatCbmConfig, task: Task) -> Model:
     ).run()
     if config.module != "attention":
         model.caveat = f"the variant with {'LoRA' if config.module == 'lora' else 'an adapter'} in place of attention"
+    elif config.bfloat16:
+        model.caveat = "its attention was trained in bfloat16"
     return model
 
 
