@@ -97,7 +97,7 @@ def test_two_rows_that_want_one_setting_share_one_fit(cells):
     assert [row["status"] for row in leaderboard(histories)] == ["complete", "complete"]
 
 
-@pytest.mark.parametrize(("keys", "checks"), [({}, 1), ({"pruning": "median"}, 3)])
+@pytest.mark.parametrize(("keys", "checks"), [({}, 2), ({"pruning": "median"}, 3)])
 def test_hopeless_trials_are_pruned_spend_budget_and_get_no_score(cells, keys, checks):
     (history,) = histories = cells(COAT, trials=12, **keys)
     play(histories, learning)
@@ -125,12 +125,12 @@ def scripted(*curves):
 
 
 def test_by_default_a_trial_must_be_among_the_best_at_each_rung(cells):
-    first, slow, fading = [0.5] + [0.8] * 9, [0.4] + [0.9] * 9, [0.6] * 10
-    dipping = [0.7, 0.85, 0.1, 0.1] + [0.9] * 6
+    first, slow, fading = [0.5] * 2 + [0.8] * 8, [0.4] * 2 + [0.9] * 8, [0.6] * 10
+    dipping = [0.1, 0.7, 0.85] + [0.1] * 5 + [0.9] * 2
     (history,) = histories = cells(COAT, trials=5)
     play(histories, scripted(first, slow, first, fading, dipping))
-    assert [len(record.curve) for record in history.counted] == [10, 1, 10, 4, 10]
-    assert history.counted[3].reason.startswith("by step 4 its best validation accuracy was 60.0%")
+    assert [len(record.curve) for record in history.counted] == [10, 2, 10, 8, 10]
+    assert history.counted[3].reason.startswith("by step 8 its best validation accuracy was 60.0%")
     assert "eager pruning stopped 2 of its trials" in leaderboard(histories)[0]["note"]
 
 
@@ -151,7 +151,7 @@ def test_a_search_that_is_stopped_prunes_as_one_that_was_not(cells, dataset, tmp
         play(parts := histories_of(Home(tmp_path / "other"), dataset, COAT, trials=16), noisy, most=4)
     lengths = [[(record.key, len(record.curve)) for record in cell.counted] for cell in (*whole, *parts)]
     assert lengths[0] == lengths[1]
-    assert {length for _, length in lengths[0]} == {1, 4, 9}
+    assert {length for _, length in lengths[0]} == {2, 8, 9}
 
 
 def test_pruned_trials_run_again_under_another_rule(cells):
