@@ -34,7 +34,8 @@ def cell_row(history: History) -> Row:
     if review and review["mean"] is not None:
         values["explanations_true"], intervals["explanations_true"] = [review["mean"]], (review["low"], review["high"])
     extras = [exam for exam in cell.exams if scored and all(exam.metric in run.metrics for run in scored)]
-    measured = [own.precisions for run in scored if run.precisions for own in (run, *run.exams.values())]
+    measured = [run.precisions for run in scored]
+    measured += [exam.precisions for run in scored if run.precisions for exam in run.exams.values()]
 
     def model(run: Record) -> str | None:
         return str(history.home.path(run.model)) if run.model else None
