@@ -20,7 +20,7 @@ def data():
 def test_it_reaches_the_optimum_of_an_independent_solver(data, device, sparsity, l1_ratio):
     scores, labels = data
     ours = cbm.fit_elastic_net(scores.to(device), labels, sparsity=sparsity, l1_ratio=l1_ratio)
-    theirs = LogisticRegression(C=1 / (sparsity * 200), l1_ratio=l1_ratio, solver="saga", tol=1e-5, max_iter=50_000)
+    theirs = LogisticRegression(C=1 / (sparsity * 200), l1_ratio=l1_ratio, solver="saga", tol=1e-8, max_iter=50_000)
     theirs.fit(scores.double().numpy(), labels.numpy())
     assert ours.converged
     assert objective(ours.weight, ours.bias, *data, sparsity, l1_ratio) == pytest.approx(
