@@ -11,7 +11,7 @@ from workloads.trials.records import Point, Record
 _FIRST_RUNG, _REDUCTION = 2, 4
 """Successive halving compares trials after 2, 8, 32 and so on validation checks, and keeps a quarter each time.
 
-One check is too early to judge by. On recorded curves of CoAt-CBM, it lost every good trial in 44% of their orders.
+One check is too early to judge by. On recorded curves of CoAt-CBM, its winners averaged up to 0.6 points less.
 """
 _MEDIAN_CHECKS, _MEDIAN_PEERS = 3, 2
 """The median rule waits until a trial has this many validation checks, and its cell this many complete trials."""
