@@ -1,4 +1,5 @@
 # What bfloat16 does to accuracy. Run it in two new homes, once with --set resources.encode_bfloat16=true.
+# For the figure with RN50, add --set encoder=RN50/openai to both runs.
 name: bfloat16
 encoder: ViT-B-16/openai
 datasets:
